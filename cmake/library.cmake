@@ -1,0 +1,47 @@
+# The C++ library, aneext::aneext.
+
+aneext_sources(front_end src/mil/*.cpp src/compiler/*.cpp)
+aneext_sources(sources src/core/*.cpp src/backends/*.cpp src/runtime/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/src/backends/(ane|cpu/simd)/")
+
+# Without an engine, one file stands in for the whole backend and says why.
+aneext_sources(engine src/backends/ane/*.cpp src/backends/ane/*.mm)
+if(ANEEXT_ENGINE)
+  list(FILTER engine EXCLUDE REGEX "/absent\\.cpp$")
+else()
+  list(FILTER engine INCLUDE REGEX "/absent\\.cpp$")
+endif()
+
+add_library(aneext STATIC ${front_end} ${sources} ${engine})
+add_library(aneext::aneext ALIAS aneext)
+aneext_configure_target(aneext)
+target_compile_features(aneext PUBLIC cxx_std_20)
+target_include_directories(aneext INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_definitions(aneext PRIVATE
+  ANEEXT_VERSION="${PROJECT_VERSION}" $<$<BOOL:${ANEEXT_DOUBLE}>:ANEEXT_DOUBLE>)
+target_link_libraries(aneext PUBLIC Threads::Threads ${CMAKE_DL_LIBS} ${ANEEXT_OBJC_LIBRARIES})
+
+# Code that runs once per compile is built for size, which also builds faster.
+set_source_files_properties(${front_end} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
+# The vector kernels are built once per instruction set, each in the namespace ANEEXT_ISA.
+aneext_sources(kernels src/backends/cpu/simd/*.cpp)
+function(aneext_add_kernels isa)
+  if(NOT kernels)
+    return()
+  endif()
+  string(TOUPPER ${isa} upper)
+  add_library(aneext_${isa} OBJECT ${kernels})
+  aneext_configure_target(aneext_${isa})
+  target_compile_definitions(aneext_${isa} PRIVATE ANEEXT_ISA=${isa} ANEEXT_ISA_${upper})
+  target_compile_options(aneext_${isa} PRIVATE ${ARGN})
+  target_sources(aneext PRIVATE $<TARGET_OBJECTS:aneext_${isa}>)
+endfunction()
+
+aneext_add_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  aneext_add_kernels(avx2 -mavx2 -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  aneext_add_kernels(neon)
+endif()

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// Input past any of these is refused. docs/limits.md states them for users.
+namespace aneext::limits {
+
+inline constexpr std::size_t kTextBytes = std::size_t{256} << 20;
+inline constexpr int kNesting = 64;
+inline constexpr std::size_t kOps = 1'000'000;
+inline constexpr std::size_t kRank = 12;
+inline constexpr std::int64_t kTensorBytes = std::int64_t{16} << 30;
+inline constexpr std::int64_t kLoopIterations = 1'000'000;
+
+/// The depth that Apple's daemon gives every loaded program: Core ML logs `queueDepth=127`.
+inline constexpr int kQueueDepth = 127;
+
+}  // namespace aneext::limits

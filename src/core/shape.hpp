@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "aneext/dtype.hpp"
+
+namespace aneext {
+
+using Dims = std::span<const std::int64_t>;
+
+/// These throw `CompileError` on overflow.
+std::int64_t checked_add(std::int64_t a, std::int64_t b);
+std::int64_t checked_mul(std::int64_t a, std::int64_t b);
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+constexpr std::int64_t round_up(std::int64_t a, std::int64_t step) {
+  return ceil_div(a, step) * step;
+}
+
+bool is_static(Dims shape);
+
+/// The product of the dimensions, or `kFreeDim` if one is free. Throws on overflow.
+std::int64_t element_count(Dims shape);
+
+/// Bytes of a dense tensor of a static shape, sub-byte types packed. Throws past the size limit.
+std::size_t byte_size(DType dtype, Dims shape);
+
+/// Row-major strides, in units of `item`.
+Shape dense_strides(Dims shape, std::int64_t item = 1);
+
+/// Maps an axis in [-rank, rank) to [0, rank). Throws `CompileError` for any other.
+std::size_t normalize_axis(std::int64_t axis, std::size_t rank);
+
+/// NumPy's broadcast of two shapes, which may have free dimensions. Throws `CompileError`.
+Shape broadcast_shapes(Dims a, Dims b);
+
+/// Whether the ranks agree, and so do the dimensions that both shapes fix.
+bool shapes_compatible(Dims a, Dims b);
+
+}  // namespace aneext

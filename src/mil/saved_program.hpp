@@ -1,0 +1,25 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "mil/ir.hpp"
+#include "mil/model_files.hpp"
+
+namespace aneext::mil {
+
+/// Reads a `.mil` file, or a folder with `model.mil` and, if it was saved by us, a manifest.
+/// `weights` is as for `WeightFiles`. Other kinds of model get a `CompileError` that says what to
+/// do.
+Module load(const std::string& path, const std::map<std::string, Bytes>& weights = {});
+
+/// `function` as plain MIL and weights, and a versioned manifest of its names and parameters.
+std::vector<ModelFile> to_saved_files(const Function& function);
+
+/// The inverse of `to_saved_files`, from each file's content by its path.
+Module from_saved_files(const std::map<std::string, Bytes>& files);
+
+/// Writes `to_saved_files` into `folder`, which must be absent, empty or a saved program.
+void save(const Function& function, const std::string& folder);
+
+}  // namespace aneext::mil

@@ -1,0 +1,50 @@
+#include "mil/type.hpp"
+
+#include <algorithm>
+
+#include "core/dtype.hpp"
+#include "core/shape.hpp"
+#include "core/text.hpp"
+
+namespace aneext::mil {
+namespace {
+
+std::string dim_text(std::int64_t dim) { return dim == kFreeDim ? "?" : std::to_string(dim); }
+
+std::string tensor_text(const Type& type) {
+  std::vector<std::string> dims;
+  dims.reserve(type.rank());
+  for (const std::int64_t dim : type.shape) dims.push_back(dim_text(dim));
+  return cat("tensor<", mil_name(type.dtype), ", [", join(dims), "]>");
+}
+
+}  // namespace
+
+bool Type::operator==(const Type& other) const = default;
+
+bool compatible(const Type& a, const Type& b) {
+  if (a.kind != b.kind) return false;
+  if (a.is_tensor() || a.is_state()) {
+    return a.dtype == b.dtype && shapes_compatible(a.shape, b.shape);
+  }
+  return (a.length == b.length || a.length == kFreeDim || b.length == kFreeDim) &&
+         std::equal(a.elements.begin(), a.elements.end(), b.elements.begin(), b.elements.end(),
+                    [](const Type& x, const Type& y) { return compatible(x, y); });
+}
+
+std::string to_string(const Type& type, bool scalars_as_tensors) {
+  if (type.is_state()) return cat("state<", tensor_text(type), ">");
+  if (type.is_tensor()) {
+    return type.rank() == 0 && !scalars_as_tensors ? std::string(mil_name(type.dtype))
+                                                   : tensor_text(type);
+  }
+  std::vector<std::string> parts;
+  parts.reserve(type.elements.size());
+  for (const Type& element : type.elements) parts.push_back(to_string(element, scalars_as_tensors));
+  if (type.kind == Type::Kind::List) {
+    return cat("list<", join(parts), ", ", dim_text(type.length), ">");
+  }
+  return cat(type.kind == Type::Kind::Dict ? "dict<" : "tuple<", join(parts), ">");
+}
+
+}  // namespace aneext::mil

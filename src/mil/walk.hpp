@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "mil/ir.hpp"
+
+namespace aneext::mil {
+
+/// Visits everything that `op` reads: its arguments, and the operands and results of its blocks.
+void for_each_operand(const Op& op, const std::function<void(const ValuePtr&)>& visit);
+
+/// Visits the ops of `block` and of the blocks inside them, each before those that it contains.
+void for_each_op(const Block& block, const std::function<void(const Op&)>& visit);
+
+using Substitution = std::unordered_map<ValuePtr, ValuePtr>;
+
+/// Replaces the values that `op` reads, inside its blocks too.
+void substitute(Op& op, const Substitution& replacements);
+
+/// Whether `op` writes a state, itself or in a block. Such an op is never dead.
+bool writes_state(const Op& op);
+
+void remove_dead_ops(Block& block);
+
+/// The form that passes and backends work on: no `const` ops, and every default filled in.
+void normalize(Block& block);
+
+}  // namespace aneext::mil

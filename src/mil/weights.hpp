@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "mil/constant.hpp"
+
+namespace aneext::mil {
+
+/// The weight files that a program's `BLOBFILE`s name: given as bytes, or mapped from its folder.
+class WeightFiles {
+ public:
+  /// `given` is keyed by path as MIL spells it, with or without "@model_path/", and comes first.
+  /// `folder` is what "@model_path" means; it may be empty. No path can lead out of it.
+  explicit WeightFiles(std::string folder, const std::map<std::string, Bytes>& given = {});
+
+  /// The data of a tensor of `type`, bounds-checked and not copied. Throws `CompileError`.
+  Bytes read(const BlobRef& blob, const Type& type);
+
+ private:
+  const Bytes& file(const std::string& path);
+
+  std::string folder_;
+  std::map<std::string, Bytes> files_;
+};
+
+}  // namespace aneext::mil
