@@ -20,7 +20,11 @@ std::string tensor_text(const Type& type) {
 
 }  // namespace
 
-bool Type::operator==(const Type& other) const = default;
+// Written out: clang 16 crashes on the defaulted comparison of a recursive type.
+bool Type::operator==(const Type& other) const {
+  return kind == other.kind && dtype == other.dtype && shape == other.shape &&
+         length == other.length && elements == other.elements;
+}
 
 bool compatible(const Type& a, const Type& b) {
   if (a.kind != b.kind) return false;
