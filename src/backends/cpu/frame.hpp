@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+// What a kernel sees while a program runs.
+namespace aneext::backends::cpu {
+
+class ThreadPool;
+
+/// Stands, in a plan, for an address that is known only in a run. The default is null.
+struct Slot {
+  std::uint32_t storage = 0;
+  std::int64_t offset = 0;  ///< In bytes.
+
+  explicit operator bool() const { return storage != 0; }
+  bool operator==(const Slot&) const = default;
+};
+
+/// Scratch memory of which each worker has its own piece.
+struct WorkerSlot {
+  Slot first;
+  std::int64_t stride = 0;
+};
+
+class Frame {
+ public:
+  Frame(std::byte* const* storages, ThreadPool& pool) : storages_(storages), pool_(&pool) {}
+
+  /// Scratch is aligned to 64 bytes. A tensor is aligned only to its element, and nothing past its
+  /// ends may be touched.
+  template <class T = float>
+  T* at(Slot slot) const {
+    return reinterpret_cast<T*>(storages_[slot.storage] + slot.offset);
+  }
+
+  template <class T = float>
+  T* at(WorkerSlot slot, int worker) const {
+    return at<T>(Slot{slot.first.storage, slot.first.offset + worker * slot.stride});
+  }
+
+  ThreadPool& pool() const { return *pool_; }
+
+ private:
+  std::byte* const* storages_;
+  ThreadPool* pool_;
+};
+
+/// One piece of a run. Many runs can be in it at once, so it changes nothing but its slots, and it
+/// allocates nothing. It may throw `InputError` on the calling thread; the plan adds the op's name.
+using Step = std::function<void(const Frame&)>;
+
+}  // namespace aneext::backends::cpu

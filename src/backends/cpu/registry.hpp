@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string_view>
+
+#include "backends/cpu/kernel.hpp"
+
+namespace aneext::backends::cpu {
+
+/// Null if the CPU has none for this op kind.
+Kernel find_kernel(std::string_view kind);
+
+}  // namespace aneext::backends::cpu
