@@ -1,0 +1,173 @@
+"""The real models under test, each as a PyTorch module with one output, and a real input for it."""
+
+import json
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+WHISPER = "openai/whisper-tiny"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+TEXT = (
+    "The lighthouse keeper climbed the stairs at dusk, trimmed the wick, and wrote in the log "
+    "that three ships had passed since noon, all of them heading north."
+)
+SPEECH = "The quick brown fox jumps over the lazy dog."
+SPEECH_PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, model, call):
+        super().__init__()
+        self.model = model.float()
+        self.call = call
+        self.eval()
+
+    def forward(self, *inputs):
+        return self.call(self.model, *inputs)
+
+
+@dataclass
+class Recipe:
+    module: Wrapper
+    inputs: dict
+    outputs: list = field(default_factory=lambda: ["out"])
+    # Where the ONNX exporter takes the model as people call it, and coremltools does not.
+    onnx_module: Wrapper | None = None
+
+
+def additive_mask(attention_mask, causal=False):
+    """The 4-D mask that lets coremltools convert a text model."""
+    keep = attention_mask[:, None, None, :].float()
+    if causal:
+        keep = keep * torch.from_numpy(np.tri(int(attention_mask.shape[1]), dtype=np.float32))
+    return (1.0 - keep) * -1e4
+
+
+def padded_tokens(name, length):
+    ids = transformers.AutoTokenizer.from_pretrained(name)(TEXT)["input_ids"]
+    padding = [0] * (length - len(ids))
+    return {
+        "input_ids": torch.tensor([ids + padding]),
+        "attention_mask": torch.tensor([[1] * len(ids) + padding]),
+    }
+
+
+def photograph():
+    """A photograph that ships with scikit-learn, normalised as for ImageNet."""
+    from PIL import Image
+    from sklearn.datasets import load_sample_image
+
+    image = Image.fromarray(load_sample_image("china.jpg")).resize((224, 224))
+    pixels = (np.asarray(image) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return {"pixel_values": torch.tensor(pixels.transpose(2, 0, 1)[None].copy()).float()}
+
+
+def speech():
+    """`SPEECH` at 16 kHz, spoken by a Piper voice."""
+    import onnxruntime
+    from scipy.signal import resample_poly
+
+    with open(hf_hub_download("rhasspy/piper-voices", VOICE + ".json"), encoding="utf-8") as file:
+        config = json.load(file)
+    spelled = "^_" + "_".join(SPEECH_PHONEMES) + "_$"
+    ids = [config["phoneme_id_map"][phoneme][0] for phoneme in spelled]
+    voice = onnxruntime.InferenceSession(hf_hub_download("rhasspy/piper-voices", VOICE))
+    without_noise = np.array([0, 1, 0], np.float32)
+    feed = {"input": [ids], "input_lengths": [len(ids)], "scales": without_noise}
+    return resample_poly(voice.run(None, feed)[0].ravel(), 16000, config["audio"]["sample_rate"])
+
+
+def speech_features():
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(WHISPER)
+    return extractor(speech(), sampling_rate=16000, return_tensors="pt").input_features
+
+
+def minilm():
+    model = transformers.AutoModel.from_pretrained(MINILM)
+    return Recipe(
+        Wrapper(model, lambda m, ids, mask: m(ids, additive_mask(mask)).last_hidden_state),
+        padded_tokens(MINILM, 128),
+        onnx_module=Wrapper(model, lambda m, ids, mask: m(ids, mask).last_hidden_state),
+    )
+
+
+def resnet50():
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    return Recipe(Wrapper(model, lambda m, pixels: m(pixels).logits), photograph())
+
+
+def dinov2():
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    # coremltools has no bicubic resize, and this one depends on no input.
+    tokens = torch.zeros(1, 257, model.config.hidden_size)
+    positions = model.embeddings.interpolate_pos_encoding(tokens, 224, 224).detach()
+    model.embeddings.interpolate_pos_encoding = lambda *_: positions
+    return Recipe(Wrapper(model, lambda m, pixels: m(pixels).last_hidden_state), photograph())
+
+
+def whisper_encoder():
+    encoder = transformers.WhisperModel.from_pretrained(WHISPER).encoder
+    module = Wrapper(encoder, lambda m, features: m(features).last_hidden_state)
+    return Recipe(module, {"input_features": speech_features()})
+
+
+def whisper_decoder():
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(WHISPER)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(WHISPER)
+    ids = tokenizer(" " + SPEECH, padding="max_length", max_length=32, return_tensors="pt")
+    causal = additive_mask(torch.ones(1, 32), causal=True)
+    audio = model.model.encoder(speech_features()).last_hidden_state.detach()
+
+    def decode(m, ids, audio):
+        hidden = m.model.decoder(ids, causal, encoder_hidden_states=audio, use_cache=False)
+        return m.proj_out(hidden.last_hidden_state)
+
+    return Recipe(Wrapper(model, decode), {"input_ids": ids.input_ids, "audio": audio})
+
+
+def language_model(name):
+    def logits(m, ids, mask):
+        return m(ids, attention_mask=additive_mask(mask, causal=True), use_cache=False).logits
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    return Recipe(Wrapper(model, logits), padded_tokens(name, 64))
+
+
+def smollm2_decode():
+    """One token after 63, with the cache as inputs and outputs, as ONNX models have it."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2).float()
+    ids = torch.tensor([transformers.AutoTokenizer.from_pretrained(SMOLLM2)(TEXT * 3).input_ids])
+
+    def flatten(cache):
+        return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
+
+    def step(m, token, *past):
+        cache = transformers.DynamicCache()
+        for layer in range(len(past) // 2):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        out = m(token, attention_mask=torch.zeros(1, 1, 1, 64), past_key_values=cache)
+        return out.logits, *flatten(cache)
+
+    past = [tensor.detach() for tensor in flatten(model(ids[:, :63]).past_key_values)]
+    names = [f"{kind}_{layer}" for layer in range(len(past) // 2) for kind in ("key", "value")]
+    inputs = {f"past_{name}": tensor for name, tensor in zip(names, past, strict=True)}
+    outputs = ["out", *(f"present_{name}" for name in names)]
+    return Recipe(Wrapper(model, step), {"input_ids": ids[:, 63:64], **inputs}, outputs)
+
+
+RECIPES = {
+    "minilm": minilm,
+    "resnet50": resnet50,
+    "dinov2": dinov2,
+    "whisper-encoder": whisper_encoder,
+    "whisper-decoder": whisper_decoder,
+    "distilgpt2": lambda: language_model("distilbert/distilgpt2"),
+    "smollm2": lambda: language_model(SMOLLM2),
+    "smollm2-decode": smollm2_decode,
+}
