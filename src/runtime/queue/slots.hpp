@@ -1,0 +1,97 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "backends/buffer.hpp"
+
+// What synchronous runs, `set_parameters` and `close` need in order to live beside queues.
+// Every wait here goes through runtime/queue/waiting.hpp: it lets go of Python's lock if the
+// thread holds it, ends on Ctrl-C, and throws `Error` inside a queue's callback.
+namespace aneext::runtime {
+
+/// The memory of a request that others may share, by which requests are ordered.
+struct Footprint {
+  struct Use {
+    std::shared_ptr<backends::Buffer> buffer;
+    bool reads;
+    bool writes;
+  };
+
+  /// Inputs read, outputs write and states do both. Constant while the request is in flight.
+  std::vector<Use> uses;
+
+  /// The latest failure that this request has been told of. The scheduler's own.
+  std::uint64_t known_failure = 0;
+};
+
+/// Forgets that a failed request left stale data in these states. Call it on `reset`.
+void forgive_stale_states(const Footprint& footprint);
+
+/// The 127 slots of one program, all its specialisations together.
+class Slots {
+ public:
+  /// Holds a slot around a synchronous run. It first waits for a free slot, for a `Pause` to end,
+  /// and for the queued requests that conflict with `footprint`. Throws `Error` once the program is
+  /// closed, and `DeviceError` if a failed request left an input stale or overdue requests hold
+  /// every slot. With no queue at work it costs two atomic operations; it never allocates.
+  class Run {
+   public:
+    Run(Slots& slots, Footprint& footprint) : slots_(slots) {
+      const std::uint32_t before = slots.word_.fetch_add(1);
+      if (before >= kCapacity || shared_memory_users.load(std::memory_order_acquire) != 0) {
+        slots.enter_slowly(footprint);
+      }
+    }
+    Run(const Run&) = delete;
+    Run& operator=(const Run&) = delete;
+    ~Run() {
+      if (slots_.word_.fetch_sub(1) >= kCapacity) slots_.wake();
+    }
+
+   private:
+    Slots& slots_;
+  };
+
+  /// Waits for the work in flight, and holds back new work while it lives. Throws `DeviceError` if
+  /// the engine keeps an overdue request.
+  class Pause {
+   public:
+    explicit Pause(Slots& slots);
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause();
+
+   private:
+    Slots& slots_;
+  };
+
+  /// Refuses new work, and waits for what is in flight, each request until its deadline at most.
+  /// Inside a callback it does not wait. The caller may then drop its executables: a request that
+  /// the engine still has keeps its own alive, for ever if need be. Repeatable.
+  void close();
+
+  bool closed() const { return (word_.load() & kClosed) != 0; }
+
+ private:
+  friend class Scheduler;
+
+  static constexpr std::uint32_t kCapacity = 127;
+  static constexpr std::uint32_t kCountMask = (1U << 24) - 1;
+  static constexpr std::uint32_t kWatched = 1U << 24;  ///< Someone wants to hear of a free slot.
+  static constexpr std::uint32_t kPaused = 1U << 25;
+  static constexpr std::uint32_t kClosed = 1U << 26;
+
+  /// Queued requests with a footprint, plus stale tensors, in the whole process.
+  static inline std::atomic<std::uint32_t> shared_memory_users{0};
+
+  void enter_slowly(Footprint& footprint);
+  void wake() noexcept;
+
+  /// The slots in use, and the flags above.
+  std::atomic<std::uint32_t> word_{0};
+};
+
+}  // namespace aneext::runtime
