@@ -69,9 +69,9 @@ class Slots {
   };
 
   /// Refuses new work, and waits for what is in flight, each request until its deadline at most.
-  /// Inside a callback it does not wait. The caller may then drop its executables: a request that
-  /// the engine still has keeps its own alive, for ever if need be. Repeatable.
-  void close();
+  /// Inside a callback it does not wait. False if some request is still in flight, whose stages
+  /// must then be left alone: it keeps them alive itself, for ever if need be. Repeatable.
+  bool close();
 
   bool closed() const { return (word_.load() & kClosed) != 0; }
 
