@@ -1,3 +1,7 @@
-#include <pybind11/pybind11.h>
+#include "bindings/bindings.hpp"
 
-PYBIND11_MODULE(_core, module) { module.doc() = "The native core of aneext. Private."; }
+PYBIND11_MODULE(_core, module) {
+  namespace bindings = aneext::bindings;
+  module.doc() = "The native core of aneext. Private.";
+  bindings::bind_errors(module);
+}

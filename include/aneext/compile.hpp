@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "aneext/program.hpp"
+
+namespace aneext {
+
+struct CompileOptions {
+  /// Weight files by path, as MIL spells it. They are copied.
+  std::map<std::string, std::span<const std::byte>> weights = {};
+  /// `Ane` throws unless there is an engine and every op runs on it.
+  Device device = Device::Auto;
+  bool allow_cpu = false;              ///< Lets `Ane` have CPU segments.
+  std::string function = {};           ///< Empty for `main`, or the only function.
+  Shapes shapes = {};                  ///< Fixes free dimensions, by input name.
+  std::optional<DType> io_dtype = {};  ///< The type of every float port.
+  std::string emulate = {};  ///< A chip such as "M1", whose numerics the CPU then reproduces.
+  bool verbatim = false;     ///< Skips our passes.
+  bool verify = true;        ///< Checks each engine segment against the emulation, once.
+  int threads = 0;           ///< Of the CPU backend; 0 chooses.
+  bool cache = true;         ///< Keeps what Apple's compiler made, for later processes.
+};
+
+/// Compiles and loads MIL text, a `.mil` file, or a folder with `model.mil`. Throws `ParseError`,
+/// `CompileError`, `DeviceError`, or `InputError` for a wrong option.
+Program compile(const std::string& source, const CompileOptions& options = {});
+
+}  // namespace aneext

@@ -1,0 +1,1 @@
+"""The native core of aneext. Private."""

@@ -1,0 +1,69 @@
+"""The exceptions that aneext raises, and its warnings."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from types import FrameType
+
+
+class Error(Exception):
+    """The base of everything that aneext raises."""
+
+    __module__ = "aneext"
+
+
+class ParseError(Error):
+    """Malformed or ill-typed MIL. `line` and `column` count from 1."""
+
+    __module__ = "aneext"
+
+    def __init__(self, message: str, line: int = 0, column: int = 0) -> None:
+        super().__init__(message)
+        self.line = line
+        self.column = column
+
+
+class CompileError(Error):
+    """A model that cannot be read, or cannot be built for the device that was asked for."""
+
+    __module__ = "aneext"
+
+
+class InputError(Error, ValueError):
+    """A wrong name, shape, type, value or option from the caller."""
+
+    __module__ = "aneext"
+
+
+class DeviceError(Error):
+    """The engine is absent or failed.
+
+    Where Apple's framework gave an error, `domain`, `code` and `text` are its own.
+    """
+
+    __module__ = "aneext"
+
+    def __init__(self, message: str, domain: str = "", code: int = 0, text: str = "") -> None:
+        super().__init__(message)
+        self.domain = domain
+        self.code = code
+        self.text = text
+
+
+class QueueFull(Error):
+    """No slot of a queue came free in time. Nothing was submitted."""
+
+    __module__ = "aneext"
+
+
+def warn(message: str) -> None:
+    """Issue a `RuntimeWarning` at the nearest line outside this package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <unordered_set>
+
+#include "backends/backend.hpp"
+#include "runtime/queue/slots.hpp"
+
+namespace aneext::runtime {
+
+struct RequestState;
+
+/// What a program shares with its requests, over all its specialisations.
+struct ProgramCore {
+  /// Counts one finished run of a request, whichever way it ran.
+  void record(bool failed, std::uint64_t engine_time) noexcept {
+    runs.fetch_add(1, std::memory_order_relaxed);
+    if (failed) failures.fetch_add(1, std::memory_order_relaxed);
+    if (engine_time != 0) engine_nanoseconds.fetch_add(engine_time, std::memory_order_relaxed);
+  }
+
+  Slots slots;
+  std::atomic<std::uint64_t> runs = 0;
+  std::atomic<std::uint64_t> failures = 0;
+  std::atomic<std::uint64_t> engine_nanoseconds = 0;
+
+  /// Every request of a user's, so that `close` can take their stages away.
+  std::mutex requests_mutex;
+  std::unordered_set<RequestState*> requests;
+};
+
+}  // namespace aneext::runtime
