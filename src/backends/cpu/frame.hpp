@@ -7,8 +7,6 @@
 // What a kernel sees while a program runs.
 namespace aneext::backends::cpu {
 
-class ThreadPool;
-
 /// Stands, in a plan, for an address that is known only in a run. The default is null.
 struct Slot {
   std::uint32_t storage = 0;
@@ -26,7 +24,7 @@ struct WorkerSlot {
 
 class Frame {
  public:
-  Frame(std::byte* const* storages, ThreadPool& pool) : storages_(storages), pool_(&pool) {}
+  Frame(std::byte* const* storages, int threads) : storages_(storages), threads_(threads) {}
 
   /// Scratch is aligned to 64 bytes. A tensor is aligned only to its element, and nothing past its
   /// ends may be touched.
@@ -40,15 +38,16 @@ class Frame {
     return at<T>(Slot{slot.first.storage, slot.first.offset + worker * slot.stride});
   }
 
-  ThreadPool& pool() const { return *pool_; }
+  /// What to pass to `parallel_for`.
+  int threads() const { return threads_; }
 
  private:
   std::byte* const* storages_;
-  ThreadPool* pool_;
+  int threads_;
 };
 
 /// One piece of a run. Many runs can be in it at once, so it changes nothing but its slots, and it
-/// allocates nothing. It may throw `InputError` on the calling thread; the plan adds the op's name.
+/// allocates nothing. It outlives the op. It may throw `InputError`; the plan adds the op's name.
 using Step = std::function<void(const Frame&)>;
 
 }  // namespace aneext::backends::cpu
