@@ -19,7 +19,7 @@ std::vector<ModelFile> to_saved_files(const Function& function);
 /// The inverse of `to_saved_files`, from each file's content by its path.
 Module from_saved_files(const std::map<std::string, Bytes>& files);
 
-/// Writes `to_saved_files` into `folder`, which must be absent, empty or a saved program.
+/// Writes `to_saved_files` into `folder`. It replaces a saved program, but no one else's files.
 void save(const Function& function, const std::string& folder);
 
 }  // namespace aneext::mil

@@ -1,0 +1,89 @@
+#include "mil/manifest.hpp"
+
+#include <unordered_set>
+
+#include "core/text.hpp"
+#include "mil/blob_writer.hpp"
+#include "mil/builder.hpp"
+#include "mil/parser.hpp"
+#include "mil/printer.hpp"
+
+namespace aneext::mil {
+namespace {
+
+constexpr std::int64_t kManifestVersion = 1;
+
+ConstantPtr string_tensor(std::vector<std::string> names) {
+  const Type type{DType::String, {std::ssize(names)}};
+  return std::make_shared<const Constant>(Constant{type, {}, std::move(names)});
+}
+
+ModelFile manifest_of(std::vector<Attribute> entries) {
+  entries.push_back({"format_version", int_value(kManifestVersion)->constant});
+  return {kManifestFile, {Bytes::copy_of(print_attributes(entries) + "\n")}};
+}
+
+}  // namespace
+
+std::vector<ModelFile> manifest_files(const Function& function) {
+  BlobWriter blobs("parameters", WeightForm::OneFile);
+  std::vector<Attribute> entries;
+  std::vector<std::string> inputs;
+  for (const Input& input : function.inputs) {
+    if (input.initial) entries.push_back({cat("parameter_", inputs.size()), blobs.store(input.initial)});
+    inputs.push_back(input.name);
+  }
+  entries.push_back({"inputs", string_tensor(std::move(inputs))});
+  entries.push_back({"outputs", string_tensor(function.outputs)});
+  std::vector<ModelFile> files = blobs.take_files();
+  files.push_back(manifest_of(std::move(entries)));
+  return files;
+}
+
+ModelFile unfinished_manifest() { return manifest_of({{"unfinished", bool_value(true)->constant}}); }
+
+Manifest::Manifest(std::string_view text, std::string file, WeightFiles& weights)
+    : file_(std::move(file)), entries_(parse_attributes(text, file_, &weights)) {
+  const ConstantPtr version = find("format_version");
+  if (!version || version->type != Type{DType::Int32}) fail(file_, " has no format_version");
+  if (version->integer() != kManifestVersion) {
+    fail(file_, " has format version ", version->integer(), ", but this aneext reads version ",
+         kManifestVersion, "; upgrade aneext");
+  }
+  if (find("unfinished")) fail(file_, ": saving this program was interrupted; save it again");
+}
+
+Module Manifest::apply(Module module) const {
+  if (module.functions.size() != 1) fail(file_, " describes one function, but model.mil has more");
+  Function& function = module.functions[0];
+  const std::vector<std::string>& inputs = names("inputs", function.inputs.size());
+  function.outputs = names("outputs", function.outputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const ConstantPtr initial = find(cat("parameter_", i));
+    const Type& declared = function.body.params[i]->type;
+    if (initial && (initial->type != declared || !declared.is_tensor())) {
+      fail(file_, ": parameter ", quote(inputs[i]), " is ", to_string(initial->type),
+           ", but model.mil declares ", to_string(declared));
+    }
+    function.inputs[i] = {inputs[i], initial};
+  }
+  return module;
+}
+
+ConstantPtr Manifest::find(std::string_view name) const {
+  for (const Attribute& entry : entries_) {
+    if (entry.name == name) return entry.value;
+  }
+  return nullptr;
+}
+
+const std::vector<std::string>& Manifest::names(std::string_view key, std::size_t count) const {
+  const ConstantPtr entry = find(key);
+  if (!entry || entry->strings.size() != count ||
+      std::unordered_set(entry->strings.begin(), entry->strings.end()).size() != count) {
+    fail(file_, " does not name the ", count, " ", key, " of model.mil, each once");
+  }
+  return entry->strings;
+}
+
+}  // namespace aneext::mil

@@ -1,0 +1,78 @@
+#include "mil/weights.hpp"
+
+#include <cstring>
+#include <utility>
+
+#include "core/dtype.hpp"
+#include "core/files.hpp"
+#include "core/shape.hpp"
+#include "core/text.hpp"
+#include "mil/blob_format.hpp"
+
+namespace aneext::mil {
+namespace {
+
+std::string relative_blob_path(std::string_view path) {
+  constexpr std::string_view kPrefix = "@model_path/";
+  return std::string(path.substr(path.starts_with(kPrefix) ? kPrefix.size() : 0));
+}
+
+Bytes blob_range(const Bytes& file, const std::string& path, std::uint64_t offset, std::size_t size) {
+  if (offset > file.size() || size > file.size() - offset) {
+    fail("weight file ", quote(path), " is truncated: it has ", file.size(), " bytes, but ", size,
+         " are needed at offset ", offset);
+  }
+  return file.slice(offset, size);
+}
+
+template <class Block>
+Block read_blob_block(const Bytes& file, const std::string& path, std::uint64_t offset) {
+  Block block;
+  std::memcpy(&block, blob_range(file, path, offset, sizeof block).data(), sizeof block);
+  return block;
+}
+
+}  // namespace
+
+WeightFiles::WeightFiles(std::string folder, const std::map<std::string, Bytes>& given)
+    : folder_(std::move(folder)) {
+  for (const auto& [path, content] : given) files_.emplace(relative_blob_path(path), content);
+}
+
+const Bytes& WeightFiles::file(const std::string& path) {
+  const std::string relative = relative_blob_path(path);
+  if (const auto found = files_.find(relative); found != files_.end()) return found->second;
+  if (folder_.empty()) {
+    fail("weight file ", quote(path), " is missing: pass its bytes in weights=, or compile a folder");
+  }
+  return files_.emplace(relative, Bytes::map_file(path_inside(folder_, relative))).first->second;
+}
+
+Bytes WeightFiles::read(const BlobRef& blob, const Type& type) {
+  const Bytes& content = file(blob.path);
+  refuse_lfs_pointer(content.text(), blob.path);
+  const auto header = read_blob_block<BlobHeader>(content, blob.path, 0);
+  // One hand-written kind of file has no header, and starts with its record.
+  if (header.version != kBlobVersion && header.count != kBlobSentinel) {
+    fail(quote(blob.path), " is not a weight file of version 2; its header says ", header.version);
+  }
+  const auto record = read_blob_block<BlobRecord>(content, blob.path, blob.offset);
+  const std::string place = cat("offset ", blob.offset, " of ", quote(blob.path));
+  if (record.sentinel != kBlobSentinel) {
+    fail("there is no record at ", place, "; an offset addresses the 64-byte record, not its data");
+  }
+  const std::size_t size = byte_size(type.dtype, type.shape);
+  // Some hand-written files leave this 0, and their type and size mean nothing either.
+  if (record.data_offset == 0) {
+    return blob_range(content, blob.path, blob.offset + sizeof record, size);
+  }
+  if (record.dtype_code != blob_code(type.dtype) || record.size != size) {
+    const bool known = record.dtype_code >= 1 && record.dtype_code <= kBlobTypes.size();
+    fail("the record at ", place, " holds ", record.size, " bytes of ",
+         known ? mil_name(kBlobTypes[record.dtype_code - 1]) : "an unknown type", ", but ",
+         to_string(type), " needs ", size);
+  }
+  return blob_range(content, blob.path, record.data_offset, size);
+}
+
+}  // namespace aneext::mil
