@@ -12,7 +12,7 @@ else()
   list(FILTER engine INCLUDE REGEX "/absent\\.cpp$")
 endif()
 
-add_library(aneext STATIC ${front_end} ${sources} ${engine})
+add_library(aneext STATIC ${sources} ${engine})
 add_library(aneext::aneext ALIAS aneext)
 aneext_configure_target(aneext)
 target_compile_features(aneext PUBLIC cxx_std_20)
@@ -23,14 +23,14 @@ target_compile_definitions(aneext PRIVATE
 target_link_libraries(aneext PUBLIC Threads::Threads ${CMAKE_DL_LIBS} ${ANEEXT_OBJC_LIBRARIES})
 
 # Code that runs once per compile is built for size, which also builds faster.
-set_source_files_properties(${front_end} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+add_library(aneext_front_end OBJECT ${front_end})
+aneext_configure_target(aneext_front_end)
+target_compile_options(aneext_front_end PRIVATE $<$<CONFIG:Release>:-Os>)
+target_sources(aneext PRIVATE $<TARGET_OBJECTS:aneext_front_end>)
 
 # The vector kernels are built once per instruction set, each in the namespace ANEEXT_ISA.
 aneext_sources(kernels src/backends/cpu/simd/*.cpp)
 function(aneext_add_kernels isa)
-  if(NOT kernels)
-    return()
-  endif()
   string(TOUPPER ${isa} upper)
   add_library(aneext_${isa} OBJECT ${kernels})
   aneext_configure_target(aneext_${isa})

@@ -4,6 +4,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
+# Compiling each folder as one file builds several times as fast.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+
 if(APPLE OR ANEEXT_DOUBLE)
   set(ANEEXT_ENGINE ON)
   enable_language(OBJCXX)
@@ -36,6 +41,15 @@ function(aneext_configure_target target)
     -Wall -Wextra -fno-math-errno
     $<$<BOOL:${ANEEXT_WERROR}>:-Werror>
     "$<$<COMPILE_LANGUAGE:OBJCXX>:${ANEEXT_OBJC_FLAGS}>")
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    string(REPLACE "${PROJECT_SOURCE_DIR}/" "" folder "${folder}")
+    string(MAKE_C_IDENTIFIER "in_${folder}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
 # Collects the files under the project root that match the patterns.

@@ -1,0 +1,104 @@
+# Each target sets up what it needs. docs/architecture.md lists them.
+
+PYTHON ?= python3
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+FUZZ_SECONDS ?= 600
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+PIP := .venv/bin/python -m pip --quiet --disable-pip-version-check
+SOURCES := CMakeLists.txt pyproject.toml \
+  $(shell find cmake include python src -type f ! -name '*.pyc' ! -name '*.so')
+CXX_SOURCES = $(shell find examples include src tests \
+  -name '*.cpp' -o -name '*.hpp' -o -name '*.h' -o -name '*.mm')
+
+ifeq ($(shell uname),Darwin)
+  NEED := @true
+  WITH_ENGINE :=
+  DEV_OPTIONS :=
+else
+  NEED := @scripts/need-packages
+  WITH_ENGINE := scripts/with-double
+  CLANG = $$(command -v clang++-16 || command -v clang++)
+  DEV_OPTIONS = -Ccmake.define.ANEEXT_DOUBLE=ON -Ccmake.define.ANEEXT_TESTS=ON \
+    -Ccmake.define.ANEEXT_WERROR=ON -Ccmake.define.CMAKE_CXX_COMPILER=$(CLANG) \
+    -Ccmake.define.CMAKE_OBJCXX_COMPILER=$(CLANG)
+endif
+
+.PHONY: demo dev test test-models test-neon test-install lint format wheel wheel-macos fuzz bench
+.PRECIOUS: .venv/.has-%
+
+demo: .venv-demo/.ready
+	.venv-demo/bin/python examples/demo.py
+
+.venv-demo/.ready: $(SOURCES)
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python -m pip --disable-pip-version-check install .
+	@touch $@
+
+dev: .venv/.has-build
+	$(NEED) double
+	$(PIP) install --no-build-isolation --editable '.[mlpackage,onnx]' -Cbuild-dir=build/dev \
+	  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON $(DEV_OPTIONS)
+
+test: .venv/.has-test dev
+	$(WITH_ENGINE) .venv/bin/ctest --test-dir build/dev --output-on-failure --parallel $(JOBS)
+	$(WITH_ENGINE) .venv/bin/pytest --numprocesses $(JOBS) --maxprocesses 4 $(ARGS)
+
+test-models: .venv/.has-test dev
+	$(WITH_ENGINE) .venv/bin/pytest tests/models --timeout 1800 $(ARGS)
+
+test-neon: .venv/.has-build
+	$(NEED) neon
+	.venv/bin/cmake -S . -B build/neon -G Ninja --toolchain cmake/toolchains/linux-aarch64.cmake \
+	  -DANEEXT_TESTS=ON -DANEEXT_WERROR=ON
+	.venv/bin/cmake --build build/neon --target test_kernels
+	.venv/bin/ctest --test-dir build/neon --output-on-failure --no-tests=error -R kernels
+
+test-install: .venv/.has-test wheel
+	scripts/test-install $(ARGS)
+
+lint: .venv/.has-test .venv/.has-lint dev
+	$(NEED) lint
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/python scripts/check_layers.py
+	@clang-format-16 --dry-run --Werror $(CXX_SOURCES)
+	run-clang-tidy-16 -quiet -p build/dev -j $(JOBS) '/src/|_src_'
+
+format: .venv/.has-lint
+	$(NEED) lint
+	.venv/bin/ruff format
+	@clang-format-16 -i $(CXX_SOURCES)
+
+# The wheel is built from the sdist, which shows that the sdist is whole.
+wheel: .venv/.has-build
+	.venv/bin/python -m build --no-isolation $(WHEEL_OPTIONS)
+
+ifeq ($(shell uname),Darwin)
+wheel-macos: export MACOSX_DEPLOYMENT_TARGET = 15.0
+wheel-macos: wheel
+else
+wheel-macos: .venv/.has-build .venv/.has-macos
+	$(NEED) macos
+	scripts/macos/build-wheel
+endif
+
+fuzz: .venv/.has-test .venv/.has-fuzz dev
+	scripts/fuzz $(FUZZ_SECONDS) $(ARGS)
+
+bench: .venv/.has-test .venv/.has-bench dev
+	.venv/bin/python bench/kernels.py
+	$(WITH_ENGINE) .venv/bin/python bench/overhead.py
+	.venv/bin/python bench/compiler.py
+	.venv/bin/python bench/models.py
+
+.venv/.ready:
+	$(PYTHON) -m venv .venv
+	$(PIP) install 'pip>=25.1'
+	@touch $@
+
+# Installs one of the dependency groups of pyproject.toml.
+.venv/.has-%: pyproject.toml .venv/.ready
+	$(PIP) install --no-compile --group $*
+	@touch $@
