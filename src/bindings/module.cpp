@@ -4,4 +4,5 @@ PYBIND11_MODULE(_core, module) {
   namespace bindings = aneext::bindings;
   module.doc() = "The native core of aneext. Private.";
   bindings::bind_errors(module);
+  bindings::bind_ir(module);
 }

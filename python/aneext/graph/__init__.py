@@ -1,0 +1,6 @@
+"""Building programs in Python."""
+
+from ._builder import Graph
+from ._value import Value
+
+__all__ = ["Graph", "Value"]

@@ -1,0 +1,294 @@
+// The IR, for `Graph` and the importers. Everything that it holds is owned by C++, so a program
+// can drop its weights on any thread, without the GIL.
+#include "mil/ir.hpp"
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "bindings/bindings.hpp"
+#include "core/dtype.hpp"
+#include "core/files.hpp"
+#include "core/limits.hpp"
+#include "core/shape.hpp"
+#include "core/text.hpp"
+#include "mil/builder.hpp"
+#include "mil/op_table.hpp"
+#include "mil/parser.hpp"
+#include "mil/printer.hpp"
+#include "mil/saved_program.hpp"
+#include "mil/walk.hpp"
+#include "mil/weights.hpp"
+
+namespace aneext::bindings {
+namespace {
+
+// pybind11 cannot hold a pointer to const.
+struct IrValue {
+  mil::ValuePtr value;
+};
+using IrValues = std::vector<IrValue>;
+using IrArguments = std::vector<std::pair<std::string, IrValues>>;
+using IrFiles = std::map<std::string, Bytes>;
+
+IrValues wrap_values(const std::vector<mil::ValuePtr>& values) {
+  IrValues wrapped;
+  wrapped.reserve(values.size());
+  for (const mil::ValuePtr& value : values) wrapped.push_back({value});
+  return wrapped;
+}
+
+std::vector<mil::ValuePtr> unwrap_values(const IrValues& wrapped) {
+  std::vector<mil::ValuePtr> values;
+  values.reserve(wrapped.size());
+  for (const IrValue& item : wrapped) values.push_back(item.value);
+  return values;
+}
+
+mil::Type ir_tensor_type(const std::string& dtype_text, Shape shape) {
+  const std::optional<DType> dtype = dtype_from_name(dtype_text);
+  if (!dtype) fail("MIL has no element type ", quote(dtype_text));
+  if (shape.size() > limits::kRank) {
+    fail("rank ", shape.size(), " is past the limit of ", limits::kRank);
+  }
+  for (const std::int64_t dim : shape) {
+    if (dim < kFreeDim) fail("a shape cannot have the dimension ", dim);
+  }
+  if (is_static(shape)) byte_size(*dtype, shape);
+  return {*dtype, std::move(shape)};
+}
+
+Bytes copy_python_bytes(const py::buffer& source) {
+  const py::buffer_info view = source.request();
+  if (PyBuffer_IsContiguous(view.view(), 'C') == 0) fail("the buffer is not contiguous");
+  const auto size = static_cast<std::size_t>(view.size * view.itemsize);
+  const std::shared_ptr<void> memory(::operator new(size), [](void* p) { ::operator delete(p); });
+  if (size > 0) std::memcpy(memory.get(), view.ptr, size);
+  return {memory.get(), size, memory};
+}
+
+Bytes map_model_file(const std::string& path) {
+  Bytes content = Bytes::map_file(path);
+  refuse_lfs_pointer(content.text(), path);
+  return content;
+}
+
+void bind_ir_bytes(py::module_& module) {
+  py::class_<Bytes>(module, "IrBytes", py::buffer_protocol())
+      .def(py::init(&copy_python_bytes))
+      .def_static("map", &map_model_file)
+      .def_static("map_inside",
+                  [](const std::string& folder, const std::string& relative) {
+                    return map_model_file(path_inside(folder, relative));
+                  })
+      .def("slice", &Bytes::slice)
+      .def("release_pages", &Bytes::release_pages)
+      .def("__len__", &Bytes::size)
+      .def_buffer([](const Bytes& bytes) {
+        static constexpr std::uint8_t kNothing = 0;
+        const auto* data = reinterpret_cast<const std::uint8_t*>(bytes.data());
+        return py::buffer_info(data ? data : &kNothing, static_cast<py::ssize_t>(bytes.size()));
+      });
+}
+
+void bind_ir_value(py::module_& module) {
+  py::class_<IrValue>(module, "IrValue")
+      .def_static("variable",
+                  [](const std::string& dtype, Shape shape, std::string name, bool state) {
+                    mil::Type type = ir_tensor_type(dtype, std::move(shape));
+                    if (state) type.kind = mil::Type::Kind::State;
+                    return IrValue{mil::make_value(std::move(type), std::move(name))};
+                  })
+      .def_static(
+          "constant",
+          [](const std::string& dtype, Shape shape, Bytes data, std::string name) {
+            const mil::Type type = ir_tensor_type(dtype, std::move(shape));
+            return IrValue{mil::make_value(
+                mil::make_constant(type.dtype, type.shape, std::move(data)), std::move(name))};
+          })
+      .def_static("text",
+                  [](std::string text) { return IrValue{mil::text_value(std::move(text))}; })
+      .def("variable_like",
+           [](const IrValue& self) { return IrValue{mil::make_value(self.value->type)}; })
+      .def_property_readonly(
+          "id",
+          [](const IrValue& self) { return reinterpret_cast<std::uintptr_t>(self.value.get()); })
+      .def_property_readonly("name", [](const IrValue& self) { return self.value->name; })
+      .def_property_readonly("type",
+                             [](const IrValue& self) { return mil::to_string(self.value->type); })
+      .def_property_readonly("is_tensor",
+                             [](const IrValue& self) { return self.value->type.is_tensor(); })
+      .def_property_readonly("is_state",
+                             [](const IrValue& self) { return self.value->type.is_state(); })
+      .def_property_readonly("dtype",
+                             [](const IrValue& self) { return dtype_name(self.value->type.dtype); })
+      .def_property_readonly("shape", [](const IrValue& self) { return self.value->type.shape; })
+      .def_property_readonly("data", [](const IrValue& self) -> py::object {
+        const mil::ConstantPtr& known = self.value->constant;
+        if (!known || !known->has_data()) return py::none();
+        if (known->strings.size() == 1) return py::str(known->strings[0]);
+        return py::cast(known->data);
+      });
+}
+
+mil::Op make_ir_op(std::string kind, const IrArguments& arguments, std::vector<mil::Block> blocks,
+                   const std::string& file, int line, std::string label) {
+  mil::Op op{std::move(kind)};
+  for (const auto& [name, values] : arguments) op.args.emplace_back(name, unwrap_values(values));
+  op.blocks = std::move(blocks);
+  op.results = {mil::make_value(mil::Type{}, label)};
+  op.origin = {file.empty() ? nullptr : std::make_shared<const std::string>(file), line, 0,
+               std::move(label)};
+  mil::Builder builder;
+  builder.add(std::move(op));
+  return std::move(builder.take().front());
+}
+
+// Inference cannot follow a shape that is computed, where the op's maker may know parts of it.
+void refine_result(mil::Op& op, std::size_t index, const Shape& known) {
+  mil::Type type = op.results.at(index)->type;
+  if (!shapes_compatible(type.shape, known)) {
+    fail(op.describe(), " gives ", mil::to_string(type), ", which is not the expected shape");
+  }
+  for (std::size_t axis = 0; axis < known.size(); ++axis) {
+    if (known[axis] >= 0) type.shape[axis] = known[axis];
+  }
+  op.results[index] = mil::make_value(std::move(type), op.results[index]->name);
+}
+
+void bind_ir_op(py::module_& module) {
+  py::class_<mil::Op>(module, "IrOp")
+      .def(py::init(&make_ir_op))
+      .def("refine", &refine_result)
+      .def_readonly("kind", &mil::Op::kind)
+      .def_property_readonly("arguments",
+                             [](const mil::Op& op) {
+                               IrArguments arguments;
+                               for (const mil::Argument& argument : op.args) {
+                                 arguments.emplace_back(argument.name,
+                                                        wrap_values(argument.values));
+                               }
+                               return arguments;
+                             })
+      .def_property_readonly("results", [](const mil::Op& op) { return wrap_values(op.results); })
+      .def_readonly("blocks", &mil::Op::blocks)
+      .def_property_readonly("origin", [](const mil::Op& op) {
+        return py::make_tuple(op.origin.file ? *op.origin.file : "", op.origin.line,
+                              op.origin.label);
+      });
+
+  py::class_<mil::Block>(module, "IrBlock")
+      .def(py::init([](const IrValues& params, std::vector<mil::Op> ops, const IrValues& results) {
+        return mil::Block{unwrap_values(params), std::move(ops), unwrap_values(results)};
+      }))
+      .def_property_readonly("params",
+                             [](const mil::Block& block) { return wrap_values(block.params); })
+      .def_readonly("ops", &mil::Block::ops)
+      .def_property_readonly("results",
+                             [](const mil::Block& block) { return wrap_values(block.results); });
+
+  module.def("op_table", [] {
+    py::dict table;
+    for (const mil::OpSchema& schema : mil::op_table()) {
+      py::list parameters;
+      for (const mil::Parameter& parameter : schema.parameters) {
+        parameters.append(py::make_tuple(parameter.name, parameter.required, parameter.variadic));
+      }
+      table[py::cast(schema.name)] = parameters;
+    }
+    return table;
+  });
+}
+
+using IrInputs = std::vector<std::pair<std::string, std::optional<IrValue>>>;
+
+mil::Module module_of_block(mil::Block body, const IrInputs& inputs,
+                            std::vector<std::string> outputs) {
+  if (inputs.size() != body.params.size() || outputs.size() != body.results.size()) {
+    fail("every input and output needs a name");
+  }
+  mil::Module module;
+  mil::Function& function = module.functions.emplace_back();
+  function.body = std::move(body);
+  function.outputs = std::move(outputs);
+  for (const auto& [name, initial] : inputs) {
+    function.inputs.push_back({name, initial ? initial->value->constant : nullptr});
+  }
+  mil::remove_dead_ops(function.body);
+  return module;
+}
+
+py::tuple open_function(const mil::Module& module, const std::string& name) {
+  mil::Function function = module.function(name);
+  mil::normalize(function.body);
+  IrInputs inputs;
+  for (const mil::Input& input : function.inputs) {
+    inputs.emplace_back(input.name, std::nullopt);
+    if (input.initial) inputs.back().second = IrValue{mil::make_value(input.initial)};
+  }
+  return py::make_tuple(std::move(function.body), inputs, function.outputs);
+}
+
+void forget_lines(mil::Block& block) {
+  for (mil::Op& op : block.ops) {
+    op.origin.line = op.origin.column = 0;
+    for (mil::Block& inner : op.blocks) forget_lines(inner);
+  }
+}
+
+void name_ports(mil::Module& module, std::size_t index, std::string name,
+                const std::vector<std::string>& inputs, std::vector<std::string> outputs) {
+  mil::Function& function = module.functions.at(index);
+  if (inputs.size() != function.inputs.size() || outputs.size() != function.outputs.size()) {
+    fail("every input and output needs a name");
+  }
+  function.name = std::move(name);
+  for (std::size_t i = 0; i < inputs.size(); ++i) function.inputs[i].name = inputs[i];
+  function.outputs = std::move(outputs);
+}
+
+mil::Module parse_ir_module(const std::string& text, const std::string& file, std::string folder,
+                            const IrFiles& weights) {
+  const py::gil_scoped_release unlocked;
+  mil::WeightFiles files(std::move(folder), weights);
+  return mil::parse(text, file, &files);
+}
+
+void bind_ir_module(py::module_& module) {
+  py::class_<mil::Module, std::shared_ptr<mil::Module>>(module, "Module")
+      .def(py::init(&module_of_block))
+      .def_static("parse", &parse_ir_module, py::arg("text"), py::arg("file") = "<text>",
+                  py::arg("folder") = "", py::arg("weights") = IrFiles{})
+      .def_static("load", &mil::load, py::arg("path"), py::arg("weights") = IrFiles{})
+      .def("__str__", &mil::print)
+      .def("function", &open_function, py::arg("name") = "")
+      .def("rename", &name_ports)
+      .def("forget_lines",
+           [](mil::Module& self) {
+             for (mil::Function& function : self.functions) forget_lines(function.body);
+           })
+      .def_property_readonly("functions", [](const mil::Module& self) {
+        std::vector<std::string> names;
+        for (const mil::Function& function : self.functions) names.push_back(function.name);
+        return names;
+      });
+}
+
+}  // namespace
+
+void bind_ir(py::module_& module) {
+  bind_ir_bytes(module);
+  bind_ir_value(module);
+  bind_ir_op(module);
+  bind_ir_module(module);
+}
+
+}  // namespace aneext::bindings
