@@ -67,7 +67,8 @@ class ProgramParser {
     const std::size_t outer_names = defined_.size();
     lexer_.list("(", ")", [&] {
       const Declaration param = parse_declaration();
-      block.params.push_back(define(param.name, make_value(param.type, std::string(param.name.text))));
+      block.params.push_back(
+          define(param.name, make_value(param.type, std::string(param.name.text))));
     });
     if (function != nullptr) function->attributes = parse_attribute_list(lexer_, weights_);
     lexer_.enter("{");
@@ -93,9 +94,6 @@ class ProgramParser {
   }
 
   Op parse_statement() {
-    if (++op_count_ > limits::kOps) {
-      lexer_.reject(lexer_.peek(), cat("the program passes the limit of ", limits::kOps, " ops"));
-    }
     std::vector<Declaration> declared;
     if (lexer_.peek_second().text != "(") {
       do {
@@ -117,8 +115,9 @@ class ProgramParser {
     check_declared(kind, declared, constant ? std::vector{constant->type} : infer(op, kind));
     for (Declaration& result : declared) {
       std::string name(result.name.text);
-      op.results.push_back(define(result.name, constant ? make_value(constant, name)
-                                                        : make_value(std::move(result.type), name)));
+      op.results.push_back(define(result.name, constant
+                                                   ? make_value(constant, name)
+                                                   : make_value(std::move(result.type), name)));
     }
     return op;
   }
@@ -149,7 +148,8 @@ class ProgramParser {
   }
 
   ValuePtr parse_reference() {
-    const Token name = lexer_.expect(Token::Kind::Word, "a variable, or a typed value such as int32(1)");
+    const Token name =
+        lexer_.expect(Token::Kind::Word, "a variable, or a typed value such as int32(1)");
     const auto found = scope_.find(name.text);
     if (found == scope_.end()) lexer_.reject(name, cat(quote(name.text), " is not defined"));
     return found->second;
@@ -219,12 +219,23 @@ class ProgramParser {
   std::unordered_map<std::string_view, ValuePtr> scope_;
   std::vector<std::string_view> defined_;  // the names of `scope_`, innermost last
   std::unordered_set<std::string_view> function_names_;
-  std::size_t op_count_ = 0;
 };
+
+// Counting comes first, because building that many ops takes seconds and gigabytes.
+void refuse_too_many_ops(std::string_view text, const std::string& file) {
+  Lexer lexer(text, file);
+  if (static_cast<std::size_t>(std::count(text.begin(), text.end(), ';')) <= limits::kOps) return;
+  for (std::size_t count = 0; lexer.peek().kind != Token::Kind::End; lexer.next()) {
+    if (lexer.at(";") && ++count > limits::kOps) {
+      lexer.reject(lexer.peek(), cat("the program passes the limit of ", limits::kOps, " ops"));
+    }
+  }
+}
 
 }  // namespace
 
 Module parse(std::string_view text, const std::string& file, WeightFiles* weights) {
+  refuse_too_many_ops(text, file);
   return ProgramParser(text, file, weights).parse_module();
 }
 

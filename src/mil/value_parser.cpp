@@ -95,7 +95,8 @@ class TensorLiteral {
     Shape shape = found_;
     if (shape.size() <= 1 && element_count(type_.shape) == count_) shape = type_.shape;
     if (!shapes_compatible(shape, type_.shape)) {
-      lexer_.reject(start, cat("this value has shape ", shape, ", but its type is ", to_string(type_)));
+      lexer_.reject(start,
+                    cat("this value has shape ", shape, ", but its type is ", to_string(type_)));
     }
     if (type_.dtype == DType::String) {
       return std::make_shared<const Constant>(Constant{{type_.dtype, shape}, {}, strings_});
@@ -130,7 +131,9 @@ class TensorLiteral {
   }
 
   void read_element() {
-    ++count_;
+    if (count_++ == capacity_) {
+      lexer_.reject(lexer_.peek(), cat("this is one value more than ", to_string(type_), " holds"));
+    }
     if (type_.dtype == DType::String) {
       strings_.push_back(lexer_.unescape(lexer_.expect(Token::Kind::String, "a string")));
     } else if (type_.dtype == DType::Bool) {
@@ -145,6 +148,7 @@ class TensorLiteral {
 
   Lexer& lexer_;
   const Type& type_;
+  std::int64_t capacity_ = element_count(type_.shape);
   Shape found_;
   std::int64_t count_ = 0;
   std::vector<double> reals_;
