@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/buffer.hpp"
+#include "core/limits.hpp"
 
 // What synchronous runs, `set_parameters` and `close` need in order to live beside queues.
 // Every wait here goes through runtime/queue/waiting.hpp: it lets go of Python's lock if the
@@ -33,6 +34,13 @@ void forgive_stale_states(const Footprint& footprint);
 /// The 127 slots of one program, all its specialisations together.
 class Slots {
  public:
+  static constexpr std::uint32_t kCapacity = limits::kQueueDepth;
+
+  Slots();
+  Slots(const Slots&) = delete;
+  Slots& operator=(const Slots&) = delete;
+  ~Slots();
+
   /// Holds a slot around a synchronous run. It first waits for a free slot, for a `Pause` to end,
   /// and for the queued requests that conflict with `footprint`. Throws `Error` once the program is
   /// closed, and `DeviceError` if a failed request left an input stale or overdue requests hold
@@ -78,7 +86,6 @@ class Slots {
  private:
   friend class Scheduler;
 
-  static constexpr std::uint32_t kCapacity = 127;
   static constexpr std::uint32_t kCountMask = (1U << 24) - 1;
   static constexpr std::uint32_t kWatched = 1U << 24;  ///< Someone wants to hear of a free slot.
   static constexpr std::uint32_t kPaused = 1U << 25;
@@ -90,8 +97,19 @@ class Slots {
   void enter_slowly(Footprint& footprint);
   void wake() noexcept;
 
+  std::uint32_t used() const { return word_.load() & kCountMask; }
+  bool has_room() const { return (word_.load() & ~kWatched) < kCapacity; }
+  bool try_take();
+  /// Throws if the program is closed, or overdue requests hold every slot.
+  void require_usable() const;
+
   /// The slots in use, and the flags above.
   std::atomic<std::uint32_t> word_{0};
+
+  // Under the scheduler's lock.
+  std::uint32_t watchers_ = 0;
+  std::uint32_t dispatched_ = 0;  ///< Queued requests that wait for no event and no other request.
+  std::uint32_t overdue_ = 0;
 };
 
 }  // namespace aneext::runtime

@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
+#include "core/text.hpp"
+#include "runtime/queue/scheduler.hpp"
+
+namespace aneext::runtime {
+
+namespace {
+
+// A slot comes back before its result is delivered, so that a slow callback does not idle the
+// device. This bounds the results that can pile up behind one.
+constexpr std::size_t kMostParcels = 1024;
+
+bool same_event(const std::optional<EventPoint>& a, const std::optional<EventPoint>& b) {
+  return a && b && a->event.timeline() == b->event.timeline();
+}
+
+bool holds_job(const std::vector<Job*>& jobs, const Job* job) {
+  return std::find(jobs.begin(), jobs.end(), job) != jobs.end();
+}
+
+}  // namespace
+
+bool Scheduler::submit(const std::shared_ptr<QueueState>& queue, const std::shared_ptr<Job>& job,
+                       std::optional<Seconds> timeout) {
+  require_own(*queue);
+  RequestState& request = *job->request_;
+  if (request.core != queue->core_) throw InputError("the request belongs to another program");
+  if (same_event(job->wait_, job->signal_) && job->signal_->value <= job->wait_->value) {
+    fail<InputError>("a request that waits for ", job->wait_->value,
+                     " must signal a higher value of that event, not ", job->signal_->value);
+  }
+  const Wait wait{"for a slot", time_after(in_callback() ? Seconds(0) : timeout),
+                  &queue->core_->slots};
+  request.begin();
+  try {
+    if (await([&] { return try_admit(queue, job); }, wait)) return true;
+  } catch (const std::exception&) {
+    request.end();
+    throw;
+  }
+  request.end();
+  return false;
+}
+
+void Scheduler::throw_full(const QueueState& queue) {
+  const Lock held = lock();
+  fail<QueueFull>("no slot is free: the queue has ", queue.in_flight_, " of ", queue.options_.depth,
+                  " requests in flight, its program ", queue.core_->slots.used(), " of ",
+                  Slots::kCapacity, ", and ", queue.parcels_.size(), " results await delivery",
+                  in_callback() ? "; a callback cannot wait for one" : "");
+}
+
+void Scheduler::require_usable(const QueueState& queue) const {
+  if (queue.closed_) throw Error("the queue is closed");
+  queue.core_->slots.require_usable();
+  if (queue.overdue_ >= queue.options_.depth) {
+    fail<DeviceError>("overdue requests hold all ", queue.options_.depth,
+                      " slots of the queue: the device is not answering");
+  }
+}
+
+bool Scheduler::has_room(const QueueState& queue) const {
+  return queue.in_flight_ < queue.options_.depth && queue.core_->slots.has_room() &&
+         queue.parcels_.size() < kMostParcels;
+}
+
+bool Scheduler::try_admit(const std::shared_ptr<QueueState>& queue,
+                          const std::shared_ptr<Job>& job) {
+  require_usable(*queue);
+  start_lanes(queue, *job->request_);
+  Slots& slots = job->slots();
+  const std::vector<Job*> awaiting = jobs_awaiting(*job);
+  if (!has_room(*queue) || !slots.try_take()) {
+    // Slots held by requests that wait for this one will not come back without it.
+    const auto is_rival = [&](const Job* other) { return &other->slots() == &slots; };
+    if (std::none_of(awaiting.begin(), awaiting.end(), is_rival)) return false;
+    ++slots.word_;
+  }
+
+  job->self_ = job;
+  job->queue_ = queue;
+  job->serial_ = queue->undelivered_.insert(queue->undelivered_.end(), ++queue->submitted_);
+  job->active_index_ = active_.size();
+  active_.push_back(job.get());
+  ++queue->in_flight_;
+  ++undelivered_;
+  job->deadline_ = time_after(queue->options_.deadline);
+  set_alarm(job->deadline_);
+  if (job->signal_) job->signal_->event.timeline()->owe(job->signal_->value);
+  order(*job, awaiting);
+
+  if (may_dispatch(*job)) {
+    dispatch(*job);
+  } else {
+    blocked_.push_back(job.get());
+    if (job->wait_ && job->wait_->event.timeline()->foreign()) poll_soon();
+  }
+  return true;
+}
+
+// The jobs that cannot run until `job` has signalled: directly, or by way of each other.
+std::vector<Job*> Scheduler::jobs_awaiting(const Job& job) const {
+  std::vector<Job*> found;
+  if (!job.signal_) return found;
+  const auto awaits_signal = [](const Job& waiter, const Job& signaller) {
+    return same_event(waiter.wait_, signaller.signal_) &&
+           waiter.wait_->value <= signaller.signal_->value && !waiter.event_reached();
+  };
+  for (Job* other : active_) {
+    if (!other->ended() && awaits_signal(*other, job) &&
+        !job.signal_->event.timeline()->is_owed(other->wait_->value, job.signal_->value)) {
+      found.push_back(other);
+    }
+  }
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const Job& cause = *found[i];
+    for (Job* other : blocked_) {
+      const bool follows =
+          holds_job(other->blockers_, &cause) ||
+          (awaits_signal(*other, cause) && (other->wait_->value == cause.signal_->value ||
+                                            !cause.signal_->event.timeline()->is_owed(
+                                                other->wait_->value, cause.signal_->value - 1)));
+      if (follows && !holds_job(found, other)) found.push_back(other);
+    }
+  }
+  return found;
+}
+
+// Jobs that share memory run in the order submitted, unless an event says otherwise.
+void Scheduler::order(Job& job, const std::vector<Job*>& awaiting) {
+  if (job.footprint().uses.empty()) return;
+  for (Job* other : sharing_) {
+    if (other->ended() || !conflict(job.footprint(), other->footprint())) continue;
+    if (!holds_job(awaiting, other)) {
+      job.blockers_.push_back(other);
+    } else if (!other->dispatched_) {
+      other->blockers_.push_back(&job);
+    }
+  }
+  sharing_.push_back(&job);
+  count_memory_users();
+}
+
+void Scheduler::announce_room(const std::shared_ptr<QueueState>& queue) {
+  require_own(*queue);
+  const Lock held = lock();
+  if (std::exchange(queue->wants_room_, true)) return;
+  wanting_room_.push_back(queue.get());
+  watch(queue->core_->slots);
+  announce_rooms();
+}
+
+void Scheduler::announce_rooms() {
+  std::erase_if(wanting_room_, [&](QueueState* queue) {
+    Slots& slots = queue->core_->slots;
+    const bool refuses = queue->closed_ || slots.closed() || slots.overdue_ >= Slots::kCapacity ||
+                         queue->overdue_ >= queue->options_.depth;
+    if (!refuses && !has_room(*queue)) return false;
+    unwatch(slots);
+    queue->wants_room_ = false;
+    queue->announces_room_ = true;
+    queue->delivery_.ring();
+    return true;
+  });
+}
+
+}  // namespace aneext::runtime

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <list>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "aneext/event.hpp"
+#include "aneext/status.hpp"
+#include "backends/backend.hpp"
+#include "runtime/queue/waiting.hpp"
+#include "runtime/request_state.hpp"
+
+namespace aneext::runtime {
+
+class QueueState;
+struct Lane;
+
+/// One submission of a request. It ends exactly once, and is then delivered exactly once. It gives
+/// up its slot when it ends or, if it is overdue, when the device lets go.
+class Job : public backends::Completion {
+ public:
+  Job(std::shared_ptr<RequestState> request, std::optional<EventPoint> wait,
+      std::optional<EventPoint> signal)
+      : request_(std::move(request)), wait_(std::move(wait)), signal_(std::move(signal)) {}
+
+  /// Whether it is too late to cancel.
+  bool started() const { return started_.load(); }
+  bool ended() const { return ended_.load(); }
+
+  /// Valid once the job has ended.
+  const Status& status() const { return status_; }
+
+  /// Tells the user, on the queue's delivery thread.
+  virtual void deliver() = 0;
+
+ private:
+  friend class Scheduler;
+
+  void completed(std::exception_ptr error, backends::RunReport report) noexcept override;
+  void released() noexcept override;
+
+  Footprint& footprint() const { return request_->footprint; }
+  Slots& slots() const { return request_->core->slots; }
+  bool event_reached() const { return !wait_ || wait_->event.value() >= wait_->value; }
+  bool stage_on_engine() const {
+    return stage_ < request_->stages.size() && request_->stages[stage_].device == Device::Ane;
+  }
+
+  std::shared_ptr<RequestState> request_;
+  const std::optional<EventPoint> wait_;
+  const std::optional<EventPoint> signal_;
+  std::atomic<bool> started_ = false;
+  std::atomic<bool> ended_ = false;
+  Status status_;
+
+  // Under the scheduler's lock.
+  std::shared_ptr<Job> self_;  ///< Set while it has a slot.
+  std::shared_ptr<QueueState> queue_;
+  std::list<std::uint64_t>::iterator serial_;  ///< Its entry among the queue's undelivered.
+  std::size_t active_index_ = 0;
+  Clock::time_point deadline_;
+  std::vector<Job*> blockers_;  ///< The jobs that must end first.
+  bool dispatched_ = false;     ///< It is no longer among the blocked.
+  Lane* lane_ = nullptr;        ///< Where its next stage is queued.
+  std::size_t stage_ = 0;
+  int holds_ = 0;  ///< The threads and devices that are using its stage.
+
+  // Written by whoever has the stage, and read once all have let go.
+  bool stage_completed_ = false;
+  std::exception_ptr stage_error_;
+  std::atomic<std::uint64_t> engine_nanoseconds_ = 0;
+};
+
+}  // namespace aneext::runtime

@@ -1,0 +1,164 @@
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include "core/text.hpp"
+#include "runtime/queue/scheduler.hpp"
+
+namespace aneext::runtime {
+
+void Job::completed(std::exception_ptr error, backends::RunReport report) noexcept {
+  stage_completed_ = true;
+  stage_error_ = std::move(error);
+  engine_nanoseconds_ += report.engine_nanoseconds;
+}
+
+void Job::released() noexcept {
+  Scheduler& scheduler = Scheduler::instance();
+  const auto held = scheduler.lock();
+  scheduler.let_go(*this);
+  scheduler.publish();
+}
+
+bool Scheduler::may_dispatch(const Job& job) const {
+  const std::uint32_t dispatched = job.slots().dispatched_;
+  if (!job.blockers_.empty() || dispatched >= Slots::kCapacity) return false;
+  if (job.event_reached()) return true;
+  // The engine's last slot is kept for a request that can run.
+  return job.stage_on_engine() && dispatched + 1 < Slots::kCapacity &&
+         job.wait_->event.timeline()->engine_may_await(job.wait_->value);
+}
+
+void Scheduler::dispatch_unblocked() {
+  for (std::size_t i = 0; i < blocked_.size();) {
+    Job& job = *blocked_[i];
+    if (may_dispatch(job)) {
+      blocked_.erase(blocked_.begin() + static_cast<std::ptrdiff_t>(i));
+      dispatch(job);
+    } else {
+      ++i;
+    }
+  }
+}
+
+void Scheduler::dispatch(Job& job) {
+  job.dispatched_ = true;
+  ++job.slots().dispatched_;
+  try {
+    check_memory(job.footprint());
+  } catch (const Error&) {
+    end(job, Status(std::current_exception()));
+    return;
+  }
+  queue_stage(job);
+}
+
+void Scheduler::check_memory(Footprint& footprint) {
+  if (footprint.uses.empty() && stale_.size() == 0) return;
+  for (const Job* other : sharing_) {
+    if (other->ended() && conflict(footprint, other->footprint())) {
+      throw DeviceError("the device still holds a tensor of this request, for an overdue one");
+    }
+  }
+  stale_.check(footprint);
+  count_memory_users();
+}
+
+void Scheduler::count_memory_users() {
+  Slots::shared_memory_users.store(static_cast<std::uint32_t>(sharing_.size() + stale_.size()),
+                                   std::memory_order_release);
+}
+
+void Scheduler::forgive_stale_states(const Footprint& footprint) {
+  const Lock held = lock();
+  stale_.forgive_states(footprint);
+  count_memory_users();
+}
+
+void Scheduler::queue_stage(Job& job) {
+  job.lane_ = job.stage_on_engine() ? &job.queue_->engine_ : &job.queue_->cpu_;
+  job.lane_->jobs.push_back(&job);
+  job.lane_->bell.ring();
+}
+
+void Scheduler::let_go(Job& job) {
+  if (--job.holds_ > 0) return;
+  if (job.ended()) {
+    QueueState& queue = *job.queue_;
+    --queue.overdue_;
+    --job.slots().overdue_;
+    free_slot(job);
+    queue.parcels_.push_back({std::move(job.self_), false, true});
+    queue.delivery_.ring();
+  } else if (!std::exchange(job.stage_completed_, false)) {
+    end(job, Status(std::make_exception_ptr(
+                 DeviceError("the engine dropped the request without completing it"))));
+  } else if (job.stage_error_ || job.stage_ == job.request_->stages.size()) {
+    end(job, Status(std::move(job.stage_error_)));
+  } else {
+    queue_stage(job);
+  }
+}
+
+// Ends a job wherever it is.
+void Scheduler::abort(Job& job, Status status) {
+  if (!job.dispatched_) std::erase(blocked_, &job);
+  if (job.lane_ != nullptr) std::erase(std::exchange(job.lane_, nullptr)->jobs, &job);
+  end(job, std::move(status));
+}
+
+void Scheduler::end(Job& job, Status status) {
+  QueueState& queue = *job.queue_;
+  if (!status.cancelled()) queue.core_->record(!status.ok(), job.engine_nanoseconds_);
+  if (!job.footprint().uses.empty()) {
+    if (!status.ok()) stale_.mark(job.footprint(), job.started());
+    for (Job* other : blocked_) std::erase(other->blockers_, &job);
+    count_memory_users();
+  }
+  const bool overdue = job.holds_ > 0;
+  if (overdue) {
+    ++queue.overdue_;
+    ++job.slots().overdue_;
+  } else {
+    free_slot(job);
+  }
+  // In this order, whoever sees the signal finds the job ended, and its request free.
+  job.status_ = std::move(status);
+  job.ended_.store(true);
+  if (job.signal_) job.signal_->event.timeline()->pay(job.signal_->value);
+  queue.parcels_.push_back({overdue ? job.self_ : std::move(job.self_), true, !overdue});
+  queue.delivery_.ring();
+  changed_ = true;
+}
+
+void Scheduler::free_slot(Job& job) {
+  active_[job.active_index_] = active_.back();
+  active_.back()->active_index_ = job.active_index_;
+  active_.pop_back();
+  if (!job.footprint().uses.empty()) {
+    std::erase(sharing_, &job);
+    count_memory_users();
+  }
+  Slots& slots = job.slots();
+  if (job.dispatched_) --slots.dispatched_;
+  --job.queue_->in_flight_;
+  job.request_->end();
+  --slots.word_;
+  changed_ = true;
+}
+
+void Scheduler::expire(Job& job) {
+  std::string cause = "the device has not finished it";
+  if (!job.event_reached()) {
+    cause = cat("it waits for its event to reach ", job.wait_->value, ", from ",
+                job.wait_->event.value());
+  } else if (!job.started()) {
+    cause = "earlier requests kept it from starting";
+  }
+  const DeviceError error(cat("the request passed its deadline of ",
+                              job.queue_->options_.deadline.count(), " s: ", cause));
+  abort(job, Status(std::make_exception_ptr(error)));
+}
+
+}  // namespace aneext::runtime

@@ -1,0 +1,119 @@
+#include "runtime/queue/slots.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "runtime/queue/scheduler.hpp"
+
+namespace aneext::runtime {
+
+void forgive_stale_states(const Footprint& footprint) {
+  Scheduler::instance().forgive_stale_states(footprint);
+}
+
+Slots::Slots() { Scheduler::instance().enroll(*this); }
+Slots::~Slots() { Scheduler::instance().withdraw(*this); }
+
+Slots::Pause::Pause(Slots& slots) : slots_(slots) { Scheduler::instance().pause(slots); }
+Slots::Pause::~Pause() { Scheduler::instance().resume(slots_); }
+
+bool Slots::close() { return Scheduler::instance().close(*this); }
+
+void Slots::enter_slowly(Footprint& footprint) { Scheduler::instance().enter(*this, footprint); }
+
+void Slots::wake() noexcept {
+  Scheduler& scheduler = Scheduler::instance();
+  const auto held = scheduler.lock();
+  scheduler.changed_ = true;
+  scheduler.publish();
+}
+
+bool Slots::try_take() {
+  std::uint32_t word = word_.load();
+  while ((word & ~kWatched) < kCapacity) {
+    if (word_.compare_exchange_weak(word, word + 1)) return true;
+  }
+  return false;
+}
+
+void Slots::require_usable() const {
+  if (closed()) throw Error("the program is closed");
+  if (overdue_ >= kCapacity) {
+    fail<DeviceError>("overdue requests hold all ", kCapacity,
+                      " slots of the program: the device is not answering");
+  }
+}
+
+void Scheduler::enroll(Slots& slots) {
+  const Lock held = lock();
+  programs_.insert(&slots);
+}
+
+void Scheduler::withdraw(Slots& slots) {
+  const Lock held = lock();
+  programs_.erase(&slots);
+}
+
+void Scheduler::watch(Slots& slots) {
+  if (slots.watchers_++ == 0) slots.word_ |= Slots::kWatched;
+}
+
+void Scheduler::unwatch(Slots& slots) {
+  if (--slots.watchers_ == 0) slots.word_ &= ~Slots::kWatched;
+}
+
+void Scheduler::enter(Slots& slots, Footprint& footprint) {
+  // The run counted itself before it looked, and may have kept someone else waiting.
+  if (slots.word_.fetch_sub(1) >= Slots::kCapacity) slots.wake();
+  const auto take_slot = [&] {
+    slots.require_usable();
+    const auto goes_first = [&](const Job* job) {
+      return !job->ended() && conflict(footprint, job->footprint());
+    };
+    if (std::any_of(sharing_.begin(), sharing_.end(), goes_first) || !slots.has_room()) {
+      return false;
+    }
+    check_memory(footprint);
+    return slots.try_take();
+  };
+  await(take_slot, {"for a slot or a shared tensor", kNever, &slots});
+}
+
+void Scheduler::pause(Slots& slots) {
+  const Wait wait{"for the work in flight", kNever, &slots};
+  await([&] { return (slots.word_.fetch_or(Slots::kPaused) & Slots::kPaused) == 0; }, wait);
+  const auto idle = [&] {
+    if (slots.used() > slots.overdue_) return false;
+    if (slots.overdue_ > 0) {
+      fail<DeviceError>("the device still holds ", slots.overdue_, " overdue request(s)");
+    }
+    return true;
+  };
+  try {
+    await(idle, wait);
+  } catch (const std::exception&) {
+    resume(slots);
+    throw;
+  }
+}
+
+void Scheduler::resume(Slots& slots) {
+  slots.word_ &= ~Slots::kPaused;
+  slots.wake();
+}
+
+bool Scheduler::close(Slots& slots) {
+  slots.word_ |= Slots::kClosed;
+  slots.wake();
+  const bool may_wait = !in_callback();
+  bool idle = false;
+  const auto settled = [&] {
+    const std::uint32_t used = slots.used();
+    idle = used == 0;
+    return used <= slots.overdue_ || !may_wait;
+  };
+  await(settled, {"for the work in flight", kNever, &slots});
+  return idle;
+}
+
+}  // namespace aneext::runtime

@@ -1,0 +1,77 @@
+#include "runtime/queue/stale_memory.hpp"
+
+#include <algorithm>
+
+#include "aneext/error.hpp"
+
+namespace aneext::runtime {
+
+namespace {
+
+// By address, since two buffers can wrap the same memory.
+bool memory_overlaps(const std::byte* data, std::size_t size, const backends::Buffer& buffer) {
+  const auto a = reinterpret_cast<std::uintptr_t>(data);
+  const auto b = reinterpret_cast<std::uintptr_t>(buffer.data());
+  return a < b + buffer.size() && b < a + size;
+}
+
+}  // namespace
+
+bool conflict(const Footprint& a, const Footprint& b) {
+  for (const auto& x : a.uses) {
+    for (const auto& y : b.uses) {
+      if ((x.writes || y.writes) &&
+          memory_overlaps(x.buffer->data(), x.buffer->size(), *y.buffer)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+bool StaleMemory::Mark::overlaps(const Footprint::Use& use) const {
+  return memory_overlaps(data, size, *use.buffer);
+}
+
+void StaleMemory::mark(const Footprint& failed, bool started) {
+  ++failures_;
+  for (const auto& use : failed.uses) {
+    if (!use.writes || (use.reads && !started)) continue;
+    forget(use);
+    marks_.push_back({use.buffer, use.buffer->data(), use.buffer->size(), failures_});
+  }
+}
+
+void StaleMemory::check(Footprint& footprint) {
+  std::erase_if(marks_, [](const Mark& mark) { return mark.buffer.expired(); });
+  for (const Mark& mark : marks_) {
+    for (const auto& use : footprint.uses) {
+      if (!use.reads || !mark.overlaps(use)) continue;
+      if (use.writes) {
+        throw DeviceError(
+            "a queued request failed while it was writing a state of this one: call reset()");
+      }
+      if (mark.failure > footprint.known_failure) {
+        footprint.known_failure = failures_;
+        throw DeviceError(
+            "an input is stale: the queued request that should have written it failed or was "
+            "cancelled");
+      }
+    }
+  }
+  for (const auto& use : footprint.uses) {
+    if (use.writes) forget(use);
+  }
+}
+
+void StaleMemory::forgive_states(const Footprint& footprint) {
+  for (const auto& use : footprint.uses) {
+    if (use.reads && use.writes) forget(use);
+  }
+}
+
+void StaleMemory::forget(const Footprint::Use& use) {
+  std::erase_if(marks_, [&](const Mark& mark) { return mark.overlaps(use); });
+}
+
+}  // namespace aneext::runtime

@@ -1,0 +1,245 @@
+#include <pthread.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdio>
+#include <system_error>
+#include <utility>
+
+#include "core/text.hpp"
+#include "runtime/queue/scheduler.hpp"
+
+namespace aneext::runtime {
+
+namespace {
+
+// macOS gives a thread 512 KiB, which is too little for an interpreter's callbacks.
+constexpr std::size_t kThreadStackBytes = std::size_t{16} << 20;
+
+// Waking a thread costs its waker more than a small request does, so a lane lingers this long.
+constexpr std::chrono::microseconds kLaneLinger{20};
+
+// How often a foreign event is read while the CPU waits for it.
+constexpr std::chrono::microseconds kEventPollInterval{100};
+
+void deliver_reporting_errors(Job& job) {
+  try {
+    job.deliver();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "aneext: a queue's callback threw: %s\n", error.what());
+  } catch (...) {
+    std::fputs("aneext: a queue's callback threw\n", stderr);
+  }
+}
+
+}  // namespace
+
+void Scheduler::start_thread(std::function<void()> body) {
+  using Body = std::function<void()>;
+  auto owned = std::make_unique<Body>(std::move(body));
+  const auto enter = [](void* argument) -> void* {
+    (*std::unique_ptr<Body>(static_cast<Body*>(argument)))();
+    return nullptr;
+  };
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_attr_setstacksize(&attributes, kThreadStackBytes);
+  pthread_t thread;
+  Body* const argument = owned.release();
+  const int code = pthread_create(&thread, &attributes, enter, argument);
+  pthread_attr_destroy(&attributes);
+  if (code != 0) {
+    owned.reset(argument);
+    fail<Error>("cannot start a thread for the queue: ", std::generic_category().message(code));
+  }
+}
+
+void Scheduler::open(const std::shared_ptr<QueueState>& queue) {
+  const Lock held = lock();
+  queue->core_->slots.require_usable();
+  queue->generation_ = generation_;
+  start_timer();
+  start_thread([this, queue] { serve_deliveries(*queue); });
+}
+
+void Scheduler::start_lanes(const std::shared_ptr<QueueState>& queue, const RequestState& request) {
+  const auto start = [&](Lane& lane) {
+    if (lane.has_thread) return;
+    start_thread([this, queue, &lane] { serve_lane(*queue, lane); });
+    lane.has_thread = true;
+  };
+  if (request.stages.empty()) start(queue->cpu_);
+  for (const Stage& stage : request.stages) {
+    start(stage.device == Device::Ane ? queue->engine_ : queue->cpu_);
+  }
+}
+
+void Scheduler::stop_if_finished(QueueState& queue) {
+  if (!queue.finished()) return;
+  queue.cpu_.bell.ring();
+  queue.engine_.bell.ring();
+  queue.delivery_.ring();
+}
+
+void Scheduler::await_bell(Lock& lock, Bell& bell, bool spin) {
+  bell.rung.store(false, std::memory_order_relaxed);
+  if (spin) {
+    lock.unlock();
+    const auto until = Clock::now() + kLaneLinger;
+    while (!bell.rung.load(std::memory_order_relaxed) && Clock::now() < until) relax_processor();
+    acquire(lock);
+  }
+  while (!bell.rung.load(std::memory_order_relaxed)) {
+    bell.sleeping = true;
+    bell.wakeup.wait(lock);
+  }
+}
+
+void Scheduler::serve_lane(QueueState& queue, Lane& lane) {
+  Lock held = lock();
+  while (!queue.finished()) {
+    if (lane.jobs.empty()) {
+      await_bell(held, lane.bell, true);
+      continue;
+    }
+    Job& job = *lane.jobs.front();
+    lane.jobs.pop_front();
+    job.lane_ = nullptr;
+    job.started_.store(true);
+    job.holds_ = 1;
+    if (job.stage_on_engine()) {
+      submit_to_engine(held, job);
+    } else {
+      run_on_cpu(held, job);
+    }
+    let_go(job);
+    publish();
+  }
+}
+
+void Scheduler::run_on_cpu(Lock& lock, Job& job) {
+  lock.unlock();
+  const std::vector<Stage>& stages = job.request_->stages;
+  try {
+    while (job.stage_ < stages.size() && !job.stage_on_engine() && !job.ended()) {
+      stages[job.stage_++].binding->run();
+    }
+  } catch (const std::exception&) {
+    job.stage_error_ = std::current_exception();
+  }
+  job.stage_completed_ = true;
+  acquire(lock);
+}
+
+void Scheduler::submit_to_engine(Lock& lock, Job& job) {
+  const std::vector<Stage>& stages = job.request_->stages;
+  backends::Binding& binding = *stages[job.stage_++].binding;
+  backends::FencePoint wait;
+  backends::FencePoint signal;
+  if (!job.event_reached()) wait = job.wait_->event.timeline()->for_engine(job.wait_->value);
+  if (job.signal_ && job.stage_ == stages.size()) {
+    signal = job.signal_->event.timeline()->for_engine(job.signal_->value);
+  }
+  // The engine's hold. It can end before `submit` returns, which is why this thread has one too.
+  ++job.holds_;
+  lock.unlock();
+  binding.submit(job, wait, signal);
+  acquire(lock);
+  if (signal.fence) {
+    job.signal_->event.timeline()->promise(signal.value);
+    changed_ = true;
+  }
+}
+
+void Scheduler::serve_deliveries(QueueState& queue) {
+  set_in_callback(true);
+  std::vector<QueueState::Parcel> batch;
+  std::vector<std::list<std::uint64_t>::iterator> delivered;
+  Lock held = lock();
+  for (;;) {
+    if (queue.parcels_.empty() && !queue.announces_room_) {
+      if (queue.finished()) break;
+      await_bell(held, queue.delivery_, false);
+      continue;
+    }
+    batch.swap(queue.parcels_);
+    queue.announces_room_ = false;
+    changed_ = true;
+    publish();
+    held.unlock();
+
+    queue.scope_([&] {
+      for (const auto& parcel : batch) {
+        if (parcel.deliver) deliver_reporting_errors(*parcel.job);
+      }
+    });
+    // This can unload a program, so it is done here, and before `drain` returns.
+    for (const auto& parcel : batch) {
+      if (parcel.deliver) delivered.push_back(parcel.job->serial_);
+      if (parcel.drop) parcel.job->request_.reset();
+    }
+    batch.clear();
+
+    acquire(held);
+    for (const auto& serial : delivered) queue.undelivered_.erase(serial);
+    undelivered_ -= delivered.size();
+    delivered.clear();
+    changed_ = true;
+    publish();
+  }
+  stop_if_finished(queue);
+}
+
+void Scheduler::start_timer() {
+  if (timer_ != nullptr) return;
+  auto wakeup = std::make_unique<std::condition_variable>();
+  start_thread([this] { keep_time(); });
+  timer_ = wakeup.release();
+}
+
+void Scheduler::set_alarm(Clock::time_point time) {
+  if (time >= alarm_) return;
+  alarm_ = time;
+  timer_->notify_one();
+}
+
+void Scheduler::poll_soon() {
+  if (!std::exchange(polling_, true)) timer_->notify_one();
+}
+
+void Scheduler::keep_time() {
+  Lock held = lock();
+  for (;;) {
+    const auto now = Clock::now();
+    if (now >= alarm_) {
+      alarm_ = kNever;
+      for (Job* job : std::vector(active_)) {
+        if (job->ended()) continue;
+        if (job->deadline_ <= now) {
+          expire(*job);
+        } else {
+          alarm_ = std::min(alarm_, job->deadline_);
+        }
+      }
+    }
+    changed_ = true;
+    publish();
+
+    const auto awaits_foreign_event = [](const Job* job) {
+      return job->wait_ && job->wait_->event.timeline()->foreign();
+    };
+    polling_ = std::any_of(blocked_.begin(), blocked_.end(), awaits_foreign_event) ||
+               std::any_of(waiters_.begin(), waiters_.end(), [](Waiter* w) { return w->poll; });
+    if (polling_) {
+      timer_->wait_for(held, kEventPollInterval);
+    } else if (alarm_ == kNever) {
+      timer_->wait(held);
+    } else {
+      timer_->wait_until(held, Clock::time_point(alarm_));
+    }
+  }
+}
+
+}  // namespace aneext::runtime
