@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -9,12 +10,17 @@
 // The one table of ops. A row covers an op in every opset, with the union of its parameters.
 namespace aneext::mil {
 
+/// What an argument holds. A `Number` is a float or an integer; a `Tensor` can be bool too.
+enum class Domain : std::uint8_t { Float, Integer, Number, Bool, Tensor, Text, State, List, Any };
+
 struct Parameter {
   std::string_view name;
   bool required = true;
   bool variadic = false;
   /// Gives the value of an omitted argument, or null where leaving it out has its own meaning.
   ValuePtr (*default_value)(const Op&) = nullptr;
+  Domain domain = Domain::Any;
+  bool single = false;  ///< It has exactly one element.
 };
 
 struct OpSchema {

@@ -1,0 +1,74 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/limits.hpp"
+#include "mil/ops/schema.hpp"
+
+namespace aneext::mil::ops {
+namespace {
+
+/// A tensor of the argument `shape`, with the dtype of the op's second parameter.
+Types infer_generated(const Op& op) {
+  const std::size_t rank = vector_length(op, "shape");
+  return {
+      {op.type(find_op(op.kind)->parameters[1].name).dtype,
+       op.known("shape") != nullptr ? integer_list(op, "shape", rank, 0) : Shape(rank, kFreeDim)}};
+}
+
+Types infer_fill_like(const Op& op) { return {{op.type("value").dtype, op.shape("ref_tensor")}}; }
+Types infer_shape(const Op& op) { return {{DType::Int32, {std::ssize(op.shape("x"))}}}; }
+
+Types infer_range(const Op& op) {
+  expect_same_dtype(op, "end", "start");
+  expect_same_dtype(op, "step", "start");
+  Type type{op.type("start").dtype, {kFreeDim}};
+  if (op.known("start") != nullptr && op.known("end") != nullptr && op.known("step") != nullptr) {
+    const double count = std::ceil((op.number("end") - op.number("start")) / op.number("step"));
+    if (!std::isfinite(count) || count > static_cast<double>(limits::kTensorBytes)) {
+      fail("the range from ", op.number("start"), " to ", op.number("end"), " in steps of ",
+           op.number("step"), " is too long");
+    }
+    type.shape[0] = static_cast<std::int64_t>(std::max(count, 0.0));
+  }
+  return {type};
+}
+
+Types infer_categorical(const Op& op) {
+  expect_choice(op, "mode", {"logits", "probs"});
+  Shape shape = ranked(op, "x", 1, limits::kRank);
+  if (shape.back() == 0) fail("there are no categories");
+  shape.back() = size_argument(op, "size", 0);
+  return like_x(op, shape);
+}
+
+}  // namespace
+
+void add_generator_ops(Table& table) {
+  constexpr Parameter kShape = tensor("shape", Integer);
+  constexpr Parameter kValue = scalar("value", Tensor, float_default<0>);
+  constexpr Parameter kSeed = scalar("seed", Integer, int_default<-1>);
+  add_row(table, "fill", {kShape, kValue}, infer_generated);
+  add_row(table, "fill_like", {tensor("ref_tensor", Tensor), kValue}, infer_fill_like);
+  add_row(table, "shape", {tensor("x", Tensor)}, infer_shape);
+  add_row(table, "range_1d",
+          {scalar("end", Number), scalar("start", Number), scalar("step", Number)}, infer_range);
+  add_row(
+      table, "random_bernoulli",
+      {kShape, scalar("prob", Float, [](const Op&) { return scalar_value(DType::Float32, 0.5); }),
+       kSeed},
+      infer_generated);
+  add_row(table, "random_normal",
+          {kShape, scalar("mean", Float, float_default<0>),
+           scalar("stddev", Float, float_default<1>), kSeed},
+          infer_generated);
+  add_row(table, "random_uniform",
+          {kShape, scalar("low", Float, float_default<0>), scalar("high", Float, float_default<1>),
+           kSeed},
+          infer_generated);
+  add_row(table, "random_categorical",
+          {tensor("x", Float), scalar("mode", Text, [](const Op&) { return text_value("logits"); }),
+           scalar("size", Integer, int_default<1>), kSeed},
+          infer_categorical);
+}
+
+}  // namespace aneext::mil::ops

@@ -1,0 +1,120 @@
+#include <string>
+#include <utility>
+
+#include "core/limits.hpp"
+#include "mil/ops/schema.hpp"
+
+namespace aneext::mil::ops {
+namespace {
+
+Shape batch_of(const Shape& matrices) { return {matrices.begin(), matrices.end() - 2}; }
+
+Types infer_linear(const Op& op) {
+  Shape shape = ranked(op, "x", 1, limits::kRank);
+  const Shape& weight = ranked(op, "weight", 2);
+  same_dim(shape.back(), weight[1], "the last dimensions of x and weight");
+  expect_shape(op, "bias", {weight[0]});
+  shape.back() = weight[0];
+  return like_x(op, shape);
+}
+
+// As in NumPy, a vector is a row on the left and a column on the right.
+Shape matrix_operand(const Op& op, std::string_view name, std::string_view transposed) {
+  Shape shape = ranked(op, name, 1, limits::kRank);
+  if (op.flag(transposed)) {
+    if (shape.size() == 1) fail(quote(name), " is a vector, so it cannot be transposed");
+    std::swap(shape[shape.size() - 2], shape.back());
+  }
+  if (shape.size() == 1) shape.insert(name == "x" ? shape.begin() : shape.end(), 1);
+  return shape;
+}
+
+Types infer_matmul(const Op& op) {
+  const Shape x = matrix_operand(op, "x", "transpose_x");
+  const Shape y = matrix_operand(op, "y", "transpose_y");
+  if (!shapes_compatible(Shape{x.back()}, Shape{y[y.size() - 2]})) {
+    fail("the inner dimensions of ", x, " and ", y, " differ");
+  }
+  Shape shape = broadcast_shapes(batch_of(x), batch_of(y));
+  if (op.type("x").rank() > 1) shape.push_back(x[x.size() - 2]);
+  if (op.type("y").rank() > 1) shape.push_back(y.back());
+  return like_x(op, shape);
+}
+
+/// The equation with its letters renamed in order of appearance.
+std::string canonical_equation(const std::string& equation) {
+  std::string letters;
+  std::string canonical;
+  for (const char symbol : equation) {
+    if (symbol == ' ') continue;
+    const bool letter = symbol != ',' && symbol != '-' && symbol != '>';
+    if (letter && letters.find(symbol) == std::string::npos) letters += symbol;
+    canonical += letter ? static_cast<char>('a' + letters.find(symbol)) : symbol;
+  }
+  return canonical;
+}
+
+Types infer_einsum(const Op& op) {
+  const std::vector<ValuePtr>& values = op.inputs("values");
+  if (values.size() != 2) fail("it takes two values, not ", values.size());
+  const std::string equation = canonical_equation(op.text("equation"));
+  if (equation != "abcd,adce->abce" && equation != "abc,cbd->abd") {
+    fail("MIL has only the equations \"nchw,nwhu->nchu\" and \"chw,whu->chu\", not ",
+         quote(op.text("equation")));
+  }
+  const Type& x = values[0]->type;
+  const Type& y = values[1]->type;
+  const std::size_t rank = x.rank();
+  if (x.dtype != y.dtype || rank != y.rank() || rank < 3 || rank > 4) {
+    fail("the values must have one dtype and rank 3 or 4, not ", to_string(x), " and ",
+         to_string(y));
+  }
+  same_dim(x.shape.back(), y.shape[rank - 3], "the summed dimensions");
+  Shape left = x.shape;
+  Shape right = y.shape;
+  left.back() = right[rank - 3] = 1;
+  return {{x.dtype, broadcast_shapes(left, right)}};
+}
+
+Types infer_attention(const Op& op) {
+  Shape shape = ranked(op, "query", 3, limits::kRank);
+  const std::size_t rank = shape.size();
+  const Shape& key = ranked(op, "key", rank);
+  const Shape& value = ranked(op, "value", rank);
+  for (std::size_t axis = 0; axis + 2 < rank; ++axis) {
+    constexpr std::string_view kWhat = "the batch dimensions of query, key and value";
+    shape[axis] = same_dim(shape[axis], same_dim(key[axis], value[axis], kWhat), kWhat);
+  }
+  same_dim(shape.back(), key.back(), "the depths of query and key");
+  shape.back() = same_dim(key[rank - 2], value[rank - 2], "the lengths of key and value");
+  if (op.has("attn_mask")) {
+    const Type& mask = op.type("attn_mask");
+    if (mask.dtype != DType::Bool && !is_float(mask.dtype)) {
+      fail("\"attn_mask\" must be bool or of a float type, not ", mask.dtype);
+    }
+    if (!shapes_compatible(broadcast_shapes(mask.shape, shape), shape)) {
+      fail("a mask of shape ", mask.shape, " does not broadcast to the scores, ", shape);
+    }
+  }
+  shape.back() = value.back();
+  return {{op.type("query").dtype, shape}};
+}
+
+}  // namespace
+
+void add_linear_ops(Table& table) {
+  add_row(table, "linear",
+          {tensor("x", Number), tensor("weight", Number), omissible(tensor("bias", Number))},
+          infer_linear);
+  add_row(table, "matmul",
+          {tensor("x", Number), tensor("y", Number), scalar("transpose_x", Bool, no),
+           scalar("transpose_y", Bool, no)},
+          infer_matmul);
+  add_row(table, "einsum", {several("values", Float), scalar("equation", Text)}, infer_einsum);
+  add_row(table, "scaled_dot_product_attention",
+          {tensor("query", Float), tensor("key", Float), tensor("value", Float),
+           omissible(tensor("attn_mask", Tensor))},
+          infer_attention);
+}
+
+}  // namespace aneext::mil::ops

@@ -1,0 +1,110 @@
+#include "core/limits.hpp"
+#include "mil/ops/schema.hpp"
+
+namespace aneext::mil::ops {
+namespace {
+
+std::int64_t block_size_of(const Op& op) {
+  return at_least(op, find_op(op.kind)->parameters[1].name, 1);
+}
+
+Types infer_to_space(const Op& op) {
+  const Shape& x = ranked(op, "x", 4);
+  const std::int64_t block = block_size_of(op);
+  return like_x(op, {x[0], dim_quotient(x[1], block * block, "the channel count"),
+                     dim_product(x[2], block), dim_product(x[3], block)});
+}
+
+Types infer_to_depth(const Op& op) {
+  const Shape& x = ranked(op, "x", 4);
+  const std::int64_t block = block_size_of(op);
+  return like_x(op,
+                {x[0], dim_product(x[1], block * block), dim_quotient(x[2], block, "the height"),
+                 dim_quotient(x[3], block, "the width")});
+}
+
+std::int64_t cropped(std::int64_t dim, std::int64_t before, std::int64_t after) {
+  if (dim == kFreeDim) return dim;
+  if (before + after > dim) fail("cannot crop ", before, " and ", after, " from an axis of ", dim);
+  return dim - before - after;
+}
+
+Types infer_space_to_batch(const Op& op) {
+  const Shape& x = ranked(op, "x", 4);
+  const Shape block = integer_list(op, "block_shape", 2, 1);
+  const Shape pad = integer_list(op, "paddings", 4, 0);
+  return like_x(op, {dim_product(x[0], block[0] * block[1]), x[1],
+                     dim_quotient(dim_sum(x[2], pad[0] + pad[1]), block[0], "the padded height"),
+                     dim_quotient(dim_sum(x[3], pad[2] + pad[3]), block[1], "the padded width")});
+}
+
+Types infer_batch_to_space(const Op& op) {
+  const Shape& x = ranked(op, "x", 4);
+  const Shape block = integer_list(op, "block_shape", 2, 1);
+  const Shape crops = integer_list(op, "crops", 4, 0);
+  return like_x(op, {dim_quotient(x[0], block[0] * block[1], "the batch"), x[1],
+                     cropped(dim_product(x[2], block[0]), crops[0], crops[1]),
+                     cropped(dim_product(x[3], block[1]), crops[2], crops[3])});
+}
+
+Types infer_crop(const Op& op) {
+  Shape shape = ranked(op, "x", 3, limits::kRank);
+  std::size_t axis = shape.size() - 2;
+  for (const char* name : {"crop_height", "crop_width"}) {
+    const Shape crop = integer_list(op, name, 2, 0);
+    shape[axis] = cropped(shape[axis], crop[0], crop[1]);
+    ++axis;
+  }
+  return like_x(op, shape);
+}
+
+Types infer_sliding_windows(const Op& op) {
+  Shape shape = op.shape("x");
+  const std::size_t axis = axis_of(op);
+  const std::int64_t size = at_least(op, "size", 1);
+  const std::int64_t stride = at_least(op, "stride", 1);
+  if (shape[axis] != kFreeDim) {
+    if (size > shape[axis]) fail("a window of ", size, " does not fit an axis of ", shape[axis]);
+    shape[axis] = (shape[axis] - size) / stride + 1;
+  }
+  shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, size);
+  return like_x(op, shape);
+}
+
+Types infer_reverse_sequence(const Op& op) {
+  const Shape& x = op.shape("x");
+  distinct_axes({op.integer("seq_axis"), op.integer("batch_axis")}, x.size());
+  expect_shape(op, "lengths", {x[normalize_axis(op.integer("batch_axis"), x.size())]});
+  return same_as_x(op);
+}
+
+Types infer_band_part(const Op& op) { return like_x(op, ranked(op, "x", 2, limits::kRank)); }
+
+}  // namespace
+
+void add_rearranging_ops(Table& table) {
+  constexpr Parameter kX = tensor("x", Tensor);
+  constexpr Parameter kBlock = tensor("block_shape", Integer);
+  add_row(table, "depth_to_space", {kX, scalar("block_size", Integer)}, infer_to_space);
+  add_row(table, "pixel_shuffle", {kX, scalar("upscale_factor", Integer)}, infer_to_space);
+  add_row(table, "space_to_depth", {kX, scalar("block_size", Integer)}, infer_to_depth);
+  add_row(table, "pixel_unshuffle", {kX, scalar("downscale_factor", Integer)}, infer_to_depth);
+  add_row(table, "space_to_batch", {kX, kBlock, tensor("paddings", Integer)}, infer_space_to_batch);
+  add_row(table, "batch_to_space", {kX, kBlock, tensor("crops", Integer)}, infer_batch_to_space);
+  add_row(table, "crop", {kX, tensor("crop_height", Integer), tensor("crop_width", Integer)},
+          infer_crop);
+  add_row(table, "sliding_windows",
+          {kX, scalar("axis", Integer), scalar("size", Integer),
+           scalar("stride", Integer, int_default<1>)},
+          infer_sliding_windows);
+  add_row(table, "reverse_sequence",
+          {kX, tensor("lengths", Integer), scalar("seq_axis", Integer, int_default<0>),
+           scalar("batch_axis", Integer, int_default<0>)},
+          infer_reverse_sequence);
+  add_row(
+      table, "band_part",
+      {kX, scalar("lower", Integer, int_default<-1>), scalar("upper", Integer, int_default<-1>)},
+      infer_band_part);
+}
+
+}  // namespace aneext::mil::ops

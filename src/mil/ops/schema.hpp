@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+#include <vector>
+
+#include "core/dtype.hpp"
+#include "core/shape.hpp"
+#include "core/text.hpp"
+#include "mil/builder.hpp"
+#include "mil/op_table.hpp"
+#include "mil/ops/axes.hpp"
+
+// The vocabulary in which the families of ops write their rows of the table.
+namespace aneext::mil::ops {
+
+using Table = std::vector<OpSchema>;
+using Types = std::vector<Type>;
+using Default = ValuePtr (*)(const Op&);
+using enum Domain;
+
+void add_compression_ops(Table& table);
+void add_control_ops(Table& table);
+void add_elementwise_ops(Table& table);
+void add_generator_ops(Table& table);
+void add_image_ops(Table& table);
+void add_indexing_ops(Table& table);
+void add_joining_ops(Table& table);
+void add_linear_ops(Table& table);
+void add_rearranging_ops(Table& table);
+void add_recurrent_ops(Table& table);
+void add_reduction_ops(Table& table);
+void add_reshaping_ops(Table& table);
+void add_slice_ops(Table& table);
+void add_window_ops(Table& table);
+
+void add_row(Table& table, std::string_view name, std::initializer_list<Parameter> parameters,
+             Types (*infer)(const Op&));
+
+// Parameters. One with a default can be left out.
+constexpr Parameter tensor(std::string_view name, Domain domain, Default fallback = nullptr) {
+  return {name, fallback == nullptr, false, fallback, domain, false};
+}
+constexpr Parameter scalar(std::string_view name, Domain domain, Default fallback = nullptr) {
+  return {name, fallback == nullptr, false, fallback, domain, true};
+}
+constexpr Parameter several(std::string_view name, Domain domain) {
+  return {name, true, true, nullptr, domain, false};
+}
+constexpr Parameter omissible(Parameter parameter) {
+  parameter.required = false;
+  return parameter;
+}
+
+template <int kValue>
+ValuePtr int_default(const Op&) {
+  return int_value(kValue);
+}
+ValuePtr no(const Op& op);
+ValuePtr yes(const Op& op);
+ValuePtr every_axis(const Op& op);
+template <int kValue>
+ValuePtr float_default(const Op&) {
+  return scalar_value(DType::Float32, kValue);
+}
+/// A float in the precision of `x`.
+ValuePtr float_like_x(const Op& op, double value);
+ValuePtr zero_like_x(const Op& op);
+
+// Arithmetic on dimensions: checked, and free if an operand is.
+std::int64_t dim_sum(std::int64_t a, std::int64_t b);
+std::int64_t dim_product(std::int64_t a, std::int64_t b);
+/// Throws unless `divisor` divides the dimension.
+std::int64_t dim_quotient(std::int64_t dim, std::int64_t divisor, std::string_view what);
+/// The fixed one of two dimensions that must be equal.
+std::int64_t same_dim(std::int64_t a, std::int64_t b, std::string_view what);
+
+// Checks, which throw `CompileError`. Those that return nothing pass an absent argument.
+const Shape& ranked(const Op& op, std::string_view name, std::size_t least, std::size_t most);
+const Shape& ranked(const Op& op, std::string_view name, std::size_t rank);
+void expect_shape(const Op& op, std::string_view name, const Shape& shape);
+void expect_same_dtype(const Op& op, std::string_view name, std::string_view other);
+void expect_choice(const Op& op, std::string_view name,
+                   std::initializer_list<std::string_view> choices);
+std::int64_t at_least(const Op& op, std::string_view name, std::int64_t least);
+/// As `at_least`, but free while the argument is not known.
+std::int64_t size_argument(const Op& op, std::string_view name, std::int64_t least);
+std::vector<std::int64_t> integer_list(const Op& op, std::string_view name, std::size_t count,
+                                       std::int64_t least);
+/// The length of a vector argument, which must be fixed even if its values are not known.
+std::size_t vector_length(const Op& op, std::string_view name);
+/// Normalised and in ascending order. Throws for one that is repeated.
+std::vector<std::size_t> distinct_axes(const std::vector<std::int64_t>& axes, std::size_t rank);
+DType dtype_argument(const Op& op, std::string_view name);
+
+/// One result, with the dtype of `x`.
+Types like_x(const Op& op, Shape shape);
+Types same_as_x(const Op& op);
+
+}  // namespace aneext::mil::ops
