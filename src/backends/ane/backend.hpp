@@ -21,6 +21,7 @@ struct EngineStatus {
   int cores = 0;           ///< 0 where the system does not say.
   bool simulated = false;  ///< The test double stands in for Apple's framework.
   bool events = false;     ///< Whether `Binding::submit` takes fences.
+  bool virtual_machine = false;
 };
 
 /// The first call loads and checks the framework; later ones are cheap. A child forked after the
@@ -61,6 +62,7 @@ struct ModelSource {
   std::vector<Port> outputs = {};
   bool recompile = false;  ///< Distrust what Apple has cached.
   bool temporary = false;  ///< Purge Apple's cache on unloading.
+  bool in_memory = false;  ///< Take the in-memory route at once.
   double timeout_seconds = 600;
   std::shared_ptr<void> lease = {};  ///< Held for as long as Apple may read the folder.
 };
@@ -70,12 +72,14 @@ struct Loaded {
   bool cache_hit = false;  ///< Nothing was compiled.
   double compile_seconds = 0;
   double load_seconds = 0;
+  std::string wiring = {};  ///< The route, and each port's symbol index and strides, as text.
 };
 
 /// The `DeviceError::domain` of a program that Apple's compiler refused.
 inline constexpr const char* kCompilerDomain = "com.apple.appleneuralengine.compiler";
 
-/// Compiles, unless Apple has the program cached, and loads. Throws `DeviceError`.
+/// Compiles, unless Apple has the program cached, loads, and evaluates once on zeros. Throws
+/// `DeviceError`.
 Loaded load(const ModelSource& source);
 
 /// How one private selector compares with what we expect of it.

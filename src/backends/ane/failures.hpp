@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <thread>
+
+#include "aneext/error.hpp"
+
+// What Apple's errors mean, and which are worth another try.
+namespace aneext::backends::ane {
+
+inline constexpr const char* kEngineDomain = "com.apple.appleneuralengine";
+inline constexpr int kRetries = 8;
+inline constexpr std::chrono::milliseconds kRetryPause{3};
+
+/// The engine stalled. It is reported to stay down for minutes, so nothing is tried again.
+bool is_stall(const DeviceError& error);
+
+/// A request cancelled by a power transition, or a passing lack of resources.
+bool is_transient(const DeviceError& error);
+
+/// The machine has no room for another program.
+bool is_exhaustion(const DeviceError& error);
+
+bool is_short_surface(const DeviceError& error);
+
+/// The daemon would not take the model as it was handed over, so the other route may work.
+bool is_route_failure(const DeviceError& error);
+
+/// `error`, with Apple's domain, code and text, and `advice` after its message.
+DeviceError with_advice(const DeviceError& error, const std::string& advice);
+
+template <class Call>
+void retry_if_transient(const Call& call) {
+  for (int retries = 0;; ++retries) {
+    try {
+      call();
+      return;
+    } catch (const DeviceError& error) {
+      if (retries == kRetries || !is_transient(error)) throw;
+    }
+    std::this_thread::sleep_for(kRetryPause);
+  }
+}
+
+}  // namespace aneext::backends::ane

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/ane/loaded_model.hpp"
+#include "backends/ane/wiring.hpp"
+
+namespace aneext::backends::ane {
+
+class EngineProgram final : public Executable {
+ public:
+  EngineProgram(std::unique_ptr<LoadedModel> loaded, Wiring wiring);
+
+  const std::vector<Layout>& inputs() const override { return wiring_.inputs.layouts; }
+  const std::vector<Layout>& outputs() const override { return wiring_.outputs.layouts; }
+  std::unique_ptr<Binding> bind(std::vector<View> inputs, std::vector<View> outputs) override;
+
+  const Model& model() const { return loaded_->model(); }
+  const Wiring& wiring() const { return wiring_; }
+  bool reports_time() const { return reports_time_; }
+
+  /// Evaluates once on zeros, before the program is shared. Only that shows whether it runs at all,
+  /// how large its surfaces must be (R8), and whether the system reports the engine's time.
+  void try_out();
+
+ private:
+  RunReport run_on_zeros();
+  void enlarge_surfaces();
+
+  std::unique_ptr<LoadedModel> loaded_;
+  Wiring wiring_;
+  bool reports_time_;
+};
+
+}  // namespace aneext::backends::ane

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/fence.hpp"
+
+namespace aneext::backends::ane {
+
+/// A new event from Metal's default device, or null if the engine could not use it. Throws
+/// `DeviceError` where there is no Metal.
+std::shared_ptr<Fence> new_metal_event();
+
+}  // namespace aneext::backends::ane
