@@ -3,7 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._core import Request, Tensor
+from ._devices import devices, is_available
 from ._errors import CompileError, DeviceError, Error, InputError, ParseError, QueueFull
+from ._program import Program, TensorSpec, compile
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -13,7 +16,22 @@ _LAZY = {
     "Graph": ".graph",
 }
 
-__all__ = ["CompileError", "DeviceError", "Error", "Graph", "InputError", "ParseError", "QueueFull"]
+__all__ = [
+    "CompileError",
+    "DeviceError",
+    "Error",
+    "Graph",
+    "InputError",
+    "ParseError",
+    "Program",
+    "QueueFull",
+    "Request",
+    "Tensor",
+    "TensorSpec",
+    "compile",
+    "devices",
+    "is_available",
+]
 
 
 def __getattr__(name: str) -> Any:

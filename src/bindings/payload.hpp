@@ -24,6 +24,9 @@ class Payload {
   /// A request that holds a copy of the arrays. Releases the GIL where that is slow.
   runtime::Lease lease() const;
 
+  /// As `lease`, but empty unless that is sure to be quick.
+  runtime::Lease quick_lease() const;
+
   /// Whether the payload was a mapping, so that the result should be a dict.
   bool by_name() const { return by_name_; }
 

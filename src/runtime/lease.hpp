@@ -3,21 +3,12 @@
 #include <memory>
 #include <span>
 
-#include "aneext/dtype.hpp"
-#include "core/shape.hpp"
 #include "runtime/request_state.hpp"
+#include "runtime/views.hpp"
 
 namespace aneext::runtime {
 
 class ProgramState;
-
-/// A caller's array, borrowed, in the machine's byte order.
-struct ArrayRef {
-  const void* data = nullptr;
-  DType dtype = DType::Float32;
-  Dims shape = {};
-  Dims strides = {};  ///< In bytes, of any sign.
-};
 
 /// A request from a program's pool, which serves one call with arrays and then goes back. It keeps
 /// its specialisation loaded. Hold it for as long as a device may use the request.
@@ -29,7 +20,10 @@ class Lease {
   /// request, copies them in and zeroes the states. Throws `InputError` for arrays that do not fit.
   Lease(ProgramState& program, std::span<const ArrayRef> inputs);
 
-  /// As the constructor, where that is sure to be quick: small arrays, and a request at hand.
+  /// A request of `variant` that holds zeros.
+  explicit Lease(std::shared_ptr<Variant> variant);
+
+  /// As the first constructor, where that is sure to be quick: small arrays, and a request at hand.
   /// Otherwise the lease is empty.
   static Lease if_quick(ProgramState& program, std::span<const ArrayRef> inputs);
 
@@ -41,7 +35,9 @@ class Lease {
   const std::shared_ptr<RequestState>& request() const { return request_; }
 
  private:
+  void take();
   void fill(std::span<const ArrayRef> inputs);
+  void give_back() noexcept;
 
   std::shared_ptr<Variant> variant_;
   std::shared_ptr<RequestState> request_;

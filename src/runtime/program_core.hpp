@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <unordered_set>
 
 #include "backends/backend.hpp"
@@ -27,7 +26,7 @@ struct ProgramCore {
   std::atomic<std::uint64_t> engine_nanoseconds = 0;
 
   /// Every request of a user's, so that `close` can take their stages away.
-  std::mutex requests_mutex;
+  /// Guarded by `BriefLock`.
   std::unordered_set<RequestState*> requests;
 };
 

@@ -44,6 +44,9 @@ struct RequestState {
   std::vector<NamedTensor> inputs;
   std::vector<NamedTensor> outputs;
   std::vector<NamedTensor> states;
+  /// The declared type of each output. A leased request's tensor can be the engine's fp16 surface
+  /// instead, so that a call converts once.
+  std::vector<DType> result_dtypes;
   bool brief = false;  ///< It runs on the CPU alone, in a few microseconds.
 };
 

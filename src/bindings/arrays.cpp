@@ -1,0 +1,160 @@
+#include "bindings/arrays.hpp"
+
+#include <pybind11/numpy.h>
+
+#include <array>
+#include <optional>
+
+#include "backends/convert.hpp"
+#include "bindings/without_gil.hpp"
+#include "core/dtype.hpp"
+#include "core/text.hpp"
+
+namespace aneext::bindings {
+namespace {
+
+static_assert(sizeof(py::ssize_t) == sizeof(std::int64_t));
+
+// NumPy's type numbers, in the order of `DType`, from `Bool` to `Float64`.
+constexpr std::array<int, 12> kNumpyTypeNumbers{0, 1, 2, 3, 4, 5, 6, 23, 11, 7, 8, 12};
+
+// Taking the GIL back can cost more than copying this much.
+constexpr std::int64_t kLongCopyElements = 1 << 20;
+
+std::optional<DType> dtype_of_number(int number) {
+  // On 64-bit systems `long long` has numbers of its own, beside those of `long`.
+  if (number == 9 || number == 10) number -= 2;
+  for (std::size_t i = 0; i < kNumpyTypeNumbers.size(); ++i) {
+    if (kNumpyTypeNumbers[i] == number) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+py::object make_array(py::handle value, const char* role, const std::string& name) {
+  try {
+    const py::module_ numpy = py::module_::import("numpy");
+    const bool only_dlpack = !py::hasattr(value, "__array__") && py::hasattr(value, "__dlpack__");
+    return numpy.attr(only_dlpack ? "from_dlpack" : "asarray")(value);
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
+    fail<InputError>(role, " ", quote(name), ": expected an array, got a ",
+                     Py_TYPE(value.ptr())->tp_name,
+                     " that NumPy cannot read: ", std::string(py::str(error.value())));
+  }
+}
+
+}  // namespace
+
+runtime::ArrayRef borrow_array(py::handle value, py::object& owner, const char* role,
+                               const std::string& name) {
+  owner = py::reinterpret_borrow<py::object>(value);
+  if (!py::isinstance<py::array>(value)) {
+    if (py::isinstance<Tensor>(value)) return runtime::array_of(value.cast<const Tensor&>().view());
+    owner = make_array(value, role, name);
+  }
+  const py::dtype type = py::reinterpret_borrow<py::array>(owner).dtype();
+  const std::optional<DType> dtype = dtype_of_number(type.num());
+  if (!dtype) {
+    fail<InputError>(role, " ", quote(name),
+                     ": expected an array of bool, integers or floats, got ",
+                     Py_TYPE(value.ptr())->tp_name, " of ", std::string(py::str(type)));
+  }
+  if (type.byteorder() == '>') owner = owner.attr("astype")(numpy_dtype(*dtype));
+  const auto array = py::reinterpret_borrow<py::array>(owner);
+  const auto rank = static_cast<std::size_t>(array.ndim());
+  return {array.data(),
+          *dtype,
+          {reinterpret_cast<const std::int64_t*>(array.shape()), rank},
+          {reinterpret_cast<const std::int64_t*>(array.strides()), rank}};
+}
+
+py::object numpy_dtype(DType dtype) {
+  return py::dtype(kNumpyTypeNumbers.at(static_cast<std::size_t>(dtype)));
+}
+
+py::object copy_to_array(const runtime::ArrayRef& source, DType dtype) {
+  // pybind11's own constructor allocates two vectors, which is a tenth of a small call.
+  const auto& api = py::detail::npy_api::get();
+  auto array = py::reinterpret_steal<py::array>(api.PyArray_NewFromDescr_(
+      api.PyArray_Type_, numpy_dtype(dtype).release().ptr(), static_cast<int>(source.shape.size()),
+      reinterpret_cast<const Py_intptr_t*>(source.shape.data()), nullptr, nullptr, 0, nullptr));
+  if (!array) throw py::error_already_set();
+  const backends::Conversion conversion(
+      source.shape, source.dtype, source.strides, dtype,
+      {reinterpret_cast<const std::int64_t*>(array.strides()), source.shape.size()},
+      backends::Overflow::Raise);
+  void* target = array.mutable_data();
+  {
+    const WithoutGil unlocked(array.size() >= kLongCopyElements);
+    conversion.run(source.data, target);
+  }
+  return array;
+}
+
+DType dtype_from_python(py::handle dtype) {
+  std::optional<DType> known;
+  try {
+    const py::dtype type = py::dtype::from_args(py::reinterpret_borrow<py::object>(dtype));
+    if (!dtype.is_none() && type.byteorder() != '>') known = dtype_of_number(type.num());
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_TypeError) && !error.matches(PyExc_ValueError)) throw;
+  }
+  if (!known) {
+    fail<InputError>("expected a dtype of bool, integers or floats, such as \"float16\", got ",
+                     std::string(py::repr(dtype)));
+  }
+  return *known;
+}
+
+Shape shape_from_python(py::handle shape, const std::string& what) {
+  Shape dims;
+  try {
+    for (const py::handle dim : shape) {
+      dims.push_back(PyNumber_AsSsize_t(dim.ptr(), PyExc_OverflowError));
+      if (PyErr_Occurred() != nullptr) throw py::error_already_set();
+    }
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_TypeError) && !error.matches(PyExc_OverflowError)) throw;
+    fail<InputError>(what, " must be a sequence of integers, not ", std::string(py::repr(shape)));
+  }
+  return dims;
+}
+
+Shapes shapes_from_python(py::handle shapes) {
+  Shapes result;
+  for (const auto& [key, shape] : dict_from_python(shapes, "shapes")) {
+    const std::string name = text_from_python(key, "the name of an input");
+    result[name] = shape_from_python(shape, cat("the shape of ", quote(name)));
+  }
+  return result;
+}
+
+Device device_from_python(py::handle device) {
+  for (const Device known : {Device::Auto, Device::Ane, Device::Cpu}) {
+    if (py::isinstance<py::str>(device) && device.equal(py::str(device_name(known)))) return known;
+  }
+  fail<InputError>("device must be \"auto\", \"ane\" or \"cpu\", not ",
+                   std::string(py::repr(device)));
+}
+
+std::string text_from_python(py::handle text, const char* what) {
+  Py_ssize_t size = 0;
+  const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+  if (data == nullptr) {
+    PyErr_Clear();
+    fail<InputError>(what, " must be text, not ", std::string(py::repr(text)));
+  }
+  return {data, static_cast<std::size_t>(size)};
+}
+
+py::dict dict_from_python(py::handle mapping, const char* what) {
+  py::dict copy;
+  if (mapping.is_none()) return copy;
+  if (!PyDict_Check(mapping.ptr()) && !py::hasattr(mapping, "keys")) {
+    fail<InputError>(what, " must be a dict by name, not a ", Py_TYPE(mapping.ptr())->tp_name);
+  }
+  if (PyDict_Update(copy.ptr(), mapping.ptr()) != 0) throw py::error_already_set();
+  return copy;
+}
+
+}  // namespace aneext::bindings

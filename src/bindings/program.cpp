@@ -1,0 +1,262 @@
+// Program and Request. The calls that run them bypass pybind11's dispatch, which takes longer than
+// a small program does.
+
+#include "aneext/program.hpp"
+
+#include <pybind11/stl.h>
+
+#include <utility>
+
+#include "bindings/arrays.hpp"
+#include "bindings/payload.hpp"
+#include "bindings/without_gil.hpp"
+#include "mil/saved_program.hpp"
+#include "runtime/profile.hpp"
+#include "runtime/program_state.hpp"
+
+namespace aneext::bindings {
+namespace {
+
+/// A request that keeps its mappings, so that `request.inputs["x"]` makes nothing.
+struct PythonRequest : Request {
+  explicit PythonRequest(Request request)
+      : Request(std::move(request)),
+        input_map(by_name(inputs())),
+        output_map(by_name(outputs())),
+        state_map(by_name(states())) {}
+
+  static py::object by_name(const std::vector<NamedTensor>& ports) {
+    const py::dict tensors;
+    for (const NamedTensor& port : ports) tensors[py::str(port.name)] = Tensor(port.tensor);
+    return py::handle(reinterpret_cast<PyObject*>(&PyDictProxy_Type))(tensors);
+  }
+
+  py::object input_map;
+  py::object output_map;
+  py::object state_map;
+};
+
+/// The C++ object of a method's `self`, whose type Python has checked.
+template <class T>
+T& native_self(PyObject* self) {
+  const auto* instance = reinterpret_cast<py::detail::instance*>(self);
+  if (instance->simple_layout && instance->simple_holder_constructed) {
+    return *static_cast<T*>(instance->simple_value_holder[0]);
+  }
+  if (instance->simple_layout) throw py::type_error("the object was never initialised");
+  return py::handle(self).cast<T&>();
+}
+
+void run_from_python(runtime::RequestState& request) {
+  const WithoutGil unlocked(!request.brief);
+  request.run();
+}
+
+py::object run_payload(const Payload& payload, bool by_name) {
+  const runtime::Lease lease = payload.lease();
+  run_from_python(*lease.request());
+  return copy_outputs(*lease.request(), by_name);
+}
+
+PyObject* call_program(PyObject* self, PyObject* positional, PyObject* keywords) {
+  return guarded([&] {
+    return run_payload(Payload(native_self<Program>(self), positional, keywords), false);
+  });
+}
+
+Payload named_payload(const Program& program, py::handle inputs) {
+  return {program, py::tuple(), inputs};
+}
+
+PyObject* run_program(PyObject* self, PyObject* inputs) {
+  return guarded(
+      [&] { return run_payload(named_payload(native_self<Program>(self), inputs), true); });
+}
+
+PyObject* run_request(PyObject* self, PyObject*) {
+  return guarded([&] {
+    run_from_python(*native_self<PythonRequest>(self).impl());
+    return py::none();
+  });
+}
+
+void add_native_method(py::handle type, PyMethodDef& method) {
+  PyObject* descriptor = PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(type.ptr()), &method);
+  if (descriptor == nullptr) throw py::error_already_set();
+  type.attr(method.ml_name) = py::reinterpret_steal<py::object>(descriptor);
+}
+
+PythonRequest make_request(const Program& program, py::handle bind, py::handle carry) {
+  RequestOptions options;
+  for (const auto& [name, tensor] : dict_from_python(bind, "bind")) {
+    options.bind.emplace(text_from_python(name, "a name in bind"), tensor_from_dlpack(tensor));
+  }
+  for (const auto& [output, input] : dict_from_python(carry, "carry")) {
+    options.carry.emplace(text_from_python(output, "a name in carry"),
+                          text_from_python(input, "a name in carry"));
+  }
+  return PythonRequest([&] {
+    const WithoutGil unlocked;
+    return program.request(options);
+  }());
+}
+
+void set_program_parameters(const Program& program, py::handle values) {
+  runtime::NamedArrays arrays;
+  std::vector<py::object> owners;
+  for (const auto& [key, value] : dict_from_python(values, "the parameters")) {
+    std::string name = text_from_python(key, "the name of a parameter");
+    const runtime::ArrayRef array = borrow_array(value, owners.emplace_back(), "parameter", name);
+    arrays.emplace_back(std::move(name), array);
+  }
+  const WithoutGil unlocked;
+  program.impl()->set_parameters(arrays);
+}
+
+py::list spec_rows(const std::vector<TensorSpec>& specs) {
+  py::list rows;
+  for (const TensorSpec& spec : specs) {
+    rows.append(py::make_tuple(spec.name, spec.shape, numpy_dtype(spec.dtype), spec.zero_copy,
+                               spec.strides));
+  }
+  return rows;
+}
+
+py::str lenient_text(const std::string& text) {
+  return py::bytes(text).attr("decode")("utf-8", "backslashreplace");
+}
+
+py::list placement_rows(const Program& program) {
+  py::list rows;
+  for (const Segment& segment : program.placement()) {
+    rows.append(py::make_tuple(device_name(segment.device), py::tuple(py::cast(segment.ops)),
+                               lenient_text(segment.reason)));
+  }
+  return rows;
+}
+
+py::list profile_rows(const Program& program, py::handle inputs) {
+  const runtime::Lease lease = named_payload(program, inputs).lease();
+  std::vector<ProfileEntry> entries;
+  {
+    const WithoutGil unlocked;
+    entries = runtime::profile(lease);
+  }
+  py::list rows;
+  for (const ProfileEntry& entry : entries) {
+    using Kind = ProfileEntry::Kind;
+    const char* kind = entry.kind == Kind::Op        ? "op"
+                       : entry.kind == Kind::Segment ? "segment"
+                                                     : "conversion";
+    rows.append(py::make_tuple(kind, device_name(entry.device), lenient_text(entry.name), entry.op,
+                               entry.start, entry.duration));
+  }
+  return rows;
+}
+
+py::dict saved_files_of(const Program& program) {
+  std::vector<mil::ModelFile> files;
+  {
+    const WithoutGil unlocked;
+    files = mil::to_saved_files(program.impl()->snapshot());
+  }
+  py::dict saved;
+  for (const mil::ModelFile& file : files) {
+    py::list pieces;
+    for (const Bytes& piece : file.pieces) {
+      if (piece.empty()) continue;
+      pieces.append(
+          py::memoryview::from_memory(piece.data(), static_cast<py::ssize_t>(piece.size())));
+    }
+    saved[py::str(file.path)] = py::bytes().attr("join")(pieces);
+  }
+  return saved;
+}
+
+void bind_request_class(py::module_& module) {
+  const py::class_<Request> base(module, "RequestBase");
+  py::class_<PythonRequest, Request> request(
+      module, "Request", "A program with a tensor at each port, for one thread at a time.");
+  request.attr("__module__") = "aneext";
+  request.def_readonly("inputs", &PythonRequest::input_map)
+      .def_readonly("outputs", &PythonRequest::output_map)
+      .def_readonly("states", &PythonRequest::state_map)
+      .def("reset", &Request::reset, "Zero the states.");
+  static PyMethodDef run{"run", run_request, METH_NOARGS,
+                         "run($self, /)\n--\n\nRun once, on the request's own tensors."};
+  add_native_method(request, run);
+}
+
+void bind_program_class(py::module_& module) {
+  using Unlocked = py::call_guard<WithoutGil>;
+  py::class_<Program> program(module, "Program", py::custom_type_setup([](PyHeapTypeObject* type) {
+                                type->ht_type.tp_call = call_program;
+                              }));
+  program.def(py::init<const Program&>())
+      .def("_inputs", [](const Program& self) { return spec_rows(self.inputs()); })
+      .def("_outputs", [](const Program& self) { return spec_rows(self.outputs()); })
+      .def("_placement", &placement_rows)
+      .def("_stats",
+           [](const Program& self) {
+             const Stats stats = self.stats();
+             return py::make_tuple(stats.cache_hit, stats.compile_time, stats.load_time, stats.runs,
+                                   stats.failures, stats.engine_time);
+           })
+      .def("_profile", &profile_rows)
+      .def("_saved_files", &saved_files_of)
+      .def("_save", &Program::save, Unlocked())
+      .def(
+          "_module",
+          [](const Program& self) {
+            return std::make_shared<mil::Module>(
+                mil::Module{.functions = {self.impl()->snapshot()}});
+          },
+          Unlocked())
+      .def("_specialize",
+           [](const Program& self, py::handle shapes) {
+             const Shapes fixed = shapes_from_python(shapes);
+             const WithoutGil unlocked;
+             return self.specialize(fixed);
+           })
+      .def_property_readonly(
+          "device", [](const Program& self) { return device_name(self.device()); },
+          "\"ane\" if any segment runs on the engine, otherwise \"cpu\".")
+      .def(
+          "request", &make_request, py::kw_only(), py::arg("bind") = py::none(),
+          py::arg("carry") = py::none(),
+          "A request with tensors and states of its own. `bind` gives it existing tensors by name; "
+          "`carry` maps outputs to the inputs that they feed in the next run.")
+      .def("set_parameters", &set_program_parameters, py::arg("values"),
+           "Give parameters new values, all or none, after waiting for the work in flight.")
+      .def("warm_up", &Program::warm_up, Unlocked(),
+           "Run once on zeros, so that the first real run pays for nothing extra.")
+      .def("close", &Program::close, Unlocked(),
+           "Wait for the work in flight, and unload the program. Tensors stay valid.");
+  static PyMethodDef run{"run", run_program, METH_O,
+                         "run($self, inputs, /)\n--\n\nRun once: arrays by name in, and out."};
+  add_native_method(program, run);
+}
+
+py::list device_rows() {
+  std::vector<DeviceInfo> found;
+  {
+    const WithoutGil unlocked;
+    found = devices();
+  }
+  py::list rows;
+  for (const DeviceInfo& info : found) {
+    rows.append(py::make_tuple(device_name(info.device), info.available, info.simulated,
+                               lenient_text(info.description), lenient_text(info.reason)));
+  }
+  return rows;
+}
+
+}  // namespace
+
+void bind_program(py::module_& module) {
+  bind_request_class(module);
+  bind_program_class(module);
+  module.def("devices", &device_rows);
+}
+
+}  // namespace aneext::bindings

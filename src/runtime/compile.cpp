@@ -1,0 +1,100 @@
+#include "aneext/compile.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/ane/backend.hpp"
+#include "backends/cpu/thread_pool.hpp"
+#include "core/text.hpp"
+#include "mil/walk.hpp"
+#include "runtime/program_state.hpp"
+#include "runtime/source.hpp"
+#include "runtime/stopwatch.hpp"
+
+namespace aneext {
+namespace runtime {
+namespace {
+
+void check_options(const CompileOptions& options) {
+  if (options.threads < 0) fail<InputError>("threads cannot be ", options.threads);
+  if (options.io_dtype && options.io_dtype != DType::Float16 &&
+      options.io_dtype != DType::Float32) {
+    fail<InputError>("io_dtype must be float16 or float32, not ", *options.io_dtype);
+  }
+  if (options.io_dtype && options.verbatim) {
+    fail<InputError>("io_dtype changes the program, so it cannot go with verbatim");
+  }
+  if (!options.emulate.empty() && options.device == Device::Ane) {
+    fail<InputError>("emulate runs on the CPU, so it cannot go with the device \"ane\"");
+  }
+}
+
+Target choose_target(const CompileOptions& options) {
+  Target target{.device = options.device,
+                .allow_cpu = options.allow_cpu,
+                .verbatim = options.verbatim,
+                .threads = std::min(options.threads, backends::cpu::kMaxThreads),
+                .engine = {.cache = options.cache, .verify = options.verify},
+                .weights = backends::cpu::make_weight_cache(),
+                .folds = compiler::make_fold_cache()};
+  if (!options.emulate.empty()) {
+    target.plan.chip = parse_chip(options.emulate);
+    target.emulated = true;
+  } else if (options.device != Device::Cpu) {
+    if (options.device == Device::Ane) backends::ane::require_engine();
+    const backends::ane::EngineStatus& engine = backends::ane::status();
+    if (engine.available) target.plan.chip = engine.chip;
+    target.plan.cpu_reason = cat("the Neural Engine is not available: ", engine.reason);
+  }
+  return target;
+}
+
+mil::Function unchanged_function(mil::Function function, const Shapes& shapes) {
+  for (std::size_t i = 0; i < function.inputs.size(); ++i) {
+    if (!is_static(function.body.params[i]->type.shape)) {
+      fail<InputError>("verbatim needs fixed shapes, but the input ",
+                       quote(function.inputs[i].name), " has the shape ",
+                       function.body.params[i]->type.shape);
+    }
+  }
+  if (!shapes.empty())
+    fail<InputError>("shapes changes the program, so it cannot go with verbatim");
+  mil::normalize(function.body);
+  return function;
+}
+
+}  // namespace
+
+Program compile(const Source& source, const CompileOptions& options) {
+  check_options(options);
+  Target target = choose_target(options);
+  const Stopwatch watch;
+  const mil::Function& given = source.module->function(options.function);
+  mil::Function function;
+  if (options.verbatim) {
+    function = unchanged_function(given, options.shapes);
+    if (target.uses_engine()) target.written = source.as_written(given);
+  } else {
+    function = compiler::specialize(given, {.shapes = options.shapes}, target.folds.get());
+    if (options.io_dtype)
+      function = compiler::with_io_dtype(std::move(function), *options.io_dtype);
+  }
+  return Program(
+      std::make_shared<ProgramState>(std::move(function), std::move(target), watch.seconds()));
+}
+
+}  // namespace runtime
+
+Program compile(const std::string& source, const CompileOptions& options) {
+  runtime::Files weights;
+  for (const auto& [path, data] : options.weights) {
+    weights[path] = Bytes::copy_of({reinterpret_cast<const char*>(data.data()), data.size()});
+  }
+  return runtime::compile(
+      runtime::is_mil_text(source)
+          ? runtime::Source::from_text(Bytes::copy_of(source), std::move(weights))
+          : runtime::Source::from_path(source, std::move(weights)),
+      options);
+}
+
+}  // namespace aneext

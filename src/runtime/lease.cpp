@@ -1,0 +1,100 @@
+#include "runtime/lease.hpp"
+
+#include <utility>
+
+#include "core/limits.hpp"
+#include "runtime/locks.hpp"
+#include "runtime/program_state.hpp"
+#include "runtime/request_builder.hpp"
+
+namespace aneext::runtime {
+namespace {
+
+// A full queue, and as many results on their way to the caller.
+constexpr std::size_t kIdleRequests = std::size_t{2} * limits::kQueueDepth;
+
+// Filling this much takes a few microseconds.
+constexpr std::size_t kQuickBytes = 64 << 10;
+
+std::size_t bytes_to_fill(const Variant& variant) {
+  std::size_t bytes = 0;
+  for (const auto& port : variant.inputs) bytes += variant.tensors[port.tensor].layout.size;
+  for (const auto& port : variant.states) bytes += variant.tensors[port.tensor].layout.size;
+  return bytes;
+}
+
+std::shared_ptr<RequestState> pop_idle_request(Variant& variant) {
+  if (variant.idle_requests.empty()) return nullptr;
+  std::shared_ptr<RequestState> request = std::move(variant.idle_requests.back());
+  variant.idle_requests.pop_back();
+  return request;
+}
+
+}  // namespace
+
+// Delegating lets the destructor give the request back if `fill` throws.
+Lease::Lease(ProgramState& program, std::span<const ArrayRef> inputs) : Lease() {
+  variant_ = program.variant_for(inputs);
+  take();
+  fill(inputs);
+}
+
+Lease::Lease(std::shared_ptr<Variant> variant) : variant_(std::move(variant)) {
+  take();
+  for (const NamedTensor& input : request_->inputs) zero_view(input.tensor.view());
+  fill({});
+}
+
+Lease Lease::if_quick(ProgramState& program, std::span<const ArrayRef> inputs) {
+  Lease lease;
+  {
+    const BriefLock lock;
+    const std::shared_ptr<Variant>* variant = program.find_by_shapes(inputs);
+    if (variant == nullptr || bytes_to_fill(**variant) > kQuickBytes) return lease;
+    lease.request_ = pop_idle_request(**variant);
+    if (!lease.request_) return lease;
+    lease.variant_ = *variant;
+  }
+  lease.fill(inputs);
+  return lease;
+}
+
+Lease& Lease::operator=(Lease&& other) noexcept {
+  if (this != &other) {
+    give_back();
+    request_ = std::move(other.request_);
+    variant_ = std::move(other.variant_);
+  }
+  return *this;
+}
+
+Lease::~Lease() { give_back(); }
+
+void Lease::take() {
+  {
+    const BriefLock lock;
+    // With the room reserved, giving a request back cannot fail.
+    variant_->idle_requests.reserve(kIdleRequests);
+    request_ = pop_idle_request(*variant_);
+  }
+  if (!request_) request_ = build_pooled_request(*variant_);
+}
+
+void Lease::fill(std::span<const ArrayRef> inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const NamedTensor& port = request_->inputs[i];
+    write_view(inputs[i], port.tensor.view(), "input", port.name);
+  }
+  for (const NamedTensor& state : request_->states) zero_view(state.tensor.view());
+}
+
+void Lease::give_back() noexcept {
+  if (!request_ || request_->in_flight.load(std::memory_order_acquire)) return;
+  const BriefLock lock;
+  auto& idle = variant_->idle_requests;
+  if (idle.size() < kIdleRequests) idle.push_back(std::move(request_));
+}
+
+const std::shared_ptr<ProgramCore>& core_of(const ProgramState& program) { return program.core; }
+
+}  // namespace aneext::runtime

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/locks.hpp"
+#include "runtime/parameters.hpp"
+#include "runtime/variant.hpp"
+#include "runtime/views.hpp"
+
+namespace aneext::runtime {
+
+/// What the handles of one `Program` share: its function, parameters and specialisations. Safe from
+/// many threads. Call nothing that compiles or waits with Python's lock held.
+class ProgramState {
+ public:
+  /// Loads `function` now if its shapes are fixed. `seconds` were already spent compiling it.
+  ProgramState(mil::Function function, Target target, double seconds);
+
+  /// The specialisation for a call's arrays, in declared order, compiled if need be.
+  std::shared_ptr<Variant> variant_for(std::span<const ArrayRef> arrays);
+
+  /// The specialisation for a request with these bound tensors.
+  std::shared_ptr<Variant> variant_for(const Tensors& bound);
+
+  /// The loaded specialisations, or if there is none, that of the model's default shapes.
+  std::vector<std::shared_ptr<Variant>> variants_to_warm();
+
+  /// The loaded specialisation that the arrays' shapes alone select, or null. Hold `BriefLock`.
+  const std::shared_ptr<Variant>* find_by_shapes(std::span<const ArrayRef> arrays);
+
+  /// The function with the present values of its parameters.
+  mil::Function snapshot();
+
+  std::shared_ptr<ProgramState> specialize(const Shapes& shapes);
+  void set_parameters(const NamedArrays& arrays);
+  void close();
+
+  Device device() const;
+  std::vector<Segment> placement() const;
+  Stats stats() const;
+
+  const std::shared_ptr<ProgramCore> core = std::make_shared<ProgramCore>();
+  // These never change once the program is built.
+  std::vector<TensorSpec> inputs;
+  std::vector<TensorSpec> outputs;
+  std::vector<TensorSpec> states;
+
+ private:
+  void describe_ports();
+  void require_open() const;
+  std::shared_ptr<Variant> find_or_load(const compiler::Specialization& fixed);
+  std::shared_ptr<Variant> find(const compiler::Specialization& fixed);
+  std::shared_ptr<Variant> load(const compiler::Specialization& fixed,
+                                std::vector<std::string>& warnings);
+  void make_room();
+
+  std::vector<std::string> shape_inputs_;
+  Shapes default_shapes_;
+  bool is_fixed_ = true;   ///< One specialisation serves every call.
+  bool by_shapes_ = true;  ///< The shapes of the inputs say which serves a call.
+  bool uses_engine_ = false;
+
+  SlowMutex mutex_;
+  // Guarded by `mutex_`.
+  mil::Function function_;
+  Target target_;
+  Parameters parameters_;
+  std::vector<std::weak_ptr<Variant>> living_;  ///< Also those that only requests keep.
+
+  // Guarded by `BriefLock`.
+  std::vector<std::shared_ptr<Variant>> variants_;
+  std::uint64_t clock_ = 0;
+  std::shared_ptr<const std::vector<Segment>> placement_;
+  Stats stats_;
+  int engine_segments_ = 0;
+  int compiled_segments_ = 0;
+};
+
+}  // namespace aneext::runtime

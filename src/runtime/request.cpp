@@ -1,0 +1,75 @@
+#include "aneext/request.hpp"
+
+#include "runtime/locks.hpp"
+#include "runtime/names.hpp"
+#include "runtime/request_state.hpp"
+#include "runtime/views.hpp"
+
+namespace aneext {
+namespace runtime {
+namespace {
+
+class InFlight {
+ public:
+  explicit InFlight(RequestState& request) : request_(request) { request.begin(); }
+  InFlight(const InFlight&) = delete;
+  InFlight& operator=(const InFlight&) = delete;
+  ~InFlight() { request_.end(); }
+
+ private:
+  RequestState& request_;
+};
+
+}  // namespace
+
+RequestState::~RequestState() {
+  const BriefLock lock;
+  core->requests.erase(this);
+}
+
+void RequestState::begin() {
+  if (in_flight.exchange(true, std::memory_order_acquire)) {
+    fail<InputError>("the request is in flight; wait for it, or use another");
+  }
+}
+
+void RequestState::run() {
+  const InFlight marked(*this);
+  const Slots::Run slot(core->slots, footprint);
+  std::uint64_t engine_time = 0;
+  try {
+    for (const Stage& stage : stages) engine_time += stage.binding->run().engine_nanoseconds;
+  } catch (const std::exception&) {
+    core->record(true, engine_time);
+    throw;
+  }
+  core->record(false, engine_time);
+}
+
+}  // namespace runtime
+
+const std::vector<NamedTensor>& Request::inputs() const { return impl_->inputs; }
+const std::vector<NamedTensor>& Request::outputs() const { return impl_->outputs; }
+const std::vector<NamedTensor>& Request::states() const { return impl_->states; }
+
+const Tensor& Request::input(std::string_view name) const {
+  return inputs()[runtime::require_name(inputs(), name, "input")].tensor;
+}
+
+const Tensor& Request::output(std::string_view name) const {
+  return outputs()[runtime::require_name(outputs(), name, "output")].tensor;
+}
+
+const Tensor& Request::state(std::string_view name) const {
+  return states()[runtime::require_name(states(), name, "state")].tensor;
+}
+
+void Request::run() { impl_->run(); }
+
+void Request::reset() {
+  const runtime::InFlight marked(*impl_);
+  for (const NamedTensor& state : states()) runtime::zero_view(state.tensor.view());
+  runtime::forgive_stale_states(impl_->footprint);
+}
+
+}  // namespace aneext

@@ -1,0 +1,53 @@
+#include "runtime/source.hpp"
+
+#include <sys/stat.h>
+
+#include <utility>
+#include <vector>
+
+#include "mil/model_files.hpp"
+#include "mil/parser.hpp"
+#include "mil/saved_program.hpp"
+#include "mil/weights.hpp"
+
+namespace aneext::runtime {
+
+Source Source::from_text(Bytes text, Files weights) {
+  mil::WeightFiles files("", weights);
+  auto module = std::make_shared<mil::Module>(mil::parse(text.text(), "<text>", &files));
+  return {std::move(module), {std::move(text), std::move(weights)}};
+}
+
+Source Source::from_path(const std::string& path, Files weights) {
+  auto module = std::make_shared<mil::Module>(mil::load(path, weights));
+  struct stat status {};
+  const bool is_folder = stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+  const std::string file = is_folder ? path + "/model.mil" : path;
+  const std::size_t slash = file.rfind('/');
+  std::string folder = slash == std::string::npos ? "." : file.substr(0, slash + 1);
+  return {std::move(module), {Bytes::map_file(file), std::move(weights), std::move(folder)}};
+}
+
+engine::Verbatim Source::as_written(const mil::Function& function) const {
+  engine::Verbatim program = written;
+  program.function = function.name;
+  if (!program.text.empty()) return program;
+  for (const mil::ModelFile& file : mil::to_files({.functions = {function}})) {
+    std::vector<std::byte> content;
+    for (const Bytes& piece : file.pieces) {
+      content.insert(content.end(), piece.data(), piece.data() + piece.size());
+    }
+    (file.path == "model.mil" ? program.text : program.weights[file.path]) =
+        Bytes::adopt(std::move(content));
+  }
+  return program;
+}
+
+bool is_mil_text(const std::string& source) {
+  struct stat status {};
+  const bool looks_like_text = source.empty() || source.starts_with("program(") ||
+                               source.find_first_of("\n\r{") != std::string::npos;
+  return looks_like_text && stat(source.c_str(), &status) != 0;
+}
+
+}  // namespace aneext::runtime

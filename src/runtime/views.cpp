@@ -1,0 +1,114 @@
+#include "runtime/views.hpp"
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "backends/ane/backend.hpp"
+#include "backends/convert.hpp"
+#include "backends/cpu/backend.hpp"
+#include "core/dtype.hpp"
+#include "core/text.hpp"
+
+namespace aneext::runtime {
+namespace {
+
+using backends::Conversion;
+using backends::View;
+
+class CopyBinding final : public backends::Binding {
+ public:
+  CopyBinding(View from, View to, std::string what)
+      : from_(std::move(from)),
+        to_(std::move(to)),
+        what_(std::move(what)),
+        conversion_(from_.layout, to_.layout, backends::Overflow::Raise) {}
+
+  backends::RunReport run() override {
+    try {
+      conversion_.run(from_.buffer->data(), to_.buffer->data());
+    } catch (const InputError& error) {
+      fail<InputError>(what_, ": ", error.what());
+    }
+    return {};
+  }
+
+  void submit(backends::Completion& completion, const backends::FencePoint&,
+              const backends::FencePoint&) noexcept override {
+    std::exception_ptr error;
+    try {
+      run();
+    } catch (const std::exception&) {
+      error = std::current_exception();
+    }
+    completion.completed(std::move(error), {});
+    completion.released();
+  }
+
+ private:
+  View from_;
+  View to_;
+  std::string what_;
+  Conversion conversion_;
+};
+
+std::pair<std::intptr_t, std::intptr_t> address_range(const ArrayRef& array) {
+  auto begin = reinterpret_cast<std::intptr_t>(array.data);
+  auto end = begin + static_cast<std::intptr_t>(item_size(array.dtype));
+  for (std::size_t axis = 0; axis < array.shape.size(); ++axis) {
+    if (array.shape[axis] == 0) return {0, 0};
+    const std::int64_t reach = (array.shape[axis] - 1) * array.strides[axis];
+    (reach < 0 ? begin : end) += reach;
+  }
+  return {begin, end};
+}
+
+}  // namespace
+
+ArrayRef array_of(const View& view) {
+  return {view.buffer->data(), view.layout.dtype, view.layout.shape, view.layout.strides};
+}
+
+View allocate_view(backends::Layout layout, bool surface) {
+  auto buffer =
+      surface ? backends::ane::allocate_surface(layout.size) : backends::cpu::allocate(layout.size);
+  return {std::move(buffer), std::move(layout)};
+}
+
+Tensor tensor_of(View view) { return Tensor(std::make_shared<const View>(std::move(view))); }
+
+void zero_view(const View& view) {
+  const backends::Layout& layout = view.layout;
+  if (layout.is_dense()) {
+    const std::size_t size = byte_size(layout.dtype, layout.shape);
+    if (size > 0) std::memset(view.buffer->data(), 0, size);
+    return;
+  }
+  static constexpr std::array<std::int64_t, limits::kRank> kZeros{};
+  Conversion(layout.shape, layout.dtype, Dims(kZeros).first(layout.shape.size()), layout.dtype,
+             layout.strides)
+      .run(kZeros.data(), view.buffer->data());
+}
+
+void write_view(const ArrayRef& from, const View& to, const char* role, const std::string& name) {
+  try {
+    Conversion(to.layout.shape, from.dtype, from.strides, to.layout.dtype, to.layout.strides,
+               backends::Overflow::Raise)
+        .run(from.data, to.buffer->data());
+  } catch (const InputError& error) {
+    fail<InputError>(role, " ", quote(name), ": ", error.what());
+  }
+}
+
+bool ranges_overlap(const ArrayRef& a, const ArrayRef& b) {
+  const auto first = address_range(a);
+  const auto second = address_range(b);
+  return first.first < second.second && second.first < first.second;
+}
+
+std::unique_ptr<backends::Binding> bind_copy(View from, View to, std::string what) {
+  return std::make_unique<CopyBinding>(std::move(from), std::move(to), std::move(what));
+}
+
+}  // namespace aneext::runtime

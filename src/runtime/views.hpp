@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "aneext/tensor.hpp"
+#include "backends/backend.hpp"
+#include "core/shape.hpp"
+
+// Making, zeroing and copying the memory of tensors.
+namespace aneext::runtime {
+
+/// A caller's array, borrowed, in the machine's byte order.
+struct ArrayRef {
+  const void* data = nullptr;
+  DType dtype = DType::Float32;
+  Dims shape = {};
+  Dims strides = {};  ///< In bytes, of any sign.
+};
+
+ArrayRef array_of(const backends::View& view);
+
+/// Zeros, in a surface or in ordinary memory.
+backends::View allocate_view(backends::Layout layout, bool surface = false);
+
+Tensor tensor_of(backends::View view);
+
+/// Zeroes the elements, and nothing between them.
+void zero_view(const backends::View& view);
+
+/// Converts `from` into `to`, of the same shape. A value that does not fit is an `InputError` that
+/// starts with `role` and `name`, as in `input "x"`.
+void write_view(const ArrayRef& from, const backends::View& to, const char* role,
+                const std::string& name);
+
+/// Whether the ranges of addresses that the two span have a byte in common.
+bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);
+
+/// A stage that converts one view into another, naming `what` if a value does not fit.
+std::unique_ptr<backends::Binding> bind_copy(backends::View from, backends::View to,
+                                             std::string what);
+
+}  // namespace aneext::runtime

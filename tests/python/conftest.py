@@ -1,0 +1,49 @@
+"""The suite runs once, with an engine: the test double, or on a Mac the real one.
+
+So `device="auto"` means the engine, and a test that means the CPU says `device="cpu"`.
+"""
+
+import gc
+
+import pytest
+from double import control
+
+import aneext
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_caches(tmp_path_factory):
+    """Keeps the tests, and the processes that they start, out of the user's caches."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANEEXT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ANEEXT_DOUBLE_CACHE", str(tmp_path_factory.mktemp("daemon")))
+        yield
+
+
+@pytest.fixture
+def engine():
+    """The device "ane". Where the double was asked for, its absence is a failure."""
+    if not aneext.is_available():
+        reason = aneext.devices()[0].reason
+        (pytest.fail if control.is_requested() else pytest.skip)(f"no engine: {reason}")
+    return "ane"
+
+
+@pytest.fixture(params=["cpu", "ane"])
+def device(request):
+    return request.getfixturevalue("engine") if request.param == "ane" else "cpu"
+
+
+@pytest.fixture
+def double(engine):
+    """The double's controls. Faults and settings end with the test, and a misuse fails it."""
+    if not control.is_requested():
+        pytest.skip("this test needs the test double")
+    controls = control.Double()
+    # Programs that earlier tests left in cycles would otherwise unload in the middle of this one.
+    gc.collect()
+    controls.reset()
+    controls.take_violations()
+    yield controls
+    controls.reset()
+    assert controls.take_violations() == []
