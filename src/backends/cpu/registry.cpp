@@ -1,10 +1,13 @@
 #include "backends/cpu/registry.hpp"
 
+#include "backends/cpu/layers/layers.hpp"
+
 namespace aneext::backends::cpu {
 namespace {
 
 KernelTable all_kernels() {
   KernelTable table;
+  add_layer_kernels(table);
   return table;
 }
 

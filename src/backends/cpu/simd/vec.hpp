@@ -240,6 +240,11 @@ ANEEXT_INLINE void store(float* to, Vec v, std::int64_t count) {
   }
 }
 
+/// Asks for a cache line. The address is an integer, since it may lie outside any object.
+ANEEXT_INLINE void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// Loads `kLanes` bytes, one into each lane.
 ANEEXT_INLINE IVec load_widened(const std::int8_t* from) {
 #if defined(ANEEXT_ISA_AVX2)

@@ -1,0 +1,193 @@
+#include "backends/cpu/linalg/attention.hpp"
+
+#include "backends/cpu/simd/gemm.hpp"
+#include "backends/cpu/simd/math.hpp"
+
+// Keys come in blocks. Each query keeps its highest score and its sum of exponentials so far, and
+// what it has gathered is rescaled when the highest score rises.
+namespace aneext::backends::cpu::ANEEXT_ISA {
+namespace {
+
+constexpr std::int64_t kBlockKeys = 320;
+constexpr std::int64_t kBandRows = 12;
+
+/// With no more queries than this, keys and values are read where they lie.
+constexpr std::int64_t kFewQueries = 4;
+
+constexpr std::int64_t whole_panels(std::int64_t count) {
+  return pieces_of(count, kPanelWidth) * kPanelWidth;
+}
+
+std::int64_t block_keys(const Attention& op) {
+  const std::int64_t keys = greater<std::int64_t>(op.keys, 1);
+  return whole_panels(pieces_of(keys, pieces_of(keys, kBlockKeys)));
+}
+
+/// Offsets into the scratch, in floats. The scores come first.
+struct AttentionScratch {
+  std::int64_t highest;
+  std::int64_t totals;
+  std::int64_t keys;
+  std::int64_t values;
+  std::int64_t end;
+};
+
+AttentionScratch lay_out_scratch(const Attention& op) {
+  const std::int64_t keys = block_keys(op);
+  AttentionScratch at{};
+  at.highest = kBandRows * keys;
+  at.totals = at.highest + whole_panels(op.queries);
+  at.keys = at.totals + whole_panels(op.queries);
+  at.values = at.keys + keys * whole_panels(op.depth);
+  // Products that read in place use the room of the packed blocks as their own scratch.
+  at.end = at.values + keys * whole_panels(op.value_depth) + 2 * (keys + kPanelWidth);
+  return at;
+}
+
+std::size_t attention_scratch_bytes(const Attention& op) {
+  return lay_out_scratch(op).end * sizeof(float);
+}
+
+/// The mask's entries for `count` keys, as raw bits.
+ANEEXT_INLINE Vec load_mask(const Attention& op, std::int64_t query, std::int64_t key,
+                            std::int64_t count) {
+  const auto* const row = static_cast<const float*>(op.mask) + query * op.mask_query_stride;
+  if (op.mask_key_stride == 0) return from_bits(splat_int(load_as<std::int32_t>(row)));
+  return load_up_to(row + key, count);
+}
+
+/// How many of these keys are left when those at the end that no query sees are dropped.
+std::int64_t visible_keys(const Attention& op, Range queries, Range keys) {
+  if (op.mask == nullptr) return keys.size();
+  const IVec hidden = op.boolean_mask ? IVec{} : as_bits(splat(-kInfinity));
+  std::int64_t visible = 0;
+  for (std::int64_t query = queries.end - 1; query >= queries.begin; --query) {
+    for (std::int64_t end = keys.size(); end > visible;) {
+      const std::int64_t count = lesser<std::int64_t>(kLanes, end - visible);
+      const Vec mask = load_mask(op, query, keys.begin + end - count, count);
+      const IVec seen = (as_bits(mask) != hidden) & first_lanes(count);
+      if (!any(seen)) {
+        end -= count;
+        continue;
+      }
+      for (int lane = 0; lane < kLanes; ++lane) {
+        if (seen[lane] != 0) visible = end - count + lane + 1;
+      }
+      break;
+    }
+  }
+  return visible;
+}
+
+/// Scales and masks a row of scores, and gives the highest.
+float mask_scores(const Attention& op, std::int64_t query, Range keys, float* scores) {
+  const Vec scale = splat(op.scale);
+  const Vec nothing = splat(-kInfinity);
+  Vec highest[2] = {nothing, nothing};
+  for (std::int64_t first = 0; first < keys.size(); first += 2 * kLanes) {
+    ANEEXT_UNROLL for (std::int64_t v = 0; v < 2; ++v) {
+      const std::int64_t i = first + v * kLanes;
+      Vec score = load(scores + i) * scale;
+      if (op.mask != nullptr && i < keys.size()) {
+        const Vec mask = load_mask(op, query, keys.begin + i, keys.size() - i);
+        score = op.boolean_mask ? select(as_bits(mask) == 0, nothing, score) : score + mask;
+      }
+      if (i + kLanes > keys.size()) score = select(first_lanes(keys.size() - i), score, nothing);
+      store(scores + i, score);
+      highest[v] = max(score, highest[v]);
+    }
+  }
+  return max_lanes(max(highest[0], highest[1]));
+}
+
+/// Replaces scores with their exponentials after `shift` is taken off, and gives the sum.
+float exponentiate_scores(float* scores, std::int64_t count, float shift) {
+  Vec total = {};
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    const Vec weight = exp_nonpositive(load(scores + i) - shift);
+    store(scores + i, weight);
+    total += weight;
+  }
+  return sum_lanes(total);
+}
+
+void scale_gathered(float* row, std::int64_t count, float factor) {
+  for (std::int64_t i = 0; i < count; i += kLanes) {
+    const std::int64_t lanes = lesser<std::int64_t>(kLanes, count - i);
+    store(row + i, load_up_to(row + i, lanes) * factor, lanes);
+  }
+}
+
+void attend(const Attention& op, float* scratch) {
+  const AttentionScratch at = lay_out_scratch(op);
+  const std::int64_t width = block_keys(op);
+  float* const highest = scratch + at.highest;
+  float* const totals = scratch + at.totals;
+  for (std::int64_t query = 0; query < op.queries; ++query) {
+    highest[query] = -kInfinity;
+    totals[query] = 0;
+    __builtin_memset(op.result + query * op.result_stride, 0, op.value_depth * sizeof(float));
+  }
+
+  const bool packed = op.queries > kFewQueries;
+  Gemm score = {.depth = op.depth,
+                .left = {.stride = op.query_stride},
+                .packed = packed,
+                .result = scratch,
+                .result_stride = width};
+  Gemm gather = {.columns = op.value_depth,
+                 .left = {.data = scratch, .stride = width},
+                 .packed = packed,
+                 .result_stride = op.result_stride};
+  for (std::int64_t first = 0; first < op.keys; first += width) {
+    const Range block = {first, lesser(first + width, op.keys)};
+    score.matrix = corner(op.key, 0, first);
+    gather.matrix = corner(op.value, first, 0);
+    if (packed) {
+      pack_panels(score.matrix, op.depth, block.size(), 1, false, scratch + at.keys);
+      pack_panels(gather.matrix, block.size(), op.value_depth, 1, false, scratch + at.values);
+      score.panels = float_panels(scratch + at.keys, op.depth);
+      gather.panels = float_panels(scratch + at.values, block.size());
+    }
+    for (std::int64_t row = 0; row < op.queries; row += kBandRows) {
+      const Range band = {row, lesser(row + kBandRows, op.queries)};
+      const std::int64_t keys = visible_keys(op, band, block);
+      if (keys == 0) continue;
+      score.rows = gather.rows = band.size();
+      score.columns = packed ? whole_panels(keys) : keys;
+      score.left.data = op.query + row * op.query_stride;
+      multiply(score, {0, band.size()}, {0, score.columns}, scratch + at.keys);
+
+      float peaks[kBandRows];
+      for (std::int64_t r = 0; r < band.size(); ++r) {
+        peaks[r] = mask_scores(op, row + r, {first, first + keys}, scratch + r * width);
+      }
+      for (std::int64_t r = 0, query = row; r < band.size(); ++r, ++query) {
+        if (peaks[r] > highest[query] && highest[query] > -kInfinity) {
+          const float factor = exp_nonpositive(splat(highest[query] - peaks[r]))[0];
+          totals[query] *= factor;
+          scale_gathered(op.result + query * op.result_stride, op.value_depth, factor);
+        }
+        highest[query] = greater(highest[query], peaks[r]);
+        const float shift = highest[query] > -kInfinity ? highest[query] : 0;
+        totals[query] += exponentiate_scores(scratch + r * width, keys, shift);
+      }
+
+      gather.depth = keys;
+      gather.residual = gather.result = op.result + row * op.result_stride;
+      multiply(gather, {0, band.size()}, {0, op.value_depth}, scratch + at.keys);
+    }
+  }
+
+  for (std::int64_t query = 0; query < op.queries && op.keys > 0; ++query) {
+    const float unseen = op.zero_masked_rows ? 0 : kNotANumber;
+    scale_gathered(op.result + query * op.result_stride, op.value_depth,
+                   totals[query] == 0 ? unseen : 1 / totals[query]);
+  }
+}
+
+}  // namespace
+
+const AttentionKernels attention_kernels_table = {attention_scratch_bytes, attend};
+
+}  // namespace aneext::backends::cpu::ANEEXT_ISA
