@@ -3,27 +3,31 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._core import Request, Tensor
+from ._core import Event, Request, Tensor
 from ._devices import devices, is_available
 from ._errors import CompileError, DeviceError, Error, InputError, ParseError, QueueFull
 from ._program import Program, TensorSpec, compile
 
 if TYPE_CHECKING:
+    from ._queue import Queue
     from .graph import Graph
 
 # Loaded on first use, from these modules.
 _LAZY = {
     "Graph": ".graph",
+    "Queue": "._queue",
 }
 
 __all__ = [
     "CompileError",
     "DeviceError",
     "Error",
+    "Event",
     "Graph",
     "InputError",
     "ParseError",
     "Program",
+    "Queue",
     "QueueFull",
     "Request",
     "Tensor",

@@ -8,4 +8,5 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_tensor(module);
   bindings::bind_program(module);
   bindings::bind_source(module);
+  bindings::bind_queue(module);
 }

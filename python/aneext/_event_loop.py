@@ -1,0 +1,155 @@
+"""`await queue.run(...)`: waiting for slots and results on an asyncio event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import math
+import numbers
+from collections.abc import Awaitable
+from typing import Any
+
+from . import _core
+from ._errors import InputError, QueueFull
+from ._queue import EventPoint
+
+# The loops that the delivery thread wakes when its batch is over. Waking one for each result would
+# cost more than the request does.
+_due: set[_LoopQueue] = set()
+# The loops with a task that waits for a slot.
+_hungry: set[_LoopQueue] = set()
+
+
+def _wake_loops() -> None:
+    while _due:
+        with contextlib.suppress(KeyError, RuntimeError):  # Another thread won; a closed loop.
+            due = _due.pop()
+            due.loop.call_soon_threadsafe(due.resume)
+    for hungry in tuple(_hungry):
+        try:
+            hungry.loop.call_soon_threadsafe(hungry.offer_room)
+        except RuntimeError:
+            _hungry.discard(hungry)
+
+
+_core.set_batch_listener(_wake_loops)
+
+
+def _release(waiters: collections.deque[asyncio.Future[None]]) -> None:
+    while waiters:
+        waiter = waiters.popleft()
+        if not waiter.done():
+            waiter.set_result(None)
+
+
+class _LoopQueue:
+    """One event loop's use of one queue."""
+
+    def __init__(self, native: _core.Queue, depth: int, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.tasks = 0
+        self._native = native
+        # Any number of tasks may wait, but only this many hold a copy of their arrays.
+        self._turns = asyncio.Semaphore(depth)
+        self._finished: collections.deque[asyncio.Future[None]] = collections.deque()
+        self._awaiting_room: collections.deque[asyncio.Future[None]] = collections.deque()
+
+    def resume(self) -> None:
+        _release(self._finished)
+
+    def offer_room(self) -> None:
+        _hungry.discard(self)
+        _release(self._awaiting_room)
+
+    async def run(
+        self,
+        payload: Any,
+        timeout: float | None,
+        wait: EventPoint | None,
+        signal: EventPoint | None,
+    ) -> Any:
+        until = None if timeout is None else self.loop.time() + timeout
+        # Those that have the turns may be waiting for this very signal.
+        takes_turn = signal is None
+        if takes_turn and self._turns.locked():
+            await self._wait_for_slot(self._turns.acquire(), until)
+        elif takes_turn:
+            await self._turns.acquire()
+        try:
+            native = self._native
+            ticket = native.stage(payload, wait, signal, True)
+            if ticket is None:  # It has much to copy, or a shape to compile.
+                ticket = await self.loop.run_in_executor(
+                    None, native.stage, payload, wait, signal, False
+                )
+            assert ticket is not None
+            while (future := native.start(ticket, payload, 0)) is None:
+                await self._wait_for_slot(self._room(), until)
+
+            waiter = self.loop.create_future()
+
+            def finished(_: object) -> None:
+                self._finished.append(waiter)
+                _due.add(self)
+
+            future.add_done_callback(finished)
+            if future.done():  # Perhaps too soon for its batch to wake the loop.
+                _wake_loops()
+            try:
+                await waiter
+            except asyncio.CancelledError:
+                future.cancel()
+                raise
+            if future.cancelled():
+                raise asyncio.CancelledError
+            return future.result()
+        finally:
+            if takes_turn and not self.loop.is_closed():
+                self._turns.release()
+
+    def _room(self) -> asyncio.Future[None]:
+        waiter = self.loop.create_future()
+        self._awaiting_room.append(waiter)
+        _hungry.add(self)
+        self._native.announce_room()
+        return waiter
+
+    async def _wait_for_slot(self, slot: Awaitable[object], until: float | None) -> None:
+        try:
+            await asyncio.wait_for(slot, None if until is None else until - self.loop.time())
+        except asyncio.TimeoutError:
+            raise QueueFull("no slot came free in time") from None
+
+
+class LoopQueues:
+    """One queue's use by event loops. It keeps no loop that has no task in it."""
+
+    def __init__(self, native: _core.Queue, depth: int) -> None:
+        self._native = native
+        self._depth = depth
+        self._by_loop: dict[asyncio.AbstractEventLoop, _LoopQueue] = {}
+
+    async def run(
+        self,
+        payload: Any,
+        timeout: float | None,
+        wait: EventPoint | None,
+        signal: EventPoint | None,
+    ) -> Any:
+        if timeout is not None and (not isinstance(timeout, numbers.Real) or math.isnan(timeout)):
+            raise InputError(f"timeout must be a number of seconds, not {timeout!r}")
+        loop = asyncio.get_running_loop()
+        queue = self._by_loop.get(loop)
+        if queue is None:
+            for other in tuple(self._by_loop):
+                if other.is_closed():
+                    self._by_loop.pop(other, None)
+            queue = self._by_loop[loop] = _LoopQueue(self._native, self._depth, loop)
+        queue.tasks += 1
+        try:
+            return await queue.run(payload, timeout, wait, signal)
+        finally:
+            queue.tasks -= 1
+            if not queue.tasks:
+                self._by_loop.pop(loop, None)

@@ -1,0 +1,138 @@
+"""The future of a queued request."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import threading
+from collections.abc import Callable
+from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, LOGGER, PENDING, RUNNING
+from typing import Any
+
+from . import _core
+from ._errors import Error
+
+Callback = Callable[["concurrent.futures.Future[Any]"], object]
+
+
+class Future(concurrent.futures.Future[Any]):
+    """A `concurrent.futures.Future` that builds its lock only if `wait` or the like asks for it.
+
+    The core makes these without calling `__init__`, and finishes one that has no lock by storing
+    `_result` and `_outcome` while it holds the GIL.
+    """
+
+    _ticket: _core.Ticket | None = None  # Dropped after `_outcome` is set.
+    _outcome: str | None = None
+    _result: Any = None
+    _exception: BaseException | None = None
+    _lock: threading.Condition | None = None
+    _callbacks: list[Callback] | None = None
+
+    def result(self, timeout: float | None = None) -> Any:
+        if self._outcome != FINISHED:
+            self._wait(timeout)
+        if self._exception is None:
+            return self._result
+        try:
+            raise self._exception
+        finally:
+            del self  # The traceback would otherwise make a cycle.
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._wait(timeout)
+        return self._exception
+
+    def done(self) -> bool:
+        return self._outcome is not None
+
+    def running(self) -> bool:
+        return self._state == RUNNING
+
+    def cancelled(self) -> bool:
+        return self._outcome == CANCELLED_AND_NOTIFIED
+
+    def cancel(self) -> bool:
+        if (ticket := self._ticket) is not None:
+            ticket.cancel()
+        if not self.cancelled():
+            return False
+        self._invoke_callbacks()
+        return True
+
+    def add_done_callback(self, fn: Callback) -> None:
+        if self._outcome is not None:
+            self._call(fn, Exception)
+            return
+        self.__dict__.setdefault("_callbacks", []).append(fn)
+        if self.done():
+            self._invoke_callbacks()
+
+    # What `concurrent.futures.wait` and `as_completed` use.
+
+    @property
+    def _state(self) -> str:
+        ticket = self._ticket
+        return self._outcome or (RUNNING if ticket is not None and ticket.started() else PENDING)
+
+    @_state.setter
+    def _state(self, state: str) -> None:
+        self._outcome = state
+
+    @property
+    def _condition(self) -> threading.Condition:  # type: ignore[override]
+        lock: threading.Condition
+        lock = self._lock or self.__dict__.setdefault("_lock", threading.Condition())
+        return lock
+
+    @property
+    def _waiters(self) -> list[Any]:  # type: ignore[override]
+        if (ticket := self._ticket) is not None:
+            if _core.in_callback() and not self.done():
+                raise Error("cannot wait for a request inside a queue's callback")
+            ticket.require_own()
+        waiters: list[Any] = self.__dict__.setdefault("_waiting", [])
+        return waiters
+
+    def _wait(self, timeout: float | None) -> None:
+        if (ticket := self._ticket) is not None and self._outcome is None:
+            ticket.wait(timeout)
+        if self._outcome is None:
+            raise concurrent.futures.TimeoutError
+        if self._outcome != FINISHED:
+            raise concurrent.futures.CancelledError
+
+    def _finish(self, result: Any, exception: BaseException | None) -> None:
+        with self._condition:
+            if self._outcome is None:
+                self._result, self._exception = result, exception
+                self._announce(FINISHED, "add_result" if exception is None else "add_exception")
+
+    def _finish_cancelled(self) -> None:
+        with self._condition:
+            if self._outcome is None:
+                self._announce(CANCELLED_AND_NOTIFIED, "add_cancelled")
+
+    def _announce(self, outcome: str, notice: str) -> None:
+        self._outcome = outcome
+        self._ticket = None
+        for waiter in self._waiters:
+            getattr(waiter, notice)(self)
+
+    def _deliver(self) -> None:
+        # Nobody is there to catch a SystemExit, and the rest of the batch is waiting.
+        self._invoke_callbacks(BaseException)
+
+    def _invoke_callbacks(self, logged: type[BaseException] = Exception) -> None:
+        # Two threads can be here at once. Popping is atomic, so each callback runs once.
+        while self._callbacks:
+            try:
+                callback = self._callbacks.pop(0)
+            except IndexError:
+                return
+            self._call(callback, logged)
+
+    def _call(self, callback: Callback, logged: type[BaseException]) -> None:
+        try:
+            callback(self)
+        except logged:
+            LOGGER.exception("exception calling callback for %r", self)

@@ -1,0 +1,105 @@
+#include "bindings/future_job.hpp"
+
+#include <utility>
+
+#include "bindings/interpreter.hpp"
+#include "bindings/payload.hpp"
+
+namespace aneext::bindings {
+
+namespace {
+
+struct FutureNames {
+  py::handle ticket = PyUnicode_InternFromString("_ticket");
+  py::handle outcome = PyUnicode_InternFromString("_outcome");
+  py::handle result = PyUnicode_InternFromString("_result");
+  py::handle lock = PyUnicode_InternFromString("_lock");
+  py::handle callbacks = PyUnicode_InternFromString("_callbacks");
+  py::handle finished = PyUnicode_InternFromString("FINISHED");
+};
+
+const FutureNames& future_names() {
+  static const FutureNames names;
+  return names;
+}
+
+void finish_future(py::handle future, const py::object& result) {
+  const FutureNames& names = future_names();
+  // No Python code runs between this test and the stores, so the GIL does for the future's lock.
+  if (py::getattr(future, names.lock).is_none()) {
+    py::setattr(future, names.result, result);
+    py::setattr(future, names.outcome, names.finished);
+    py::setattr(future, names.ticket, py::none());
+  } else {
+    future.attr("_finish")(result, py::none());
+  }
+}
+
+}  // namespace
+
+FutureJob::FutureJob(const Request& request, std::optional<EventPoint> wait,
+                     std::optional<EventPoint> signal)
+    : Job(request.impl(), std::move(wait), std::move(signal)) {}
+
+FutureJob::FutureJob(runtime::Lease lease, bool by_name, std::optional<EventPoint> wait,
+                     std::optional<EventPoint> signal)
+    : Job(lease.request(), std::move(wait), std::move(signal)),
+      lease_(std::move(lease)),
+      by_name_(by_name) {}
+
+void FutureJob::attach(py::handle future, py::handle ticket, py::handle payload) {
+  py::setattr(future, future_names().ticket, ticket);
+  future_ = future.inc_ref();
+  if (!lease_) request_object_ = payload.inc_ref();
+}
+
+void FutureJob::detach() {
+  std::exchange(future_, {}).dec_ref();
+  std::exchange(request_object_, {}).dec_ref();
+}
+
+py::object FutureJob::read_result() {
+  if (request_object_) return py::reinterpret_borrow<py::object>(request_object_);
+  return copy_outputs(*lease_.request(), by_name_);
+}
+
+void FutureJob::resolve() {
+  if (resolved_ || !ended()) return;
+  const auto future = py::reinterpret_borrow<py::object>(future_);
+  py::object result = py::none();
+  std::exception_ptr error;
+  ++readers_;
+  try {
+    status().throw_if_failed();
+    result = read_result();
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  }
+  --readers_;
+
+  if (status().cancelled()) {
+    future.attr("_finish_cancelled")();
+  } else if (error) {
+    future.attr("_finish")(py::none(), to_python_exception(error));
+  } else if (!resolved_) {
+    finish_future(future, result);
+  }
+  resolved_ = true;
+  // A job that failed may be overdue, with the device still at work on its lease.
+  if (readers_ == 0 && status().ok()) lease_ = {};
+}
+
+void FutureJob::deliver() {
+  try {
+    resolve();
+    if (!py::getattr(future_, future_names().callbacks).is_none()) {
+      call_unattended(py::getattr(future_, "_deliver"));
+    }
+  } catch (py::error_already_set& error) {
+    error.discard_as_unraisable(py::reinterpret_borrow<py::object>(future_));
+  }
+  resolved_ = true;
+  detach();
+}
+
+}  // namespace aneext::bindings

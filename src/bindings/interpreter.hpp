@@ -1,0 +1,21 @@
+#pragma once
+
+#include "bindings/bindings.hpp"
+#include "runtime/queue/waiting.hpp"
+
+// How the scheduler's waits and threads live with Python: the GIL, Ctrl-C and exit.
+namespace aneext::bindings {
+
+/// Makes every wait release the GIL and end on Ctrl-C, and winds the queues down at exit.
+void attach_to_interpreter();
+
+/// Whether the queues have been wound down.
+bool interpreter_exiting();
+
+/// Runs `work` with the GIL, on one of our own threads. After the wind-down it does nothing.
+void with_interpreter(runtime::Borrowed<void> work);
+
+/// Calls `function` on one of our own threads, and reports what it raises as unraisable.
+void call_unattended(py::handle function);
+
+}  // namespace aneext::bindings

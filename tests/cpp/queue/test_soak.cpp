@@ -1,0 +1,140 @@
+#if defined(__GLIBC__)
+#include <malloc.h>
+#endif
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+
+#include "rig.hpp"
+
+namespace rig {
+namespace {
+
+constexpr int kSoakThreads = 4;
+constexpr std::size_t kRequestsPerThread = 48;  // Together, more than there are slots.
+
+constexpr const char* kSoakFaults[] = {
+    "early",     "late",         "out_of_order", "missing", "handler_and_failed_submit",
+    "cancelled", "no_resources", "stalled",      "failed",  "refused"};
+
+std::int64_t soak_size() {
+  const char* text = std::getenv("ANEEXT_SOAK_REQUESTS");
+  return text != nullptr ? std::strtoll(text, nullptr, 10) : 1'000'000;
+}
+
+/// 0 under a sanitizer, which has a heap of its own.
+std::int64_t heap_in_use() {
+#if defined(__GLIBC__)
+  const auto heap = mallinfo2();
+  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
+#else
+  return 0;
+#endif
+}
+
+class Soak {
+ public:
+  explicit Soak(std::int64_t size) : calls_(static_cast<std::size_t>(size)) {}
+
+  /// Submits the requests numbered up to `end`, from four threads to two queues.
+  void run_until(std::int64_t end) {
+    std::vector<std::thread> threads;
+    threads.reserve(kSoakThreads);
+    for (std::size_t i = 0; i < kSoakThreads; ++i) {
+      threads.emplace_back([this, i, end] { submit_until(queues_[i % 2], end); });
+    }
+    for (std::thread& thread : threads) thread.join();
+    next_ = end;
+    for (aneext::Queue& queue : queues_) queue.drain();
+  }
+
+  void check() const {
+    std::int64_t lost = 0;
+    std::int64_t doubled = 0;
+    for (const auto& calls : calls_) {
+      lost += calls == 0;
+      doubled += calls > 1;
+    }
+    CHECK(lost == 0);
+    CHECK(doubled == 0);
+    CHECK(wrong_ == 0);
+    CHECK(failed_ > 0);
+    CHECK(program_.stats().runs == calls_.size());
+    CHECK(program_.stats().failures == failed_);
+    for (const aneext::Queue& queue : queues_) CHECK(queue.in_flight() == 0);
+  }
+
+ private:
+  struct Turn {
+    Request request;
+    int x = 0;
+    std::optional<aneext::Ticket> ticket = {};
+  };
+
+  void submit_until(aneext::Queue& queue, std::int64_t end) {
+    std::vector<Turn> turns;
+    turns.reserve(kRequestsPerThread);
+    for (std::size_t i = 0; i < kRequestsPerThread; ++i) turns.push_back({program_.request()});
+    for (std::size_t i = 0;; ++i) {
+      const std::int64_t number = next_++;
+      if (number >= end) break;
+      Turn& turn = turns[i % turns.size()];
+      collect(turn);
+      turn.x = static_cast<int>(number % 1021);
+      fill(turn.request.input("x"), turn.x);
+      turn.ticket = queue.submit(turn.request, [this, number](const Status&) {
+        ++calls_[static_cast<std::size_t>(number)];
+      });
+    }
+    for (Turn& turn : turns) collect(turn);
+  }
+
+  void collect(const Turn& turn) {
+    if (!turn.ticket) return;
+    if (!turn.ticket->wait().ok()) {
+      ++failed_;
+    } else if (read(turn.request.output("y")) != 2 * turn.x) {
+      ++wrong_;
+    }
+  }
+
+  std::vector<std::atomic<std::uint8_t>> calls_;
+  std::atomic<std::int64_t> next_ = 0;
+  std::atomic<std::uint64_t> failed_ = 0;
+  std::atomic<std::uint64_t> wrong_ = 0;
+  const Program program_ = doubling(Device::Ane);
+  std::array<aneext::Queue, 2> queues_{program_.queue(), program_.queue()};
+};
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Rig, "a soak with 1% faults loses nothing, and leaks nothing" * needs_double()) {
+  const std::int64_t size = soak_size();
+  Soak soak(size);
+  DOUBLE(set)("late_seconds", 0.0002);
+  std::uint64_t seed = 0;
+  for (const char* fault : kSoakFaults) {
+    REQUIRE(DOUBLE(inject)(fault, 0, 0.01 / std::size(kSoakFaults), ++seed) >= 0);
+  }
+  const auto faults_before = DOUBLE(count)("faults");
+
+  soak.run_until(size / 10);
+  const auto heap = heap_in_use();
+  const auto objects = DOUBLE(count)("objects");
+  const auto surfaces = DOUBLE(count)("surfaces");
+  soak.run_until(size);
+  const auto growth = heap_in_use() - heap;
+
+  soak.check();
+  const auto faults = DOUBLE(count)("faults") - faults_before;
+  MESSAGE(size, " requests, ", faults, " faults; the heap grew by ", growth, " bytes");
+  CHECK(faults > size / 200);
+  CHECK(DOUBLE(count)("peak_in_flight") <= 127);
+  // The smallest allocation, leaked by each failure of a million requests, would be 160 KB.
+  CHECK(growth < 128 << 10);
+  CHECK(eventually([&] { return DOUBLE(count)("objects") <= objects; }));
+  CHECK(DOUBLE(count)("surfaces") <= surfaces);
+}
+
+}  // namespace rig

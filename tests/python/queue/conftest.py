@@ -1,0 +1,26 @@
+import pytest
+
+import aneext
+from queue_programs import doubling
+
+
+@pytest.fixture
+def program(device):
+    with doubling(device) as program:
+        yield program
+
+
+@pytest.fixture
+def simulated(double):
+    """The program, on the double."""
+    with doubling("ane") as program:
+        yield program
+        double.reset()
+
+
+@pytest.fixture
+def gate(program):
+    """An event for requests to wait on. It opens at the end, so that a failed test does not hang."""
+    event = aneext.Event()
+    yield event
+    event.signal(2**64 - 1)
