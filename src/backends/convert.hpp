@@ -32,22 +32,30 @@ class Conversion {
   /// as `Overflow` says. The target is then partly written.
   void run(const void* from, void* to) const;
 
-  /// Converts `count` elements, the given bytes apart.
-  using Row = void (*)(const std::byte* from, std::int64_t from_step, std::byte* to,
-                       std::int64_t to_step, std::int64_t count, Overflow overflow);
+  /// The copy falls into this many independent parts of equal size, for threads to share.
+  std::int64_t parts() const { return axes_[0].size; }
+  void run_parts(const void* from, void* to, std::int64_t begin, std::int64_t end) const;
 
- private:
   struct Axis {
     std::int64_t size;
     std::int64_t from;
     std::int64_t to;
   };
 
-  void run_axis(std::size_t axis, const std::byte* from, std::byte* to) const;
+  /// Converts the two innermost axes. False if a value overflowed.
+  using Plane = bool (*)(const std::byte* from, std::byte* to, const Axis& rows,
+                         const Axis& columns);
+
+ private:
+  void choose_plane();
+  void run_axis(std::size_t axis, std::int64_t size, const std::byte* from, std::byte* to) const;
+  void run_plane(const std::byte* from, std::byte* to, const Axis& rows, const Axis& columns) const;
 
   std::array<Axis, limits::kRank> axes_;
   std::size_t rank_ = 0;
-  Row row_ = nullptr;
+  Plane plane_ = nullptr;  ///< Null where no vector kernel serves.
+  DType from_;
+  DType to_;
   Overflow overflow_;
 };
 

@@ -1,0 +1,197 @@
+#include "backends/cpu/plan/binding.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "backends/convert.hpp"
+#include "backends/cpu/backend.hpp"
+#include "backends/cpu/plan/strides.hpp"
+#include "core/dtype.hpp"
+#include "core/text.hpp"
+
+namespace aneext::backends::cpu {
+namespace {
+
+/// The addresses that a view can reach.
+struct Extent {
+  std::uintptr_t begin;
+  std::uintptr_t end;
+  std::size_t port;
+};
+
+Extent extent_of(const View& view, std::size_t port) {
+  const Layout& layout = view.layout;
+  auto bytes = static_cast<std::int64_t>(item_size(layout.dtype));
+  for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    if (layout.shape[axis] > 1 && layout.strides[axis] < 0) {
+      fail<InputError>("a tensor with a negative stride cannot be bound");
+    }
+    bytes = checked_add(bytes, checked_mul(layout.shape[axis] - 1, layout.strides[axis]));
+  }
+  if (element_count(layout.shape) == 0) bytes = 0;
+  if (static_cast<std::size_t>(bytes) > view.buffer->size()) {
+    fail<InputError>("a tensor of shape ", layout.shape, " needs ", bytes,
+                     " bytes, but its buffer has ", view.buffer->size());
+  }
+  const auto begin = reinterpret_cast<std::uintptr_t>(view.buffer->data());
+  return {begin, begin + static_cast<std::uintptr_t>(bytes), port};
+}
+
+class CpuBinding final : public Binding {
+ public:
+  CpuBinding(std::shared_ptr<const Plan> plan, std::vector<PortView> ports, std::size_t inputs)
+      : plan_(std::move(plan)), ports_(std::move(ports)), inputs_(inputs) {
+    const std::vector<bool> shared = find_shared_memory();
+    std::vector<std::byte*> addresses;
+    for (std::size_t port = 0; port < ports_.size(); ++port) {
+      addresses.push_back(attach(port, shared[port]));
+    }
+    std::byte* const arena = owned_.emplace_back(allocate(plan_->arena_bytes))->data();
+    storages_.reserve(plan_->storages.size());
+    for (const Storage& storage : plan_->storages) {
+      const auto position = static_cast<std::size_t>(storage.position);
+      switch (storage.kind) {
+        case Storage::Kind::Null:
+        case Storage::Kind::Constant:
+          storages_.push_back(const_cast<std::byte*>(storage.constant));
+          break;
+        case Storage::Kind::Arena:
+          storages_.push_back(arena + position);
+          break;
+        case Storage::Kind::Input:
+        case Storage::Kind::State:
+          storages_.push_back(addresses[position]);
+          break;
+        case Storage::Kind::Output:
+          storages_.push_back(addresses[inputs_ + position]);
+          break;
+      }
+    }
+  }
+
+  RunReport run() override {
+    for (const Transfer& transfer : before_) transfer.run();
+    run_steps(plan_->steps, frame());
+    for (const Transfer& transfer : after_) transfer.run();
+    return {};
+  }
+
+  void submit(Completion& completion, const FencePoint& /*wait*/,
+              const FencePoint& /*signal*/) noexcept override {
+    std::exception_ptr error;
+    try {
+      run();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    completion.completed(std::move(error), {});
+    completion.released();
+  }
+
+  std::vector<OpTiming> profile() {
+    using Clock = std::chrono::steady_clock;
+    std::vector<PlannedStep> timed;
+    std::vector<Clock::time_point> ends;
+    ends.reserve(plan_->steps.size());
+    for (const PlannedStep& step : plan_->steps) {
+      timed.push_back({[&](const Frame& frame) {
+                         step.run(frame);
+                         ends.push_back(Clock::now());
+                       },
+                       step.op});
+    }
+    for (const Transfer& transfer : before_) transfer.run();
+    const Clock::time_point start = Clock::now();
+    run_steps(timed, frame());
+    for (const Transfer& transfer : after_) transfer.run();
+
+    std::vector<OpTiming> timings;
+    std::uint64_t previous = 0;
+    for (std::size_t index = 0; index < timed.size(); ++index) {
+      const OpLabel& op = *timed[index].op;
+      if (index == 0 || timed[index - 1].op.get() != &op) {
+        timings.push_back({op.kind, op.description, previous});
+      }
+      previous = static_cast<std::uint64_t>(std::chrono::nanoseconds(ends[index] - start).count());
+      timings.back().nanoseconds = previous - timings.back().start_nanoseconds;
+    }
+    return timings;
+  }
+
+ private:
+  struct Transfer {
+    Conversion conversion;
+    const std::byte* from;
+    std::byte* to;
+
+    void run() const { conversion.run(from, to); }
+  };
+
+  Frame frame() const { return {storages_.data(), plan_->threads}; }
+
+  /// The ports that a run could change through another port.
+  std::vector<bool> find_shared_memory() const {
+    std::vector<Extent> extents;
+    for (std::size_t port = 0; port < ports_.size(); ++port) {
+      const Extent extent = extent_of(ports_[port].view, port);
+      if (extent.begin != extent.end) extents.push_back(extent);
+    }
+    std::sort(extents.begin(), extents.end(),
+              [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
+    std::vector<bool> shared(ports_.size());
+    for (auto a = extents.begin(); a != extents.end(); ++a) {
+      for (auto b = a + 1; b != extents.end() && b->begin < a->end; ++b) {
+        const auto [first, second] = std::minmax(a->port, b->port);
+        if (second >= inputs_) {
+          shared[second] = true;
+        } else if (ports_[first].is_state && ports_[second].is_state) {
+          fail<InputError>("two states of one program cannot share memory");
+        } else if (ports_[first].is_state || ports_[second].is_state) {
+          shared[ports_[first].is_state ? second : first] = true;
+        }
+      }
+    }
+    return shared;
+  }
+
+  /// Where runs find the port.
+  std::byte* attach(std::size_t port, bool shared) {
+    const Layout& planned = ports_[port].planned;
+    const Layout& given = ports_[port].view.layout;
+    std::byte* const data = ports_[port].view.buffer->data();
+    if (!shared && given.dtype == planned.dtype &&
+        same_strides(planned.shape, given.strides, planned.strides) &&
+        reinterpret_cast<std::uintptr_t>(data) % item_size(given.dtype) == 0) {
+      return data;
+    }
+    std::byte* const staged = owned_.emplace_back(allocate(planned.size))->data();
+    if (port < inputs_) before_.push_back({{given, planned}, data, staged});
+    if (port >= inputs_ || ports_[port].is_state) after_.push_back({{planned, given}, staged, data});
+    return staged;
+  }
+
+  std::shared_ptr<const Plan> plan_;
+  std::vector<PortView> ports_;  ///< The inputs, then the outputs.
+  std::size_t inputs_;
+  std::vector<std::shared_ptr<Buffer>> owned_;
+  std::vector<std::byte*> storages_;
+  std::vector<Transfer> before_;
+  std::vector<Transfer> after_;
+};
+
+}  // namespace
+
+std::unique_ptr<Binding> bind_plan(std::shared_ptr<const Plan> plan, std::vector<PortView> inputs,
+                                   std::vector<PortView> outputs) {
+  const std::size_t count = inputs.size();
+  for (PortView& output : outputs) inputs.push_back(std::move(output));
+  return std::make_unique<CpuBinding>(std::move(plan), std::move(inputs), count);
+}
+
+std::vector<OpTiming> profile(Binding& binding) {
+  auto* const ours = dynamic_cast<CpuBinding*>(&binding);
+  return ours != nullptr ? ours->profile() : std::vector<OpTiming>{};
+}
+
+}  // namespace aneext::backends::cpu

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/frame.hpp"
+
+namespace aneext::backends::cpu {
+
+struct OpLabel {
+  std::string kind;
+  std::string description;
+};
+
+struct PlannedStep {
+  Step run;
+  std::shared_ptr<const OpLabel> op;
+};
+
+/// Runs the steps in turn, and names the op in an `InputError`.
+void run_steps(const std::vector<PlannedStep>& steps, const Frame& frame);
+
+/// A block of memory that slots point into.
+struct Storage {
+  enum class Kind : std::uint8_t { Null, Arena, Constant, Input, State, Output };
+
+  Kind kind = Kind::Null;
+  std::int64_t position = 0;  ///< The offset in the arena, or the index of the port.
+  const std::byte* constant = nullptr;
+};
+
+/// All that a run does. Immutable, and shared by the bindings of a program.
+struct Plan {
+  std::vector<PlannedStep> steps;
+  std::vector<Storage> storages;
+  std::vector<std::shared_ptr<const void>> constants;  ///< Keeps the storages' memory alive.
+  std::size_t arena_bytes = 0;
+  int threads = 1;
+  bool brief = false;
+};
+
+}  // namespace aneext::backends::cpu

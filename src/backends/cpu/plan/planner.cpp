@@ -1,0 +1,175 @@
+#include "backends/cpu/plan/planner.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "backends/cpu/plan/strides.hpp"
+#include "backends/cpu/registry.hpp"
+#include "backends/cpu/simd/convert.hpp"
+#include "core/dtype.hpp"
+#include "core/text.hpp"
+#include "mil/walk.hpp"
+
+namespace aneext::backends::cpu {
+namespace {
+
+// In multiply-adds, of which a core does some tens in a nanosecond.
+constexpr double kStepWork = 1'000;
+constexpr double kElementWork = 8;
+constexpr double kBriefWork = 400'000;
+
+/// A run keeps the bits of a uint32 in an int32.
+DType port_storage_type(DType dtype) { return dtype == DType::UInt32 ? DType::Int32 : dtype; }
+
+Strided port_tensor(Slot slot, const Layout& layout) {
+  Strided tensor{slot, layout.strides, port_storage_type(layout.dtype)};
+  for (std::int64_t& stride : tensor.strides) stride /= bit_width(layout.dtype) / 8;
+  return tensor;
+}
+
+bool is_empty_tensor(const mil::ValuePtr& value) {
+  return value->type.is_tensor() && element_count(value->type.shape) == 0;
+}
+
+}  // namespace
+
+void run_steps(const std::vector<PlannedStep>& steps, const Frame& frame) {
+  auto step = steps.begin();
+  try {
+    for (; step != steps.end(); ++step) step->run(frame);
+  } catch (const InputError& error) {
+    fail<InputError>(step->op->description, ": ", error.what());
+  }
+}
+
+Plan Planner::plan(const mil::Block& body, const std::vector<Layout>& inputs,
+                   const std::vector<Layout>& outputs) {
+  for (const mil::ValuePtr& value : body.results) hold(value, 1);
+  mil::for_each_op(body, [&](const mil::Op& op) {
+    for (const mil::ValuePtr& value : op.results) hold(value, 0);
+    count_reads(op, 1);
+    for (const mil::Block& block : op.blocks) {
+      for (const mil::ValuePtr& value : block.results) hold(value, 1);
+    }
+  });
+  for (std::size_t port = 0; port < inputs.size(); ++port) {
+    const mil::ValuePtr& value = body.params[port];
+    const auto kind = value->type.is_state() ? Storage::Kind::State : Storage::Kind::Input;
+    define(value, port_tensor(storages_.add({kind, static_cast<std::int64_t>(port)}), inputs[port]));
+  }
+  plan_ops(body);
+  write_outputs(body, outputs);
+  storages_.lay_out(plan_);
+  plan_.brief = work_ < kBriefWork;
+  plan_.threads = plan_.brief ? 1 : options_.threads;
+  return std::move(plan_);
+}
+
+void Planner::write_outputs(const mil::Block& body, const std::vector<Layout>& outputs) {
+  current_.label = std::make_shared<const OpLabel>(OpLabel{"output", "writing the outputs"});
+  storages_.begin_op();
+  for (std::size_t port = 0; port < outputs.size(); ++port) {
+    const Layout& layout = outputs[port];
+    const Strided from = locate(body.results[port]);
+    Strided to = port_tensor({}, layout);
+    storages_.use(from.slot);
+    if (from.dtype == to.dtype && same_strides(layout.shape, from.strides, to.strides) &&
+        storages_.move_to_output(from.slot, static_cast<std::int64_t>(layout.size), port)) {
+      continue;
+    }
+    to.slot = storages_.add({Storage::Kind::Output, static_cast<std::int64_t>(port)});
+    copy(layout.shape, from, to);
+  }
+  storages_.end_op();
+}
+
+void Planner::plan_ops(const mil::Block& block) {
+  for (const mil::Op& op : block.ops) {
+    count_reads(op, -1);
+    try {
+      if (!weights_.defer(op)) plan_op(op);
+    } catch (const CompileError& error) {
+      fail(op.describe(), ": ", error.what());
+    } catch (const InputError& error) {
+      fail(op.describe(), ": ", error.what());
+    }
+  }
+}
+
+void Planner::plan_op(const mil::Op& op, bool emulated) {
+  Current outer = std::exchange(current_, {&op});
+  storages_.begin_op();
+  if (!op.results.empty() && std::all_of(op.results.begin(), op.results.end(), is_empty_tensor) &&
+      !mil::writes_state(op)) {
+    for (const mil::ValuePtr& value : op.results) result(value);
+  } else {
+    call_kernel(op, emulated && options_.emulate.has_value());
+  }
+  storages_.end_op();
+  current_ = std::move(outer);
+}
+
+void Planner::call_kernel(const mil::Op& op, bool emulated) {
+  Kernel kernel = emulated ? find_emulation_kernel(op.kind) : nullptr;
+  if (kernel == nullptr) kernel = find_kernel(op.kind);
+  if (kernel == nullptr) fail("the CPU has no kernel for this op");
+  OpContext context(*this, op);
+  kernel(context);
+  for (const mil::ValuePtr& value : op.results) {
+    if (is_empty_tensor(value)) result(value);
+  }
+  if (emulated) round_results();
+}
+
+void Planner::round_results() {
+  for (const mil::ValuePtr& value : current_.allocated) {
+    if (value->type.dtype != DType::Float16 || is_empty_tensor(value)) continue;
+    emit([slot = locate(value).slot, count = element_count(value->type.shape),
+          round = convert_kernels().round_to_half](const Frame& frame) {
+      round(frame.at(slot), count);
+    });
+  }
+}
+
+std::vector<PlannedStep> Planner::plan_block(const mil::Block& block,
+                                             const std::function<void()>& finish) {
+  std::vector<PlannedStep> outer = std::exchange(plan_.steps, {});
+  const std::size_t copies = copied_.size();
+  plan_ops(block);
+  finish();
+  for (const mil::ValuePtr& value : block.results) hold(value, -1);
+  // The block may not run, so nothing after it can rely on its copies.
+  for (; copied_.size() > copies; copied_.pop_back()) placed_.at(copied_.back()).copies.pop_back();
+  return std::exchange(plan_.steps, std::move(outer));
+}
+
+void Planner::emit(Step step) {
+  if (!current_.label) {
+    current_.label =
+        std::make_shared<const OpLabel>(OpLabel{current_.op->kind, current_.op->describe()});
+    const auto count = [&](const mil::ValuePtr& value) {
+      work_ += kElementWork * static_cast<double>(element_count(value->type.shape));
+    };
+    mil::for_each_operand(*current_.op, count);
+    std::for_each(current_.op->results.begin(), current_.op->results.end(), count);
+  }
+  work_ += kStepWork;
+  plan_.steps.push_back({std::move(step), current_.label});
+}
+
+void Planner::add_work(std::int64_t operations) { work_ += static_cast<double>(operations); }
+
+void Planner::count_reads(const mil::Op& op, int change) {
+  for (const mil::Argument& argument : op.args) {
+    for (const mil::ValuePtr& value : argument.values) {
+      if (!value->constant) hold(value, change);
+    }
+  }
+}
+
+bool Planner::needed_later(const mil::ValuePtr& value) const {
+  const auto found = pending_reads_.find(value.get());
+  return found == pending_reads_.end() || found->second > 0;
+}
+
+}  // namespace aneext::backends::cpu

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "backends/cpu/backend.hpp"
+#include "backends/cpu/kernel.hpp"
+#include "backends/cpu/plan/plan.hpp"
+#include "backends/cpu/plan/storages.hpp"
+#include "backends/cpu/plan/weights.hpp"
+
+namespace aneext::backends::cpu {
+
+/// Turns a block into steps, op by op. It knows where each value lies, and copies one only when a
+/// kernel cannot read it there.
+class Planner {
+ public:
+  /// `options` has its threads and weight cache filled in.
+  explicit Planner(const Options& options) : options_(options), weights_(options.weights) {}
+
+  /// The outputs are dense. An input has strides that are multiples of its element.
+  Plan plan(const mil::Block& body, const std::vector<Layout>& inputs,
+            const std::vector<Layout>& outputs);
+
+  /// Plans an op that a kernel has made up, as a part of its own. The op has its defaults and
+  /// results; `emulated` false keeps it from the emulation's kernels and from rounding.
+  void plan_op(const mil::Op& op, bool emulated = true);
+
+  /// Plans a block of the current op, whose parameters are defined. `finish` adds the last steps,
+  /// while the block's values are still in scope.
+  std::vector<PlannedStep> plan_block(const mil::Block& block, const std::function<void()>& finish);
+
+  const Options& options() const { return options_; }
+  const Weights& weights() const { return weights_; }
+  Storages& storages() { return storages_; }
+
+  /// Where a value lies, in whatever dtype it is stored. This is no use of its memory.
+  Strided locate(const mil::ValuePtr& value);
+  void define(const mil::ValuePtr& value, Strided tensor);
+
+  /// The value in its working type and dense in `order`: itself, or a copy that later ops share.
+  Strided dense(const mil::ValuePtr& value, const AxisOrder& order = {});
+  bool lies_in(const mil::ValuePtr& value, const AxisOrder& order);
+
+  /// New memory for a tensor in its working type.
+  Strided allocate(const mil::Type& type, const AxisOrder& order = {});
+
+  /// New memory for a result of the current op, or what it was already given.
+  Strided result(const mil::ValuePtr& value, const AxisOrder& order = {});
+
+  /// Adds a step that copies and converts, unless it finds the elements already there.
+  void copy(const Shape& shape, const Strided& from, const Strided& to);
+
+  void emit(Step step);
+  void add_work(std::int64_t operations);
+
+  /// Whether anything after the current op reads the value.
+  bool needed_later(const mil::ValuePtr& value) const;
+
+  /// Makes the value count as needed until the matching call with -1.
+  void hold(const mil::ValuePtr& value, int change) { pending_reads_[value.get()] += change; }
+  void count_reads(const mil::Op& op, int change);
+  bool is_defined(const mil::ValuePtr& value) const { return placed_.contains(value); }
+
+  /// Moves a value into memory of its own.
+  void detach(const mil::ValuePtr& value);
+
+  /// Detaches the values that lie in a state and are needed later, so that it can be written.
+  void prepare_to_write(Slot state);
+
+ private:
+  struct Placed {
+    Strided tensor;
+    std::vector<Strided> copies = {};
+  };
+  struct Current {
+    const mil::Op* op = nullptr;
+    std::shared_ptr<const OpLabel> label = {};
+    std::vector<mil::ValuePtr> allocated = {};  ///< Its results that have new memory.
+  };
+
+  void plan_ops(const mil::Block& block);
+  void call_kernel(const mil::Op& op, bool emulated);
+  void round_results();
+  void write_outputs(const mil::Block& body, const std::vector<Layout>& outputs);
+  Placed& place(const mil::ValuePtr& value);
+  Strided place_constant(const mil::ValuePtr& value);
+  Strided copy_at_load(const Shape& shape, const Strided& from, Strided to);
+  Slot add_constant(const mil::ValuePtr& source, const std::shared_ptr<const Bytes>& bytes);
+
+  Options options_;
+  Weights weights_;
+  Storages storages_;
+  Plan plan_;
+  Current current_;
+  double work_ = 0;  ///< Roughly, in multiply-adds.
+  std::unordered_map<mil::ValuePtr, Placed> placed_;
+  std::vector<mil::ValuePtr> copied_;  ///< The owners of the copies made in runs, in order.
+  std::unordered_map<const mil::Value*, std::int64_t> pending_reads_;
+  std::unordered_map<std::uint32_t, std::vector<mil::ValuePtr>> state_views_;
+  std::unordered_map<std::uint32_t, mil::ValuePtr> constant_sources_;
+};
+
+}  // namespace aneext::backends::cpu

@@ -1,0 +1,128 @@
+#include "backends/cpu/simd/convert.hpp"
+
+#include "backends/cpu/simd/vec.hpp"
+
+namespace aneext::backends::cpu::ANEEXT_ISA {
+namespace {
+
+using CopyAxis = Conversion::Axis;
+
+template <bool kHalf>
+constexpr std::int64_t kStoredBytes = kHalf ? 2 : 4;
+
+template <bool kHalf>
+ANEEXT_INLINE Vec load_stored(const std::byte* from) {
+  return kHalf ? from_half(load_as<HalfVec>(from)) : load_as<Vec>(from);
+}
+
+template <bool kHalf>
+ANEEXT_INLINE void store_stored(std::byte* to, Vec v) {
+  if constexpr (kHalf) {
+    const HalfVec half = to_half(v);
+    __builtin_memcpy(to, &half, sizeof half);
+  } else {
+    __builtin_memcpy(to, &v, sizeof v);
+  }
+}
+
+template <bool kFromHalf, bool kToHalf>
+ANEEXT_INLINE Vec convert_one(const std::byte* from, std::byte* to) {
+  std::byte lanes[sizeof(Vec)] = {};
+  __builtin_memcpy(lanes, from, kStoredBytes<kFromHalf>);
+  const Vec v = load_stored<kFromHalf>(lanes);
+  store_stored<kToHalf>(lanes, v);
+  __builtin_memcpy(to, lanes, kStoredBytes<kToHalf>);
+  return v;
+}
+
+template <bool kFromHalf, bool kToHalf, bool kChecked = false>
+bool convert_straight(const std::byte* from, std::byte* to, const CopyAxis& row_axis,
+                      const CopyAxis& column_axis) {
+  constexpr std::int64_t kFrom = kStoredBytes<kFromHalf>;
+  constexpr std::int64_t kTo = kStoredBytes<kToHalf>;
+  const CopyAxis rows = row_axis;
+  const std::int64_t count = column_axis.size;
+  IVec overflowed = {};
+  const auto check = [&](Vec v) {
+    if (kChecked) overflowed |= (abs(v) >= 65520.0F) & (abs(v) < __builtin_inff());
+  };
+  for (std::int64_t row = 0; row < rows.size; ++row) {
+    const std::byte* const x = from + row * rows.from;
+    std::byte* const y = to + row * rows.to;
+    if (kFromHalf == kToHalf && (kFromHalf || count > 128)) {
+      __builtin_memcpy(y, x, static_cast<std::size_t>(count * kTo));
+    } else if (count < kLanes) {
+      for (std::int64_t i = 0; i < count; ++i) {
+        check(convert_one<kFromHalf, kToHalf>(x + i * kFrom, y + i * kTo));
+      }
+    } else {
+      for (std::int64_t next = 0; next < count; next += kLanes) {
+        // The last vector overlaps the one before it.
+        const std::int64_t i = lesser(next, count - kLanes);
+        const Vec v = load_stored<kFromHalf>(x + i * kFrom);
+        check(v);
+        store_stored<kToHalf>(y + i * kTo, v);
+      }
+    }
+  }
+  return !any(overflowed);
+}
+
+template <bool kFromHalf, bool kToHalf>
+bool convert_transposed(const std::byte* from, std::byte* to, const CopyAxis& row_axis,
+                        const CopyAxis& column_axis) {
+  constexpr std::int64_t kFrom = kStoredBytes<kFromHalf>;
+  constexpr std::int64_t kTo = kStoredBytes<kToHalf>;
+  constexpr std::int64_t kBand = 32;
+  const CopyAxis rows = row_axis;
+  const CopyAxis columns = column_axis;
+  if (rows.size < kLanes || columns.size < kLanes) {
+    for (std::int64_t band = 0; band < columns.size; band += 256) {
+      const std::int64_t end = lesser(band + 256, columns.size);
+      for (std::int64_t row = 0; row < rows.size; ++row) {
+        for (std::int64_t i = band; i < end; ++i) {
+          convert_one<kFromHalf, kToHalf>(from + row * kFrom + i * columns.from,
+                                          to + row * rows.to + i * kTo);
+        }
+      }
+    }
+    return true;
+  }
+  // Bands of columns keep the source's cache lines in use until they are finished.
+  for (std::int64_t band = 0; band < columns.size; band += kBand) {
+    const std::int64_t end = lesser(band + kBand, columns.size);
+    for (std::int64_t next_row = 0; next_row < rows.size; next_row += kLanes) {
+      const std::int64_t row = lesser(next_row, rows.size - kLanes);
+      for (std::int64_t next = band; next < end; next += kLanes) {
+        const std::int64_t column = lesser(next, columns.size - kLanes);
+        Vec square[kLanes];
+        ANEEXT_UNROLL for (int i = 0; i < kLanes; ++i) {
+          square[i] = load_stored<kFromHalf>(from + row * kFrom + (column + i) * columns.from);
+        }
+        transpose(square);
+        ANEEXT_UNROLL for (int i = 0; i < kLanes; ++i) {
+          store_stored<kToHalf>(to + (row + i) * rows.to + column * kTo, square[i]);
+        }
+      }
+    }
+  }
+  return true;
+}
+
+void round_all_to_half(float* data, std::int64_t count) {
+  std::int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(data + i, round_to_half(load(data + i)));
+  if (i < count) store(data + i, round_to_half(load(data + i, count - i)), count - i);
+}
+
+}  // namespace
+
+const ConvertKernels convert_kernels_table = {
+    {{convert_straight<false, false>, convert_straight<false, true>},
+     {convert_straight<true, false>, convert_straight<true, true>}},
+    {{convert_transposed<false, false>, convert_transposed<false, true>},
+     {convert_transposed<true, false>, convert_transposed<true, true>}},
+    convert_straight<false, true, true>,
+    round_all_to_half};
+
+}  // namespace aneext::backends::cpu::ANEEXT_ISA
