@@ -1,6 +1,7 @@
 #include "backends/cpu/registry.hpp"
 
 #include "backends/cpu/layers/layers.hpp"
+#include "backends/cpu/tensor/families.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
@@ -8,7 +9,26 @@ namespace {
 KernelTable all_kernels() {
   KernelTable table;
   add_layer_kernels(table);
+  add_elementwise_kernels(table);
+  add_view_kernels(table);
+  add_slice_kernels(table);
+  add_joining_kernels(table);
+  add_reduction_kernels(table);
+  add_normalization_kernels(table);
+  add_state_kernels(table);
+  add_control_flow_kernels(table);
+  add_list_kernels(table);
   return table;
+}
+
+KernelTable all_emulation_kernels() {
+  KernelTable table;
+  return table;
+}
+
+Kernel kernel_in(const KernelTable& table, std::string_view kind) {
+  const auto found = table.find(kind);
+  return found == table.end() ? nullptr : found->second;
 }
 
 }  // namespace
@@ -16,8 +36,12 @@ KernelTable all_kernels() {
 Kernel find_kernel(std::string_view kind) {
   // Never destroyed: another thread can still be planning while the process exits.
   static const KernelTable* const table = new KernelTable(all_kernels());
-  const auto found = table->find(kind);
-  return found == table->end() ? nullptr : found->second;
+  return kernel_in(*table, kind);
+}
+
+Kernel find_emulation_kernel(std::string_view kind) {
+  static const KernelTable* const table = new KernelTable(all_emulation_kernels());
+  return kernel_in(*table, kind);
 }
 
 }  // namespace aneext::backends::cpu
