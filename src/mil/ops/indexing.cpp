@@ -89,7 +89,7 @@ void add_indexing_ops(Table& table) {
   constexpr Parameter kUpdates = tensor("updates", Tensor);
   constexpr Parameter kAxis = scalar("axis", Integer, int_default<0>);
   constexpr Parameter kBatch = scalar("batch_dims", Integer, int_default<0>);
-  constexpr Parameter kValidate = scalar("validate_indices", Bool, no);
+  constexpr Parameter kValidate = omissible(scalar("validate_indices", Bool));
   const Parameter mode = scalar("mode", Text, [](const Op&) { return text_value("add"); });
   add_row(table, "gather", {kX, kIndices, kAxis, kBatch, kValidate}, infer_gather);
   add_row(table, "gather_along_axis", {kX, kIndices, kAxis, kValidate}, infer_gather);
