@@ -1,6 +1,7 @@
 #include "backends/cpu/registry.hpp"
 
 #include "backends/cpu/layers/layers.hpp"
+#include "backends/cpu/ops/families.hpp"
 #include "backends/cpu/tensor/families.hpp"
 
 namespace aneext::backends::cpu {
@@ -9,6 +10,7 @@ namespace {
 KernelTable all_kernels() {
   KernelTable table;
   add_layer_kernels(table);
+  add_general_kernels(table);
   add_elementwise_kernels(table);
   add_view_kernels(table);
   add_slice_kernels(table);

@@ -4,6 +4,9 @@
 
 namespace aneext::backends::cpu {
 
+/// Adds all the families below.
+void add_general_kernels(KernelTable& table);
+
 void add_generator_kernels(KernelTable& table);
 void add_grid_sampling_kernels(KernelTable& table);
 void add_indexing_kernels(KernelTable& table);
