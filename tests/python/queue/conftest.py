@@ -20,7 +20,7 @@ def simulated(double):
 
 @pytest.fixture
 def gate(program):
-    """An event for requests to wait on. It opens at the end, so that a failed test does not hang."""
+    """An event for requests to wait on. It opens at the end, lest a failed test hang."""
     event = aneext.Event()
     yield event
     event.signal(2**64 - 1)

@@ -1,0 +1,319 @@
+"""What a call costs on a tiny program, beside ONNX Runtime and OpenVINO.
+
+Under scripts/with-double it also measures the engine's path, against the test double. Those figures
+are simulated: they show what aneext adds, and say nothing of the Neural Engine.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from timing import Call, duration, machine, print_table
+
+import aneext
+
+SHAPE = (1, 4, 1, 32)
+ROUNDS = 5
+PERCENTILES = (50, 99, 99.9)
+SERVICE_SECONDS = 100e-6
+
+X = np.random.default_rng(0).integers(-99, 99, SHAPE).astype(np.float32)
+Y = X + X
+
+Stream = Callable[[int], Sequence[Any]]
+"""Queues so many requests, and returns all their results."""
+
+
+def compile_ours(device: str, dtype: str) -> aneext.Program:
+    graph = aneext.Graph()
+    x = graph.input("x", SHAPE, dtype)
+    graph.output("y", x + x)
+    return aneext.compile(graph, device=device)
+
+
+def onnx_model() -> bytes:
+    from onnx import TensorProto, helper
+
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, SHAPE) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Add", ["x", "x"], ["y"])], "tiny", [x], [y])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return bytes(model.SerializeToString())
+
+
+def ort_session(threads: int) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(onnx_model(), options, ["CPUExecutionProvider"])
+
+
+def ort_calls() -> dict[str, Call]:
+    session = ort_session(1)
+    out = np.zeros_like(X)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("y", "cpu", 0, np.float32, SHAPE, out.ctypes.data)
+    session.run_with_iobinding(binding)
+    feed = {"x": X}
+    assert np.array_equal(out, Y) and np.array_equal(session.run(["y"], feed)[0], Y)
+    return {
+        "ORT pre-bound": lambda out=out: session.run_with_iobinding(binding),  # type: ignore[misc]
+        "ORT run": lambda: session.run(["y"], feed),
+    }
+
+
+def our_calls(program: aneext.Program) -> dict[str, Call]:
+    request = program.request()
+    request.inputs["x"][...] = X
+    request.run()
+    assert np.array_equal(request.outputs["y"], Y) and np.array_equal(program(X), Y)
+    return {"request.run()": lambda: request.run(), "program(x)": lambda: program(X)}
+
+
+def ort_stream() -> Stream:
+    session = ort_session(2)  # run_async needs a thread of its own.
+    feed = {"x": X}
+
+    def stream(count: int) -> list[Any]:
+        results: list[Any] = []
+        finished = threading.Event()
+
+        def collect(outputs: list[Any], _data: object, _error: str) -> None:
+            results.append(outputs[0])
+            if len(results) == count:
+                finished.set()
+
+        for _ in range(count):
+            session.run_async(["y"], feed, collect, None)
+        finished.wait()
+        return results
+
+    return stream
+
+
+def openvino_stream(jobs: int) -> Stream:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    core = openvino.Core()
+    settings = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
+    model = core.compile_model(core.read_model(onnx_model()), "CPU", settings)
+    queue = openvino.AsyncInferQueue(model, jobs)
+    queue.set_callback(lambda request, out: out.append(request.get_output_tensor(0).data.copy()))
+
+    def stream(count: int) -> list[Any]:
+        results: list[Any] = []
+        for _ in range(count):
+            queue.start_async(X, results)
+        queue.wait_all()
+        return results
+
+    return stream
+
+
+def our_streams(queue: aneext.Queue) -> dict[str, Stream]:
+    def futures(count: int) -> list[Any]:
+        return [future.result() for future in [queue.submit(X) for _ in range(count)]]
+
+    def callbacks(count: int) -> list[Any]:
+        results: list[Any] = []
+
+        def collect(future: Any) -> None:
+            results.append(future.result())
+
+        for _ in range(count):
+            queue.submit(X).add_done_callback(collect)
+        queue.drain()
+        return results
+
+    async def tasks(count: int) -> list[Any]:
+        work = iter(range(count))
+        results: list[Any] = []
+
+        async def worker() -> None:
+            for _ in work:
+                results.append(await queue.run(X))
+
+        await asyncio.gather(*(worker() for _ in range(min(count, 127))))
+        return results
+
+    loop = asyncio.new_event_loop()
+    return {
+        "submit, result": futures,
+        "submit, callback": callbacks,
+        "map": lambda count: list(queue.map([X] * count)),
+        "await run": lambda count: loop.run_until_complete(tasks(count)),
+    }
+
+
+def time_each(call: Call, seconds: float) -> list[int]:
+    """The nanoseconds of each call, one reading of the clock included."""
+    clock = time.perf_counter_ns
+    samples = []
+    end = clock()
+    until = end + int(seconds * 1e9)
+    while end < until:
+        start = clock()
+        call()
+        end = clock()
+        samples.append(end - start)
+    return samples
+
+
+def sample_in_turns(calls: Mapping[str, Call], seconds: float) -> dict[str, list[int]]:
+    samples: dict[str, list[int]] = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            call()
+            samples[name] += time_each(call, seconds / ROUNDS)
+    return samples
+
+
+def print_latencies(title: str, samples: Mapping[str, Sequence[int]]) -> None:
+    print_table(
+        [title, *(f"p{p}" for p in PERCENTILES), "calls"],
+        [
+            [name, *(duration(ns / 1e9) for ns in np.percentile(times, PERCENTILES)), len(times)]
+            for name, times in samples.items()
+        ],
+    )
+
+
+def rates_in_turns(streams: Mapping[str, Stream], seconds: float) -> dict[str, float]:
+    """Median requests a second. Each round's size comes from the rate of the one before."""
+    rates: dict[str, list[float]] = {name: [] for name in streams}
+    counts = dict.fromkeys(streams, 8)
+    for _ in range(2 + ROUNDS):
+        for name, stream in streams.items():
+            time.sleep(0.01)  # The last contender's threads stop spinning.
+            start = time.perf_counter()
+            results = stream(counts[name])
+            rates[name].append(counts[name] / (time.perf_counter() - start))
+            assert len(results) == counts[name] and np.array_equal(results[-1], Y)
+            counts[name] = max(8, int(rates[name][-1] * seconds / ROUNDS))
+    return {name: statistics.median(values[2:]) for name, values in rates.items()}
+
+
+def report_calls(program: aneext.Program, seconds: float) -> None:
+    calls = {**our_calls(program), **ort_calls(), "an empty call": lambda: None}
+    samples = sample_in_turns(calls, seconds)
+    print_latencies("One call on the CPU", samples)
+    for ours, peer in (("request.run()", "ORT pre-bound"), ("program(x)", "ORT run")):
+        ratio = statistics.median(samples[peer]) / statistics.median(samples[ours])
+        print(f"{ours} is {ratio:.1f} times as fast as {peer}, at p50.")
+    print()
+
+
+def report_queues(program: aneext.Program, seconds: float) -> None:
+    peers = {
+        "ORT run_async": ort_stream(),
+        "OpenVINO, its own depth": openvino_stream(0),
+        "OpenVINO, depth 127": openvino_stream(127),
+    }
+    with program.queue() as queue:
+        streams = {**our_streams(queue), **peers}
+        rates = rates_in_turns(streams, seconds)
+        best = max(rates[name] for name in peers)
+        print_table(
+            ["Queued on the CPU", "requests a second", "to the best peer"],
+            [[name, f"{rate:,.0f}", f"{rate / best:.2f}"] for name, rate in rates.items()],
+        )
+        alone = {name: lambda one=streams[name]: one(1) for name in ["submit, result", *peers]}
+        print_latencies("One queued request, there and back", sample_in_turns(alone, seconds / 2))
+
+
+def report_double(double: Any, seconds: float) -> None:
+    with compile_ours("ane", "float16") as program:
+        double.set(compute=0)
+        request = program.request()
+        direct: list[int] = []
+        ours: list[int] = []
+        for _ in range(ROUNDS):
+            direct += double.time_direct_calls(request.run, 20_000)
+            ours += time_each(request.run, seconds / ROUNDS)
+        print_latencies(
+            "Simulated engine", {"the evaluate selector": direct, "request.run()": ours}
+        )
+        added = (statistics.median(ours) - statistics.median(direct)) / 1e9
+        print(f"Simulated: request.run() adds {duration(added)} to the selector, at p50.")
+
+        double.set(service_seconds=SERVICE_SECONDS)
+        with program.queue() as queue:
+            stream = our_streams(queue)["submit, result"]
+            stream(256)
+            busy, start = double.count("busy_nanoseconds"), time.perf_counter_ns()
+            count = len(stream(max(256, int(2 * seconds / SERVICE_SECONDS))))
+            busy, elapsed = double.count("busy_nanoseconds") - busy, time.perf_counter_ns() - start
+        print(
+            f"Simulated: at {duration(busy / count / 1e9)} a request, the queue keeps the double "
+            f"{busy / elapsed:.1%} busy.\n"
+        )
+        double.reset()
+
+
+@contextlib.contextmanager
+def busy_python_thread() -> Iterator[None]:
+    running = True
+
+    def spin() -> None:
+        while running:
+            pass
+
+    thread = threading.Thread(target=spin)
+    thread.start()
+    try:
+        yield
+    finally:
+        running = False
+        thread.join()
+
+
+def find_double() -> Any:
+    if not aneext.devices()[0].simulated:
+        return None
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from double.control import Double
+
+    return Double()
+
+
+def main() -> None:
+    parts = ["calls", "queues", "double"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=0.5, help="for each figure")
+    parser.add_argument("--only", choices=parts, action="append", help="may be repeated")
+    arguments = parser.parse_args()
+    chosen = arguments.only or parts
+    program = compile_ours("cpu", "float32")
+    double = find_double()
+
+    print(f"{machine()}, Python {sys.version.split()[0]}\n")
+    for title, company in (
+        ("Alone", contextlib.nullcontext()),
+        ("Beside one busy Python thread", busy_python_thread()),
+    ):
+        print(f"## {title}\n")
+        with company:
+            if "calls" in chosen:
+                report_calls(program, arguments.seconds)
+            if "queues" in chosen:
+                report_queues(program, arguments.seconds)
+            if "double" in chosen and double is not None:
+                report_double(double, arguments.seconds)
+    if "double" in chosen and double is None:
+        print("Run this under scripts/with-double for the simulated figures.")
+
+
+if __name__ == "__main__":
+    main()
