@@ -30,6 +30,8 @@ MODELS = [
 # These are packages only: the model that each comes from, and the form of its weights.
 COMPRESSED = {f"minilm-{form}": ("minilm", form) for form in ("int8", "int4", "lut6")}
 ONNX_ONLY = ["smollm2-decode"]
+# With one that only the benchmarks use.
+_FORMS = {**COMPRESSED, "smollm2-decode-int4": ("smollm2-decode", "int4")}
 
 
 def _cached(name, piece, file, write):
@@ -52,8 +54,8 @@ def _cached(name, piece, file, write):
 
 def mlpackage(name):
     def write(convert, path):
-        if name in COMPRESSED:
-            base, form = COMPRESSED[name]
+        if name in _FORMS:
+            base, form = _FORMS[name]
             convert.write_compressed(mlpackage(base), form, path)
         else:
             convert.write_mlpackage(name, path)
@@ -67,7 +69,7 @@ def onnx(name):
 
 def inputs(name):
     """Arrays by input name. Text is padded, and its ids are int64."""
-    base = COMPRESSED[name][0] if name in COMPRESSED else name
+    base = _FORMS[name][0] if name in _FORMS else name
     path = _cached(base, "inputs", "inputs.npz", lambda convert, to: convert.write_inputs(base, to))
     return dict(np.load(path))
 
@@ -76,8 +78,8 @@ def expected(name):
     """PyTorch's fp32 outputs by name; for a compressed model, on its weights expanded."""
 
     def write(convert, path):
-        if name in COMPRESSED:
-            base = COMPRESSED[name][0]
+        if name in _FORMS:
+            base = _FORMS[name][0]
             convert.write_expected(base, path, convert.expanded_weights(base, mlpackage(name)))
         else:
             convert.write_expected(name, path)
@@ -90,7 +92,7 @@ def prepare(name):
     expected(name)
     if name not in ONNX_ONLY:
         mlpackage(name)
-    if name not in COMPRESSED:
+    if name not in _FORMS:
         onnx(name)
 
 
