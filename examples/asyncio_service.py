@@ -39,7 +39,7 @@ async def classify(queue: aneext.Queue, line: bytes) -> dict[str, Any]:
         (scores,) = await queue.run(features, timeout=1.0)
     except aneext.QueueFull:
         return {"error": "busy"}
-    except (aneext.Error, ValueError, TypeError) as error:
+    except (aneext.Error, ValueError, TypeError, OverflowError) as error:
         return {"error": str(error)}
     return {"class": int(scores.argmax()), "confidence": round(float(scores.max()), 3)}
 
@@ -58,7 +58,8 @@ async def ask(port: int, features: list[float]) -> Any:
     reader, writer = await asyncio.open_connection(HOST, port)
     with contextlib.closing(writer):
         writer.write(json.dumps(features).encode() + b"\n")
-        return json.loads(await reader.readline())
+        writer.write_eof()
+        return json.loads(await reader.read())
 
 
 async def demonstrate(port: int) -> None:
