@@ -86,7 +86,7 @@ def _bytes_of(array: Array) -> IrBytes:
 
 def view(data: IrBytes) -> Array:
     """`data` as a read-only array of bytes."""
-    array: Array = np.frombuffer(data, np.uint8)
+    array: Array = np.frombuffer(data, np.uint8)  # type: ignore[call-overload]
     return array
 
 
