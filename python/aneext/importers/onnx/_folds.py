@@ -1,0 +1,91 @@
+"""NumPy's version of the MIL ops that shape arithmetic is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...graph._arrays import Array
+
+Fold = Callable[..., Any]
+
+
+def _slice(x: Array, begin: Array, end: Array, **options: Array) -> Any:
+    def option(name: str, default: int) -> Any:
+        return options.get(name, np.full(x.ndim, default))
+
+    steps, squeezed = option("stride", 1), option("squeeze_mask", 0)
+    starts = np.where(option("begin_mask", 0), None, begin)  # type: ignore[call-overload]
+    stops = np.where(option("end_mask", 0), None, end)  # type: ignore[call-overload]
+    slices = map(slice, starts, stops, steps)
+    return x[tuple((s.start or 0) if drop else s for s, drop in zip(slices, squeezed, strict=True))]
+
+
+def _gather(x: Array, indices: Array, axis: Array, batch_dims: Any = 0, **_: Any) -> Any:
+    return None if batch_dims else np.take(x, indices, int(axis))
+
+
+def _reduce(function: Fold) -> Fold:
+    def fold(x: Array, keep_dims: Array, axes: Array | None = None) -> Any:
+        return function(x, None if axes is None else tuple(axes), keepdims=bool(keep_dims))
+
+    return fold
+
+
+# These only move the elements of `x` or `values`. A flat result is given its shape later.
+MOVES: dict[str, Fold] = {
+    "concat": lambda values, axis, interleave: np.concatenate(values, int(axis)),
+    "expand_dims": lambda x, **_: x,
+    "gather": _gather,
+    "identity": lambda x: x,
+    "reshape": lambda x, **_: x,
+    "slice_by_index": _slice,
+    "squeeze": lambda x, **_: x,
+    "stack": lambda values, axis: np.stack(values, int(axis)),
+    "tile": lambda x, reps: np.tile(x, reps),
+    "transpose": lambda x, perm: x.transpose(perm),
+}
+
+ELEMENTWISE: dict[str, Fold] = {
+    **{
+        kind: lambda x, y, function=function: function(x, y)
+        for kind, function in {
+            "add": np.add,
+            "equal": np.equal,
+            "floor_div": np.floor_divide,
+            "greater": np.greater,
+            "greater_equal": np.greater_equal,
+            "less": np.less,
+            "less_equal": np.less_equal,
+            "logical_and": np.logical_and,
+            "logical_or": np.logical_or,
+            "maximum": np.maximum,
+            "minimum": np.minimum,
+            "mod": np.mod,
+            "mul": np.multiply,
+            "not_equal": np.not_equal,
+            "pow": np.power,
+            "real_div": np.divide,
+            "sub": np.subtract,
+        }.items()
+    },
+    **{
+        kind: lambda x, function=getattr(np, kind): function(x)
+        for kind in ("abs", "ceil", "cos", "floor", "logical_not", "sign", "sin", "sqrt")
+    },
+    "cast": lambda x, dtype: x != 0 if dtype == "bool" else x,
+    "select": lambda cond, a, b: np.where(cond, a, b),
+}
+
+OTHERS: dict[str, Fold] = {
+    "range_1d": lambda start, end, step: np.arange(start, end, step),
+    "fill": lambda shape, value: np.full(shape, value),
+    "reduce_max": _reduce(np.max),
+    "reduce_min": _reduce(np.min),
+    "reduce_prod": _reduce(np.prod),
+    "reduce_sum": _reduce(np.sum),
+}
+
+FOLDS = {**MOVES, **ELEMENTWISE, **OTHERS}

@@ -1,0 +1,200 @@
+"""Finds MIL's high-level ops in the pieces that exporters break them into."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...graph import Value
+from ._builder import Builder
+
+_KEEP_INFINITY = frozenset(
+    {"add", "cast", "expand_dims", "mul", "real_div", "reshape", "select", "slice_by_index"}
+    | {"squeeze", "sub", "tile", "transpose"}
+)
+
+
+def _same(a: Value | None, b: Value | None) -> bool:
+    return a is not None and b is not None and a._ir.id == b._ir.id
+
+
+class Fuser:
+    def __init__(self, g: Builder) -> None:
+        self._g = g
+        self._shared: dict[int, Value] = {}
+
+    def mark_shared(self, value: Value) -> None:
+        """Several ops read `value`, so fusing it into one would compute it twice."""
+        self._shared[value._ir.id] = value
+
+    def fuse(self, value: Value) -> Value:
+        """`value`, or the result of one op that does the work of those that led to it."""
+        rules = {
+            "add": (self._bias,),
+            "mul": (self._gelu, self._silu, self._gamma, self._integer_product),
+            "real_div": (self._layer_norm,),
+            "select": (self._needless_nan_guard,),
+        }.get(self._g.kind_of(value), ())
+        if value.dtype.kind == "f":
+            for rule in rules:
+                fused = rule(value)
+                if fused is not None and fused.shape == value.shape:
+                    return fused
+        return value
+
+    def _either_way(self, value: Value, kind: str) -> Iterator[tuple[Value, Value]]:
+        if op := self._g.producer(value, kind):
+            yield op["x"], op["y"]
+            yield op["y"], op["x"]
+
+    def _is(self, value: Value, number: float) -> bool:
+        found = self._g.number(value)
+        tolerance = 1e-3 if value.dtype == "float16" else 1e-6
+        return found is not None and math.isclose(found, number, rel_tol=tolerance)
+
+    def _without(self, value: Value | None, kind: str, number: float) -> Value | None:
+        """`x`, if `value` is `x + number` or `x * number`."""
+        if value is None:
+            return None
+        quotient = self._g.producer(value, "real_div") if kind == "mul" else None
+        if quotient and self._is(quotient["y"], 1 / number):
+            return quotient["x"]
+        return next((x for x, y in self._either_way(value, kind) if self._is(y, number)), None)
+
+    def _operand(self, value: Value | None, kind: str) -> Value | None:
+        op = None if value is None else self._g.producer(value, kind)
+        return op["x"] if op else None
+
+    def _power_of(self, value: Value | None, exponent: int) -> Value | None:
+        if value is None or exponent == 1:
+            return value
+        if (op := self._g.producer(value, "pow")) and self._is(op["y"], exponent):
+            return op["x"]
+        pairs = self._either_way(value, "mul")
+        return next((x for x, y in pairs if _same(x, self._power_of(y, exponent - 1))), None)
+
+    def _holds(self, op: dict[str, Value], name: str, neutral: int) -> bool:
+        array = op[name]._array() if name in op else np.array(neutral)
+        return array is None or bool((array != neutral).any())
+
+    def _last_axis_vector(self, constant: Value, like: Value) -> Value | None:
+        array = constant._array()
+        if array is None or not 1 <= array.ndim <= like.ndim:
+            return None
+        fits = array.size == array.shape[-1] == like.shape[-1]
+        return self._g.reshaped(constant, array.size) if fits else None
+
+    def _over_last_axis(self, op: dict[str, Value] | None) -> bool:
+        return bool(op and "axes" in op and self._g.ints(op["axes"]) in ([-1], [op["x"].ndim - 1]))
+
+    def _bias(self, value: Value) -> Value | None:
+        g = self._g
+        for x, constant in self._either_way(value, "add"):
+            if x._ir.id in self._shared or g.kind_of(x) not in ("linear", "layer_norm"):
+                continue
+            op, vector = g.producer(x) or {}, self._last_axis_vector(constant, x)
+            if vector is None or self._holds(op, "bias", 0) or self._holds(op, "beta", 0):
+                continue
+            if g.kind_of(x) == "linear":
+                return g.linear(**{**op, "bias": vector})
+            if self._over_last_axis(op):
+                return g.layer_norm(**{**op, "beta": vector})
+        return None
+
+    def _gamma(self, value: Value) -> Value | None:
+        for x, constant in self._either_way(value, "mul"):
+            op = self._g.producer(x, "layer_norm")
+            if not op or self._holds(op, "gamma", 1) or self._holds(op, "beta", 0):
+                continue
+            vector = self._last_axis_vector(constant, x)
+            if vector is not None and self._over_last_axis(op) and x._ir.id not in self._shared:
+                return self._g.layer_norm(**{**op, "gamma": vector})
+        return None
+
+    def _mean_of(self, value: Value | None) -> Value | None:
+        op = None if value is None else self._g.producer(value, "reduce_mean")
+        keeps = op and self._over_last_axis(op) and self._g.number(op["keep_dims"])
+        return op["x"] if op and keeps else None
+
+    def _layer_norm(self, value: Value) -> Value | None:
+        g = self._g
+        quotient = g.producer(value) or {}
+        centred, root = g.producer(quotient["x"], "sub"), self._operand(quotient["y"], "sqrt")
+        if not centred or root is None or not _same(self._mean_of(centred["y"]), centred["x"]):
+            return None
+        for variance, epsilon in self._either_way(root, "add"):
+            deviation = self._power_of(self._mean_of(variance), 2)
+            if _same(deviation, quotient["x"]) and g.number(epsilon) is not None:
+                return g.layer_norm(centred["x"], axes=[-1], epsilon=g.scalar(epsilon))
+        return None
+
+    def _gelu_of(self, gate: Value) -> tuple[Value, str] | None:
+        """`x` and the mode, if `gate` is twice the normal distribution function of `x`."""
+        curve = self._without(gate, "add", 1)
+        x = self._without(self._operand(curve, "erf"), "mul", math.sqrt(0.5))
+        if x is not None:
+            return x, "EXACT"
+        cubic = self._without(self._operand(curve, "tanh"), "mul", math.sqrt(2 / math.pi))
+        for x, term in () if cubic is None else self._either_way(cubic, "add"):
+            if _same(x, self._power_of(self._without(term, "mul", 0.044715), 3)):
+                return x, "TANH_APPROXIMATION"
+        return None
+
+    def _gelu(self, value: Value) -> Value | None:
+        for first, rest in self._either_way(value, "mul"):
+            for second, third in self._either_way(rest, "mul"):
+                factors = [first, second, third]
+                for gate, x, half in (factors[i:] + factors[:i] for i in range(3)):
+                    found = self._gelu_of(gate) if self._is(half, 0.5) else None
+                    if found and _same(found[0], x):
+                        return self._g.gelu(x, mode=found[1])
+        return None
+
+    def _silu(self, value: Value) -> Value | None:
+        for x, gate in self._either_way(value, "mul"):
+            if _same(x, self._operand(gate, "sigmoid")):
+                return self._g.silu(x)
+        return None
+
+    def _integer_product(self, value: Value) -> Value | None:
+        """Scale the operands of a `MatMulInteger`, not its result, which would overflow fp16."""
+        g = self._g
+        for product, scales in self._either_way(value, "mul"):
+            inner = self._operand(self._operand(product, "cast"), "cast")
+            op = None if inner is None else g.producer(inner, "linear")
+            weight = op and g.producer(op["weight"], "constexpr_blockwise_shift_scale")
+            if not op or not weight or self._holds(weight, "scale", 1) or self._holds(op, "bias", 0):
+                continue
+            if not _same(g.integer_products.get(op["weight"]._ir.id), op["weight"]):
+                continue
+            for of_input, of_weight in self._either_way(scales, "mul"):
+                factor = of_weight._array()
+                if factor is None or factor.ndim > 1 or of_input.shape not in ((), (1,)):
+                    continue
+                rows = np.broadcast_to(factor.reshape(-1, 1), (g.size(op["weight"], 0), 1))
+                if value.dtype == "float32":
+                    scaled = g.constexpr_blockwise_shift_scale(**{**weight, "scale": rows})
+                    return g.linear(op["x"] * of_input, weight=scaled)
+        return None
+
+    def _may_be_infinite(self, value: Value, depth: int = 0) -> bool:
+        array, kind = value._array(), self._g.kind_of(value)
+        if value.dtype.kind != "f" or value._ir.dtype == "string" or kind in ("matmul", "linear"):
+            return False
+        if array is not None:
+            return bool(np.isinf(array).any())
+        operands = (self._g.producer(value) or {}).values()
+        if kind not in _KEEP_INFINITY or depth > 12:
+            return True
+        return any(self._may_be_infinite(operand, depth + 1) for operand in operands)
+
+    def _needless_nan_guard(self, value: Value) -> Value | None:
+        """PyTorch zeroes the NaN of a softmax whose row is all -inf. Most masks have no -inf."""
+        g = self._g
+        choice = g.producer(value) or {}
+        test, scores = g.producer(choice["cond"], "not_equal"), self._operand(choice["b"], "softmax")
+        if not test or scores is None or not all(_same(x, choice["b"]) for x in test.values()):
+            return None
+        return None if self._may_be_infinite(scores) else choice["b"]
