@@ -169,7 +169,9 @@ def _parse(writer: _Writer, label: str, folder: Path) -> Module:
 def to_module(model: Message, label: str, folder: Path) -> Module:
     """`folder` holds the weight files that the program names."""
     description = model.description
-    functions = dict(sorted(((e.key, e.value) for e in model.program.functions), key=lambda e: e[0]))
+    functions = dict(
+        sorted(((e.key, e.value) for e in model.program.functions), key=lambda e: e[0])
+    )
     if not functions:
         raise CompileError("its program has no function")
     _refuse_unknown_ops(functions.values())

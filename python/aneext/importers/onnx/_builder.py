@@ -33,6 +33,7 @@ class Builder(Graph):
         self.output_count = 1  # Of the node that is being lowered.
         self.integer_products: dict[int, Value] = {}  # The weights of `MatMulInteger`, by id.
         self._producers: dict[int, IrOp] = {}
+        self._weights: set[int] = set()
         self._partial: dict[int, Array] = {}
         self._symbols: dict[tuple[int, int], int] = {}
         self._transposed: dict[int, Value] = {}
@@ -54,6 +55,15 @@ class Builder(Graph):
     def kind_of(self, value: Value) -> str:
         op = self._producers.get(value._ir.id)
         return op.kind if op else ""
+
+    def is_weight(self, value: Value) -> bool:
+        """Whether `value` is a constant, or follows from constants alone."""
+        return value._ir.data is not None or value._ir.id in self._weights
+
+    def is_measured(self, shape: Value) -> bool:
+        """Whether each element is a constant or the dimension of some tensor."""
+        elements = self._elements(shape._ir)
+        return elements is not None and not (elements == _UNKNOWN).any()
 
     def ints(self, value: Value | Sequence[int]) -> list[int] | None:
         """The elements of a constant, or of the attribute that older opsets have in its place."""
@@ -170,6 +180,13 @@ class Builder(Graph):
             return [Value(self, self._body, to_constant(elements, result.dtype, result.name))]
         results = super()._add(op)
         self._producers.update((result._ir.id, op) for result in results)
+        operands = (self._wrap(value) for _, values in op.arguments for value in values)
+        if (
+            not op.blocks
+            and not op.kind.startswith("random")
+            and all(map(self.is_weight, operands))
+        ):
+            self._weights.update(result._ir.id for result in results)
         if elements is not None:
             self._partial[results[0]._ir.id] = elements
         return results

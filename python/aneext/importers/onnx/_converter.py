@@ -172,12 +172,12 @@ class Converter:
             with _about(f"{node.op_type} {label!r}" if not scope.label else node.op_type):
                 values = self._node(node, label, scope)
                 for index, name in enumerate(node.output):
-                    if index >= len(values) and uses[name]:
+                    value = values[index] if index < len(values) else None
+                    if value is None and uses[name]:
                         raise CompileError(f"its output {index + 1}, {name!r}, is not supported")
-                    if index < len(values) and name:
-                        scope.values[name] = values[index]
-                        if uses[name] > 1:
-                            self._fuser.mark_shared(values[index])
+                    if value is not None and uses[name] > 1:
+                        self._fuser.mark_shared(value)
+                    scope.values[name] = value
         found = [_look_up(name, scope) for name in results]
         return [value for value in found if value is not None]
 

@@ -165,7 +165,12 @@ class Fuser:
             inner = self._operand(self._operand(product, "cast"), "cast")
             op = None if inner is None else g.producer(inner, "linear")
             weight = op and g.producer(op["weight"], "constexpr_blockwise_shift_scale")
-            if not op or not weight or self._holds(weight, "scale", 1) or self._holds(op, "bias", 0):
+            if (
+                not op
+                or not weight
+                or self._holds(weight, "scale", 1)
+                or self._holds(op, "bias", 0)
+            ):
                 continue
             if not _same(g.integer_products.get(op["weight"]._ir.id), op["weight"]):
                 continue
@@ -194,7 +199,10 @@ class Fuser:
         """PyTorch zeroes the NaN of a softmax whose row is all -inf. Most masks have no -inf."""
         g = self._g
         choice = g.producer(value) or {}
-        test, scores = g.producer(choice["cond"], "not_equal"), self._operand(choice["b"], "softmax")
+        test, scores = (
+            g.producer(choice["cond"], "not_equal"),
+            self._operand(choice["b"], "softmax"),
+        )
         if not test or scores is None or not all(_same(x, choice["b"]) for x in test.values()):
             return None
         return None if self._may_be_infinite(scores) else choice["b"]

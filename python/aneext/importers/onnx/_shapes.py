@@ -1,0 +1,57 @@
+"""Arithmetic on shapes and axes that may be known only at the call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..._errors import CompileError
+from ...graph import Value
+from ._builder import Builder
+
+
+def _hits(g: Builder, axes: Value, rank: int) -> Value:
+    """A row for each of `axes`, which is true at that axis. One that is out of range raises."""
+    return g.gather(g.constant(np.eye(rank, dtype=np.int32)), axes.reshape(-1)) == 1
+
+
+def axis_mask(g: Builder, axes: Value, rank: int) -> Value:
+    return g.reduce_sum(_hits(g, axes, rank).astype("int32"), [0]) > 0
+
+
+def spread(g: Builder, values: Value, axes: Value | None, others: Value) -> Value:
+    """`others`, one for each axis, with `values` at `axes`; by default at the leading ones."""
+    rank = g.size(others, 0)
+    if axes is None:
+        return g.concat([values, others[g.size(values, 0) :]], 0)
+    hits = _hits(g, axes, rank).astype("int32")
+    places = g.reduce_sum(hits * g.count_to(g.size(axes, 0))[:, None], [0])
+    return g.select(axis_mask(g, axes, rank), g.gather(values, places), others)
+
+
+def positions_of(g: Builder, mask: Value, count: int) -> Value:
+    """Where the `count` true elements of a vector are."""
+    seen = g.cumsum(mask.astype("int32"))
+    return g.reduce_sum((seen <= g.count_to(count)[:, None]).astype("int32"), [1])
+
+
+def broadcast_to(g: Builder, x: Value, shape: Value) -> Value:
+    """NumPy's broadcast of `x` with a tensor of that shape."""
+    rank = max(x.ndim, g.size(shape, 0))
+    x, shape = g.with_rank(x, rank), g.vector([1] * (rank - g.size(shape, 0)), shape)
+    pairs = list(zip(x.shape, g.known_dims(shape), strict=True))
+    if any(None not in pair and 1 not in pair and pair[0] != pair[1] for pair in pairs):
+        raise CompileError(f"cannot broadcast {x.shape} to {tuple(dim for _, dim in pairs)}")
+    repeats = g.select(g.shape(x) == 1, shape, 1)
+    if g.ints(repeats) == [1] * rank:
+        return x
+    return g.refined(g.tile(x, repeats), [dim if own == 1 else own for own, dim in pairs])
+
+
+def around_axis(g: Builder, x: Value, axis: Any, chosen: Any = True) -> Value:
+    """`x` with rank 3 and `axis` in the middle; or with a new axis there, if it is not `chosen`."""
+    dims, axes = g.shape(x), g.count_to(x.ndim)
+    at_axis = (axes == axis) & chosen
+    parts = (axes < axis, at_axis, (axes >= axis) & ~at_axis)
+    return g.reshaped(x, *(g.product(g.select(part, dims, 1)) for part in parts))

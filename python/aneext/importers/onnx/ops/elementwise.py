@@ -1,0 +1,249 @@
+"""Arithmetic, logic, activations and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...._errors import CompileError
+from ....graph import Value
+from .._builder import Builder
+from .._file import element_type
+from .._registry import choose, lowers
+
+_UNARY = """Abs Acos Asin Atan Atanh Ceil Cos Cosh Erf Exp Floor Round Sigmoid Sign Sin Sinh
+    Softplus Softsign Sqrt Tan Tanh"""
+_BINARY = {
+    **{"Add": "add", "Sub": "sub", "Mul": "mul", "Equal": "equal"},
+    **{"Less": "less", "LessOrEqual": "less_equal"},
+    **{"Greater": "greater", "GreaterOrEqual": "greater_equal"},
+    **{"And": "logical_and", "Or": "logical_or", "Xor": "logical_xor"},
+}
+
+
+def _direct(kind: str) -> Callable[..., Value]:
+    return lambda g, *inputs: g._op(kind, *inputs)
+
+
+def _folded(kind: str) -> Callable[..., Value]:
+    return lambda g, *inputs: functools.reduce(getattr(g, kind), inputs)
+
+
+for _name, _kind in {**{name: name.lower() for name in _UNARY.split()}, **_BINARY}.items():
+    lowers(_name, widen=True)(_direct(_kind))
+for _name, _kind in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items():
+    lowers(_name, widen=True)(_folded(_kind))
+lowers("Not")(_direct("logical_not"))
+lowers("Where")(_direct("select"))
+
+
+@lowers("Identity")
+def identity(g: Builder, x: Value) -> Value:
+    return x
+
+
+@lowers("Dropout")
+def dropout(
+    g: Builder, x: Value, share: Any = None, training: Any = None, *, seed: int = 0, ratio: Any = 0
+) -> list[Value]:
+    if training is not None and g.number(training) != 0 and g.number(share) != 0:
+        raise CompileError("training mode is not supported")
+    return [x, g.filled(g.shape(x), True, "bool")] if g.output_count > 1 else [x]
+
+
+@lowers("Cast")
+def cast(g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    dtype = element_type(to)
+    if dtype in ("int4", "uint4", "uint2"):
+        raise CompileError(f"the element type {dtype.upper()} is not supported in a cast")
+    return g.to(x, dtype)
+
+
+@lowers("CastLike")
+def cast_like(
+    g: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    return g.to(x, like.dtype)
+
+
+@lowers("Neg", widen=True)
+def neg(g: Builder, x: Value) -> Value:
+    return -x
+
+
+@lowers("Mean")
+def mean(g: Builder, *inputs: Value) -> Value:
+    return functools.reduce(g.add, inputs) / len(inputs)
+
+
+@lowers("Div", widen=True)
+def div(g: Builder, x: Value, y: Value) -> Value:
+    if x.dtype.kind == "f":
+        return x / y
+    floor = x // y
+    return floor + ((floor < 0) & (floor * y != x)).astype("int32")
+
+
+@lowers("Mod", widen=True)
+def mod(g: Builder, x: Value, y: Value, *, fmod: int = 0) -> Value:
+    if not fmod:
+        return x % y
+    size = abs(x) % abs(y)
+    return g.select(x < 0, -size, size)
+
+
+@lowers("Pow", widen=True)
+def power(g: Builder, x: Value, y: Value) -> Value:
+    if x.dtype.kind == "f" or y.dtype.kind != "f":
+        return x ** g.to(y, x.dtype)
+    return (x.astype("float32") ** g.to(y, "float32")).astype(x.dtype)
+
+
+@lowers("Reciprocal")
+def reciprocal(g: Builder, x: Value) -> Value:
+    root = g.producer(x, "sqrt")
+    return g.rsqrt(root["x"], epsilon=0.0) if root else 1.0 / x
+
+
+@lowers("Log")
+def log(g: Builder, x: Value) -> Value:
+    return g.log(x, epsilon=0.0)
+
+
+@lowers("Log1p")
+def log1p(g: Builder, x: Value) -> Value:
+    # Dividing by what was really added cancels the rounding of the sum.
+    total = x + 1
+    ratio = g.select(total - 1 == x, 1, x / (total - 1))
+    return g.select(total == 1, x, log(g, total) * ratio)
+
+
+@lowers("Expm1")
+def expm1(g: Builder, x: Value) -> Value:
+    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))))
+    return g.select(abs(x) < 0.125, series, g.exp(x) - 1)
+
+
+@lowers("Asinh")
+def asinh(g: Builder, x: Value) -> Value:
+    size = abs(x)
+    near = log1p(g, size + size * size / (1 + g.sqrt(size * size + 1)))
+    return g.sign(x) * g.select(size > 200, log(g, size) + math.log(2), near)
+
+
+@lowers("Acosh")
+def acosh(g: Builder, x: Value) -> Value:
+    return log(g, x + g.sqrt(x - 1) * g.sqrt(x + 1))
+
+
+@lowers("IsNaN")
+def is_nan(g: Builder, x: Value) -> Value:
+    return g.not_equal(x, x)
+
+
+@lowers("IsInf")
+def is_inf(g: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    low, high = -np.inf if detect_negative else np.nan, np.inf if detect_positive else np.nan
+    return (x == low) | (x == high)
+
+
+@lowers("Clip", widen=True)
+def clip(
+    g: Builder, x: Value, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None
+) -> Value:
+    largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" else np.inf
+    if min is not None:
+        low = g.constant(np.clip(min, -largest, largest), x.dtype)
+    if max is not None:
+        high = g.constant(np.clip(max, -largest, largest), x.dtype)
+    least, most = g.number(low), g.number(high)
+    if least is not None and most is not None and least <= most and x.dtype.kind == "f":
+        return g.relu6(x) if (least, most) == (0, 6) else g.clip(x, least, most)
+    x = x if low is None else g.maximum(x, low)
+    return x if high is None else g.minimum(x, high)
+
+
+@lowers("Relu", widen=True)
+def relu(g: Builder, x: Value) -> Value:
+    return g.relu(x) if x.dtype.kind == "f" else g.maximum(x, 0)
+
+
+@lowers("LeakyRelu")
+def leaky_relu(g: Builder, x: Value, *, alpha: float = 0.01) -> Value:
+    return g.leaky_relu(x, alpha)
+
+
+@lowers("PRelu")
+def prelu(g: Builder, x: Value, slope: Value) -> Value:
+    known, channels = slope._array(), x.shape[1] if x.ndim > 2 else None
+    if known is not None and x.dtype.kind == "f":
+        if known.size == 1:
+            return g.leaky_relu(x, g.scalar(slope))
+        if known.size == channels == g.with_rank(slope, x.ndim).shape[1]:
+            return g.prelu(x, slope.reshape(-1))
+    return g.select(x < 0, x * slope, x)
+
+
+@lowers("ThresholdedRelu")
+def thresholded_relu(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return g.select(x > alpha, x, 0)
+
+
+@lowers("Elu")
+def elu(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return g.elu(x, alpha)
+
+
+@lowers("Selu")
+def selu(g: Builder, x: Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Value:
+    return g.elu(x, alpha) * gamma
+
+
+@lowers("Celu")
+def celu(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return g.maximum(x, 0) + g.minimum(expm1(g, x / alpha) * alpha, 0)
+
+
+@lowers("HardSigmoid")
+def hard_sigmoid(g: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return g.sigmoid_hard(x, alpha, beta)
+
+
+@lowers("HardSwish")
+def hard_swish(g: Builder, x: Value) -> Value:
+    return x * g.sigmoid_hard(x, 1 / 6, 0.5)
+
+
+@lowers("Swish")
+def swish(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return g.silu(x) if alpha == 1 else x * g.sigmoid(x * alpha)
+
+
+@lowers("com.microsoft.QuickGelu")
+def quick_gelu(g: Builder, x: Value, *, alpha: float = 1.702) -> Value:
+    return swish(g, x, alpha=alpha)
+
+
+@lowers("Mish")
+def mish(g: Builder, x: Value) -> Value:
+    return x * g.tanh(g.softplus(x))
+
+
+@lowers("Gelu", "com.microsoft.Gelu", "com.microsoft.BiasGelu")
+def gelu(g: Builder, x: Value, bias: Any = None, *, approximate: str = "none") -> Value:
+    mode = choose("approximate", approximate, {"none": "EXACT", "tanh": "TANH_APPROXIMATION"})
+    return g.gelu(x if bias is None else x + bias, mode)
+
+
+@lowers("com.microsoft.FastGelu")
+def fast_gelu(g: Builder, x: Value, bias: Any = None) -> Value:
+    return gelu(g, x, bias, approximate="tanh")
+
+
+@lowers("Shrink")
+def shrink(g: Builder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    return g.select(x < -lambd, x + bias, g.select(x > lambd, x - bias, 0))

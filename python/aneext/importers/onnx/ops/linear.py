@@ -1,0 +1,124 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Sequence
+
+from ...._errors import CompileError
+from ....graph import Value
+from .._builder import Builder
+from .._registry import lowers
+
+
+def _weight_rows(g: Builder, y: Value) -> Value | None:
+    """The transpose of `y`, as `linear` takes it, if `y` is a constant matrix."""
+    if y.ndim != 2 or y.dtype.kind != "f":
+        return None
+    if y._array() is not None:
+        return g.transposed(y)
+    op, kind = g.producer(y) or {}, g.kind_of(y)
+    if kind == "transpose" and g.is_weight(op["x"]):
+        return op["x"]
+    if kind == "constexpr_blockwise_shift_scale":
+        return g._op(kind, **{name: g.transposed(operand) for name, operand in op.items()})
+    return y.T if g.is_weight(y) else None
+
+
+@lowers("MatMul")
+def matmul(g: Builder, x: Value, y: Value) -> Value:
+    rows = _weight_rows(g, y)
+    if rows is not None:
+        return g.linear(x, rows)
+    turned = g.producer(y, "transpose")
+    if turned and g.ints(turned["perm"]) == [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2]:
+        return g.matmul(x, turned["x"], transpose_y=True)
+    return g.matmul(x, y)
+
+
+@lowers("Gemm")
+def gemm(
+    g: Builder,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    if transA and a.ndim > 1:
+        a = a.transpose(*range(a.ndim - 2), -1, -2)
+    if transB:
+        product = g.linear(a, b) if g.is_weight(b) else g.matmul(a, b, transpose_y=True)
+    else:
+        product = matmul(g, a, b)
+    if alpha != 1:
+        product *= alpha
+    return product if c is None or beta == 0 else product + (c if beta == 1 else c * beta)
+
+
+def _spell_out(equation: str, inputs: Sequence[Value]) -> tuple[list[str], str]:
+    """The letters of each operand and of the result, with digits for what an ellipsis covers."""
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if set(left + right) - set(string.ascii_letters + ".,") or len(terms) != len(inputs):
+        raise CompileError(f"the equation {equation!r} does not suit {len(inputs)} input(s)")
+    covered = [
+        x.ndim - len(term) + 3 if "..." in term else 0
+        for term, x in zip(terms, inputs, strict=True)
+    ]
+    dots = string.digits[: max(covered)]
+    terms = [
+        term.replace("...", dots[len(dots) - n :]) for term, n in zip(terms, covered, strict=True)
+    ]
+    once = sorted(c for c in set(left) if c.isalpha() and left.count(c) == 1)
+    result = right.replace("...", dots) if arrow else dots + "".join(once)
+    if any(len(term) != x.ndim for term, x in zip(terms, inputs, strict=True)):
+        raise CompileError(f"the equation {equation!r} does not suit the ranks of the inputs")
+    return terms, result
+
+
+def _arranged(x: Value, letters: str, order: str) -> Value:
+    return x if letters == order else x.transpose([letters.index(c) for c in order])
+
+
+def _keeping(g: Builder, x: Value, letters: str, needed: str) -> tuple[Value, str]:
+    """`x` with its diagonals taken, and summed over the letters that are not needed."""
+    while repeated := [i for i, c in enumerate(letters) if letters.index(c) != i]:
+        second = repeated[0]
+        count = g.count_to(g.dim(x, second))
+        first = g.along(count, letters.index(letters[second]), x.ndim)
+        x = g.reduce_sum(g.select(first == g.along(count, second, x.ndim), x, 0), [second])
+        letters = letters[:second] + letters[second + 1 :]
+    if summed := [i for i, c in enumerate(letters) if c not in needed]:
+        x = g.reduce_sum(x, summed)
+    return x, "".join(c for c in letters if c in needed)
+
+
+def _contract(g: Builder, x: Value, xs: str, y: Value, ys: str, needed: str) -> tuple[Value, str]:
+    batch = "".join(c for c in xs if c in ys and c in needed)
+    inner = "".join(c for c in xs if c in ys and c not in needed)
+    rows, columns = "".join(c for c in xs if c not in ys), "".join(c for c in ys if c not in xs)
+
+    def matrices(v: Value, letters: str, outer: str) -> tuple[Value, Value]:
+        v = _arranged(v, letters, batch + outer + inner)
+        dims, split = g.shape(v), len(batch) + len(outer)
+        own = dims[len(batch) : split]
+        return g.reshaped(v, dims[: len(batch)], g.product(own), g.product(dims[split:])), own
+
+    (left, row_dims), (right, column_dims) = matrices(x, xs, rows), matrices(y, ys, columns)
+    product = g.matmul(left, right, transpose_y=True)
+    return g.reshaped(product, g.shape(product)[:-2], row_dims, column_dims), batch + rows + columns
+
+
+@lowers("Einsum", widen=True)
+def einsum(g: Builder, *inputs: Value, equation: str) -> Value:
+    terms, result = _spell_out(equation, inputs)
+    x, letters = _keeping(g, inputs[0], terms[0], result + "".join(terms[1:]))
+    for index in range(1, len(inputs)):
+        later = result + "".join(terms[index + 1 :])
+        y, others = _keeping(g, inputs[index], terms[index], later + letters)
+        x, letters = _contract(g, x, letters, y, others, later)
+    return _arranged(x, letters, result)

@@ -1,0 +1,215 @@
+"""Quantised weights and arithmetic. Constant weights stay compressed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...._errors import CompileError
+from ....graph import Value
+from ....graph._arrays import Array, unpack
+from .._builder import Builder
+from .._file import element_type
+from .._registry import choose, lowers, normal_axis
+from .linear import matmul
+from .windows import conv
+
+_RANGES = {"uint2": (0, 3), "int4": (-8, 7), "uint4": (0, 15)}
+_BYTES = ("int8", "uint8")
+
+
+def _aligned(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """A scale or zero point, in a shape that broadcasts to `x`."""
+    if parameter.shape in ((), (1,)):
+        return g.scalar(parameter)
+    if not block_size:
+        return g.along(parameter, normal_axis(axis, x.ndim), x.ndim)
+    return g.gather(parameter, g.count_to(g.dim(x, axis)) // block_size, axis)
+
+
+def _as_float(g: Builder, x: Value, dtype: Any = "float32") -> Value:
+    known = x._array()
+    return g.to(x, dtype) if known is None else g.constant(known, dtype)
+
+
+def _compressed(
+    g: Builder, x: Value, scale: Value, zero: Value | None, axis: int, block_size: int
+) -> Value | None:
+    """`x` as a compressed weight, if it is a constant and MIL has the form."""
+    data, scales = x._array(), scale._array()
+    zeros = np.zeros(()) if zero is None else zero._array()
+    if data is None or scales is None or zeros is None or data.itemsize > 1 or not data.ndim:
+        return None
+    if scales.size > 1 and block_size and data.shape[axis] % block_size:
+        return None
+    shape = list(scales.shape) if block_size and scales.size > 1 else [1] * data.ndim
+    if scales.size > 1 and not block_size:
+        shape[axis] = scales.size
+    offset = g.constant(zeros.reshape(shape), x._ir.dtype) if zeros.any() else None
+    return g.constexpr_blockwise_shift_scale(x, g.constant(scales.reshape(shape)), offset)
+
+
+def _suits_mil(scale: Value, zero: Value | None, dtype: Any, block_size: int) -> bool:
+    is_fixed = all(v is None or v._array() is not None for v in (scale, zero))
+    return is_fixed and dtype in _BYTES and not block_size
+
+
+def _mil_parameters(g: Builder, scale: Value, zero: Value | None, axis: int) -> dict[str, Any]:
+    if scale.shape in ((), (1,)):
+        return {"scale": g.scalar(scale), "zero_point": zero if zero is None else g.scalar(zero)}
+    return {"scale": scale, "zero_point": zero, "axis": axis}
+
+
+@lowers("DequantizeLinear", "com.microsoft.DequantizeLinear")
+def dequantize(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    scale = g.to(scale, element_type(output_dtype)) if output_dtype else scale
+    if (weight := _compressed(g, x, scale, zero, axis, block_size)) is not None:
+        return weight
+    if _suits_mil(scale, zero, x._ir.dtype, block_size) and (
+        zero is None or zero._ir.dtype in _BYTES
+    ):
+        return g.dequantize(x, **_mil_parameters(g, scale, zero, axis))
+    y = _as_float(g, x)
+    if zero is not None:
+        y -= _aligned(g, _as_float(g, zero), x, axis, block_size)
+    return g.to(y * _aligned(g, g.to(scale, "float32"), x, axis, block_size), scale.dtype)
+
+
+@lowers("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def quantize(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+    precision: int = 0,
+) -> Value:
+    dtype = (
+        element_type(output_dtype) if output_dtype else "uint8" if zero is None else zero._ir.dtype
+    )
+    low, high = _RANGES.get(dtype) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    known = x._array()
+    if known is None and _suits_mil(scale, zero, dtype, block_size) and x.dtype == scale.dtype:
+        return g.quantize(x, output_dtype=dtype, **_mil_parameters(g, scale, zero, axis))
+    step = _aligned(g, _as_float(g, scale), x, axis, block_size)
+    shift = (
+        g.constant(0.0) if zero is None else _aligned(g, _as_float(g, zero), x, axis, block_size)
+    )
+    steps, shifts = step._array(), shift._array()
+    if known is not None and steps is not None and shifts is not None:
+        with np.errstate(all="ignore"):
+            levels = np.nan_to_num(np.rint(known / steps) + shifts).clip(low, high)
+        return g.constant(levels, dtype, name=x._ir.name)
+    stored = g.clip(g.round(g.to(x, "float32") / step) + shift, low, high)
+    return stored.astype(("int8" if low else "uint8") if dtype in _RANGES else dtype)
+
+
+@lowers("DynamicQuantizeLinear")
+def dynamic_quantize(g: Builder, x: Value) -> list[Value]:
+    low, high = g.minimum(g.reduce_min(x), 0), g.maximum(g.reduce_max(x), 0)
+    scale = g.select(high == low, 1, high - low) / 255
+    zero = g.round(g.clip(-low / scale, 0, 255))
+    return [g.clip(g.round(x / scale) + zero, 0, 255).astype("uint8"), scale, zero.astype("uint8")]
+
+
+def _centred(g: Builder, x: Value, zero: Value | None, axis: int) -> Value:
+    """`x` less its zero point, as floats, in which sums of such products are all but exact."""
+    if zero is not None and zero.ndim > 1:
+        return _as_float(g, x) - _as_float(g, zero)
+    ones = g.filled(g.shape(zero), 1, "float32") if zero is not None else g.constant(1.0)
+    return dequantize(g, x, ones, zero, axis=axis)
+
+
+@lowers("MatMulInteger")
+def matmul_integer(
+    g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value:
+    left = _centred(g, a, a_zero, -2)
+    if b.ndim != 2 or b._array() is None:
+        return g.matmul(left, _centred(g, b, b_zero, -1)).astype("int32")
+    weight = _centred(g, g.transposed(b), b_zero, 0)
+    g.integer_products[weight._ir.id] = weight
+    return g.linear(left, weight).astype("int32")
+
+
+@lowers("ConvInteger")
+def conv_integer(
+    g: Builder, x: Value, w: Value, x_zero: Any = None, w_zero: Any = None, **attributes: Any
+) -> Value:
+    sums = conv(g, _centred(g, x, x_zero, 1), _centred(g, w, w_zero, 0), **attributes)
+    return g.round(sums).astype("int32")
+
+
+def _expanded(g: Builder, x: Value, scale: Value, zero: Value, axis: int) -> Value:
+    return dequantize(g, x, _as_float(g, scale), zero, axis=axis)
+
+
+@lowers("QLinearMatMul")
+def qlinear_matmul(g: Builder, *inputs: Value) -> Value:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
+    left, right = _expanded(g, a, a_scale, a_zero, -2), _expanded(g, b, b_scale, b_zero, -1)
+    return quantize(g, matmul(g, left, right), _as_float(g, scale), zero)
+
+
+@lowers("QLinearConv")
+def qlinear_conv(g: Builder, *inputs: Value, **attributes: Any) -> Value:
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *rest = inputs
+    bias = [_as_float(g, b) * (x_scale * w_scale) for b in rest]
+    image, weight = _expanded(g, x, x_scale, x_zero, 1), _expanded(g, w, w_scale, w_zero, 0)
+    return quantize(g, conv(g, image, weight, *bias, **attributes), scale, zero)
+
+
+def _rows(packed: Array, dtype: str, rows: int) -> Array:
+    data = np.ascontiguousarray(packed).reshape(-1)
+    values = data if dtype == "uint8" else unpack(data, dtype, data.size * 8 // int(dtype[4:]))
+    return values.reshape(rows, -1)
+
+
+@lowers("com.microsoft.MatMulNBits")
+def matmul_nbits(
+    g: Builder,
+    x: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    dtype = choose("bits", str(bits), {"2": "uint2", "4": "uint4", "8": "uint8"})
+    if groups is not None:
+        raise CompileError("a group index is not supported")
+    data = g.constant(
+        _rows(g.required(packed, "the weight"), dtype, N), dtype, name=packed._ir.name
+    )
+    blocks = g.size(data, 1) // block_size
+    points = (
+        np.full((N, blocks), 1 << bits - 1) if zeros is None else g.required(zeros, "a zero point")
+    )
+    if points.dtype.kind == "f":
+        offset = g.constant(points.reshape(N, blocks))
+    else:
+        offset = g.constant(points if zeros is None else _rows(points, dtype, N)[:, :blocks], dtype)
+    scale = g.constant(g.required(scales, "the scale").reshape(N, blocks))
+    if blocks * block_size > K:
+        x = g.pad(x, [0, blocks * block_size - K])
+    return g.linear(x, g.constexpr_blockwise_shift_scale(data, scale, offset), bias)
