@@ -10,12 +10,13 @@ from ._program import Program, TensorSpec, compile
 
 if TYPE_CHECKING:
     from ._queue import Queue
-    from .graph import Graph
+    from .graph import Graph, chain
 
 # Loaded on first use, from these modules.
 _LAZY = {
     "Graph": ".graph",
     "Queue": "._queue",
+    "chain": ".graph",
 }
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Request",
     "Tensor",
     "TensorSpec",
+    "chain",
     "compile",
     "devices",
     "is_available",

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from .._core import IrValue, Module
 from .._errors import CompileError, InputError
+from .._program import Program
+from .._source import SourceLike, read_source
 from ._builder import Graph
 from ._value import Value
 
@@ -43,9 +44,9 @@ class Linker:
     def _expose(self, name: str, param: IrValue, initial: IrValue | None) -> Value:
         graph = self.graph
         twin = graph._inputs.get(name)
-        if twin is not None and twin._ir.type == param.type:
-            if _is_fed(param, initial) and name not in graph._initial:
-                return twin
+        may_share = _is_fed(param, initial) and name not in graph._initial
+        if may_share and twin is not None and twin._ir.type == param.type:
+            return twin
         name = _free_name(name, graph._inputs)
         if initial is not None:
             graph._initial[name] = initial
@@ -62,14 +63,8 @@ class Linker:
         return value if given.dtype == param.dtype else value.astype(param.dtype)
 
 
-def _module_of(source: Any) -> Module:
-    from .._program import Program
-    from .._source import read_source
-
-    module: Module = (
-        source._module() if isinstance(source, Program) else read_source(source, None).module
-    )
-    return module
+def _module_of(source: Program | SourceLike) -> Module:
+    return source._module() if isinstance(source, Program) else read_source(source).module
 
 
 def _match(inputs: list[str], outputs: list[str], links: Mapping[str, str]) -> dict[str, str]:
@@ -79,7 +74,7 @@ def _match(inputs: list[str], outputs: list[str], links: Mapping[str, str]) -> d
     return matched or dict(zip(inputs, outputs, strict=False))
 
 
-def chain(*sources: Any, links: Mapping[str, str] | None = None) -> Graph:
+def chain(*sources: Program | SourceLike, links: Mapping[str, str] | None = None) -> Graph:
     """Fuse programs into one graph, so that they run in one dispatch with no copy between them.
 
     A source is a `Program`, or anything that `compile` takes. Its inputs take the outputs of the

@@ -157,8 +157,9 @@ class Converter:
                 raise CompileError(f"the constant {value._ir.name!r} does not fit in int32")
 
     def _graph(self, graph: GraphProto, scope: _Scope) -> list[Value]:
-        named = [(tensor.name, tensor) for tensor in graph.initializer]
-        for name, tensor in [*named, *((s.values.name, s) for s in graph.sparse_initializer)]:
+        named: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
+        named.update((sparse.values.name, sparse) for sparse in graph.sparse_initializer)
+        for name, tensor in named.items():
             with _about(f"initializer {name!r}"):
                 scope.values[name] = self._constant(tensor, name)
         return self._nodes(graph.node, [port.name for port in graph.output], scope)

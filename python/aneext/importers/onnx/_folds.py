@@ -48,33 +48,23 @@ MOVES: dict[str, Fold] = {
     "transpose": lambda x, perm: x.transpose(perm),
 }
 
+def _by_position(function: Fold) -> Fold:
+    return lambda x, y=None: function(x) if y is None else function(x, y)
+
+
+_SAME_NAME = """abs add ceil cos equal floor greater greater_equal less less_equal logical_and
+    logical_not logical_or maximum minimum mod not_equal sign sin sqrt"""
+_OTHER_NAME = {
+    "floor_div": np.floor_divide,
+    "mul": np.multiply,
+    "pow": np.power,
+    "real_div": np.divide,
+    "sub": np.subtract,
+}
+
 ELEMENTWISE: dict[str, Fold] = {
-    **{
-        kind: lambda x, y, function=function: function(x, y)
-        for kind, function in {
-            "add": np.add,
-            "equal": np.equal,
-            "floor_div": np.floor_divide,
-            "greater": np.greater,
-            "greater_equal": np.greater_equal,
-            "less": np.less,
-            "less_equal": np.less_equal,
-            "logical_and": np.logical_and,
-            "logical_or": np.logical_or,
-            "maximum": np.maximum,
-            "minimum": np.minimum,
-            "mod": np.mod,
-            "mul": np.multiply,
-            "not_equal": np.not_equal,
-            "pow": np.power,
-            "real_div": np.divide,
-            "sub": np.subtract,
-        }.items()
-    },
-    **{
-        kind: lambda x, function=getattr(np, kind): function(x)
-        for kind in ("abs", "ceil", "cos", "floor", "logical_not", "sign", "sin", "sqrt")
-    },
+    **{kind: _by_position(getattr(np, kind)) for kind in _SAME_NAME.split()},
+    **{kind: _by_position(function) for kind, function in _OTHER_NAME.items()},
     "cast": lambda x, dtype: x != 0 if dtype == "bool" else x,
     "select": lambda cond, a, b: np.where(cond, a, b),
 }
