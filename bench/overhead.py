@@ -102,20 +102,21 @@ def ort_stream() -> Stream:
     return stream
 
 
-def openvino_stream(jobs: int) -> Stream:
+def openvino_stream() -> Stream:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     core = openvino.Core()
-    settings = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
+    # On so small a model, the throughput hint and shallower queues are slower.
+    settings = {"INFERENCE_PRECISION_HINT": "f32"}
     model = core.compile_model(core.read_model(onnx_model()), "CPU", settings)
-    queue = openvino.AsyncInferQueue(model, jobs)
+    queue = openvino.AsyncInferQueue(model, 127)
     queue.set_callback(lambda request, out: out.append(request.get_output_tensor(0).data.copy()))
 
     def stream(count: int) -> list[Any]:
         results: list[Any] = []
         for _ in range(count):
-            queue.start_async(X, results)
+            queue.start_async(X, results, share_inputs=True)
         queue.wait_all()
         return results
 
@@ -216,11 +217,7 @@ def report_calls(program: aneext.Program, seconds: float) -> None:
 
 
 def report_queues(program: aneext.Program, seconds: float) -> None:
-    peers = {
-        "ORT run_async": ort_stream(),
-        "OpenVINO, its own depth": openvino_stream(0),
-        "OpenVINO, depth 127": openvino_stream(127),
-    }
+    peers = {"ORT run_async": ort_stream(), "OpenVINO AsyncInferQueue": openvino_stream()}
     with program.queue() as queue:
         streams = {**our_streams(queue), **peers}
         rates = rates_in_turns(streams, seconds)

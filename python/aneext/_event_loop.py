@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import concurrent.futures
 import contextlib
 import math
 import numbers
+import os
 from collections.abc import Awaitable
 from typing import Any
 
@@ -34,6 +36,7 @@ def _wake_loops() -> None:
 
 
 _core.set_batch_listener(_wake_loops)
+os.register_at_fork(after_in_child=_hungry.clear)
 
 
 def _release(waiters: collections.deque[asyncio.Future[None]]) -> None:
@@ -87,17 +90,12 @@ class _LoopQueue:
             while (future := native.start(ticket, payload, 0)) is None:
                 await self._wait_for_slot(self._room(), until)
 
-            waiter = self.loop.create_future()
-
-            def finished(_: object) -> None:
-                self._finished.append(waiter)
-                _due.add(self)
-
-            future.add_done_callback(finished)
-            if future.done():  # Perhaps too soon for its batch to wake the loop.
-                _wake_loops()
             try:
-                await waiter
+                # A small request ends within a turn of the loop, and then needs no waking.
+                await asyncio.sleep(0)
+                ticket.wait(0)
+                if not future.done():
+                    await self._ending(future)
             except asyncio.CancelledError:
                 future.cancel()
                 raise
@@ -107,6 +105,18 @@ class _LoopQueue:
         finally:
             if takes_turn and not self.loop.is_closed():
                 self._turns.release()
+
+    def _ending(self, future: concurrent.futures.Future[Any]) -> asyncio.Future[None]:
+        waiter = self.loop.create_future()
+
+        def finished(_: object) -> None:
+            self._finished.append(waiter)
+            _due.add(self)
+
+        future.add_done_callback(finished)
+        if future.done():  # Perhaps too soon for its batch to wake the loop.
+            _wake_loops()
+        return waiter
 
     def _room(self) -> asyncio.Future[None]:
         waiter = self.loop.create_future()

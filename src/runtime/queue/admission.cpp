@@ -72,7 +72,7 @@ bool Scheduler::try_admit(const std::shared_ptr<QueueState>& queue,
   require_usable(*queue);
   start_lanes(queue, *job->request_);
   Slots& slots = job->slots();
-  const std::vector<Job*> awaiting = jobs_awaiting(*job);
+  std::vector<Job*> awaiting = jobs_awaiting(*job);
   if (!has_room(*queue) || !slots.try_take()) {
     // Slots held by requests that wait for this one will not come back without it.
     const auto is_rival = [&](const Job* other) { return &other->slots() == &slots; };
@@ -90,7 +90,7 @@ bool Scheduler::try_admit(const std::shared_ptr<QueueState>& queue,
   job->deadline_ = time_after(queue->options_.deadline);
   set_alarm(job->deadline_);
   if (job->signal_) job->signal_->event.timeline()->owe(job->signal_->value);
-  order(*job, awaiting);
+  order(*job, std::move(awaiting));
 
   if (may_dispatch(*job)) {
     dispatch(*job);
@@ -130,7 +130,11 @@ std::vector<Job*> Scheduler::jobs_awaiting(const Job& job) const {
 }
 
 // Jobs that share memory run in the order submitted, unless an event says otherwise.
-void Scheduler::order(Job& job, const std::vector<Job*>& awaiting) {
+void Scheduler::order(Job& job, std::vector<Job*> awaiting) {
+  job.position_ = ++positions_;
+  std::sort(awaiting.begin(), awaiting.end(),
+            [](const Job* a, const Job* b) { return a->position_ < b->position_; });
+  for (Job* later : awaiting) later->position_ = ++positions_;
   if (job.footprint().uses.empty()) return;
   for (Job* other : sharing_) {
     if (other->ended() || !conflict(job.footprint(), other->footprint())) continue;
@@ -147,6 +151,7 @@ void Scheduler::order(Job& job, const std::vector<Job*>& awaiting) {
 void Scheduler::announce_room(const std::shared_ptr<QueueState>& queue) {
   require_own(*queue);
   const Lock held = lock();
+  require_usable(*queue);
   if (std::exchange(queue->wants_room_, true)) return;
   wanting_room_.push_back(queue.get());
   watch(queue->core_->slots);

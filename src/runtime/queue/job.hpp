@@ -64,6 +64,7 @@ class Job : public backends::Completion {
   std::shared_ptr<QueueState> queue_;
   std::list<std::uint64_t>::iterator serial_;  ///< Its entry among the queue's undelivered.
   std::size_t active_index_ = 0;
+  std::uint64_t position_ = 0;  ///< In the order in which requests use shared memory.
   Clock::time_point deadline_;
   std::vector<Job*> blockers_;  ///< The jobs that must end first.
   bool dispatched_ = false;     ///< It is no longer among the blocked.

@@ -46,7 +46,7 @@ void Scheduler::dispatch(Job& job) {
   job.dispatched_ = true;
   ++job.slots().dispatched_;
   try {
-    check_memory(job.footprint());
+    check_memory(job.footprint(), job.position_);
   } catch (const Error&) {
     end(job, Status(std::current_exception()));
     return;
@@ -54,15 +54,19 @@ void Scheduler::dispatch(Job& job) {
   queue_stage(job);
 }
 
-void Scheduler::check_memory(Footprint& footprint) {
+void Scheduler::check_memory(Footprint& footprint, std::uint64_t position) {
   if (footprint.uses.empty() && stale_.size() == 0) return;
   for (const Job* other : sharing_) {
     if (other->ended() && conflict(footprint, other->footprint())) {
       throw DeviceError("the device still holds a tensor of this request, for an overdue one");
     }
   }
-  stale_.check(footprint);
+  stale_.check(footprint, position);
   count_memory_users();
+}
+
+void Scheduler::mark_stale(const Job& job) {
+  stale_.mark(job.footprint(), job.position_, job.started(), !job.blockers_.empty());
 }
 
 void Scheduler::count_memory_users() {
@@ -112,7 +116,7 @@ void Scheduler::end(Job& job, Status status) {
   QueueState& queue = *job.queue_;
   if (!status.cancelled()) queue.core_->record(!status.ok(), job.engine_nanoseconds_);
   if (!job.footprint().uses.empty()) {
-    if (!status.ok()) stale_.mark(job.footprint(), job.started());
+    if (!status.ok()) mark_stale(job);
     for (Job* other : blocked_) std::erase(other->blockers_, &job);
     count_memory_users();
   }

@@ -113,7 +113,7 @@ void Scheduler::restart_in_child() {
   ++generation_;
   for (Job* job : active_) {
     if (job->signal_) job->signal_->event.timeline()->orphan();
-    if (!job->ended()) stale_.mark(job->footprint(), job->started());
+    if (!job->ended()) mark_stale(*job);
     job->request_->end();
   }
   for (Slots* slots : programs_) {

@@ -114,13 +114,14 @@ class Scheduler {
   bool has_room(const QueueState& queue) const;
   bool try_admit(const std::shared_ptr<QueueState>& queue, const std::shared_ptr<Job>& job);
   std::vector<Job*> jobs_awaiting(const Job& job) const;
-  void order(Job& job, const std::vector<Job*>& awaiting);
+  void order(Job& job, std::vector<Job*> awaiting);
   void announce_rooms();
 
   bool may_dispatch(const Job& job) const;
   void dispatch_unblocked();
   void dispatch(Job& job);
-  void check_memory(Footprint& footprint);
+  void check_memory(Footprint& footprint, std::uint64_t position);
+  void mark_stale(const Job& job);
   void count_memory_users();
   void queue_stage(Job& job);
   void let_go(Job& job);
@@ -157,6 +158,7 @@ class Scheduler {
   std::vector<Job*> blocked_;  ///< Those that wait for an event or another job, oldest first.
   std::vector<Job*> sharing_;  ///< Those with a footprint.
   std::size_t undelivered_ = 0;
+  std::uint64_t positions_ = 0;
   StaleMemory stale_;
   std::vector<QueueState*> wanting_room_;
   std::unordered_set<Slots*> programs_;

@@ -73,7 +73,7 @@ void Scheduler::enter(Slots& slots, Footprint& footprint) {
     if (std::any_of(sharing_.begin(), sharing_.end(), goes_first) || !slots.has_room()) {
       return false;
     }
-    check_memory(footprint);
+    check_memory(footprint, ++positions_);
     return slots.try_take();
   };
   await(take_slot, {"for a slot or a shared tensor", kNever, &slots});

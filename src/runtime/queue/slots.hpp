@@ -24,7 +24,7 @@ struct Footprint {
   /// Inputs read, outputs write and states do both. Constant while the request is in flight.
   std::vector<Use> uses;
 
-  /// The latest failure that this request has been told of. The scheduler's own.
+  /// This request has been told of the failures up to here. The scheduler's own.
   std::uint64_t known_failure = 0;
 };
 

@@ -33,26 +33,25 @@ bool StaleMemory::Mark::overlaps(const Footprint::Use& use) const {
   return memory_overlaps(data, size, *use.buffer);
 }
 
-void StaleMemory::mark(const Footprint& failed, bool started) {
-  ++failures_;
+void StaleMemory::mark(const Footprint& failed, std::uint64_t position, bool started, bool overtakes) {
   for (const auto& use : failed.uses) {
     if (!use.writes || (use.reads && !started)) continue;
-    forget(use);
-    marks_.push_back({use.buffer, use.buffer->data(), use.buffer->size(), failures_});
+    if (!overtakes) forget(use, position);
+    marks_.push_back({use.buffer, use.buffer->data(), use.buffer->size(), position});
   }
 }
 
-void StaleMemory::check(Footprint& footprint) {
+void StaleMemory::check(Footprint& footprint, std::uint64_t position) {
   std::erase_if(marks_, [](const Mark& mark) { return mark.buffer.expired(); });
   for (const Mark& mark : marks_) {
     for (const auto& use : footprint.uses) {
-      if (!use.reads || !mark.overlaps(use)) continue;
+      if (!use.reads || mark.position > position || !mark.overlaps(use)) continue;
       if (use.writes) {
         throw DeviceError(
             "a queued request failed while it was writing a state of this one: call reset()");
       }
-      if (mark.failure > footprint.known_failure) {
-        footprint.known_failure = failures_;
+      if (mark.position > footprint.known_failure) {
+        footprint.known_failure = position;
         throw DeviceError(
             "an input is stale: the queued request that should have written it failed or was "
             "cancelled");
@@ -60,18 +59,18 @@ void StaleMemory::check(Footprint& footprint) {
     }
   }
   for (const auto& use : footprint.uses) {
-    if (use.writes) forget(use);
+    if (use.writes) forget(use, position);
   }
 }
 
 void StaleMemory::forgive_states(const Footprint& footprint) {
   for (const auto& use : footprint.uses) {
-    if (use.reads && use.writes) forget(use);
+    if (use.reads && use.writes) forget(use, UINT64_MAX);
   }
 }
 
-void StaleMemory::forget(const Footprint::Use& use) {
-  std::erase_if(marks_, [&](const Mark& mark) { return mark.overlaps(use); });
+void StaleMemory::forget(const Footprint::Use& use, std::uint64_t before) {
+  std::erase_if(marks_, [&](const Mark& mark) { return mark.position < before && mark.overlaps(use); });
 }
 
 }  // namespace aneext::runtime

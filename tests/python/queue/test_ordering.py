@@ -197,3 +197,27 @@ def test_from_metal_refuses_what_is_no_event(double):
         with pytest.raises(aneext.InputError):
             aneext.Event.from_metal(handle)
     double.release_surface(surface)
+
+
+def test_a_cancelled_writer_fails_the_readers_after_it_and_none_before(program, gate):
+    shared = aneext.Tensor(SHAPE, "float16", device=program.device)
+    queue = program.queue()
+    writers, readers = [], []
+    for x in (1, 2, 3):
+        writers.append(queue.submit(request_of(program, x, bind={"y": shared}), wait=(gate, 1)))
+        readers.append(queue.submit(program.request(bind={"x": shared})))
+    assert writers[1].cancel()
+    gate.signal(1)
+    assert "stale" in str(readers[1].exception())
+    assert [value_of(readers[i].result().outputs["y"]) for i in (0, 2)] == [4, 12]
+
+
+def test_a_failed_signaller_fails_a_reader_that_was_submitted_before_it(simulated, double):
+    event = aneext.Event()
+    producer = request_of(simulated, 1)
+    consumer = simulated.request(bind={"x": producer.outputs["y"]})
+    double.inject("failed")
+    with simulated.queue() as queue:
+        future = queue.submit(consumer, wait=(event, 1))
+        queue.submit(producer, signal=(event, 1))
+    assert "stale" in str(future.exception())
