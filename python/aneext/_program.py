@@ -123,7 +123,8 @@ class Program(_core.Program):
         return _restore, (self._saved_files(), self._options)
 
     def __repr__(self) -> str:
-        return f"<aneext.Program {_signature(self.inputs)} -> {_signature(self.outputs)} on {self.device}>"
+        ports = f"{_signature(self.inputs)} -> {_signature(self.outputs)}"
+        return f"<aneext.Program {ports} on {self.device}>"
 
 
 def compile(
