@@ -1,0 +1,138 @@
+"""linear, matmul, einsum and attention on the CPU, against PyTorch and NumPy."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import strategies as st
+
+import aneext
+from layer_cases import Case, examples, sizes
+
+
+@examples(150)
+def test_matmul(data):
+    case = Case(data)
+    m, k, n = (data.draw(sizes(40)) for _ in range(3))
+    batch = data.draw(st.lists(st.integers(1, 3), max_size=3))
+
+    def operand(rows, columns):
+        if data.draw(st.integers(0, 7)) == 7:
+            value, array = case.operand((k,))
+            return value, array, False
+        own = [case.pick(size, 1) for size in batch[data.draw(st.integers(0, len(batch))) :]]
+        transposed = case.pick(False, True)
+        value, array = case.operand((*own, columns, rows) if transposed else (*own, rows, columns))
+        return value, array.mT if transposed else array, transposed
+
+    x, left, transpose_x = operand(m, k)
+    y, right, transpose_y = operand(k, n)
+    case.check(case.g.matmul(x, y, transpose_x=transpose_x, transpose_y=transpose_y), left @ right)
+
+
+@examples(60)
+def test_linear_with_what_is_fused_into_it(data):
+    case = Case(data)
+    batch = data.draw(st.lists(sizes(14), max_size=2))
+    k, n = case.pick(3, 40, 900), case.pick(1, 17, 300)
+    x, weight, bias = case.operand((*batch, k)), case.operand((n, k)), case.operand((n,))
+    expected = torch.nn.functional.linear(x.array, weight.array, bias.array)
+    case.check(*case.epilogue(case.g.linear(x.value, weight.value, bias.value), expected))
+
+
+@examples(30)
+def test_einsum(data):
+    case = Case(data)
+    c, h, w, u = (data.draw(sizes(20)) for _ in range(4))
+    batch = case.pick((), (2,))
+    x = case.operand((*batch, c, case.pick(h, 1), w))
+    y = case.operand((*(case.pick(n, 1) for n in batch), w, case.pick(h, 1), u))
+    equation = "nchw,nwhu->nchu" if batch else "chw,whu->chu"
+    actual = case.g.einsum(values=[x.value, y.value], equation=equation)
+    case.check(actual, torch.einsum(equation, x.array, y.array))
+
+
+@pytest.mark.parametrize("constant", [False, True])
+def test_integer_products_wrap_as_numpy_does(constant):
+    rng = np.random.default_rng(0)
+    x, y, bias = (rng.integers(-(2**20), 2**20, s, np.int32) for s in ((2, 3, 7), (5, 7), 5))
+    g = aneext.Graph()
+    left = g.input("x", x.shape, "int32")
+    right = g.constant(y) if constant else g.input("y", y.shape, "int32")
+    g.output("product", g.matmul(right, left, transpose_y=True))
+    g.output("linear", g.linear(left, right, bias))
+    product, linear = aneext.compile(g, device="cpu")(*([x] if constant else [x, y]))
+    np.testing.assert_array_equal(product, y @ x.transpose(0, 2, 1))
+    np.testing.assert_array_equal(linear, x @ y.T + bias)
+
+
+def test_a_product_over_no_depth_is_its_bias():
+    g = aneext.Graph()
+    bias = np.arange(20, dtype=np.float32)
+    g.output("y", g.linear(g.input("x", (9, 0)), np.zeros((20, 0), np.float32), bias))
+    actual = aneext.compile(g, device="cpu")(np.zeros((9, 0), np.float32))
+    np.testing.assert_array_equal(actual, np.broadcast_to(bias, (9, 20)))
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+def test_fp32_weights_are_not_narrowed(rows):
+    weight = np.random.default_rng(0).standard_normal((20, 30), np.float32) * 1e6
+    g = aneext.Graph()
+    g.output("y", g.linear(g.input("x", (rows, 30)), weight))
+    actual = aneext.compile(g, device="cpu")(np.eye(rows, 30, dtype=np.float32))
+    np.testing.assert_array_equal(actual, weight.T[:rows])
+
+
+@examples(80)
+def test_attention(data):
+    case = Case(data)
+    batch = data.draw(st.lists(st.integers(1, 3), min_size=1, max_size=3))
+    queries, keys = case.pick(1, 3, 13, 110), case.pick(1, 9, 33, 700)
+    depth, value_depth = data.draw(sizes(20)), data.draw(sizes(20))
+    shapes = (queries, depth), (keys, depth), (keys, value_depth)
+    q, k, v = (case.operand((*batch, *shape)) for shape in shapes)
+    scores = (*batch, queries, keys)
+    shape = [case.pick(size, 1) for size in scores[data.draw(st.integers(0, len(batch))) :]]
+    masks, mask = {}, None
+    if kind := case.pick(None, "float", "bool"):
+        masks["attn_mask"], mask = case.operand(shape)
+    if kind == "bool":
+        # The first key stays visible: frameworks differ over a query that sees none.
+        first = np.arange(shape[-1]) == 0
+        masks["attn_mask"] = case.g.logical_or(case.g.greater(masks["attn_mask"], 0.0), first)
+        mask = (mask > 0) | torch.from_numpy(first)
+    actual = case.g.scaled_dot_product_attention(q.value, k.value, v.value, **masks)
+    attention = torch.nn.functional.scaled_dot_product_attention
+    case.check(actual, attention(q.array, k.array, v.array, mask))
+
+
+def test_decoding_with_shared_heads_from_an_fp16_state():
+    heads, shared, length, depth = 6, 2, 40, 24
+    rng = np.random.default_rng(0)
+    g = aneext.Graph()
+    place = g.input("place", (1, 1, length, 1), "bool")
+    caches = []
+    for name in "kv":
+        state = g.state(f"{name}_cache", (1, shared, length, depth))
+        new = g.input(name, (1, shared, 1, depth), "float16")
+        g.write_state(state, g.select(place, new, g.read_state(state)))
+        cache = g.tile(g.expand_dims(g.read_state(state), [2]), [1, 1, heads // shared, 1, 1])
+        caches.append(cache.reshape(1, heads, length, depth))
+    query = g.input("q", (1, heads, 1, depth), "float16")
+    g.output(
+        "y", g.scaled_dot_product_attention(query, *caches, g.input("seen", (1, length), bool))
+    )
+    request = aneext.compile(g, device="cpu").request()
+
+    q = rng.standard_normal((1, heads, length, depth)).astype(np.float16)
+    k, v = rng.standard_normal((2, 1, shared, length, depth)).astype(np.float16)
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        *(torch.from_numpy(x).double() for x in (q, k, v)), is_causal=True, enable_gqa=True
+    )
+    for step in range(length):
+        for name, x in zip("qkv", (q, k, v), strict=True):
+            request.inputs[name][...] = x[:, :, step : step + 1]
+        request.inputs["place"][...] = (np.arange(length) == step)[:, None]
+        request.inputs["seen"][...] = np.arange(length) <= step
+        request.run()
+        actual = np.asarray(request.outputs["y"])[:, :, 0]
+        np.testing.assert_allclose(actual, expected[:, :, step], atol=2e-3)

@@ -1,0 +1,99 @@
+"""Convolution and pooling on the CPU, against PyTorch."""
+
+import numpy as np
+import torch.nn.functional as F
+from hypothesis import strategies as st
+
+from layer_cases import Case, examples, sizes
+
+
+def per_axis(data, rank, low, high):
+    return data.draw(st.lists(st.integers(low, high), min_size=rank, max_size=rank))
+
+
+def channels_of(case):
+    """Groups, and the inputs and outputs of each."""
+    if case.pick(False, False, True):
+        return case.pick(3, 8, 37), 1, case.pick(1, 1, 2)
+    return case.pick(1, 1, 2, 3), case.data.draw(sizes(10)), case.data.draw(sizes(20))
+
+
+@examples(150)
+def test_conv(data):
+    case = Case(data)
+    rank = data.draw(sizes(3))
+    groups, inputs, outputs = channels_of(case)
+    kernel, strides, dilations = (per_axis(data, rank, 1, high) for high in (3, 3, 2))
+    pad = per_axis(data, 2 * rank, 0, 2)
+    space = np.multiply(np.subtract(kernel, 1), dilations) + per_axis(data, rank, 1, 6)
+    x = case.operand((case.pick(1, 2), groups * inputs, *space))
+    weight = case.operand((groups * outputs, inputs, *kernel))
+    bias = case.operand((groups * outputs,))
+
+    actual = case.g.conv(
+        x.value, weight.value, bias.value, strides, "custom", pad, dilations, groups
+    )
+    padded = F.pad(x.array, np.reshape(pad, (-1, 2))[::-1].ravel().tolist())
+    convolve = getattr(F, f"conv{rank}d")
+    expected = convolve(padded, weight.array, bias.array, strides, 0, dilations, groups)
+    case.check(*case.epilogue(actual, expected))
+
+
+@examples(25)
+def test_wide_3x3_conv(data):
+    case = Case(data)
+    inputs, outputs = case.pick(32, 80, 144), case.pick(16, 21, 48)
+    pad = per_axis(data, 4, 0, 2)
+    x = case.operand((case.pick(1, 3), inputs, case.pick(8, 13, 33), case.pick(8, 14, 31)))
+    weight = case.operand((outputs, inputs, 3, 3), scale=1 / np.sqrt(9 * inputs))
+    bias = case.operand((outputs,))
+    actual = case.g.conv(x.value, weight.value, bias.value, pad_type="custom", pad=pad)
+    expected = F.conv2d(F.pad(x.array, pad[2:] + pad[:2]), weight.array, bias.array)
+    case.check(*case.epilogue(actual, expected))
+
+
+@examples(80)
+def test_conv_transpose(data):
+    case = Case(data)
+    rank = data.draw(sizes(3))
+    groups, inputs, outputs = channels_of(case)
+    kernel, strides, dilations = (per_axis(data, rank, 1, high) for high in (4, 3, 2))
+    pad = per_axis(data, rank, 0, 1)
+    x = case.operand((case.pick(1, 2), groups * inputs, *per_axis(data, rank, 3, 5)))
+    weight = case.operand((groups * inputs, outputs, *kernel))
+    bias = case.operand((groups * outputs,))
+    extra = [data.draw(st.integers(0, stride - 1)) for stride in strides]
+
+    convolve = getattr(F, f"conv_transpose{rank}d")
+    expected = convolve(x.array, weight.array, bias.array, strides, pad, extra, groups, dilations)
+    options = {"strides": strides, "dilations": dilations, "groups": groups, "pad_type": "custom"}
+    actual = case.g.conv_transpose(
+        x.value, weight.value, bias.value, np.repeat(pad, 2), list(expected.shape), **options
+    )
+    case.check(*case.epilogue(actual, expected))
+
+
+@examples(100)
+def test_pooling(data):
+    case = Case(data)
+    rank = data.draw(sizes(3))
+    kind = case.pick("max", "avg", "l2")
+    kernel, strides = per_axis(data, rank, 1, 4), per_axis(data, rank, 1, 3)
+    pad = [data.draw(st.integers(0, 0 if kind == "l2" else size // 2)) for size in kernel]
+    ceil_mode = kind != "l2" and case.pick(False, True)
+    x = case.operand((case.pick(1, 2), case.pick(1, 5, 43), *per_axis(data, rank, 4, 8)))
+
+    options = {}
+    if kind == "l2":
+        expected = getattr(F, f"lp_pool{rank}d")(
+            x.array, 2, *(np.squeeze(a).tolist() for a in (kernel, strides))
+        )
+    elif kind == "max":
+        expected = getattr(F, f"max_pool{rank}d")(x.array, kernel, strides, pad, 1, ceil_mode)
+    else:
+        options["exclude_padding_from_average"] = exclude = case.pick(False, True)
+        pool = getattr(F, f"avg_pool{rank}d")
+        expected = pool(x.array, kernel, strides, pad, ceil_mode, not exclude)
+    pool = getattr(case.g, f"{kind}_pool")
+    actual = pool(x.value, kernel, strides, "custom", np.repeat(pad, 2), ceil_mode, **options)
+    case.check(actual, expected)
