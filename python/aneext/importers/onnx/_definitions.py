@@ -10,7 +10,6 @@ from ...graph import Value
 
 BY_DEFINITION = frozenset(
     {
-        "AffineGrid",
         "BlackmanWindow",
         "CenterCropPad",
         "GeGLU",

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...graph import Value
 from ._builder import Builder
+from .ops.linear import matmul
 
 _KEEP_INFINITY = frozenset(
     {"add", "cast", "expand_dims", "mul", "real_div", "reshape", "select", "slice_by_index"}
@@ -32,7 +33,9 @@ class Fuser:
     def fuse(self, value: Value) -> Value:
         """`value`, or the result of one op that does the work of those that led to it."""
         rules = {
-            "add": (self._bias,),
+            "add": (self._plus_zero, self._bias),
+            "matmul": (self._scores,),
+            "reshape": (self._batched_transpose,),
             "mul": (self._gelu, self._silu, self._gamma, self._integer_product),
             "real_div": (self._layer_norm,),
             "select": (self._needless_nan_guard,),
@@ -88,6 +91,41 @@ class Fuser:
 
     def _over_last_axis(self, op: dict[str, Value] | None) -> bool:
         return bool(op and "axes" in op and self._g.ints(op["axes"]) in ([-1], [op["x"].ndim - 1]))
+
+    def _is_zero(self, value: Value) -> bool:
+        choice = self._g.producer(value, "select")
+        test, array = choice["cond"]._array() if choice else None, value._array()
+        if choice and test is not None and test.all():
+            return self._is_zero(choice["a"])
+        return array is not None and not array.any()
+
+    def _plus_zero(self, value: Value) -> Value | None:
+        """Exporters add an attention mask even where it hides nothing."""
+        pairs = self._either_way(value, "add")
+        return next((x for x, y in pairs if None not in y.shape and self._is_zero(y)), None)
+
+    def _batched_transpose(self, value: Value) -> Value | None:
+        """PyTorch transposes attention's keys with the batch and heads merged into one axis."""
+        g = self._g
+        turned = g.producer((g.producer(value) or {})["x"], "transpose")
+        x = turned and self._operand(turned["x"], "reshape")
+        if not turned or x is None or g.ints(turned["perm"]) != [0, 2, 1] or x.ndim != 4:
+            return None
+        is_fixed = None not in x.shape and turned["x"].shape[1:] == x.shape[2:]
+        return x.transpose(0, 1, 3, 2) if is_fixed else None
+
+    def _scores(self, value: Value) -> Value | None:
+        """PyTorch scales queries and keys by a root each, where one factor does."""
+        g = self._g
+        op = g.producer(value) or {}
+        for keys, key_scale in self._either_way(op["y"], "mul"):
+            for queries, query_scale in self._either_way(op["x"], "mul"):
+                factor = g.number(key_scale)
+                if factor is None or not 0 < factor <= 1 or not self._is(query_scale, factor):
+                    continue
+                if not g.number(op["transpose_x"]) and not g.number(op["transpose_y"]):
+                    return matmul(g, queries * factor**2, keys)
+        return None
 
     def _bias(self, value: Value) -> Value | None:
         g = self._g

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ...._errors import CompileError
 from ....graph import Value
 from .._builder import Builder
 from .._registry import choose, lowers, normal_axis
@@ -44,10 +43,9 @@ def _scatter(
     result = scatter(data=x, updates=updates, mode=choose("reduction", reduction, _MODES))
     if reduction != "mean":
         return result
-    if x.dtype.kind != "f":
-        raise CompileError("the reduction 'mean' is not supported for integers")
     zeros, ones = g.filled(g.shape(x), 0, x.dtype), g.filled(g.shape(updates), 1, x.dtype)
-    return result / (scatter(data=zeros, updates=ones, mode="add") + 1)
+    counts = scatter(data=zeros, updates=ones, mode="add") + 1
+    return result / counts if x.dtype.kind == "f" else result // counts
 
 
 @lowers("ScatterElements", "Scatter")

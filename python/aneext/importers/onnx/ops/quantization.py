@@ -121,7 +121,7 @@ def quantize(
 @lowers("DynamicQuantizeLinear")
 def dynamic_quantize(g: Builder, x: Value) -> list[Value]:
     low, high = g.minimum(g.reduce_min(x), 0), g.maximum(g.reduce_max(x), 0)
-    scale = g.select(high == low, 1, high - low) / 255
+    scale = g.select(high == low, 1, (high - low) / 255)
     zero = g.round(g.clip(-low / scale, 0, 255))
     return [g.clip(g.round(x / scale) + zero, 0, 255).astype("uint8"), scale, zero.astype("uint8")]
 

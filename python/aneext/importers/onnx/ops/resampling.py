@@ -14,6 +14,7 @@ from ...._errors import CompileError
 from ....graph import Value
 from .._builder import Builder
 from .._registry import choose, lowers, normal_axis
+from .._shapes import broadcast_to
 
 
 def _triangle(g: Builder, distance: Value, _: float) -> Value:
@@ -45,7 +46,7 @@ class _Resizer:
         """Where in an axis of `size` each of `count` outputs lies. `extent` is `count` unrounded."""
         g, i = self.g, self.g.count_to(count).astype("float32")
         halfway = (i + 0.5) / scale - 0.5
-        share = i * (size - 1) / g.select(extent > 1, extent - 1, 1)
+        share = i * (size - 1) / g.maximum(count - 1, 1).astype("float32")
         forms: dict[str, Callable[[], Value]] = {
             "half_pixel": lambda: halfway,
             "half_pixel_symmetric": lambda: (
@@ -264,3 +265,16 @@ def grid_sample(
         terms.append(samples * functools.reduce(g.mul, [weight for _, weight in taps])[..., None])
     total = functools.reduce(g.add, terms).transpose(0, 2, 1)
     return g.to(g.reshaped(total, dims[:2], g.shape(grid)[1:-1]), x.dtype)
+
+
+@lowers("AffineGrid")
+def affine_grid(g: Builder, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    dims = size[2:]
+    count = g.size(dims, 0)
+    coordinates = [g.filled(dims, 1, "float32")]
+    for axis in range(count):
+        steps, length = g.count_to(dims[axis]).astype("float32"), dims[axis].astype("float32")
+        share = steps / g.maximum(length - 1, 1) if align_corners else (steps + 0.5) / length
+        coordinates.insert(0, broadcast_to(g, g.along(2 * share - 1, axis, count), dims))
+    points = g.to(g.stack(coordinates, -1).reshape(-1, count + 1), theta.dtype)
+    return g.reshaped(g.matmul(points, theta, transpose_y=True), g.dim(theta, 0), dims, count)

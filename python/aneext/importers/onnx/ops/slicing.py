@@ -139,6 +139,16 @@ def _pad_with_mil(g: Builder, x: Value, amounts: Value, mode: str, value: Value 
     return g.pad(x, amounts[first:], mode, value)
 
 
+def _crop(g: Builder, x: Value, before: Value, after: Value) -> Value:
+    """Apply those amounts of padding that are negative."""
+    sides = zip(g.known_dims(before), g.known_dims(after), strict=True)
+    whole = [a is not None and b is not None and min(a, b) >= 0 for a, b in sides]
+    if all(whole):
+        return x
+    begin, end = g.maximum(-before, 0), g.maximum(g.shape(x) + g.minimum(after, 0), 0)
+    return g.slice_by_index(x, begin, end, begin_mask=whole, end_mask=whole)
+
+
 @lowers("Pad")
 def pad(
     g: Builder,
@@ -158,22 +168,20 @@ def pad(
     if axes is None and half != x.ndim:
         raise CompileError(f"{2 * half} amounts do not suit rank {x.ndim}")
     before, after = (spread(g, part, axes, zeros) for part in (amounts[:half], amounts[half:]))
-    if any(n is None or n < 0 for n in g.known_dims(amounts)):
-        begin, end = g.maximum(-before, 0), g.shape(x) + g.minimum(after, 0)
-        sides = zip(g.known_dims(before), g.known_dims(after), strict=True)
-        whole = [a is not None and b is not None and min(a, b) >= 0 for a, b in sides]
-        x = g.slice_by_index(x, begin, end, begin_mask=whole, end_mask=whole)
-        before, after = g.maximum(before, 0), g.maximum(after, 0)
-
-    paired = g.stack([before, after], 1).reshape(-1)
+    if value is not None:
+        filler = g.constant(value, x.dtype)
+    has_filler = filler is not None and filler.shape != (0,) and mode == "constant"
+    if mode != "constant":
+        x = _crop(g, x, before, after)
+    paired = g.maximum(g.stack([before, after], 1).reshape(-1), 0)
     known = g.known_dims(paired)
     if _fits_mil(x, known, mode):
-        if value is not None:
-            filler = g.constant(value, x.dtype)
-        has_filler = filler is not None and filler.shape != (0,) and mode == "constant"
-        return _pad_with_mil(g, x, paired, mil_mode, g.scalar(filler) if has_filler else None)
+        x = _pad_with_mil(g, x, paired, mil_mode, g.scalar(filler) if has_filler else None)
+        return _crop(g, x, before, after) if mode == "constant" else x
     for axis in range(x.ndim):
         if known[2 * axis : 2 * axis + 2] != [0, 0]:
-            indices = _source_indices(g, g.dim(x, axis), before[axis], after[axis], mode)
+            indices = _source_indices(
+                g, g.dim(x, axis), paired[2 * axis], paired[2 * axis + 1], mode
+            )
             x = g.gather(x, indices, axis)
     return x
