@@ -54,11 +54,11 @@ namespace {
 mil::ConstantPtr scaled_weight(const mil::Op& op) {
   const Shape& shape = op.shape("x");
   const std::vector<float> scale = op.constant("scale").floats();
-  const auto inner = static_cast<std::size_t>(dense_strides(shape)[op.integer("axis")]);
-  std::vector<float> elements = op.constant("x").floats();
-  for (std::size_t first = 0; first < elements.size(); first += inner) {
-    const float factor = scale[first / inner % scale.size()];
-    for (std::size_t i = 0; i < inner; ++i) elements[first + i] *= factor;
+  std::vector<float> elements(static_cast<std::size_t>(element_count(shape)));
+  make_reader(op.input("x")->constant)->read(0, std::ssize(elements), elements.data());
+  const std::size_t inner = elements.size() / scale.size();
+  for (std::size_t row = 0; row < scale.size(); ++row) {
+    for (std::size_t i = 0; i < inner; ++i) elements[row * inner + i] *= scale[row];
   }
   return mil::make_constant(DType::Float32, shape, Bytes::adopt(std::move(elements)));
 }

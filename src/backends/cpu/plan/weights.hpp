@@ -12,7 +12,7 @@
 
 namespace aneext::backends::cpu {
 
-/// Made by fusion: `x`, in fp32, with each slice along `axis` multiplied by an element of `scale`.
+/// Made by fusion: `x`, in fp32, with each slice along axis 0 multiplied by an element of `scale`.
 inline constexpr std::string_view kScaledWeight = "constexpr_scaled_weight";
 
 /// The values of one program that are known at load, and what kernels derive from them.

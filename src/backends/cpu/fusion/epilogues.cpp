@@ -1,0 +1,161 @@
+// What linear, matmul and conv can do to their results before they store them.
+
+#include <cmath>
+
+#include "backends/cpu/fused_ops.hpp"
+#include "backends/cpu/fusion/rewriter.hpp"
+#include "backends/cpu/plan/weights.hpp"
+#include "core/shape.hpp"
+#include "mil/builder.hpp"
+
+namespace aneext::backends::cpu {
+namespace {
+
+/// A copy of the product that makes `value`, if it has no other reader and no activation yet.
+/// A matrix product is found behind a reshape too.
+std::optional<mil::Op> open_product(const Rewriter& graph, const mil::ValuePtr& value) {
+  const mil::Op* const reshape = graph.sole_producer(value, "reshape");
+  const mil::Op* const op = graph.sole_producer(reshape != nullptr ? reshape->input("x") : value);
+  if (op == nullptr || !has_float_result(*op) || op->has("activation")) return std::nullopt;
+  const bool fits =
+      op->kind == "linear" || op->kind == "matmul" || (op->kind == "conv" && reshape == nullptr);
+  return fits ? std::optional(*op) : std::nullopt;
+}
+
+/// Puts the product in the place of `op`. It keeps the origin that users know it by.
+bool replace_with_product(Rewriter& graph, mil::Op& op, mil::Op product) {
+  const Shape& shape = op.results[0]->type.shape;
+  op.origin = product.origin;
+  if (product.results[0]->type.shape == shape) return become(op, product.kind, product.args);
+  graph.set_origin(product.origin);
+  const mil::ValuePtr result = graph.insert(product.kind, product.args, product.results[0]->type);
+  return become(op, "reshape", {{"x", result}, {"shape", mil::ints_value(shape)}});
+}
+
+Activation activation_of(const mil::Op& op) {
+  if (op.kind == "relu") return Activation::Relu;
+  if (op.kind == "relu6") return Activation::Relu6;
+  if (op.kind == "silu") return Activation::Silu;
+  if (op.kind == "sigmoid") return Activation::Sigmoid;
+  if (op.kind == "tanh") return Activation::Tanh;
+  if (op.kind == "gelu" && op.text("mode") == "EXACT") return Activation::Gelu;
+  if (op.kind == "gelu" && op.text("mode") == "TANH_APPROXIMATION") return Activation::GeluTanh;
+  if (op.kind == "clip" && scalar_of(op.input("alpha")) == 0 && scalar_of(op.input("beta")) == 6) {
+    return Activation::Relu6;
+  }
+  return Activation::None;
+}
+
+mil::ValuePtr float_vector(std::vector<float> values) {
+  const Shape shape = {std::ssize(values)};
+  return mil::make_value(mil::make_constant(DType::Float32, shape, Bytes::adopt(std::move(values))));
+}
+
+std::int64_t product_channels(const mil::Op& product) {
+  const Shape& shape = product.results[0]->type.shape;
+  return product.kind == "conv" ? shape[1] : shape.back();
+}
+
+/// The bias so far, if a constant one can be given.
+std::optional<std::vector<float>> known_bias(const mil::Op& product) {
+  if (product.kind == "matmul" && (product.type("y").rank() < 2 || product.input("x")->constant)) {
+    return std::nullopt;
+  }
+  if (!product.has("bias")) return std::vector<float>(product_channels(product));
+  const mil::Constant* const bias = product.known("bias");
+  return bias != nullptr ? std::optional(bias->floats()) : std::nullopt;
+}
+
+/// The elements of a constant that, broadcast to `shape`, has one for each channel of the product.
+std::optional<std::vector<float>> channel_values(const mil::Op& product, const Shape& shape,
+                                                 const mil::ValuePtr& value) {
+  const Shape& own = value->type.shape;
+  const std::size_t from_end = product.kind == "conv" ? shape.size() - 1 : 1;
+  if (!value->constant || !value->constant->has_data() || own.size() < from_end ||
+      product.results[0]->type.rank() == 0 ||
+      own[own.size() - from_end] != product_channels(product) ||
+      element_count(own) != product_channels(product)) {
+    return std::nullopt;
+  }
+  return value->constant->floats();
+}
+
+bool add_bias(mil::Op& product, const std::vector<float>& terms) {
+  std::optional<std::vector<float>> bias = known_bias(product);
+  if (!bias) return false;
+  for (std::size_t i = 0; i < terms.size(); ++i) (*bias)[i] += terms[i];
+  product.set({"bias", float_vector(std::move(*bias))});
+  return true;
+}
+
+/// Narrower weights would be rounded again or double in size, so only fp32 ones are scaled.
+bool scale_channels(Rewriter& graph, mil::Op& conv, const std::vector<float>& factors) {
+  if (conv.kind != "conv" || conv.has("residual")) return false;
+  const mil::ValuePtr weight = conv.input("weight");
+  std::optional<std::vector<float>> bias = known_bias(conv);
+  if (!bias || conv.known("weight") == nullptr || weight->type.dtype != DType::Float32) return false;
+  for (std::size_t i = 0; i < factors.size(); ++i) {
+    if (!std::isfinite(factors[i])) return false;
+    (*bias)[i] *= factors[i];
+  }
+  conv.set({"bias", float_vector(std::move(*bias))});
+  conv.set({"weight", graph.insert(std::string(kScaledWeight),
+                                   {{"x", weight}, {"scale", float_vector(factors)}}, weight->type)});
+  return true;
+}
+
+bool fold_batch_norm(Rewriter& graph, mil::Op& op) {
+  std::optional<mil::Op> conv = open_product(graph, op.input("x"));
+  if (!conv) return false;
+  for (const mil::Argument& argument : op.args) {
+    if (argument.name != "x" && op.known(argument.name) == nullptr) return false;
+  }
+  std::vector<float> factors;
+  std::vector<float> terms;
+  for (std::int64_t i = 0; i < op.shape("x")[1]; ++i) {
+    const auto element = [&](const char* name, double absent) {
+      return op.has(name) ? op.constant(name).number(i) : absent;
+    };
+    const double factor = element("gamma", 1) / std::sqrt(element("variance", 1) + op.number("epsilon"));
+    factors.push_back(static_cast<float>(factor));
+    terms.push_back(static_cast<float>(element("beta", 0) - element("mean", 0) * factor));
+  }
+  return scale_channels(graph, *conv, factors) && add_bias(*conv, terms) &&
+         replace_with_product(graph, op, std::move(*conv));
+}
+
+bool fuse_arithmetic(Rewriter& graph, mil::Op& op, const mil::ValuePtr& operand,
+                     const mil::ValuePtr& other) {
+  const Shape& shape = op.results[0]->type.shape;
+  std::optional<mil::Op> product = open_product(graph, operand);
+  if (!product || operand->type.shape != shape) return false;
+  if (const auto values = channel_values(*product, shape, other)) {
+    const bool fused =
+        op.kind == "add" ? add_bias(*product, *values) : scale_channels(graph, *product, *values);
+    if (fused) return replace_with_product(graph, op, std::move(*product));
+  }
+  if (op.kind != "add" || other->type.shape != shape || product->has("residual")) return false;
+  product->set({"residual", graph.reshape(other, product->results[0]->type.shape)});
+  return replace_with_product(graph, op, std::move(*product));
+}
+
+}  // namespace
+
+bool fuse_epilogue(Rewriter& graph, mil::Op& op) {
+  if (!has_float_result(op) || element_count(op.results[0]->type.shape) == 0) return false;
+  if (op.kind == "batch_norm") return fold_batch_norm(graph, op);
+  if (op.kind == "add" || op.kind == "mul") {
+    for (const auto& [operand, other] : operand_orders(op)) {
+      if (fuse_arithmetic(graph, op, operand, other)) return true;
+    }
+    return false;
+  }
+  const Activation activation = activation_of(op);
+  if (activation == Activation::None) return false;
+  std::optional<mil::Op> product = open_product(graph, op.input("x"));
+  if (!product) return false;
+  product->set({"activation", mil::int_value(static_cast<int>(activation))});
+  return replace_with_product(graph, op, std::move(*product));
+}
+
+}  // namespace aneext::backends::cpu
