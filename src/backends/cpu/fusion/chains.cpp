@@ -17,11 +17,11 @@ bool chain_elementwise(Rewriter& graph, mil::Op& op) {
     const mil::Op* const before = graph.sole_producer(value);
     if (before == nullptr || value->type.shape != op.results[0]->type.shape) continue;
     if (before->kind == kElementwiseChain) {
-      const std::vector<mil::Op>& ops = before->blocks[0].ops;
-      if (chain.ops.size() + ops.size() >= kChainOps) continue;
-      chain.ops.insert(chain.ops.end(), ops.begin(), ops.end());
+      if (chain.ops.size() + before->blocks[0].ops.size() >= kChainOps) continue;
+      mil::Op earlier = graph.extract(value);
+      for (mil::Op& link : earlier.blocks[0].ops) chain.ops.push_back(std::move(link));
     } else if (is_elementwise(*before) && chain.ops.size() + 1 < kChainOps) {
-      chain.ops.push_back(*before);
+      chain.ops.push_back(graph.extract(value));
     }
   }
   if (chain.ops.empty()) return false;

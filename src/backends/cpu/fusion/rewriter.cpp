@@ -29,7 +29,7 @@ void Rewriter::apply(mil::Block& block, Rule rule) {
 }
 
 void Rewriter::keep(mil::Op op) {
-  const mil::Op& kept = ops_.emplace_back(std::move(op));
+  mil::Op& kept = ops_.emplace_back(std::move(op));
   for (const mil::ValuePtr& value : kept.results) producers_[value.get()] = &kept;
 }
 
@@ -55,6 +55,11 @@ mil::ValuePtr Rewriter::reshape(const mil::ValuePtr& value, const Shape& shape) 
   if (value->type.shape == shape) return value;
   return insert("reshape", {{"x", value}, {"shape", mil::ints_value(shape)}},
                 {value->type.dtype, shape});
+}
+
+mil::Op Rewriter::extract(const mil::ValuePtr& value) {
+  // What stays behind has no results, and so is dead.
+  return std::exchange(*producers_.extract(value.get()).mapped(), {});
 }
 
 bool become(mil::Op& op, std::string_view kind, std::vector<mil::Argument> args) {

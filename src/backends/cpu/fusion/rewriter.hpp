@@ -34,11 +34,14 @@ class Rewriter {
   mil::ValuePtr insert(std::string kind, std::vector<mil::Argument> args, mil::Type type);
   mil::ValuePtr reshape(const mil::ValuePtr& value, const Shape& shape);
 
+  /// Takes out the op that makes `value`, for the current op to contain.
+  mil::Op extract(const mil::ValuePtr& value);
+
  private:
   void keep(mil::Op op);
 
   std::deque<mil::Op> ops_;
-  std::unordered_map<const mil::Value*, const mil::Op*> producers_;
+  std::unordered_map<const mil::Value*, mil::Op*> producers_;
   std::unordered_map<const mil::Value*, int> reads_;
   mil::Origin origin_;
 };
