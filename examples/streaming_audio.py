@@ -1,4 +1,4 @@
-"""Finds the speech in a recording with Silero VAD, 32 ms at a time, as a live microphone loop would.
+"""Finds the speech in a recording with Silero VAD, 32 ms at a time, as a microphone loop would.
 
     python examples/streaming_audio.py silero-vad.mlmodelc recording.wav
 

@@ -6,6 +6,7 @@
 
 #include "backends/convert.hpp"
 #include "backends/cpu/backend.hpp"
+#include "backends/cpu/plan/arena_pool.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
@@ -41,13 +42,12 @@ Extent extent_of(const View& view, std::size_t port) {
 class CpuBinding final : public Binding {
  public:
   CpuBinding(std::shared_ptr<const Plan> plan, std::vector<PortView> ports, std::size_t inputs)
-      : plan_(std::move(plan)), ports_(std::move(ports)), inputs_(inputs) {
+      : plan_(std::move(plan)), share_(*plan_->arenas), ports_(std::move(ports)), inputs_(inputs) {
     const std::vector<bool> shared = find_shared_memory();
     std::vector<std::byte*> addresses;
     for (std::size_t port = 0; port < ports_.size(); ++port) {
       addresses.push_back(attach(port, shared[port]));
     }
-    std::byte* const arena = owned_.emplace_back(allocate(plan_->arena_bytes))->data();
     storages_.reserve(plan_->storages.size());
     for (const Storage& storage : plan_->storages) {
       const auto position = static_cast<std::size_t>(storage.position);
@@ -57,7 +57,7 @@ class CpuBinding final : public Binding {
           storages_.push_back(const_cast<std::byte*>(storage.constant));
           break;
         case Storage::Kind::Arena:
-          storages_.push_back(arena + position);
+          storages_.push_back(nullptr);
           break;
         case Storage::Kind::Input:
         case Storage::Kind::State:
@@ -71,8 +71,9 @@ class CpuBinding final : public Binding {
   }
 
   RunReport run() override {
+    const ArenaPool::Loan arena(*plan_->arenas);
     for (const Transfer& transfer : before_) transfer.run();
-    run_steps(plan_->steps, frame());
+    run_steps(plan_->steps, frame(arena.data()));
     for (const Transfer& transfer : after_) transfer.run();
     return {};
   }
@@ -102,8 +103,10 @@ class CpuBinding final : public Binding {
                        step.op});
     }
     for (const Transfer& transfer : before_) transfer.run();
+    const ArenaPool::Loan arena(*plan_->arenas);
+    const Frame timed_frame = frame(arena.data());
     const Clock::time_point start = Clock::now();
-    run_steps(timed, frame());
+    run_steps(timed, timed_frame);
     for (const Transfer& transfer : after_) transfer.run();
 
     std::vector<OpTiming> timings;
@@ -128,7 +131,15 @@ class CpuBinding final : public Binding {
     void run() const { conversion.run(from, to); }
   };
 
-  Frame frame() const { return {storages_.data(), plan_->threads}; }
+  Frame frame(std::byte* arena) {
+    if (std::exchange(arena_, arena) != arena) {
+      for (std::size_t index = 0; index < storages_.size(); ++index) {
+        const Storage& storage = plan_->storages[index];
+        if (storage.kind == Storage::Kind::Arena) storages_[index] = arena + storage.position;
+      }
+    }
+    return {storages_.data(), plan_->threads};
+  }
 
   /// The ports that a run could change through another port.
   std::vector<bool> find_shared_memory() const {
@@ -167,11 +178,14 @@ class CpuBinding final : public Binding {
     }
     std::byte* const staged = owned_.emplace_back(allocate(planned.size))->data();
     if (port < inputs_) before_.push_back({{given, planned}, data, staged});
-    if (port >= inputs_ || ports_[port].is_state) after_.push_back({{planned, given}, staged, data});
+    if (port >= inputs_ || ports_[port].is_state)
+      after_.push_back({{planned, given}, staged, data});
     return staged;
   }
 
   std::shared_ptr<const Plan> plan_;
+  ArenaPool::Share share_;
+  std::byte* arena_ = nullptr;   ///< The one that `storages_` point into.
   std::vector<PortView> ports_;  ///< The inputs, then the outputs.
   std::size_t inputs_;
   std::vector<std::shared_ptr<Buffer>> owned_;

@@ -10,6 +10,8 @@
 
 namespace aneext::backends::cpu {
 
+class ArenaPool;
+
 struct OpLabel {
   std::string kind;
   std::string description;
@@ -37,7 +39,7 @@ struct Plan {
   std::vector<PlannedStep> steps;
   std::vector<Storage> storages;
   std::vector<std::shared_ptr<const void>> constants;  ///< Keeps the storages' memory alive.
-  std::size_t arena_bytes = 0;
+  std::shared_ptr<ArenaPool> arenas;
   int threads = 1;
   bool brief = false;
 };

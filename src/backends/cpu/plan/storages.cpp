@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/plan/arena_pool.hpp"
+
 namespace aneext::backends::cpu {
 
 Slot Storages::allocate(std::int64_t bytes) {
@@ -84,7 +86,7 @@ void Storages::lay_out(Plan& plan) {
   }
 
   const ArenaLayout arena = lay_out_arena(lifetimes);
-  plan.arena_bytes = static_cast<std::size_t>(arena.bytes);
+  plan.arenas = std::make_shared<ArenaPool>(static_cast<std::size_t>(arena.bytes));
   for (const std::uint32_t index : heir) {
     Storage& storage = plan.storages.emplace_back(entries_[index].storage);
     if (storage.kind == Storage::Kind::Arena) storage.position = arena.offsets[index];
