@@ -4,7 +4,7 @@
 
 #include "backends/cpu/fused_ops.hpp"
 #include "backends/cpu/fusion/rewriter.hpp"
-#include "backends/cpu/plan/weights.hpp"
+#include "backends/cpu/plan/constants.hpp"
 #include "core/shape.hpp"
 #include "mil/builder.hpp"
 
@@ -48,7 +48,8 @@ Activation activation_of(const mil::Op& op) {
 
 mil::ValuePtr float_vector(std::vector<float> values) {
   const Shape shape = {std::ssize(values)};
-  return mil::make_value(mil::make_constant(DType::Float32, shape, Bytes::adopt(std::move(values))));
+  return mil::make_value(
+      mil::make_constant(DType::Float32, shape, Bytes::adopt(std::move(values))));
 }
 
 std::int64_t product_channels(const mil::Op& product) {
@@ -93,14 +94,16 @@ bool scale_channels(Rewriter& graph, mil::Op& conv, const std::vector<float>& fa
   if (conv.kind != "conv" || conv.has("residual")) return false;
   const mil::ValuePtr weight = conv.input("weight");
   std::optional<std::vector<float>> bias = known_bias(conv);
-  if (!bias || conv.known("weight") == nullptr || weight->type.dtype != DType::Float32) return false;
+  if (!bias || conv.known("weight") == nullptr || weight->type.dtype != DType::Float32)
+    return false;
   for (std::size_t i = 0; i < factors.size(); ++i) {
     if (!std::isfinite(factors[i])) return false;
     (*bias)[i] *= factors[i];
   }
   conv.set({"bias", float_vector(std::move(*bias))});
-  conv.set({"weight", graph.insert(std::string(kScaledWeight),
-                                   {{"x", weight}, {"scale", float_vector(factors)}}, weight->type)});
+  conv.set(
+      {"weight", graph.insert(std::string(kScaledWeight),
+                              {{"x", weight}, {"scale", float_vector(factors)}}, weight->type)});
   return true;
 }
 
@@ -116,7 +119,8 @@ bool fold_batch_norm(Rewriter& graph, mil::Op& op) {
     const auto element = [&](const char* name, double absent) {
       return op.has(name) ? op.constant(name).number(i) : absent;
     };
-    const double factor = element("gamma", 1) / std::sqrt(element("variance", 1) + op.number("epsilon"));
+    const double factor =
+        element("gamma", 1) / std::sqrt(element("variance", 1) + op.number("epsilon"));
     factors.push_back(static_cast<float>(factor));
     terms.push_back(static_cast<float>(element("beta", 0) - element("mean", 0) * factor));
   }

@@ -81,21 +81,21 @@ WorkerSlot OpContext::worker_scratch(std::size_t bytes) {
 }
 
 bool OpContext::is_constant(const mil::ValuePtr& value) const {
-  return planner_.weights().is_constant(value);
+  return planner_.constants().is_constant(value);
 }
 
 const mil::Op* OpContext::compressed(const mil::ValuePtr& value) const {
-  return planner_.weights().compressed(value);
+  return planner_.constants().compressed(value);
 }
 
 mil::ConstantPtr OpContext::constant(const mil::ValuePtr& value) const {
-  return planner_.weights().constant(value);
+  return planner_.constants().constant(value);
 }
 
 std::shared_ptr<const void> OpContext::cached_erased(
     const std::vector<mil::ValuePtr>& operands, std::string_view tag,
     const std::function<std::shared_ptr<const void>()>& make) {
-  return planner_.weights().cached(operands, tag, make);
+  return planner_.constants().cached(operands, tag, make);
 }
 
 void OpContext::emit(Step step) { planner_.emit(std::move(step)); }

@@ -49,7 +49,7 @@ std::shared_ptr<const Bytes> addressable_bytes(const mil::Constant& constant) {
 
 Planner::Placed& Planner::place(const mil::ValuePtr& value) {
   if (const auto found = placed_.find(value); found != placed_.end()) return found->second;
-  if (!weights_.is_constant(value)) fail(quote(value->name), " is read before it has a value");
+  if (!constants_.is_constant(value)) fail(quote(value->name), " is read before it has a value");
   return placed_.emplace(value, Placed{place_constant(value)}).first->second;
 }
 
@@ -58,8 +58,8 @@ Strided Planner::place_constant(const mil::ValuePtr& value) {
   if (!type.is_tensor() || type.dtype == DType::String) {
     fail("the CPU cannot compute on a constant of type ", mil::to_string(type));
   }
-  const auto bytes = std::static_pointer_cast<const Bytes>(weights_.cached(
-      {value}, "elements", [&] { return addressable_bytes(*weights_.constant(value)); }));
+  const auto bytes = std::static_pointer_cast<const Bytes>(constants_.cached(
+      {value}, "elements", [&] { return addressable_bytes(*constants_.constant(value)); }));
   const bool as_stored = is_addressable(type.dtype) && type.dtype != DType::UInt32;
   return {add_constant(value, bytes), dense_strides(type.shape),
           as_stored ? type.dtype : working_type(type.dtype)};
@@ -84,8 +84,8 @@ Strided Planner::copy_at_load(const Shape& shape, const Strided& from, Strided t
     to.slot = add_constant(nullptr, make());
   } else {
     const std::string tag = cat("view", from.slot.offset, shape, from.strides, to.strides);
-    to.slot = add_constant(
-        nullptr, std::static_pointer_cast<const Bytes>(weights_.cached({source->second}, tag, make)));
+    to.slot = add_constant(nullptr, std::static_pointer_cast<const Bytes>(
+                                        constants_.cached({source->second}, tag, make)));
   }
   return to;
 }
@@ -102,7 +102,7 @@ void Planner::define(const mil::ValuePtr& value, Strided tensor) {
 bool Planner::lies_in(const mil::ValuePtr& value, const AxisOrder& order) {
   const Shape& shape = value->type.shape;
   const Shape strides = strides_in_order(shape, order);
-  if (weights_.is_constant(value)) return same_strides(shape, dense_strides(shape), strides);
+  if (constants_.is_constant(value)) return same_strides(shape, dense_strides(shape), strides);
   return same_strides(shape, place(value).tensor.strides, strides);
 }
 
@@ -137,7 +137,8 @@ Strided Planner::allocate(const mil::Type& type, const AxisOrder& order) {
 
 Strided Planner::result(const mil::ValuePtr& value, const AxisOrder& order) {
   std::vector<mil::ValuePtr>& allocated = current_.allocated;
-  if (is_defined(value) && std::find(allocated.begin(), allocated.end(), value) != allocated.end()) {
+  if (is_defined(value) &&
+      std::find(allocated.begin(), allocated.end(), value) != allocated.end()) {
     return locate(value);
   }
   Strided tensor = allocate(value->type, order);
@@ -162,10 +163,9 @@ void Planner::copy(const Shape& shape, const Strided& from, const Strided& to) {
     std::byte* const y = frame.at<std::byte>(target);
     if (alike && x == y) return;
     if (count < 2 * kCopyGrain) return conversion.run(x, y);
-    parallel_ranges(frame.threads(), conversion.parts(), grain,
-                    [&](std::int64_t begin, std::int64_t end, int) {
-                      conversion.run_parts(x, y, begin, end);
-                    });
+    parallel_ranges(
+        frame.threads(), conversion.parts(), grain,
+        [&](std::int64_t begin, std::int64_t end, int) { conversion.run_parts(x, y, begin, end); });
   });
 }
 

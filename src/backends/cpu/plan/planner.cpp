@@ -55,7 +55,8 @@ Plan Planner::plan(const mil::Block& body, const std::vector<Layout>& inputs,
   for (std::size_t port = 0; port < inputs.size(); ++port) {
     const mil::ValuePtr& value = body.params[port];
     const auto kind = value->type.is_state() ? Storage::Kind::State : Storage::Kind::Input;
-    define(value, port_tensor(storages_.add({kind, static_cast<std::int64_t>(port)}), inputs[port]));
+    define(value,
+           port_tensor(storages_.add({kind, static_cast<std::int64_t>(port)}), inputs[port]));
   }
   plan_ops(body);
   write_outputs(body, outputs);
@@ -87,7 +88,7 @@ void Planner::plan_ops(const mil::Block& block) {
   for (const mil::Op& op : block.ops) {
     count_reads(op, -1);
     try {
-      if (!weights_.defer(op)) plan_op(op);
+      if (!constants_.defer(op)) plan_op(op);
     } catch (const CompileError& error) {
       fail(op.describe(), ": ", error.what());
     } catch (const InputError& error) {

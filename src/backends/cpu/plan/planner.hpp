@@ -10,9 +10,9 @@
 
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/kernel.hpp"
+#include "backends/cpu/plan/constants.hpp"
 #include "backends/cpu/plan/plan.hpp"
 #include "backends/cpu/plan/storages.hpp"
-#include "backends/cpu/plan/weights.hpp"
 
 namespace aneext::backends::cpu {
 
@@ -21,7 +21,7 @@ namespace aneext::backends::cpu {
 class Planner {
  public:
   /// `options` has its threads and weight cache filled in.
-  explicit Planner(const Options& options) : options_(options), weights_(options.weights) {}
+  explicit Planner(const Options& options) : options_(options), constants_(options.weights) {}
 
   /// The outputs are dense. An input has strides that are multiples of its element.
   Plan plan(const mil::Block& body, const std::vector<Layout>& inputs,
@@ -36,7 +36,7 @@ class Planner {
   std::vector<PlannedStep> plan_block(const mil::Block& block, const std::function<void()>& finish);
 
   const Options& options() const { return options_; }
-  const Weights& weights() const { return weights_; }
+  const Constants& constants() const { return constants_; }
   Storages& storages() { return storages_; }
 
   /// Where a value lies, in whatever dtype it is stored. This is no use of its memory.
@@ -94,7 +94,7 @@ class Planner {
   Slot add_constant(const mil::ValuePtr& source, const std::shared_ptr<const Bytes>& bytes);
 
   Options options_;
-  Weights weights_;
+  Constants constants_;
   Storages storages_;
   Plan plan_;
   Current current_;

@@ -1,4 +1,4 @@
-#include "backends/cpu/plan/weights.hpp"
+#include "backends/cpu/plan/constants.hpp"
 
 #include <algorithm>
 #include <mutex>
@@ -15,7 +15,7 @@ class WeightCache {
  public:
   std::shared_ptr<const void> get(const std::string& key,
                                   const std::vector<mil::ConstantPtr>& sources,
-                                  const Weights::Make& make) {
+                                  const Constants::Make& make) {
     const std::lock_guard lock(mutex_);
     if (const auto found = entries_.find(key); found != entries_.end() && found->second.valid()) {
       if (auto made = found->second.made.lock()) return made;
@@ -69,7 +69,7 @@ std::size_t result_index(const mil::Op& op, const mil::ValuePtr& value) {
 
 }  // namespace
 
-bool Weights::defer(const mil::Op& op) {
+bool Constants::defer(const mil::Op& op) {
   if (!op.kind.starts_with("constexpr_")) return false;
   for (const mil::Argument& argument : op.args) {
     for (const mil::ValuePtr& value : argument.values) {
@@ -80,11 +80,11 @@ bool Weights::defer(const mil::Op& op) {
   return true;
 }
 
-bool Weights::is_constant(const mil::ValuePtr& value) const {
+bool Constants::is_constant(const mil::ValuePtr& value) const {
   return value->constant != nullptr || deferred_.contains(value.get());
 }
 
-const mil::Op* Weights::compressed(const mil::ValuePtr& value) const {
+const mil::Op* Constants::compressed(const mil::ValuePtr& value) const {
   const auto found = deferred_.find(value.get());
   if (found == deferred_.end() || found->second->kind == kScaledWeight) return nullptr;
   for (const mil::Argument& argument : found->second->args) {
@@ -93,7 +93,7 @@ const mil::Op* Weights::compressed(const mil::ValuePtr& value) const {
   return found->second;
 }
 
-mil::ConstantPtr Weights::constant(const mil::ValuePtr& value) const {
+mil::ConstantPtr Constants::constant(const mil::ValuePtr& value) const {
   if (value->constant) {
     if (!value->constant->has_data()) {
       fail(quote(value->name), " is in a weight file that was not read");
@@ -110,8 +110,8 @@ mil::ConstantPtr Weights::constant(const mil::ValuePtr& value) const {
   return expand_constexpr(op)[result_index(op, value)];
 }
 
-void Weights::identify(const mil::ValuePtr& value, std::string& key,
-                       std::vector<mil::ConstantPtr>& sources) const {
+void Constants::identify(const mil::ValuePtr& value, std::string& key,
+                         std::vector<mil::ConstantPtr>& sources) const {
   if (value == nullptr) {
     key += "-,";
   } else if (const mil::ConstantPtr& known = value->constant) {
@@ -134,8 +134,8 @@ void Weights::identify(const mil::ValuePtr& value, std::string& key,
   }
 }
 
-std::shared_ptr<const void> Weights::cached(const std::vector<mil::ValuePtr>& operands,
-                                            std::string_view tag, const Make& make) const {
+std::shared_ptr<const void> Constants::cached(const std::vector<mil::ValuePtr>& operands,
+                                              std::string_view tag, const Make& make) const {
   std::string key = cat(tag, ':');
   std::vector<mil::ConstantPtr> sources;
   for (const mil::ValuePtr& operand : operands) identify(operand, key, sources);

@@ -16,13 +16,14 @@ namespace aneext::backends::cpu {
 inline constexpr std::string_view kScaledWeight = "constexpr_scaled_weight";
 
 /// The values of one program that are known at load, and what kernels derive from them.
-class Weights {
+class Constants {
  public:
   using Make = std::function<std::shared_ptr<const void>()>;
 
-  explicit Weights(std::shared_ptr<WeightCache> cache) : cache_(std::move(cache)) {}
+  explicit Constants(std::shared_ptr<WeightCache> cache) : cache_(std::move(cache)) {}
 
-  /// Takes note of a `constexpr_*` op on known values, which must outlive this. False for any other.
+  /// Takes note of a `constexpr_*` op on known values, which must outlive this. False for any
+  /// other.
   bool defer(const mil::Op& op);
 
   // As `OpContext` describes them.
