@@ -23,6 +23,7 @@ using backends::View;
 using ProbeValues = std::vector<std::vector<float>>;
 
 constexpr double kGrossError = 0.1;
+constexpr double kErrorToOverrule = 0.02;  // For a probe to outweigh one that showed a mismatch.
 
 // No one kind of input suits every program: a logarithm needs positive values, and a mask that is
 // not 0 or 1 makes attention hang on the last bit of a rounding.
@@ -129,7 +130,8 @@ void verify(backends::Executable& loaded, const mil::Function& function) {
       const Agreement agreement = compare_output(got[i], expected[i]);
       // A few zeros and ones can agree by chance, even through wrong strides.
       const bool telling = probe != Probe::Binary || got[i].size() >= 16;
-      if (agreement.informative && telling && agreement.error <= kGrossError) confirmed[i] = true;
+      const double allowed = errors[i] > kGrossError ? kErrorToOverrule : kGrossError;
+      if (agreement.informative && telling && agreement.error <= allowed) confirmed[i] = true;
       errors[i] = std::max(errors[i], agreement.error);
     }
     if (std::find(confirmed.begin(), confirmed.end(), false) == confirmed.end()) return;
