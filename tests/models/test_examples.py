@@ -1,0 +1,77 @@
+"""The examples that load a model by its name give PyTorch's answers."""
+
+import importlib.util
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import recipes
+import torch
+import transformers
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def example(name):
+    spec = importlib.util.spec_from_file_location(name, EXAMPLES / f"{name}.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def printed(module, *arguments):
+        monkeypatch.setattr(sys, "argv", ["example", "--device", "cpu", *map(str, arguments)])
+        module.main()
+        return capsys.readouterr().out
+
+    return printed
+
+
+def test_minilm_embeddings_do_not_depend_on_the_bucket(run):
+    script = example("embed_sentences")
+    assert "fern" in run(script).splitlines()[0]
+    embedder = script.Embedder(device="cpu")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(recipes.MINILM)
+    model = transformers.AutoModel.from_pretrained(recipes.MINILM)
+    for text in ("Fog.", recipes.TEXT, recipes.TEXT * 3):
+        with torch.no_grad():
+            mean = model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0)
+        np.testing.assert_allclose(embedder.embed(text), mean / mean.norm(), atol=1e-4)
+
+
+def test_classification(run, tmp_path):
+    from PIL import Image
+    from sklearn.datasets import load_sample_image
+
+    script = example("classify_image")
+    paths = [tmp_path / name for name in ("china.jpg", "flower.jpg")]
+    for path in paths:
+        Image.fromarray(load_sample_image(path.name)).save(path)
+    lines = run(script, *paths).splitlines()
+    model = transformers.AutoModelForImageClassification.from_pretrained(script.MODEL)
+    for path, line in zip(paths, lines[1::4], strict=True):
+        with torch.no_grad():
+            logits = model(torch.tensor(script.load_pixels(path)).float()).logits[0]
+        share, label = line.split(maxsplit=1)
+        assert label == model.config.id2label[int(logits.argmax())]
+        assert float(share[:-1]) / 100 == pytest.approx(float(logits.softmax(0).max()), abs=0.01)
+
+
+def test_generation_gives_pytorchs_32_greedy_tokens(run):
+    script = example("generate_text")
+    model = transformers.AutoModelForCausalLM.from_pretrained(script.MODEL).float()
+    generator = script.Generator(device="cpu")
+    for name, state in generator.prefill.states.items():
+        assert np.shares_memory(np.asarray(state), np.asarray(generator.decode.states[name]))
+    # The first needs two chunks, and leaves a cache that the second must not see.
+    for question in (f"Continue this story: {recipes.TEXT}", "Why is the sky blue?"):
+        prompt = generator.tokenizer.encode(script.CHAT.format(question)).ids
+        expected = model.generate(torch.tensor([prompt]), max_new_tokens=32, do_sample=False)
+        tokens = list(itertools.islice(generator.continuation(prompt), 32))
+        assert len(tokens) == 32
+        assert tokens == expected[0, len(prompt) :].tolist()
+    assert run(script) == generator.tokenizer.decode(tokens) + "\n"
