@@ -4,6 +4,8 @@ PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 FUZZ_SECONDS ?= 600
 
+# The peers that tests and benchmarks compare with would otherwise report on their use.
+export ORT_DISABLE_TELEMETRY := 1
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP := .venv/bin/python -m pip --quiet --disable-pip-version-check
 SOURCES := CMakeLists.txt pyproject.toml \
@@ -91,6 +93,8 @@ bench: .venv/.has-test .venv/.has-bench dev
 	.venv/bin/python bench/kernels.py
 	$(WITH_ENGINE) .venv/bin/python bench/overhead.py
 	.venv/bin/python bench/compiler.py
+	.venv/bin/python bench/training.py
+	.venv/bin/python bench/limits.py
 	.venv/bin/python bench/models.py
 
 .venv/.ready:

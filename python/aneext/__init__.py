@@ -9,6 +9,7 @@ from ._errors import CompileError, DeviceError, Error, InputError, ParseError, Q
 from ._program import Program, TensorSpec, compile
 
 if TYPE_CHECKING:
+    from . import train
     from ._queue import Queue
     from .graph import Graph, chain
 
@@ -37,10 +38,13 @@ __all__ = [
     "compile",
     "devices",
     "is_available",
+    "train",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "train":
+        return importlib.import_module(".train", __name__)
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name], __name__), name)

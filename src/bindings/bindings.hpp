@@ -11,6 +11,7 @@ namespace py = pybind11;
 // One for each file, called in this order.
 void bind_errors(py::module_& module);
 void bind_ir(py::module_& module);
+void bind_rewriting(py::module_& module);
 void bind_tensor(py::module_& module);
 void bind_program(py::module_& module);
 void bind_source(py::module_& module);

@@ -5,6 +5,7 @@ PYBIND11_MODULE(_core, module) {
   module.doc() = "The native core of aneext. Private.";
   bindings::bind_errors(module);
   bindings::bind_ir(module);
+  bindings::bind_rewriting(module);
   bindings::bind_tensor(module);
   bindings::bind_program(module);
   bindings::bind_source(module);

@@ -19,6 +19,12 @@ struct Declaration {
   Token name;
 };
 
+// Generated programs that run on the engine are known to repeat a constant's definition.
+bool same_literal(const ConstantPtr& a, const ConstantPtr& b) {
+  return a && b && a->type == b->type && a->type.is_tensor() && !a->blob && !b->blob &&
+         a->data.text() == b->data.text() && a->strings == b->strings;
+}
+
 class ProgramParser {
  public:
   ProgramParser(std::string_view text, const std::string& file, WeightFiles* weights)
@@ -156,10 +162,12 @@ class ProgramParser {
   }
 
   ValuePtr define(const Token& name, ValuePtr value) {
-    if (!scope_.emplace(name.text, value).second) {
+    const auto [entry, is_new] = scope_.emplace(name.text, value);
+    if (is_new) {
+      defined_.push_back(name.text);
+    } else if (!same_literal(entry->second->constant, value->constant)) {
       lexer_.reject(name, cat(quote(name.text), " is defined twice"));
     }
-    defined_.push_back(name.text);
     return value;
   }
 

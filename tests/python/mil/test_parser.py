@@ -104,6 +104,7 @@ MISTAKES = [
     ("§tensor<fp32, [3]> y = relu(x = x);", r"declared tensor<fp32, \[3\]>, but relu gives"),
     ("§tensor<fp16, [2]> y = relu(x = x);", "declared tensor<fp16"),
     ("tensor<fp32, [2]> §x = relu(x = x);", '"x" is defined twice'),
+    ("int8 y = const()[val = int8(1)]; int8 §y = const()[val = int8(2)];", "defined twice"),
     ("tensor<§float32, [2]> y = relu(x = x);", "expected a type"),
     ("tensor<fp32, [§-1]> y = relu(x = x);", r"write \? for a free one"),
     (Y + "add(x = x, y = §1.0);", "typed value"),

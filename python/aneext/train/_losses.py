@@ -1,0 +1,44 @@
+"""Losses, built from ordinary ops."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..graph import Value
+from ..graph._origin import error_here
+
+
+def mse(prediction: Value, target: Any) -> Value:
+    """The mean of the squared differences. The shapes must be equal: nothing is broadcast."""
+    g = prediction._graph
+    target = g._as_value(target)
+    _require_shape("mse: the target", target, prediction.shape)
+    difference = prediction - target.astype(prediction.dtype)
+    return g._op("reduce_mean", difference * difference)
+
+
+def cross_entropy(logits: Value, labels: Any, *, ignore_index: int = -100) -> Value:
+    """The mean negative log-likelihood of integer `labels`, with classes on the last axis.
+
+    Labels equal to `ignore_index` do not count. Any other that is no class makes the run raise.
+    """
+    g = logits._graph
+    labels = g._as_value(labels)
+    if labels.dtype.kind not in "iu":
+        raise error_here(f"cross_entropy: the labels must be integers, not {labels.dtype}")
+    _require_shape("cross_entropy: the labels", labels, logits.shape[:-1])
+    labels = g.expand_dims(labels.astype("int32"), axes=[-1])
+    counted = labels != ignore_index
+    # A gather would count a negative label from the end.
+    classes = g.select(counted, g.select(labels < 0, 2**31 - 1, labels), 0)
+    chosen = g.gather_along_axis(logits, classes, axis=-1, name="the labels of cross_entropy")
+    losses = g.reduce_log_sum_exp(logits, axes=[-1], keep_dims=True) - chosen
+    # Each loss is scaled before the sum, which could otherwise overflow fp16.
+    count = g.maximum(g.reduce_sum(counted.astype("int32")), 1).astype("float32")
+    return g._op("reduce_sum", losses * (counted.astype("float32") / count).astype(logits.dtype))
+
+
+def _require_shape(subject: str, value: Value, shape: tuple[int | None, ...]) -> None:
+    pairs = zip(value.shape, shape, strict=False)
+    if value.ndim != len(shape) or any(a != b and None not in (a, b) for a, b in pairs):
+        raise error_here(f"{subject} must have the shape {shape}, not {value.shape}")
