@@ -1,5 +1,6 @@
 #include "backends/cpu/registry.hpp"
 
+#include "backends/cpu/emulation/emulation.hpp"
 #include "backends/cpu/layers/layers.hpp"
 #include "backends/cpu/ops/families.hpp"
 #include "backends/cpu/tensor/families.hpp"
@@ -25,6 +26,8 @@ KernelTable all_kernels() {
 
 KernelTable all_emulation_kernels() {
   KernelTable table;
+  add_effect_kernels(table);
+  add_partial_sum_kernels(table);
   return table;
 }
 

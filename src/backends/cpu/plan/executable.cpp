@@ -2,6 +2,7 @@
 #include <mutex>
 #include <utility>
 
+#include "backends/cpu/emulation/emulation.hpp"
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/fusion/fusion.hpp"
 #include "backends/cpu/plan/binding.hpp"
@@ -86,6 +87,7 @@ class CpuExecutable final : public Executable {
     mil::normalize(body_);
     inputs_ = port_layouts(body_.params);
     outputs_ = port_layouts(body_.results);
+    if (options_.emulate) apply_engine_numerics(body_, *options_.emulate);
     mark_state_updates(body_);
     if (!options_.emulate) fuse(body_);
     brief_ = plan_for(inputs_)->brief;
