@@ -38,7 +38,9 @@ Types infer_matmul(const Op& op) {
   Shape shape = broadcast_shapes(batch_of(x), batch_of(y));
   if (op.type("x").rank() > 1) shape.push_back(x[x.size() - 2]);
   if (op.type("y").rank() > 1) shape.push_back(y.back());
-  return like_x(op, shape);
+  // Since ios17 a constant operand can have another dtype; the result has that of the variable.
+  const bool weights_on_left = op.input("x")->constant && !op.input("y")->constant;
+  return {{op.type(weights_on_left ? "y" : "x").dtype, shape}};
 }
 
 /// The equation with its letters renamed in order of appearance.

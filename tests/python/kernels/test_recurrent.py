@@ -44,5 +44,5 @@ def test_recurrent(data):
     initial = [state.array.unflatten(1, (-1, hidden)).transpose(0, 1) for state in states]
     sequence, final = module(in_order(x.array), tuple(initial) if kind == "lstm" else initial[0])
     finals = [state.transpose(0, 1).flatten(1) for state in (final if kind == "lstm" else [final])]
-    expected = [in_order(sequence) if every_step else finals[0][None], *finals]
+    expected = [sequence if every_step else finals[0][None], *finals]
     case.check(*(item for pair in zip(actual, expected, strict=True) for item in pair))

@@ -5,12 +5,62 @@ import tarfile
 
 import numpy as np
 import pytest
+import torch
 
 import aneext
+from aneext.importers import import_model
 from shared_files import needs_shared, shared
 
 pytestmark = needs_shared
 CASE_COUNT = 1094
+
+# The cases that do not pass, by the hash that ends their names.
+REFUSED = {
+    "701e0f1d": "batch_norm.*is declared tensor<fp16",  # The package itself is ill-typed.
+    "75a86e59": "crop_resize.*UNALIGN_CORNERS",
+    "b7cd592e": "crop_resize.*UNALIGN_CORNERS",
+    "3ee0e3e1": "matmul.*integer type",
+    "1d801db8": "matmul.*integer type",
+}
+MISTYPED_LITERAL = ["180b20f4", "9a38b716", "cf0a2608", "dd290838"]
+CHANNELS_IGNORED = "c0caf7e3"
+ROUNDED_TO_FP16 = [
+    *("2c6d071f", "81926b36", "467fd741"),  # conv
+    *("137deb60", "2f9b67b1", "7bf07b0f", "3ef7e801", "5917c913"),  # conv_transpose
+    *("7ceb92d7", "8a1f2563", "3ac2485b", "7b9ac2b3"),  # instance_norm
+    *("1b99cded", "68d7f49e"),  # l2_norm
+    *("5e472f08", "20617675", "56115ca5", "9e2a2547", "bb40761c"),  # lstm, rnn, gru
+    *("37fee95e", "42bcb080", "f0282443"),  # add
+]
+EXCEPTIONS = {*REFUSED, *MISTYPED_LITERAL, CHANNELS_IGNORED, *ROUNDED_TO_FP16}
+
+
+class Case:
+    def __init__(self, folder):
+        self.folder = folder
+        self.package = folder / "model.mlpackage"
+        self.facts = json.loads((folder / "case.json").read_text())
+
+    def arrays(self, name):
+        with np.load(self.folder / f"{name}.npz") as stored:
+            return dict(stored)
+
+    def mismatch(self, expected=None, tolerance=None):
+        """What is wrong with our outputs, or None."""
+        if tolerance is None and self.facts["precision"] == "fp16":
+            tolerance = 2e-2
+        limits = {key: tolerance or self.facts[key] for key in ("atol", "rtol")}
+        with aneext.compile(self.package, device="cpu", threads=1) as program:
+            outputs = program.run(self.arrays("inputs"))
+        expected = expected or self.arrays("expected")
+        assert expected
+        for name, want in expected.items():
+            got = outputs[name]
+            if got.shape != want.shape:
+                return f"{name} has shape {got.shape}, not {want.shape}"
+            if not np.allclose(got.astype(np.float64), want.astype(np.float64), **limits):
+                return f"{name} is {got.ravel()[:8]}, not {want.ravel()[:8]}"
+        return None
 
 
 @pytest.fixture(scope="module")
@@ -23,22 +73,53 @@ def cases(tmp_path_factory):
                 assert path.resolve().is_relative_to(folder.resolve())
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(archive.extractfile(member).read())
-    return sorted(path.parent for path in folder.rglob("case.json"))
+    return {path.parent.name[-8:]: Case(path.parent) for path in sorted(folder.rglob("case.json"))}
 
 
-def mismatch(folder):
-    """What is wrong with our outputs, or None."""
-    case = json.loads((folder / "case.json").read_text())
-    tolerance = {key: case[key] if case["precision"] == "fp32" else 2e-2 for key in ("atol", "rtol")}
-    with np.load(folder / "inputs.npz") as given, np.load(folder / "expected.npz") as stored:
-        inputs, expected = dict(given), dict(stored)
-    assert expected
-    with aneext.compile(folder / "model.mlpackage", device="cpu", threads=1) as program:
-        outputs = program.run(inputs)
-    for name, want in expected.items():
-        got = outputs[name]
-        if got.shape != want.shape:
-            return f"{name} has shape {got.shape}, not {want.shape}"
-        if not np.allclose(got.astype(np.float64), want.astype(np.float64), **tolerance):
-            return f"{name} is {got.ravel()[:8]}, not {want.ravel()[:8]}"
-    return None
+def test_at_least_97_percent_pass(cases):
+    assert len(cases) == CASE_COUNT
+    wrong = {
+        case.folder.name: problem
+        for key, case in cases.items()
+        if key not in EXCEPTIONS and (problem := case.mismatch())
+    }
+    assert wrong == {}
+    assert 1 - len(EXCEPTIONS) / CASE_COUNT >= 0.97
+
+
+def test_the_unsupported_are_refused_by_name(cases):
+    for key, message in REFUSED.items():
+        with pytest.raises(aneext.CompileError, match=message):
+            cases[key].mismatch()
+
+
+def test_some_cases_hold_fp16_values_to_an_fp32_tolerance(cases):
+    """Their programs or expected values are fp16. We agree to within a few of its roundings."""
+    for key in ROUNDED_TO_FP16:
+        case = cases[key]
+        stored = {array.dtype.name for array in case.arrays("expected").values()}
+        assert "float16" in stored or "fp16" in str(import_model(case.package)), key
+        assert case.facts["rtol"] < np.finfo(np.float16).eps / 2, key
+        assert case.mismatch(tolerance=2e-3) is None, key
+
+
+def test_some_cases_expect_7_899_for_7_9(cases):
+    """The image holds 4 * row + column + 1, and the point lies at row 1.5, column 0.9."""
+    for key in MISTYPED_LITERAL:
+        ((name, expected),) = cases[key].arrays("expected").items()
+        mistyped = np.isclose(expected, 7.899)
+        assert mistyped.sum() == 1
+        assert cases[key].mismatch({name: np.where(mistyped, 7.9, expected)}) is None
+
+
+def test_one_case_normalises_without_the_neighbouring_channels(cases):
+    case = cases[CHANNELS_IGNORED]
+    x = torch.from_numpy(case.arrays("inputs")["x"])
+    right = {
+        f"local_response_norm_{index}": torch.nn.functional.local_response_norm(x, size).numpy()
+        for index, size in enumerate([2, 3])
+    }
+    assert all(
+        np.abs(right[name] - got).max() > 5e-3 for name, got in case.arrays("expected").items()
+    )
+    assert case.mismatch(right) is None

@@ -139,8 +139,9 @@ void plan_float_product(OpContext& context, const Factor& x, const Factor& y,
 /// Sums wrap around at 32 bits, as NumPy's do.
 void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) {
   const mil::Op& op = context.op();
-  if (is_float(y.value->type.dtype) || (op.has("bias") && is_float(op.type("bias").dtype))) {
-    fail("\"x\" is of an integer type, so the other operands must be too");
+  if (is_float(x.value->type.dtype) || is_float(y.value->type.dtype) ||
+      (op.has("bias") && is_float(op.type("bias").dtype))) {
+    fail("the result is of an integer type, so the operands must be too");
   }
   const Strided left = context.view(x.value);
   const Strided right = context.view(y.value);
@@ -195,7 +196,7 @@ void plan_matrix_product(OpContext& context, Factor x, Factor y) {
     std::iota(factor->batch_axes.begin(), factor->batch_axes.end(),
               std::ssize(factor->shape()) - 2 - static_cast<std::int64_t>(batch_rank));
   }
-  if (!is_float(x.value->type.dtype)) return plan_integer_product(context, x, y);
+  if (!is_float(context.output_dtype())) return plan_integer_product(context, x, y);
 
   // Only a right operand is packed, so weights on the left change sides, and the result with them.
   const bool weights_on_left = context.is_constant(x.value) && !context.is_constant(y.value);

@@ -45,6 +45,7 @@ class Recurrence {
         gates_(gates),
         state_stride_(context.output_shape(1)[1]),
         backward_(!suffix.empty() || context.op().text("direction") == "reverse"),
+        second_direction_(!suffix.empty()),
         weights_(hidden_weights(context, context.op().input("weight_hh" + suffix))),
         peephole_(context.input("peephole" + suffix)),
         hidden_bias_(context.op().has("input_bias") || kind_ == CellKind::GruResetAfter
@@ -84,9 +85,11 @@ class Recurrence {
     for (std::int64_t i = 0; i < steps_; ++i) {
       const std::int64_t step = backward_ ? steps_ - 1 - i : i;
       advance(frame, frame.at(sums_) + step * batch_ * gates_ * cell_.size, h, c);
+      // As in Core ML, a "reverse" op lists its outputs in the order in which it makes them.
+      const std::int64_t place = second_direction_ ? step : i;
       for (std::int64_t b = 0; sequence != nullptr && b < batch_; ++b) {
         std::copy_n(h + b * state_stride_, cell_.size,
-                    sequence + (step * batch_ + b) * state_stride_);
+                    sequence + (place * batch_ + b) * state_stride_);
       }
     }
   }
@@ -155,6 +158,7 @@ class Recurrence {
   std::int64_t gates_;
   std::int64_t state_stride_;
   bool backward_;
+  bool second_direction_;
   Weights weights_;
   Slot peephole_;
   Slot hidden_bias_;  ///< Set only where the bias cannot join the inputs' share.

@@ -4,8 +4,8 @@
 
 #include "backends/cpu/ops/families.hpp"
 #include "backends/cpu/ops/lanes.hpp"
-#include "backends/cpu/thread_pool.hpp"
 #include "backends/cpu/ops/sampling.hpp"
+#include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 
@@ -25,7 +25,10 @@ Interpolation interpolation_of(const mil::Op& op) {
     const bool centred = !op.has("half_pixel_centers") || op.flag("half_pixel_centers");
     return {centred ? Sampling::Unalign : Sampling::Default, true};
   }
-  return {sampling_named(op.text("sampling_mode")), !op.has("interpolation_mode") || op.text("interpolation_mode") == "LINEAR"};
+  const Sampling sampling = sampling_named(op.text("sampling_mode"));
+  const bool linear = !op.has("interpolation_mode") || op.text("interpolation_mode") == "LINEAR";
+  // By default the nearest neighbour is that of `resize_nearest_neighbor`, which `resize` replaces.
+  return {!linear && sampling == Sampling::Default ? Sampling::Unalign : sampling, linear};
 }
 
 /// A point between the pixel `low` and the next.
@@ -41,7 +44,8 @@ std::vector<ResizeTap> resize_taps(Interpolation how, std::int64_t from, std::in
   for (std::int64_t i = 0; i < to; ++i) {
     const double position = sample_position(how.sampling, i, to, static_cast<double>(from - 1));
     const double low = std::floor(position + bias);
-    taps.push_back({static_cast<std::int64_t>(low), how.linear ? static_cast<float>(position - low) : 0.0F});
+    taps.push_back(
+        {static_cast<std::int64_t>(low), how.linear ? static_cast<float>(position - low) : 0.0F});
   }
   return taps;
 }
@@ -52,26 +56,30 @@ void blend_rows(const float* low, float fraction, std::int64_t count, float* __r
     for (std::int64_t i = 0; i < count; ++i) out[i] = low[i];
     return;
   }
-  for (std::int64_t i = 0; i < count; ++i) out[i] = low[i] * (1 - fraction) + low[count + i] * fraction;
+  for (std::int64_t i = 0; i < count; ++i)
+    out[i] = low[i] * (1 - fraction) + low[count + i] * fraction;
 }
 
-void emit_axis_resize(OpContext& context, Slot x, Slot y, Lanes lanes, const std::vector<ResizeTap>& taps) {
+void emit_axis_resize(OpContext& context, Slot x, Slot y, Lanes lanes,
+                      const std::vector<ResizeTap>& taps) {
   context.emit([=](const Frame& frame) {
     const std::int64_t size = std::ssize(taps);
-    parallel_ranges(frame.threads(), lanes.outer, grain_for(size * lanes.inner), [&](std::int64_t begin, std::int64_t end, int) {
-      float* out = frame.at(y) + begin * size * lanes.inner;
-      for (std::int64_t outer = begin; outer < end; ++outer) {
-        const float* in = frame.at(x) + outer * lanes.size * lanes.inner;
-        if (lanes.inner == 1) {
-          for (const ResizeTap& tap : taps) blend_rows(in + tap.low, tap.fraction, 1, out++);
-          continue;
-        }
-        for (const ResizeTap& tap : taps) {
-          blend_rows(in + tap.low * lanes.inner, tap.fraction, lanes.inner, out);
-          out += lanes.inner;
-        }
-      }
-    });
+    parallel_ranges(frame.threads(), lanes.outer, grain_for(size * lanes.inner),
+                    [&](std::int64_t begin, std::int64_t end, int) {
+                      float* out = frame.at(y) + begin * size * lanes.inner;
+                      for (std::int64_t outer = begin; outer < end; ++outer) {
+                        const float* in = frame.at(x) + outer * lanes.size * lanes.inner;
+                        if (lanes.inner == 1) {
+                          for (const ResizeTap& tap : taps)
+                            blend_rows(in + tap.low, tap.fraction, 1, out++);
+                          continue;
+                        }
+                        for (const ResizeTap& tap : taps) {
+                          blend_rows(in + tap.low * lanes.inner, tap.fraction, lanes.inner, out);
+                          out += lanes.inner;
+                        }
+                      }
+                    });
   });
 }
 
@@ -81,17 +89,22 @@ void plan_resize(OpContext& context) {
   Shape shape = op.shape("x");
   Shape target = context.output_shape();
   const Interpolation how = interpolation_of(op);
-  if (how.linear && !is_float(op.type("x").dtype)) fail("linear interpolation of ", op.type("x").dtype, " is not supported");
-  std::size_t first = shape.size() - (op.has("resized_dims") ? static_cast<std::size_t>(op.integer("resized_dims")) : 2);
+  if (how.linear && !is_float(op.type("x").dtype))
+    fail("linear interpolation of ", op.type("x").dtype, " is not supported");
+  std::size_t first =
+      shape.size() -
+      (op.has("resized_dims") ? static_cast<std::size_t>(op.integer("resized_dims")) : 2);
   std::size_t last = shape.size();
   if (first == last) {
     context.alias(0, op.input("x"));
     return;
   }
   AxisOrder order;
-  if (shape.size() == 4 && first == 2 && !context.lies_in(op.input("x"), {}) && context.lies_in(op.input("x"), {0, 2, 3, 1})) {
+  if (shape.size() == 4 && first == 2 && !context.lies_in(op.input("x"), {}) &&
+      context.lies_in(op.input("x"), {0, 2, 3, 1})) {
     order = {0, 2, 3, 1};
-    for (Shape* dims : {&shape, &target}) std::rotate(dims->begin() + 1, dims->begin() + 2, dims->end());
+    for (Shape* dims : {&shape, &target})
+      std::rotate(dims->begin() + 1, dims->begin() + 2, dims->end());
     --first;
     --last;
   }
@@ -109,7 +122,8 @@ void plan_resize(OpContext& context) {
 }  // namespace
 
 void add_resizing_kernels(KernelTable& table) {
-  for (const char* kind : {"resize", "resize_bilinear", "resize_nearest_neighbor", "upsample_bilinear", "upsample_nearest_neighbor"}) {
+  for (const char* kind : {"resize", "resize_bilinear", "resize_nearest_neighbor",
+                           "upsample_bilinear", "upsample_nearest_neighbor"}) {
     table[kind] = plan_resize;
   }
 }

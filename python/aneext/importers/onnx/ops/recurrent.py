@@ -114,8 +114,11 @@ class _Layer:
         return [results[0].transpose(2, 0, 1, 3), *(s.transpose(1, 0, 2) for s in results[1:])]
 
 
-def _direction(reverse: bool) -> dict[str, Any]:
-    return {"direction": "reverse" if reverse else "forward", "output_sequence": True}
+def _native(g: Builder, kind: str, reverse: bool, *operands: Value) -> list[Value]:
+    """MIL lists a reverse layer's outputs as it makes them, and ONNX in the input's order."""
+    direction = "reverse" if reverse else "forward"
+    outputs, *states = g.several(kind, *operands, direction=direction, output_sequence=True)
+    return [g.reverse(outputs, [0]) if reverse else outputs, *states]
 
 
 def _gates(g: Builder, x: Value, count: int, axis: int = -1) -> list[Value]:
@@ -139,7 +142,7 @@ def rnn(
         biases, recurrent = layer.biases(side), r[side]
         if layer.is_plain():
             operands = (*layer.states(side), w[side], recurrent, biases[0] + biases[1])
-            return g.several("rnn", layer.x, *operands, **_direction(reverse))
+            return _native(g, "rnn", reverse, layer.x, *operands)
         (f,) = layer.functions(side, ["tanh"])
         return layer.loop(side, reverse, lambda xt, h: [f(xt + g.linear(h, recurrent, biases[1]))])
 
@@ -203,7 +206,7 @@ def lstm(
         biases, recurrent = layer.biases(side), r[side]
         if layer.is_plain() and peepholes is None and not input_forget:
             weights = map(in_mil_order, (w[side], recurrent, biases[0] + biases[1]))
-            return g.several("lstm", layer.x, *layer.states(side), *weights, **_direction(reverse))
+            return _native(g, "lstm", reverse, layer.x, *layer.states(side), *weights)
         gate, squash, squash_cell = layer.functions(side, ["sigmoid", "tanh", "tanh"])
         peep: list[Any] = [0] * 3 if peepholes is None else _gates(g, peepholes[side], 3)
 
