@@ -39,10 +39,10 @@ using aneext::backends::ane::Property;  // Not the runtime's.
 
 id to_error(const Failure& failure) {
   if (failure.kind != Failure::Kind::Error) return nil;
-  return [NSError
-      errorWithDomain:ns_string(failure.domain)
-                 code:failure.code
-             userInfo:ns_dictionary({{"NSLocalizedDescription", ns_string(failure.text)}})];
+  constexpr const char* kDescriptionKey = "NSLocalizedDescriptionKey";  // As GNUstep spells it.
+  return [NSError errorWithDomain:ns_string(failure.domain)
+                             code:failure.code
+                         userInfo:ns_dictionary({{kDescriptionKey, ns_string(failure.text)}})];
 }
 
 id to_object(const Property& property) {

@@ -57,7 +57,6 @@ __attribute__((objc_root_class))
 @interface NSError : NSObject
 - (id)domain;
 - (long)code;
-- (id)localizedDescription;
 @end
 
 @interface NSException : NSObject

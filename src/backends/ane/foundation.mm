@@ -102,10 +102,7 @@ DeviceError to_device_error(std::string_view action, NSError* error) {
     return DeviceError(cat("the Neural Engine failed to ", action, ", and gave no reason"));
   }
   const std::string domain = text_of([error domain]);
-  // Apple's description has the message and the underlying errors; GNUstep's has neither.
-  std::string text = text_of(error);
-  const std::string message = text_of([error localizedDescription]);
-  if (text.find(message) == std::string::npos) text = cat(message, " (", text, ")");
+  const std::string text = text_of(error);
   const long code = [error code];
   return DeviceError(
       cat("the Neural Engine failed to ", action, " (", domain, ", code ", code, "): ", text),
