@@ -1,28 +1,160 @@
 #include "compiler/plan.hpp"
 
+#include <algorithm>
+#include <unordered_map>
 #include <utility>
 
-#include "core/shape.hpp"
-#include "core/text.hpp"
-#include "mil/walk.hpp"
+#include "compiler/compilation.hpp"
+#include "compiler/partition/estimate.hpp"
+#include "compiler/placement.hpp"
+#include "compiler/rewrite/work.hpp"
+#include "compiler/segment/port_form.hpp"
 
 namespace aneext::compiler {
 namespace {
 
-void require_static_shapes(const mil::Function& function) {
-  for (std::size_t i = 0; i < function.inputs.size(); ++i) {
-    const Shape& shape = function.body.params[i]->type.shape;
-    if (is_static(shape)) continue;
-    fail("input ", quote(function.inputs[i].name), " has the free shape ", shape,
-         "; fix it with shapes=");
-  }
-  mil::for_each_op(function.body, [](const mil::Op& op) {
-    for (const mil::ValuePtr& result : op.results) {
-      if (is_static(result->type.shape)) continue;
-      fail(op.describe(), ": its shape ", result->type.shape, " is known only while it runs");
-    }
-  });
+TensorId add_tensor(Plan& plan, DType dtype, const Shape& shape) {
+  plan.tensors.push_back({dtype, shape});
+  return plan.tensors.size() - 1;
 }
+
+// Parameter `i` of the function gets the tensor `i`.
+Plan plan_with_inputs(const mil::Function& function) {
+  Plan plan;
+  for (std::size_t i = 0; i < function.inputs.size(); ++i) {
+    const mil::Type& type = function.body.params[i]->type;
+    const mil::Input& input = function.inputs[i];
+    (type.is_state() ? plan.states
+     : input.initial ? plan.parameters
+                     : plan.inputs)
+        .push_back({input.name, add_tensor(plan, type.dtype, type.shape), input.initial});
+  }
+  return plan;
+}
+
+Plan plan_for_cpu(const mil::Function& function, std::string reason) {
+  Plan plan = plan_with_inputs(function);
+  Segment segment{Device::Cpu, function};
+  segment.reason = std::move(reason);
+  for (TensorId id = 0; id < plan.tensors.size(); ++id) segment.inputs.push_back(id);
+  for (std::size_t i = 0; i < function.outputs.size(); ++i) {
+    const mil::Type& type = function.body.results[i]->type;
+    segment.outputs.push_back(add_tensor(plan, type.dtype, type.shape));
+    plan.outputs.push_back({function.outputs[i], segment.outputs.back()});
+  }
+  for (const Op& op : function.body.ops) {
+    segment.ops.push_back({op.kind, op.origin});
+    segment.multiply_adds += multiply_adds(op);
+  }
+  plan.segments.push_back(std::move(segment));
+  return plan;
+}
+
+// Gives each value that crosses a port a tensor of its own type, a surface in fp16, or both.
+class PlanBuilder {
+ public:
+  explicit PlanBuilder(const Compilation& compilation)
+      : compilation_(compilation), plan_(plan_with_inputs(compilation.source())) {
+    const Code& code = compilation.prepared().code;
+    for (const ValuePtr& result : code.results) read_on_cpu_.insert(result.get());
+    for (const Part& part : compilation.parts()) {
+      for (const ValuePtr& input : part.inputs) {
+        (part.device == Device::Engine ? read_on_engine_ : read_on_cpu_).insert(input.get());
+      }
+    }
+    for (TensorId id = 0; id < code.params.size(); ++id) {
+      const ValuePtr& param = code.params[id];
+      own_[param.get()] = id;
+      if (!read_on_engine_.contains(param.get())) continue;
+      const TensorId surface = add_surface(param);
+      if (surface != id) plan_.before.push_back({id, surface});
+    }
+  }
+
+  Plan build() {
+    for (std::size_t part = 0; part < compilation_.parts().size(); ++part) add_segment(part);
+    const mil::Function& source = compilation_.source();
+    const std::vector<std::vector<std::size_t>> places = locate_ops(compilation_);
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      const Op& op = source.body.ops[i];
+      for (const std::size_t part : places[i])
+        plan_.segments[part].ops.push_back({op.kind, op.origin});
+    }
+
+    const Values& results = compilation_.prepared().code.results;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      TensorId tensor = tensor_for_cpu(results[i]);
+      if (i >= source.outputs.size()) {
+        plan_.after.push_back({tensor, compilation_.prepared().states[i - source.outputs.size()]});
+        continue;
+      }
+      if (plan_.tensors[tensor].dtype != results[i]->type.dtype) {
+        plan_.after.push_back(
+            {tensor, add_tensor(plan_, results[i]->type.dtype, shape_of(results[i]))});
+        tensor = plan_.after.back().to;
+      }
+      plan_.outputs.push_back({source.outputs[i], tensor});
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  TensorId add_surface(const ValuePtr& value) {
+    const auto own = own_.find(value.get());
+    const bool shares = own != own_.end() && value->type.dtype == DType::Float16;
+    const TensorId id = shares ? own->second : add_tensor(plan_, DType::Float16, shape_of(value));
+    PortForm form = port_form(shape_of(value), compilation_.target()).value();
+    plan_.tensors[id].engine_shape = std::move(form.shape);
+    plan_.tensors[id].last_axis_is_channels = form.last_axis_is_channels;
+    return surfaces_[value.get()] = id;
+  }
+
+  TensorId tensor_for_cpu(const ValuePtr& value) const {
+    const auto own = own_.find(value.get());
+    return own != own_.end() ? own->second : surfaces_.at(value.get());
+  }
+
+  void add_segment(std::size_t index) {
+    const Part& part = compilation_.parts()[index];
+    const bool on_engine = part.device == Device::Engine;
+    Segment segment{part.device};
+    std::vector<TypedPort> inputs;
+    std::vector<TypedPort> outputs;
+    for (const ValuePtr& value : part.inputs) {
+      segment.inputs.push_back(on_engine ? surfaces_.at(value.get()) : tensor_for_cpu(value));
+      inputs.push_back({value, plan_.tensors[segment.inputs.back()].dtype});
+    }
+    for (const ValuePtr& value : part.outputs) {
+      const auto add_output = [&](TensorId id) {
+        if (!segment.outputs.empty() && segment.outputs.back() == id) return;
+        segment.outputs.push_back(id);
+        outputs.push_back({value, plan_.tensors[id].dtype});
+      };
+      if (!on_engine && read_on_cpu_.contains(value.get())) {
+        add_output(own_[value.get()] = add_tensor(plan_, value->type.dtype, shape_of(value)));
+      }
+      if (on_engine || read_on_engine_.contains(value.get())) add_output(add_surface(value));
+    }
+
+    (on_engine ? segment.fallback : segment.function) =
+        compilation_.cpu_function(part, inputs, outputs);
+    if (on_engine) {
+      segment.function = compilation_.engine_function(index);
+      segment.estimated_seconds = estimate_seconds(segment.function, compilation_.target());
+    }
+    for (const std::size_t unit : part.units)
+      segment.multiply_adds += compilation_.units()[unit].multiply_adds;
+    segment.reason = explain(compilation_, index);
+    plan_.segments.push_back(std::move(segment));
+  }
+
+  const Compilation& compilation_;
+  Plan plan_;
+  ValueSet read_on_cpu_;
+  ValueSet read_on_engine_;
+  std::unordered_map<const mil::Value*, TensorId> own_;
+  std::unordered_map<const mil::Value*, TensorId> surfaces_;
+};
 
 }  // namespace
 
@@ -46,30 +178,17 @@ backends::Layout logical_layout(const PlanTensor& tensor, const backends::Layout
 }
 
 Plan make_plan(const mil::Function& function, const PlanOptions& options) {
-  require_static_shapes(function);
-  Plan plan;
-  Segment segment{Device::Cpu, function};
-  segment.reason = options.cpu_reason;
-  const auto add_tensor = [&](const mil::ValuePtr& value) {
-    plan.tensors.push_back({value->type.dtype, value->type.shape});
-    return plan.tensors.size() - 1;
-  };
-  for (std::size_t i = 0; i < function.inputs.size(); ++i) {
-    const mil::ValuePtr& param = function.body.params[i];
-    const mil::Input& input = function.inputs[i];
-    segment.inputs.push_back(add_tensor(param));
-    (param->type.is_state() ? plan.states
-     : input.initial        ? plan.parameters
-                            : plan.inputs)
-        .push_back({input.name, segment.inputs.back(), input.initial});
+  if (!options.chip) {
+    require_static_shapes(function);
+    return plan_for_cpu(function, options.cpu_reason);
   }
-  for (std::size_t i = 0; i < function.outputs.size(); ++i) {
-    segment.outputs.push_back(add_tensor(function.body.results[i]));
-    plan.outputs.push_back({function.outputs[i], segment.outputs.back()});
-  }
-  for (const mil::Op& op : function.body.ops) segment.ops.push_back({op.kind, op.origin});
-  plan.segments.push_back(std::move(segment));
-  return plan;
+  const Compilation compilation(function, *options.chip);
+  const std::vector<Part>& parts = compilation.parts();
+  if (parts.empty()) return plan_for_cpu(function, "the model computes nothing");
+  // With nothing for the engine, the model runs as it was written.
+  if (parts.size() == 1 && parts[0].device == Device::Cpu)
+    return plan_for_cpu(function, explain(compilation, 0));
+  return PlanBuilder(compilation).build();
 }
 
 }  // namespace aneext::compiler

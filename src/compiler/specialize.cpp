@@ -42,6 +42,16 @@ void keep_weight_compressed(mil::Op& op) {
   if (!op.has("axis")) op.set({"axis", mil::int_value(0)});
 }
 
+// Once its shape is known, the reference tensor need not be computed.
+void drop_reference_tensor(mil::Op& op) {
+  if (op.kind != "fill_like" || op.shape("ref_tensor").empty() ||
+      !is_static(op.shape("ref_tensor")))
+    return;
+  op.kind = "fill";
+  op.set({"shape", mil::ints_value(op.shape("ref_tensor"))});
+  op.erase("ref_tensor");
+}
+
 class Specializer {
  public:
   explicit Specializer(FoldCache* cache) : folder_(cache) {}
@@ -168,6 +178,7 @@ class Specializer {
       fail(op.describe(), ": ", error.what());
     }
     keep_weight_compressed(op);
+    drop_reference_tensor(op);
     const std::vector<mil::ConstantPtr> folded = try_fold(op);
     for (std::size_t i = 0; i < folded.size(); ++i) {
       replace(source.results[i], mil::make_value(folded[i], source.results[i]->name));

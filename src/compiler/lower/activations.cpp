@@ -1,0 +1,96 @@
+#include <string_view>
+
+#include "compiler/lower/lowering.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+ValuePtr affine_of(Lowering& engine, const Op& op) {
+  return engine.add(engine.mul(op.input("x"), op.input("alpha")), op.input("beta"));
+}
+
+ValuePtr per_channel(Lowering& engine, const Op& op, const char* name) {
+  return engine.along(op.input(name), 1, op.type("x").rank());
+}
+
+ValuePtr leaky(Lowering& engine, const ValuePtr& x, const ValuePtr& slope) {
+  return engine.add(engine.apply("relu", x), engine.mul(engine.apply("minimum", x, 0.0), slope));
+}
+
+Values lower_silu(Lowering& engine, const Op& op) {
+  const ValuePtr half = engine.scale(op.input("x"), 0.5);
+  return {engine.mul(half, engine.apply("add", engine.apply("tanh", half), 1))};
+}
+
+Values lower_softplus(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const ValuePtr tail = engine.apply("exp", engine.scale(engine.apply("abs", x), -1));
+  return {engine.add(engine.apply("relu", x), engine.apply("log", engine.apply("add", tail, 1)))};
+}
+
+Values lower_softplus_parametric(Lowering& engine, const Op& op) {
+  const ValuePtr inner = engine.mul(op.input("x"), per_channel(engine, op, "beta"));
+  return {engine.mul(engine.apply("softplus", inner), per_channel(engine, op, "alpha"))};
+}
+
+Values lower_with_fixed_alpha(Lowering& engine, const Op& op) {
+  if (!engine.is_fixed(op.input("alpha"))) refuse(3, "its alpha is known only at run time");
+  return keep_native(engine, op);
+}
+
+}  // namespace
+
+void add_activation_rewrites(EngineOps& table) {
+  for (const char* kind : {"relu", "relu6", "sigmoid", "tanh", "gelu", "softsign"}) {
+    table[kind] = {12, keep_native};
+  }
+  table["leaky_relu"] = table["elu"] = {12, lower_with_fixed_alpha};
+  table["silu"] = {38, lower_silu, "x/2 * (1 + tanh(x/2)), which is accurate near zero"};
+  table["softplus"] = {37, lower_softplus,
+                       "max(x, 0) + log(1 + exp(-|x|)), which holds for large x"};
+  table["softplus_parametric"] = {37, lower_softplus_parametric,
+                                  "a softplus that holds for large x"};
+
+  constexpr std::string_view kSimpler = "simpler elementwise ops";
+  table["prelu"] = {12,
+                    [](Lowering& engine, const Op& op) -> Values {
+                      return {leaky(engine, op.input("x"), per_channel(engine, op, "alpha"))};
+                    },
+                    kSimpler};
+  table["clamped_relu"] = {
+      12,
+      [](Lowering& engine, const Op& op) -> Values {
+        return {engine.apply("minimum", leaky(engine, op.input("x"), op.input("alpha")),
+                             op.input("beta"))};
+      },
+      kSimpler};
+  table["threshold"] = {12,
+                        [](Lowering& engine, const Op& op) -> Values {
+                          return {engine.apply("maximum", op.input("x"), op.input("alpha"))};
+                        },
+                        kSimpler};
+  table["thresholded_relu"] = {
+      12,
+      [](Lowering& engine, const Op& op) -> Values {
+        const ValuePtr& x = op.input("x");
+        return {engine.select(engine.apply("greater_equal", x, op.input("alpha")), x,
+                              engine.scalar(x, 0))};
+      },
+      kSimpler};
+  table["linear_activation"] = {
+      12, [](Lowering& engine, const Op& op) -> Values { return {affine_of(engine, op)}; },
+      kSimpler};
+  table["sigmoid_hard"] = {12,
+                           [](Lowering& engine, const Op& op) -> Values {
+                             return {engine.clip(affine_of(engine, op), 0, 1)};
+                           },
+                           kSimpler};
+  table["scaled_tanh"] = {12,
+                          [](Lowering& engine, const Op& op) -> Values {
+                            const ValuePtr inner = engine.mul(op.input("x"), op.input("beta"));
+                            return {engine.mul(engine.apply("tanh", inner), op.input("alpha"))};
+                          },
+                          kSimpler};
+}
+
+}  // namespace aneext::compiler

@@ -1,0 +1,206 @@
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "compiler/lower/lowering.hpp"
+#include "compiler/rewrite/window.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+constexpr std::int64_t kMostTaps = 1024;
+
+// A convolution over two axes. `windows` agrees with the shapes of `x` and `weight`.
+struct Convolution {
+  ValuePtr x;
+  ValuePtr weight;
+  ValuePtr bias;  // May be null.
+  Windows windows;
+  std::int64_t groups;
+};
+
+ValuePtr convolve(Lowering& engine, Convolution conv);
+
+Convolution read_convolution(Lowering& engine, const Op& op) {
+  Windows windows = mil::window_axes(op);
+  if (windows.size() > 2) refuse(23, "the engine is not known to convolve over three axes");
+  if (windows.size() == 1) windows.insert(windows.begin(), mil::WindowAxis{1, 1});
+  const Shape& x = op.shape("x");
+  const Shape& weight = op.shape("weight");
+  return {engine.reshape(op.input("x"), {x[0], x[1], windows[0].input, windows[1].input}),
+          engine.reshape(op.input("weight"),
+                         {weight[0], weight[1], windows[0].kernel, windows[1].kernel}),
+          op.has("bias") ? op.input("bias") : nullptr, windows, op.integer("groups")};
+}
+
+ValuePtr with_bias(Lowering& engine, const ValuePtr& result, const ValuePtr& bias) {
+  return bias ? engine.add(result, engine.along(bias, 1, 4)) : result;
+}
+
+ValuePtr native_convolution(Lowering& engine, Op op, Convolution conv) {
+  op.set({"x", conv.x});
+  op.set({"weight", conv.weight});
+  op.set({"groups", mil::int_value(conv.groups)});
+  if (conv.bias && engine.is_fixed(conv.bias)) op.set({"bias", std::exchange(conv.bias, nullptr)});
+  set_windows(op, conv.windows);
+  return with_bias(engine, engine.native(op), conv.bias);
+}
+
+// Pads or crops `x` on axis `i` to `length`, the window's own padding first.
+void apply_padding(Lowering& engine, Convolution& conv, std::size_t i, std::int64_t length) {
+  mil::WindowAxis& window = conv.windows[i];
+  conv.x = engine.pad(conv.x, i + 2, window.pad_before, length - window.input - window.pad_before);
+  window.input = length;
+  window.pad_before = window.pad_after = 0;
+}
+
+// Moves each position within a step of `stride` along `axis` to a channel of its own.
+ValuePtr phases_to_channels(Lowering& engine, const ValuePtr& x, std::size_t axis,
+                            std::int64_t stride) {
+  Shape shape = shape_of(x);
+  shape[axis] /= stride;
+  Shape cut = shape;
+  cut.insert(cut.begin() + static_cast<std::ptrdiff_t>(axis) + 1, stride);
+  shape[1] *= stride;
+  const Axes perm = axis == 2 ? Axes{0, 1, 3, 2, 4} : Axes{0, 1, 4, 2, 3};
+  return engine.reshape(engine.transpose(engine.reshape(x, cut), perm), shape);
+}
+
+ValuePtr fold_stride(Lowering& engine, Convolution conv, std::size_t i) {
+  engine.note(26, "its kernel is too large, so its stride is folded into the channels");
+  mil::WindowAxis& window = conv.windows[i];
+  const std::int64_t stride = window.stride;
+  const std::int64_t taps = ceil_div(window.kernel, stride);
+  apply_padding(engine, conv, i, (window.output - 1 + taps) * stride);
+  const ValuePtr weight = engine.pad(conv.weight, i + 2, 0, taps * stride - window.kernel);
+  conv.x = phases_to_channels(engine, conv.x, i + 2, stride);
+  conv.weight = phases_to_channels(engine, weight, i + 2, stride);
+  window = {window.output - 1 + taps, window.output, taps};
+  return convolve(engine, std::move(conv));
+}
+
+ValuePtr split_kernel(Lowering& engine, Convolution conv, std::size_t i, std::int64_t most) {
+  if (conv.windows[i].kernel > kMostTaps) refuse(26, "its kernel is too large for the engine");
+  engine.note(26, "its kernel is too large, so it becomes a sum of convolutions");
+  apply_padding(engine, conv, i, span_of(conv.windows[i], conv.windows[i].output));
+  ValuePtr sum;
+  for (std::int64_t first = 0; first < conv.windows[i].kernel; first += most) {
+    Convolution part = conv;
+    mil::WindowAxis& window = part.windows[i];
+    window.kernel = std::min(most, window.kernel - first);
+    window.input = span_of(window, window.output);
+    part.x = engine.slice(conv.x, i + 2, first * window.dilation, window.input);
+    part.weight = engine.slice(conv.weight, i + 2, first, window.kernel);
+    if (sum) part.bias = nullptr;
+    const ValuePtr term = convolve(engine, std::move(part));
+    sum = sum ? engine.add(sum, term) : term;
+  }
+  return sum;
+}
+
+ValuePtr multiply_patches(Lowering& engine, Convolution conv) {
+  const mil::WindowAxis rows = conv.windows[0];
+  const mil::WindowAxis columns = conv.windows[1];
+  if (rows.kernel * columns.kernel > kMostTaps)
+    refuse(60, "its run-time kernel has too many taps for patches");
+  engine.note(60, "a run-time kernel works at batch 1 only, so it becomes patches and a matmul");
+  apply_padding(engine, conv, 0, span_of(rows, rows.output));
+  apply_padding(engine, conv, 1, span_of(columns, columns.output));
+  const std::int64_t batch = shape_of(conv.x)[0];
+  const std::int64_t outputs = shape_of(conv.weight)[0];
+  const std::int64_t channels = shape_of(conv.weight)[1];
+  // Each patch is a run of channels for each tap, so a kernel's rows share their column slices.
+  const auto taps_along = [&](const ValuePtr& x, std::size_t axis, const mil::WindowAxis& window) {
+    Values taps;
+    for (std::int64_t tap = 0; tap < window.kernel; ++tap) {
+      taps.push_back(engine.sample(x, axis, tap * window.dilation, window.output, window.stride));
+    }
+    return engine.concat(taps, 1);
+  };
+  const ValuePtr grouped = engine.reshape(
+      conv.x, {batch * conv.groups, channels, shape_of(conv.x)[2], shape_of(conv.x)[3]});
+  const std::int64_t depth = rows.kernel * columns.kernel * channels;
+  const ValuePtr patches =
+      engine.reshape(taps_along(taps_along(grouped, 3, columns), 2, rows),
+                     {batch, conv.groups, depth, rows.output * columns.output});
+  const ValuePtr weight = engine.reshape(engine.transpose(conv.weight, {0, 2, 3, 1}),
+                                         {1, conv.groups, outputs / conv.groups, depth});
+  const ValuePtr result =
+      engine.reshape(engine.matmul(weight, patches), {batch, outputs, rows.output, columns.output});
+  return with_bias(engine, result, conv.bias);
+}
+
+std::int64_t most_taps(const Lowering& engine, std::size_t i) {
+  return i == 0 ? kEngineKernelHeight : engine.target().kernel_width;
+}
+
+ValuePtr convolve(Lowering& engine, Convolution conv) {
+  if (!engine.is_fixed(conv.weight) && shape_of(conv.x)[0] > 1)
+    return multiply_patches(engine, std::move(conv));
+  for (std::size_t i = 0; i < 2; ++i) {
+    const mil::WindowAxis& window = conv.windows[i];
+    if (window.kernel <= most_taps(engine, i)) continue;
+    if (window.stride > 1 && window.dilation == 1) return fold_stride(engine, std::move(conv), i);
+    return split_kernel(engine, std::move(conv), i, most_taps(engine, i));
+  }
+  if (engine.is_fixed(conv.weight)) conv.weight = engine.kernel(conv.weight);
+  return native_convolution(engine, {"conv"}, std::move(conv));
+}
+
+Values lower_convolution(Lowering& engine, const Op& op) {
+  return {engine.reshape(convolve(engine, read_convolution(engine, op)), shape_of(op.results[0]))};
+}
+
+// A transposed convolution is a plain one, with the kernel flipped, over an input with zeros
+// between.
+Convolution untransposed(Lowering& engine, Convolution conv) {
+  for (std::size_t i = 0; i < 2; ++i) {
+    mil::WindowAxis& window = conv.windows[i];
+    Shape shape = shape_of(conv.x);
+    Shape cut = shape;
+    cut.insert(cut.begin() + static_cast<std::ptrdiff_t>(i) + 3, 1);
+    shape[i + 2] *= window.stride;
+    conv.x =
+        engine.reshape(engine.pad(engine.reshape(conv.x, cut), i + 3, 0, window.stride - 1), shape);
+    conv.weight = engine.reverse(conv.weight, i + 2);
+    const std::int64_t before = span_of(window) - 1 - window.pad_before;
+    window = {shape[i + 2], window.output, window.kernel, 1, window.dilation, before};
+    apply_padding(engine, conv, i, span_of(window, window.output));
+  }
+  const Shape weight = shape_of(conv.weight);
+  const std::int64_t inputs = weight[0] / conv.groups;
+  const ValuePtr cut =
+      engine.reshape(conv.weight, {conv.groups, inputs, weight[1], weight[2] * weight[3]});
+  conv.weight = engine.reshape(engine.swap_axes(cut, 1, 2),
+                               {conv.groups * weight[1], inputs, weight[2], weight[3]});
+  return conv;
+}
+
+Values lower_transposed_convolution(Lowering& engine, const Op& op) {
+  Convolution conv = read_convolution(engine, op);
+  bool is_native = engine.is_fixed(conv.weight);
+  for (std::size_t i = 0; i < 2; ++i) {
+    is_native = is_native && conv.windows[i].kernel <= most_taps(engine, i) &&
+                conv.windows[i].pad_after >= 0;
+  }
+  const Shape& result = shape_of(op.results[0]);
+  if (!is_native) {
+    engine.note(engine.is_fixed(conv.weight) ? 26 : 60,
+                "it becomes a plain convolution over an input with zeros between");
+    return {engine.reshape(convolve(engine, untransposed(engine, std::move(conv))), result)};
+  }
+  const Shape shape = {result[0], result[1], conv.windows[0].output, conv.windows[1].output};
+  Op transposed{op.kind, {{"output_shape", mil::ints_value(shape)}}};
+  return {
+      engine.reshape(native_convolution(engine, std::move(transposed), std::move(conv)), result)};
+}
+
+}  // namespace
+
+void add_convolution_rewrites(EngineOps& table) {
+  table["conv"] = {10, lower_convolution};
+  table["conv_transpose"] = {10, lower_transposed_convolution};
+}
+
+}  // namespace aneext::compiler

@@ -1,0 +1,176 @@
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/lower/lowering.hpp"
+#include "core/dtype.hpp"
+#include "core/half.hpp"
+#include "mil/ops/axes.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+// A limit past the range of fp16 acts on fp16 values as the end of that range does.
+Op with_saturated_limit(const Lowering& engine, Op op, const char* name, double sign) {
+  if (scalar_of(op.input(name)).value_or(0) * sign > kHalfMax) {
+    op.set({name, engine.scalar(op.input(name), sign * kHalfMax)});
+  }
+  return op;
+}
+
+Values lower_clip(Lowering& engine, const Op& op) {
+  const ValuePtr& low = op.input("alpha");
+  const ValuePtr& high = op.input("beta");
+  if (!engine.is_fixed(low) || !engine.is_fixed(high)) {
+    return {engine.apply("minimum", engine.apply("maximum", op.input("x"), low), high)};
+  }
+  return {engine.native(
+      with_saturated_limit(engine, with_saturated_limit(engine, op, "alpha", -1), "beta", 1))};
+}
+
+Values lower_extremum(Lowering& engine, const Op& op) {
+  const double sign = op.kind == "maximum" ? -1 : 1;
+  return {engine.native(
+      with_saturated_limit(engine, with_saturated_limit(engine, op, "x", sign), "y", sign))};
+}
+
+// A scalar factor outside the normal numbers of fp16 is applied in two steps.
+Values lower_scaling(Lowering& engine, const Op& op) {
+  const bool divides = op.kind == "real_div";
+  const bool is_first = !divides && scalar_of(op.input("x"));
+  const double constant = scalar_of(op.input(is_first ? "x" : "y")).value_or(1);
+  const double size = std::abs(constant);
+  const bool is_normal = size >= 0x1p-14 && size <= kHalfMax;
+  if (is_normal || round_to_half(static_cast<float>(size)) == size ||
+      !(size >= 0x1p-28 && size <= 0x1p28)) {
+    return keep_native(engine, op);
+  }
+  engine.note(28, "its factor is outside the range of fp16, so it is applied in two steps");
+  const double factor = divides ? 1 / constant : constant;
+  const double step = std::exp2(std::round(std::log2(std::abs(factor)) / 2));
+  const ValuePtr result =
+      engine.scale(engine.scale(op.input(is_first ? "y" : "x"), step), factor / step);
+  return {engine.reshape(result, broadcast_shapes(op.shape("x"), op.shape("y")))};
+}
+
+Values lower_pow(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const double exponent =
+      rank_of(op.input("y")) <= rank_of(x) ? scalar_of(op.input("y")).value_or(0) : 0;
+  if (exponent != 2 && exponent != 3 && exponent != 4) return keep_native(engine, op);
+  engine.note(19, "a small power becomes products");
+  const ValuePtr square = engine.mul(x, x);
+  return {exponent == 2 ? square : engine.mul(square, exponent == 3 ? x : square)};
+}
+
+Values lower_round(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const ValuePtr away = engine.native(op);
+  const ValuePtr half = engine.native("round", {{"x", engine.scale(x, 0.5)}});
+  const ValuePtr is_tie = engine.apply("equal", engine.apply("abs", engine.sub(away, x)), 0.5);
+  const ValuePtr nearest = engine.select(is_tie, engine.add(half, half), away);
+  return {engine.select(engine.apply("less", engine.apply("abs", x), 1024), nearest, x)};
+}
+
+// Rounding can carry a quotient up to the next whole number.
+ValuePtr floored_quotient(Lowering& engine, const ValuePtr& x, const ValuePtr& y) {
+  const ValuePtr guess = engine.apply("floor", engine.apply("real_div", x, y));
+  const ValuePtr rest = engine.mul(engine.sub(x, engine.mul(guess, y)), engine.apply("sign", y));
+  return engine.sub(guess, engine.apply("less", rest, 0.0));
+}
+
+Values lower_comparison(Lowering& engine, const Op& op) {
+  const ValuePtr one = mil::scalar_value(DType::Float16, 1);
+  const ValuePtr zero = mil::scalar_value(DType::Float16, 0);
+  return {engine.native("select", {{"cond", engine.native(op)}, {"a", one}, {"b", zero}})};
+}
+
+Values lower_select(Lowering& engine, const Op& op) {
+  const ValuePtr half = mil::scalar_value(DType::Float16, 0.5);
+  const ValuePtr condition = engine.native("greater", {{"x", op.input("cond")}, {"y", half}});
+  return {
+      engine.native("select", {{"cond", condition}, {"a", op.input("a")}, {"b", op.input("b")}})};
+}
+
+Values lower_cast(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  if (x->type.dtype != DType::Float16)
+    refuse(2, "the engine only dequantizes what it has quantized");
+  engine.note(2, "the engine keeps every tensor in fp16", Verdict::Accepted);
+  return {op.text("dtype") == "bool" ? engine.apply("not_equal", x, 0.0) : x};
+}
+
+Values lower_quantize(Lowering& engine, const Op& op) {
+  if (rank_of(op.input("scale")) > 0 || !engine.is_fixed(op.input("scale")) ||
+      (op.has("zero_point") &&
+       (rank_of(op.input("zero_point")) > 0 || !engine.is_fixed(op.input("zero_point"))))) {
+    refuse(57, "the engine is only known to quantize with one constant scale");
+  }
+  Op quantize = op;
+  quantize.erase("axis");
+  return {engine.native(quantize)};
+}
+
+Values lower_dequantize(Lowering& engine, const Op& op) {
+  ValuePtr x = op.input("input");
+  if (x->type.dtype != DType::Float16) return lower_quantize(engine, op);
+  engine.note(2, "its 8-bit input arrives as fp16, which holds it exactly");
+  const std::size_t axis = op.has("axis") ? mil::axis_of(op, "input") : 0;
+  if (op.has("zero_point")) {
+    x = engine.sub(
+        x, engine.along(engine.cast(op.input("zero_point"), DType::Float32), axis, rank_of(x)));
+  }
+  return {engine.mul(x, engine.along(op.input("scale"), axis, rank_of(x)))};
+}
+
+}  // namespace
+
+void add_elementwise_rewrites(EngineOps& table) {
+  for (const char* kind : {"add", "sub", "abs", "sqrt", "rsqrt", "inverse", "exp", "exp2", "log",
+                           "erf", "sign", "floor", "ceil"}) {
+    table[kind] = {11, keep_native};
+  }
+  for (const char* kind :
+       {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}) {
+    table[kind] = {11, lower_comparison};
+  }
+  table["mul"] = table["real_div"] = {11, lower_scaling};
+  table["minimum"] = table["maximum"] = {11, lower_extremum};
+  table["pow"] = {11, lower_pow};
+  table["clip"] = {11, lower_clip};
+  table["select"] = {11, lower_select};
+  table["cast"] = {2, lower_cast};
+  table["quantize"] = {57, lower_quantize};
+  table["dequantize"] = {57, lower_dequantize};
+  table["round"] = {40, lower_round, "a rounding that keeps large values, and sends ties to even"};
+  table["square"] = {19,
+                     [](Lowering& engine, const Op& op) -> Values {
+                       return {engine.mul(op.input("x"), op.input("x"))};
+                     },
+                     "x * x"};
+  table["floor_div"] = {17,
+                        [](Lowering& engine, const Op& op) -> Values {
+                          return {floored_quotient(engine, op.input("x"), op.input("y"))};
+                        },
+                        "floor(x / y)"};
+  table["mod"] = {17,
+                  [](Lowering& engine, const Op& op) -> Values {
+                    const ValuePtr& x = op.input("x");
+                    const ValuePtr& y = op.input("y");
+                    return {engine.sub(x, engine.mul(floored_quotient(engine, x, y), y))};
+                  },
+                  "x - y * floor(x / y)"};
+  table["logical_not"] = {11, [](Lowering& engine, const Op& op) -> Values {
+                            return {engine.apply("sub", 1, op.input("x"))};
+                          }};
+  table["logical_and"] = table["logical_or"] =
+      table["logical_xor"] = {17,
+                              [](Lowering& engine, const Op& op) -> Values {
+                                const char* kind = op.kind == "logical_and"  ? "minimum"
+                                                   : op.kind == "logical_or" ? "maximum"
+                                                                             : "not_equal";
+                                return {engine.emit(kind, op.args)};
+                              },
+                              "arithmetic on 0 and 1"};
+}
+
+}  // namespace aneext::compiler

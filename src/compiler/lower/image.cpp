@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "compiler/lower/lowering.hpp"
+#include "compiler/rewrite/window.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+Values lower_pool(Lowering& engine, const Op& op) {
+  Windows windows = mil::window_axes(op);
+  const Shape& shape = op.shape("x");
+  const bool is_global =
+      std::all_of(windows.begin(), windows.end(), [](const mil::WindowAxis& axis) {
+        return axis.kernel == axis.input && axis.output == 1 && axis.pad_before == 0 &&
+               axis.pad_after == 0;
+      });
+  if (is_global) {
+    Axes axes = first_axes(shape.size());
+    axes.erase(axes.begin(), axes.begin() + 2);
+    return {
+        engine.reduce(op.kind == "max_pool" ? "reduce_max" : "reduce_mean", op.input("x"), axes)};
+  }
+  if (windows.size() > 2) refuse(23, "the engine is not known to pool over three axes");
+  if (windows.size() == 1) windows.insert(windows.begin(), mil::WindowAxis{1, 1});
+  if (windows[0].kernel > kEngineKernelHeight || windows[1].kernel > engine.target().kernel_width) {
+    engine.note(26, "its window is larger than a convolution's may be", Verdict::Uncertain);
+  }
+  Op pool{op.kind, op.args};
+  pool.set({"x", engine.reshape(op.input("x"),
+                                {shape[0], shape[1], windows[0].input, windows[1].input})});
+  set_windows(pool, windows);
+  return {engine.reshape(engine.native(pool), shape_of(op.results[0]))};
+}
+
+// Resampling one axis is linear, so its matrix is what the op makes of the identity.
+ValuePtr resampling_matrix(Lowering& engine, const Op& op, bool vertical) {
+  const std::size_t axis = op.type("x").rank() - (vertical ? 2 : 1);
+  const std::int64_t from = op.shape("x")[axis];
+  std::vector<float> identity(static_cast<std::size_t>(from * from));
+  for (std::int64_t i = 0; i < from; ++i) identity[static_cast<std::size_t>(i * from + i)] = 1;
+  const Shape shape = vertical ? Shape{from, from, 1} : Shape{from, 1, from};
+  Op probe{op.kind, op.args};
+  probe.set({"x", mil::make_value(mil::make_constant(DType::Float32, shape, identity))});
+  const std::string other = vertical ? "width" : "height";
+  probe.set({(op.kind.starts_with("resize") ? "target_size_" : "scale_factor_") + other,
+             mil::int_value(1)});
+  return engine.reshape(engine.emit(probe.kind, probe.args), {from, shape_of(op.results[0])[axis]});
+}
+
+Values lower_resize(Lowering& engine, const Op& op) {
+  constexpr std::int64_t kLongestResampledAxis = 2048;
+  for (const mil::Argument& argument : op.args) {
+    if (argument.name != "x" && !argument.values[0]->constant)
+      refuse(22, "its size is known only at run time");
+  }
+  const Shape& shape = op.shape("x");
+  const Shape& result = shape_of(op.results[0]);
+  const std::int64_t height = shape[shape.size() - 2];
+  const std::int64_t width = shape.back();
+  const std::int64_t batch = shape.size() > 3 ? shape[0] : 1;
+  const ValuePtr x = engine.reshape(
+      op.input("x"), {batch, element_count(shape) / (batch * height * width), height, width});
+  // A fractional factor would change when it is rounded to fp16.
+  const bool is_whole =
+      std::none_of(op.args.begin(), op.args.end(), [](const mil::Argument& argument) {
+        const double factor = scalar_of(argument.values[0]).value_or(1);
+        return factor != std::floor(factor);
+      });
+  if (engine.target().has_resize && is_whole) {
+    Op resize{op.kind, op.args};
+    resize.set({"x", x});
+    for (const char* name : {"scale_factor_height", "scale_factor_width"}) {
+      if (op.has(name)) resize.set({name, mil::int_value(op.integer(name))});
+    }
+    return {engine.reshape(engine.native(resize), result)};
+  }
+  if (std::max(height, width) > kLongestResampledAxis)
+    refuse(15, "the image is too large to resize by products");
+  engine.note(15, "it becomes a product along each axis");
+  const ValuePtr wide = engine.matmul(x, resampling_matrix(engine, op, false));
+  return {engine.reshape(engine.matmul(resampling_matrix(engine, op, true), wide, true), result)};
+}
+
+// Both orders of the channels differ by a transpose.
+Values lower_space_to_depth(Lowering& engine, const Op& op) {
+  const Shape& result = shape_of(op.results[0]);
+  const std::int64_t cells = result[1] / op.shape("x")[1];
+  const ValuePtr block = mil::scalar_value(DType::UInt32, op.number("block_size"));
+  const ValuePtr x =
+      engine.native("pixel_unshuffle", {{"x", op.input("x")}, {"downscale_factor", block}});
+  const ValuePtr cut =
+      engine.reshape(x, {result[0], result[1] / cells, cells, result[2], result[3]});
+  return {engine.reshape(engine.swap_axes(cut, 1, 2), result)};
+}
+
+Values lower_depth_to_space(Lowering& engine, const Op& op) {
+  const Shape& shape = op.shape("x");
+  const std::int64_t channels = shape_of(op.results[0])[1];
+  const ValuePtr cut =
+      engine.reshape(op.input("x"), {shape[0], shape[1] / channels, channels, shape[2], shape[3]});
+  const ValuePtr x = engine.reshape(engine.swap_axes(cut, 1, 2), shape);
+  return {engine.native("pixel_shuffle", {{"x", x}, {"upscale_factor", op.input("block_size")}})};
+}
+
+Values lower_crop(Lowering& engine, const Op& op) {
+  Shape begin(op.type("x").rank(), 0);
+  begin[begin.size() - 2] = op.integers("crop_height")[0];
+  begin.back() = op.integers("crop_width")[0];
+  return {engine.slice(op.input("x"), begin, shape_of(op.results[0]))};
+}
+
+}  // namespace
+
+void add_image_rewrites(EngineOps& table) {
+  table["avg_pool"] = table["max_pool"] = {10, lower_pool};
+  for (const char* kind : {"resize_bilinear", "resize_nearest_neighbor", "upsample_bilinear",
+                           "upsample_nearest_neighbor"}) {
+    table[kind] = {15, lower_resize};
+  }
+  table["pixel_shuffle"] = table["pixel_unshuffle"] = {13, keep_native};
+  table["space_to_depth"] = {13, lower_space_to_depth, "pixel_unshuffle and a transpose"};
+  table["depth_to_space"] = {13, lower_depth_to_space, "a transpose and pixel_shuffle"};
+  table["crop"] = {13, lower_crop, "a slice"};
+}
+
+}  // namespace aneext::compiler

@@ -1,0 +1,164 @@
+#include "compiler/lower/lowering.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/lower/streaming.hpp"
+#include "compiler/segment/port_form.hpp"
+#include "core/dtype.hpp"
+#include "core/half.hpp"
+#include "mil/walk.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+const EngineOps& engine_ops() {
+  static const EngineOps kTable = [] {
+    EngineOps table;
+    for (const auto add :
+         {add_elementwise_rewrites, add_activation_rewrites, add_trigonometry_rewrites,
+          add_reduction_rewrites, add_movement_rewrites, add_image_rewrites, add_product_rewrites,
+          add_convolution_rewrites, add_recurrent_rewrites}) {
+      add(table);
+    }
+    return table;
+  }();
+  return kTable;
+}
+
+[[noreturn]] void refuse_kind(const std::string& kind) {
+  if (kind.starts_with("gather") || kind.starts_with("reduce_arg") || kind == "topk" ||
+      kind == "argsort") {
+    refuse(16, "the engine has no ", kind, " that MIL reaches");
+  }
+  if (kind == "crop_resize" || kind == "resample" || kind == "affine" || kind == "resize") {
+    refuse(15, kind, " is not known to run on the engine");
+  }
+  refuse(18, "the engine has no ", kind);
+}
+
+const EngineOp& row_for(const Op& op) {
+  const auto row = engine_ops().find(op.kind);
+  if (row == engine_ops().end()) refuse_kind(op.kind);
+  return row->second;
+}
+
+// The arguments that hold elements, as opposed to parameters, which can be bool too.
+bool is_data_argument(const std::string& name) { return name.size() == 1 || name == "values"; }
+
+}  // namespace
+
+Values keep_native(Lowering& engine, const Op& op) { return {engine.native(op)}; }
+
+const ValuePtr& Lowering::twin(const ValuePtr& value) {
+  ValuePtr& result = twins_[value.get()];
+  if (!result) result = mil::make_value(mil::Type{DType::Float16, shape_of(value)}, value->name);
+  return result;
+}
+
+void Lowering::check_port(const Op& op, const ValuePtr& value) const {
+  const mil::Type& type = value->type;
+  if (!type.is_tensor()) refuse(18, "the engine has no lists, and no states inside control flow");
+  if (count_of(value) == 0) refuse(22, "the engine has no empty tensors");
+  if (is_fixed(value)) return;
+  const bool is_result = std::find(op.results.begin(), op.results.end(), value) != op.results.end();
+  const bool converts =
+      is_result ? op.kind == "quantize" : op.kind == "cast" || op.kind == "dequantize";
+  const bool is_byte = type.dtype == DType::Int8 || type.dtype == DType::UInt8;
+  if (!is_float(type.dtype) && type.dtype != DType::Bool && !(is_byte && converts)) {
+    if (op.kind.starts_with("gather") && is_float(op.type("x").dtype)) refuse_kind(op.kind);
+    if (op.kind.starts_with("slice") && is_float(op.type("x").dtype)) {
+      refuse(22, "its bounds are known only at run time");
+    }
+    refuse(2, "it ", is_result ? "gives " : "reads ", type.dtype,
+           ", and the engine computes in fp16");
+  }
+  if (!port_form(type.shape, target_)) {
+    refuse(24, "the shape ", type.shape, " is past the engine's limits");
+  }
+}
+
+Lowered Lowering::lower(const Op& op) {
+  bounds_.visit(op);
+  source_ = &op;
+  builder_ = {};
+  builder_.set_origin(op.origin);
+  notes_.clear();
+  try {
+    const EngineOp& row = row_for(op);
+    mil::for_each_operand(op, [&](const ValuePtr& value) {
+      if (!value->constant || is_float(value->type.dtype)) check_port(op, value);
+    });
+    for (const ValuePtr& result : op.results) check_port(op, result);
+    Op twinned = op;
+    for (mil::Argument& argument : twinned.args) {
+      for (ValuePtr& value : argument.values) {
+        if (!is_fixed(value)) value = twin(value);
+      }
+    }
+    const bool is_product = op.kind == "conv" || op.kind == "linear" || op.kind == "matmul";
+    const char* activation = op.has("y") && is_fixed(op.input("x")) ? "y" : "x";
+    input_bound_ = is_product ? bounds_.of(op.input(activation)) : kHalfMax;
+    const Values results = rewrite(twinned);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (is_fixed(results[i])) refuse(9, "its result does not depend on any input");
+      const ValuePtr result = mil::make_value(results[i]->type, op.results[i]->name);
+      builder_.keep({"identity", {{"x", results[i]}}, {result}, {}, {}, op.origin});
+    }
+    Lowered lowered{builder_.take(), std::move(notes_)};
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      twins_[op.results[i].get()] = lowered.ops[lowered.ops.size() - results.size() + i].results[0];
+    }
+    if (lowered.notes.empty()) lowered.notes.push_back({Verdict::Accepted, row.rule});
+    return lowered;
+  } catch (const Refusal& refusal) {
+    return {{}, {}, refusal.note()};
+  } catch (const CompileError& error) {
+    return {{}, {}, Note{Verdict::Cpu, 21, cat("it has no form for the engine: ", error.what())}};
+  }
+}
+
+Values Lowering::rewrite(const Op& op) {
+  const EngineOp& row = row_for(op);
+  if (!row.becomes.empty() && !op.results.empty()) note(row.rule, cat("it becomes ", row.becomes));
+  return row.rewrite(*this, op);
+}
+
+ValuePtr Lowering::emit(std::string kind, std::vector<mil::Argument> args) {
+  Op op{std::move(kind), std::move(args)};
+  if (weights_.defines_weights(op)) return weights_.derive(std::move(op));
+  return rewrite(op)[0];
+}
+
+ValuePtr Lowering::scalar(const ValuePtr&, double value) const {
+  return mil::scalar_value(DType::Float32, value);
+}
+
+ValuePtr Lowering::native(std::string kind, std::vector<mil::Argument> args) {
+  for (mil::Argument& argument : args) {
+    for (ValuePtr& value : argument.values) {
+      if (!is_fixed(value)) continue;
+      const DType dtype = value->type.dtype;
+      if (is_float(dtype) || (dtype == DType::Bool && is_data_argument(argument.name))) {
+        value = weights_.half(value);
+      } else if (!value->constant) {
+        value = mil::make_value(weights_.expanded(value));
+      }
+    }
+  }
+  return builder_.add(std::move(kind), std::move(args));
+}
+
+ValuePtr Lowering::kernel(const ValuePtr& weight) {
+  KernelForm form = choose_kernel_form(weights_, weight, input_bound_, target_);
+  if (form.note) note(form.note->rule, form.note->message, form.note->verdict);
+  return form.compressed ? builder_.add(std::move(*form.compressed)).results[0] : weight;
+}
+
+void Lowering::note(int rule, std::string message, Verdict verdict) {
+  Note entry{verdict, rule, std::move(message)};
+  if (std::find(notes_.begin(), notes_.end(), entry) == notes_.end())
+    notes_.push_back(std::move(entry));
+}
+
+}  // namespace aneext::compiler

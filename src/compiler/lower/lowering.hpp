@@ -1,0 +1,96 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "compiler/lower/bounds.hpp"
+#include "compiler/lower/weights.hpp"
+#include "compiler/rewrite/emitter.hpp"
+#include "compiler/rules/note.hpp"
+#include "compiler/rules/target.hpp"
+
+// From any op to those that the engine has. Each value that a run computes has a twin of its shape
+// on the engine, in fp16; a bool's twin holds 0 and 1. Layouts are chosen later, for a segment.
+namespace aneext::compiler {
+
+/// The engine's ops for one op of the model. They read and define twins.
+struct Lowered {
+  std::vector<Op> ops = {};
+  std::vector<Note> notes = {};
+  std::optional<Note> refusal = {};  ///< If it is set, there are no ops.
+};
+
+class Lowering : public Emitter {
+ public:
+  explicit Lowering(const Target& target) : target_(target) {}
+
+  /// Takes every op of a function in turn, but for those that were given to `weights`.
+  Lowered lower(const Op& op);
+
+  Weights& weights() { return weights_; }
+  const ValuePtr& twin(const ValuePtr& value);
+
+  // The rest is for the rewrites, which see twins and weights of any float type as operands. An op
+  // has its results, in the model's types, only if the model has it.
+
+  /// Lowers the op in its turn. One that reads only weights gives a weight.
+  ValuePtr emit(std::string kind, std::vector<mil::Argument> args) override;
+  ValuePtr scalar(const ValuePtr& like, double value) const override;
+
+  /// Adds an op that the engine has, with its weights in fp16.
+  ValuePtr native(std::string kind, std::vector<mil::Argument> args);
+  ValuePtr native(const Op& op) { return native(op.kind, op.args); }
+
+  /// The kernel of a native convolution, compressed if it can stay so.
+  ValuePtr kernel(const ValuePtr& weight);
+
+  void note(int rule, std::string message, Verdict verdict = Verdict::Rewritten);
+
+  const Target& target() const { return target_; }
+  bool is_fixed(const ValuePtr& value) const { return weights_.is_fixed(value); }
+
+  /// The op that is being lowered, with the model's own operands.
+  const Op& source() const { return *source_; }
+
+ private:
+  void check_port(const Op& op, const ValuePtr& value) const;
+  Values rewrite(const Op& op);
+
+  const Target& target_;
+  Weights weights_;
+  Bounds bounds_;
+  std::unordered_map<const mil::Value*, ValuePtr> twins_;
+  mil::Builder builder_;
+  std::vector<Note> notes_;
+  const Op* source_ = nullptr;
+  double input_bound_ = 0;
+};
+
+using Rewrite = Values (*)(Lowering&, const Op&);
+
+/// A row of the table of the ops that reach the engine.
+struct EngineOp {
+  int rule;  ///< The one that admits the op, or calls for its rewrite.
+  Rewrite rewrite;
+  /// What a rewrite that always applies makes of the op; empty if the op stays as it is.
+  std::string_view becomes = {};
+};
+using EngineOps = std::unordered_map<std::string_view, EngineOp>;
+
+void add_elementwise_rewrites(EngineOps& table);
+void add_activation_rewrites(EngineOps& table);
+void add_trigonometry_rewrites(EngineOps& table);
+void add_reduction_rewrites(EngineOps& table);
+void add_movement_rewrites(EngineOps& table);
+void add_image_rewrites(EngineOps& table);
+void add_product_rewrites(EngineOps& table);
+void add_convolution_rewrites(EngineOps& table);
+void add_recurrent_rewrites(EngineOps& table);
+
+/// The rewrite of an op that the engine takes as it is.
+Values keep_native(Lowering& engine, const Op& op);
+
+}  // namespace aneext::compiler

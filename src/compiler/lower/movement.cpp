@@ -1,0 +1,223 @@
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "compiler/lower/lowering.hpp"
+#include "mil/ops/axes.hpp"
+#include "mil/ops/slice.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+// The engine's own `reshape` stands for them all; the choice of layouts then removes most.
+Values lower_reshape(Lowering& engine, const Op& op) {
+  const Shape shape = !op.results.empty() ? shape_of(op.results[0])
+                      : op.has("shape")   ? op.integers("shape")
+                                          : Shape{};
+  if (shape == op.shape("x")) return {op.input("x")};
+  if (shape.empty()) return {engine.native("squeeze", {{"x", op.input("x")}})};
+  return {engine.native("reshape", {{"x", op.input("x")}, {"shape", mil::ints_value(shape)}})};
+}
+
+Values lower_slice(Lowering& engine, const Op& op) {
+  if (op.results.empty()) return keep_native(engine, op);
+  if (op.known("begin") == nullptr || op.known(op.has("end") ? "end" : "size") == nullptr) {
+    refuse(22, "its bounds are known only at run time");
+  }
+  const std::vector<mil::AxisSlice> slices = mil::slice_axes(op);
+  Shape begin(slices.size(), 0);
+  Shape size = op.shape("x");
+  for (std::size_t axis = 0; axis < slices.size(); ++axis) {
+    if (slices[axis].stride != 1) continue;
+    begin[axis] = slices[axis].begin;
+    size[axis] = slices[axis].count;
+  }
+  ValuePtr x = engine.slice(op.input("x"), begin, size);
+  for (std::size_t axis = 0; axis < slices.size(); ++axis) {
+    if (slices[axis].stride == 1) continue;
+    engine.note(13, "a strided slice becomes a reshape and a plain slice");
+    x = engine.sample(x, axis, slices[axis].begin, slices[axis].count, slices[axis].stride);
+  }
+  return {engine.reshape(x, shape_of(op.results[0]))};
+}
+
+// `x` with `update` in place of its part, which spans the axes before `axis` whole.
+ValuePtr splice(Lowering& engine, const ValuePtr& x, const ValuePtr& update,
+                const std::vector<mil::AxisSlice>& slices, std::size_t axis) {
+  if (axis == slices.size()) return update;
+  const std::int64_t begin = slices[axis].begin;
+  const std::int64_t end = begin + slices[axis].count;
+  Values parts;
+  if (begin > 0) parts.push_back(engine.slice(x, axis, 0, begin));
+  parts.push_back(
+      splice(engine, engine.slice(x, axis, begin, end - begin), update, slices, axis + 1));
+  if (end < shape_of(x)[axis]) parts.push_back(engine.slice(x, axis, end, shape_of(x)[axis] - end));
+  return engine.concat(parts, axis);
+}
+
+Values lower_slice_update(Lowering& engine, const Op& op) {
+  if (op.known("begin") == nullptr || op.known("end") == nullptr) {
+    refuse(22, "its bounds are known only at run time");
+  }
+  const std::vector<mil::AxisSlice> slices = mil::slice_axes(op);
+  Shape shape;
+  for (const mil::AxisSlice& slice : slices) {
+    if (slice.stride != 1) refuse(18, "the engine has no strided update");
+    shape.push_back(slice.count);
+  }
+  return {splice(engine, op.input("x"), engine.reshape(op.input("update"), shape), slices, 0)};
+}
+
+Values lower_split(Lowering& engine, const Op& op) {
+  const std::size_t axis = mil::axis_of(op);
+  Values parts;
+  std::int64_t begin = 0;
+  for (const ValuePtr& result : op.results) {
+    parts.push_back(engine.slice(op.input("x"), axis, begin, shape_of(result)[axis]));
+    begin += shape_of(result)[axis];
+  }
+  return parts;
+}
+
+ValuePtr stack_along(Lowering& engine, Values values, std::size_t axis) {
+  for (ValuePtr& value : values) {
+    Shape shape = shape_of(value);
+    shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis), 1);
+    value = engine.reshape(value, shape);
+  }
+  return engine.concat(values, axis);
+}
+
+Values lower_stack(Lowering& engine, const Op& op) {
+  return {stack_along(engine, op.inputs("values"),
+                      normalize_axis(op.integer("axis"), rank_of(op.results[0])))};
+}
+
+Values lower_concat(Lowering& engine, const Op& op) {
+  const Values& values = op.inputs("values");
+  if (values.size() == 1 && rank_of(values[0]) > 0) return values;
+  if (rank_of(values[0]) == 0) return {stack_along(engine, values, 0)};
+  const std::size_t axis = normalize_axis(op.integer("axis"), rank_of(values[0]));
+  if (op.flag("interleave")) {
+    return {engine.reshape(stack_along(engine, values, axis + 1), shape_of(op.results[0]))};
+  }
+  if (values.size() <= kEngineBranches) return keep_native(engine, op);
+  engine.note(46, "its operands are joined a few at a time, since many at once compile slowly");
+  Values groups;
+  for (auto first = values.begin(); first != values.end();) {
+    const auto last = first + std::min<std::ptrdiff_t>(kEngineBranches, values.end() - first);
+    groups.push_back(engine.concat(Values(first, last), axis));
+    first = last;
+  }
+  return {engine.concat(groups, axis)};
+}
+
+Values lower_pad(Lowering& engine, const Op& op) {
+  const Shape amounts = mil::pad_amounts(op);
+  const std::string& mode = op.text("mode");
+  if (mode == "constant") {
+    if (!engine.is_fixed(op.input("constant_val")))
+      refuse(3, "its value is known only at run time");
+    Op padding = op;
+    padding.set({"pad", mil::ints_value(amounts)});
+    padding.set({"constant_val", engine.weights().half(op.input("constant_val"))});
+    return {engine.native(padding)};
+  }
+  engine.note(15, "the padding is made of slices, which every chip has");
+  ValuePtr x = op.input("x");
+  for (std::size_t axis = 0; axis < rank_of(x); ++axis) {
+    const std::int64_t length = shape_of(x)[axis];
+    const auto margin = [&](std::int64_t count, bool after) {
+      if (mode == "reflect") {
+        return engine.reverse(engine.slice(x, axis, after ? length - 1 - count : 1, count), axis);
+      }
+      Shape shape = shape_of(x);
+      shape[axis] = count;
+      return engine.broadcast(engine.slice(x, axis, after ? length - 1 : 0, 1), shape);
+    };
+    Values parts = {x};
+    if (amounts[2 * axis] > 0) parts.insert(parts.begin(), margin(amounts[2 * axis], false));
+    if (amounts[2 * axis + 1] > 0) parts.push_back(margin(amounts[2 * axis + 1], true));
+    x = engine.concat(parts, axis);
+  }
+  return {x};
+}
+
+Values lower_tile(Lowering& engine, const Op& op) {
+  const Shape reps = with_rank(op.integers("reps"), op.type("x").rank());
+  const ValuePtr x = engine.reshape(op.input("x"), with_rank(op.shape("x"), reps.size()));
+  return {engine.native("tile", {{"x", x}, {"reps", mil::ints_value(reps)}})};
+}
+
+Values lower_gather(Lowering& engine, const Op& op) {
+  constexpr std::size_t kMostSlices = 64;
+  constexpr std::int64_t kLargestOneHot = 1 << 22;
+  if (op.known("indices") == nullptr || op.integer("batch_dims") != 0) {
+    refuse(16, "the engine has no gather that MIL reaches");
+  }
+  const ValuePtr& x = op.input("x");
+  const std::size_t axis = mil::axis_of(op);
+  const std::int64_t length = shape_of(x)[axis];
+  Shape indices = op.integers("indices");
+  std::vector<std::pair<std::int64_t, std::int64_t>> runs;
+  for (std::int64_t& index : indices) {
+    if (index < -length || index >= length) refuse(16, "the index ", index, " is out of range");
+    if (index < 0) index += length;
+    if (runs.empty() || runs.back().first + runs.back().second != index)
+      runs.emplace_back(index, 0);
+    ++runs.back().second;
+  }
+  if (runs.size() <= kMostSlices) {
+    engine.note(16, "its indices are constant, so it becomes slices");
+    Values parts;
+    for (const auto& run : runs) parts.push_back(engine.slice(x, axis, run.first, run.second));
+    return {engine.reshape(engine.concat(parts, axis), shape_of(op.results[0]))};
+  }
+  const std::int64_t count = std::ssize(indices);
+  if (count * length > kLargestOneHot)
+    refuse(16, "the engine has no gather, and this one is too large for a product");
+  engine.note(16, "its indices are constant, so it becomes a product with a one-hot matrix");
+  std::vector<float> one_hot(static_cast<std::size_t>(count * length));
+  for (std::int64_t row = 0; row < count; ++row) {
+    // Halved, since a product becomes infinite at half the range of fp16 (R29).
+    one_hot[static_cast<std::size_t>(row * length + indices[static_cast<std::size_t>(row)])] = 0.5F;
+  }
+  const ValuePtr weight =
+      mil::make_value(mil::make_constant(DType::Float16, {count, length}, one_hot));
+  const std::size_t last = rank_of(x) - 1;
+  const ValuePtr picked =
+      engine.emit("linear", {{"x", engine.swap_axes(x, axis, last)}, {"weight", weight}});
+  return {engine.reshape(engine.swap_axes(engine.scale(picked, 2), axis, last),
+                         shape_of(op.results[0]))};
+}
+
+Values lower_band_part(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const Shape matrix(shape_of(x).end() - 2, shape_of(x).end());
+  Op band{op.kind, op.args};
+  band.set({"x", engine.broadcast(engine.scalar(x, 1), matrix)});
+  if (!engine.weights().defines_weights(band)) refuse(18, "its band is known only at run time");
+  return {engine.select(engine.emit(band.kind, band.args), x, engine.scalar(x, 0))};
+}
+
+}  // namespace
+
+void add_movement_rewrites(EngineOps& table) {
+  for (const char* kind : {"reshape", "expand_dims", "squeeze", "flatten2d", "identity"}) {
+    table[kind] = {13, lower_reshape};
+  }
+  table["transpose"] = table["reverse"] = {13, keep_native};
+  table["slice_by_size"] = table["slice_by_index"] = {13, lower_slice};
+  table["split"] = {13, lower_split};
+  table["stack"] = {13, lower_stack};
+  table["concat"] = {13, lower_concat};
+  table["pad"] = {13, lower_pad};
+  table["tile"] = {13, lower_tile};
+  table["gather"] = {16, lower_gather};
+  table["slice_update"] = {13, lower_slice_update, "slices and a concat"};
+  table["band_part"] = {18, lower_band_part, "a select under a constant mask"};
+}
+
+}  // namespace aneext::compiler

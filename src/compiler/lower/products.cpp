@@ -1,0 +1,130 @@
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "compiler/lower/lowering.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+bool is_fixed_matrix(const Lowering& engine, const ValuePtr& value) {
+  const Shape& shape = shape_of(value);
+  return engine.is_fixed(value) && count_of(value) == shape[shape.size() - 2] * shape.back();
+}
+
+// x [..., K] times the transpose of the constant `weight` [N, K], as a convolution over [B, K, H,
+// S].
+ValuePtr project(Lowering& engine, const ValuePtr& x, const ValuePtr& weight,
+                 const ValuePtr& bias) {
+  Shape shape = with_rank(shape_of(x), 3);
+  if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
+  const Shape image = {element_count(Dims(shape).first(shape.size() - 3)), shape[shape.size() - 3],
+                       shape[shape.size() - 2], shape.back()};
+  const std::int64_t outputs = shape_of(weight)[0];
+  Op conv{"conv",
+          {{"x", engine.transpose(engine.reshape(x, image), {0, 3, 1, 2})},
+           {"weight", engine.kernel(engine.reshape(weight, {outputs, image[3], 1, 1}))}}};
+  if (bias) conv.set({"bias", bias});
+  engine.note(52, "it becomes a 1x1 convolution");
+  shape = shape_of(x);
+  shape.back() = outputs;
+  return engine.reshape(engine.transpose(engine.native(conv), {0, 2, 3, 1}), shape);
+}
+
+Values lower_linear(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const ValuePtr& weight = op.input("weight");
+  ValuePtr bias = op.has("bias") ? op.input("bias") : nullptr;
+  ValuePtr result;
+  if (engine.is_fixed(weight) && !engine.is_fixed(x)) {
+    result = project(engine, x, weight,
+                     bias && engine.is_fixed(bias) ? std::exchange(bias, nullptr) : nullptr);
+  } else {
+    engine.note(59, "its weights are fed at run time, so it becomes a matmul");
+    result = engine.matmul(x, weight, false, true);
+  }
+  return {bias ? engine.add(result, bias) : result};
+}
+
+// The engine multiplies at rank 4 at most (R23).
+ValuePtr with_one_batch_axis(Lowering& engine, const ValuePtr& x, const Shape& batch) {
+  const Shape matrix(shape_of(x).end() - 2, shape_of(x).end());
+  if (count_of(x) == element_count(matrix)) return engine.reshape(x, matrix);
+  Shape shape = batch;
+  shape.insert(shape.end(), matrix.begin(), matrix.end());
+  return engine.reshape(engine.broadcast(x, shape), {element_count(batch), matrix[0], matrix[1]});
+}
+
+Values lower_matmul(Lowering& engine, const Op& op) {
+  const bool x_is_vector = op.type("x").rank() == 1;
+  const bool y_is_vector = op.type("y").rank() == 1;
+  ValuePtr x = engine.reshape(op.input("x"), with_rank(op.shape("x"), 2));
+  ValuePtr y = engine.reshape(op.input("y"), with_rank(op.shape("y"), 2));
+  const bool transpose_x = op.flag("transpose_x");
+  const bool transpose_y = op.flag("transpose_y") || y_is_vector;
+  const Shape batch = broadcast_shapes(Dims(shape_of(x)).first(rank_of(x) - 2),
+                                       Dims(shape_of(y)).first(rank_of(y) - 2));
+  Shape shape = batch;
+  if (!x_is_vector) shape.push_back(shape_of(x)[rank_of(x) - (transpose_x ? 1 : 2)]);
+  if (!y_is_vector) shape.push_back(shape_of(y)[rank_of(y) - (transpose_y ? 2 : 1)]);
+
+  const auto flipped = [&](const ValuePtr& value, bool flip) {
+    return flip ? engine.swap_axes(value, rank_of(value) - 2, rank_of(value) - 1) : value;
+  };
+  const auto matrix = [&](const ValuePtr& value) { return with_one_batch_axis(engine, value, {}); };
+  ValuePtr result;
+  if (is_fixed_matrix(engine, y)) {
+    result = project(engine, flipped(x, transpose_x), flipped(matrix(y), !transpose_y), nullptr);
+  } else if (is_fixed_matrix(engine, x)) {
+    result = flipped(
+        project(engine, flipped(y, !transpose_y), flipped(matrix(x), transpose_x), nullptr), true);
+  } else {
+    if (batch.size() > 2) {
+      x = with_one_batch_axis(engine, x, batch);
+      y = with_one_batch_axis(engine, y, batch);
+    }
+    result = engine.native("matmul", {{"x", x},
+                                      {"y", y},
+                                      {"transpose_x", mil::bool_value(transpose_x)},
+                                      {"transpose_y", mil::bool_value(transpose_y)}});
+  }
+  return {engine.reshape(result, shape)};
+}
+
+// "nchw,nwhu->nchu" is a product for each n and h.
+Values lower_einsum(Lowering& engine, const Op& op) {
+  const Values& values = op.inputs("values");
+  const std::size_t channels = rank_of(values[0]) - 3;
+  const ValuePtr product = engine.matmul(engine.swap_axes(values[0], channels, channels + 1),
+                                         engine.swap_axes(values[1], channels, channels + 1));
+  return {engine.swap_axes(product, channels, channels + 1)};
+}
+
+Values lower_attention(Lowering& engine, const Op& op) {
+  const ValuePtr& query = op.input("query");
+  const double factor = 1 / std::sqrt(static_cast<double>(shape_of(query).back()));
+  ValuePtr scores = engine.matmul(engine.scale(query, factor), op.input("key"), false, true);
+  if (op.has("attn_mask")) {
+    const ValuePtr& mask = op.input("attn_mask");
+    const bool is_bool = engine.source().type("attn_mask").dtype == DType::Bool;
+    scores = engine.add(scores, is_bool ? engine.scale(engine.apply("sub", 1, mask), kMaskValue)
+                                        : engine.apply("maximum", mask, kMaskValue));
+  }
+  const ValuePtr weights = engine.emit("softmax", {{"x", scores}, {"axis", mil::int_value(-1)}});
+  return {engine.matmul(weights, op.input("value"))};
+}
+
+}  // namespace
+
+void add_product_rewrites(EngineOps& table) {
+  table["linear"] = {10, lower_linear};
+  table["matmul"] = {10, lower_matmul};
+  table["einsum"] = {10, lower_einsum, "a matmul"};
+  table["scaled_dot_product_attention"] = {
+      35, lower_attention,
+      "matmul, mask, softmax and matmul, since the native op ignores its mask"};
+}
+
+}  // namespace aneext::compiler

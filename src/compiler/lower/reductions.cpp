@@ -1,0 +1,163 @@
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "compiler/lower/lowering.hpp"
+#include "mil/ops/axes.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+// By halves, which needs no logarithm and so keeps signs and zeros.
+ValuePtr product_along(Lowering& engine, ValuePtr x, std::size_t axis) {
+  ValuePtr leftovers;
+  for (std::int64_t length = shape_of(x)[axis]; length > 1; length /= 2) {
+    if (length % 2 != 0) {
+      const ValuePtr last = engine.slice(x, axis, length - 1, 1);
+      leftovers = leftovers ? engine.mul(leftovers, last) : last;
+    }
+    x = engine.mul(engine.slice(x, axis, 0, length / 2),
+                   engine.slice(x, axis, length / 2, length / 2));
+  }
+  return leftovers ? engine.mul(x, leftovers) : x;
+}
+
+ValuePtr reduce_keeping_axes(Lowering& engine, const std::string& kind, ValuePtr x,
+                             const Axes& axes) {
+  if (kind == "reduce_sum_square") return engine.reduce("reduce_sum", engine.mul(x, x), axes);
+  if (kind == "reduce_log_sum") return engine.apply("log", engine.reduce("reduce_sum", x, axes));
+  if (kind == "reduce_log_sum_exp") {
+    const ValuePtr largest = engine.reduce("reduce_max", x, axes);
+    const ValuePtr terms = engine.apply("exp", engine.sub(x, largest));
+    return engine.add(engine.apply("log", engine.reduce("reduce_sum", terms, axes)), largest);
+  }
+  if (kind == "reduce_prod") {
+    for (const std::int64_t axis : axes)
+      x = product_along(engine, x, static_cast<std::size_t>(axis));
+    return x;
+  }
+  return engine.native(
+      kind, {{"x", x}, {"axes", mil::ints_value(axes)}, {"keep_dims", mil::bool_value(true)}});
+}
+
+Values lower_reduction(Lowering& engine, const Op& op) {
+  const Axes axes = axes_of(op);
+  if (axes.empty()) refuse(22, "it reduces no axis");
+  const ValuePtr result = reduce_keeping_axes(engine, op.kind, op.input("x"), axes);
+  return {op.results.empty() ? result : engine.reshape(result, shape_of(op.results[0]))};
+}
+
+ValuePtr standardize(Lowering& engine, const ValuePtr& x, const Axes& axes,
+                     const ValuePtr& epsilon) {
+  constexpr std::int64_t kLongestNativeNorm = 10239;
+  if (axes.empty()) refuse(22, "it normalises no axis");
+  if (!engine.is_fixed(epsilon)) refuse(3, "its epsilon is known only at run time");
+  std::int64_t count = 1;
+  for (const std::int64_t axis : axes) count *= shape_of(x)[static_cast<std::size_t>(axis)];
+  if (count <= kLongestNativeNorm) {
+    return engine.native("layer_norm",
+                         {{"x", x}, {"axes", mil::ints_value(axes)}, {"epsilon", epsilon}});
+  }
+  engine.note(19, "a native norm over 10,240 values or more can fail to run, so it is spelled out");
+  const ValuePtr centred = engine.sub(x, engine.reduce("reduce_mean", x, axes));
+  const ValuePtr floor = engine.apply("maximum", engine.apply("sqrt", epsilon), 0x1p-14);
+  const ValuePtr largest = engine.apply(
+      "maximum", engine.reduce("reduce_max", engine.apply("abs", centred), axes), floor);
+  // Scaled to at most 16, the squares neither overflow nor leave their mean subnormal.
+  const ValuePtr unit = engine.scale(engine.apply("real_div", centred, largest), 16);
+  const ValuePtr guard = engine.scale(engine.apply("real_div", floor, largest), 16);
+  const ValuePtr variance = engine.add(engine.reduce("reduce_mean", engine.mul(unit, unit), axes),
+                                       engine.mul(guard, guard));
+  return engine.mul(unit, engine.apply("rsqrt", variance));
+}
+
+ValuePtr scale_and_shift(Lowering& engine, const Op& op, ValuePtr x, const Shape& shape) {
+  if (op.has("gamma")) x = engine.mul(x, engine.reshape(op.input("gamma"), shape));
+  return op.has("beta") ? engine.add(x, engine.reshape(op.input("beta"), shape)) : x;
+}
+
+Values lower_layer_norm(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const Axes axes = axes_of(op);
+  Shape shape(rank_of(x), 1);
+  for (const std::size_t axis : mil::named_axes(op)) shape[axis] = shape_of(x)[axis];
+  return {scale_and_shift(engine, op, standardize(engine, x, axes, op.input("epsilon")), shape)};
+}
+
+Values lower_instance_norm(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  Axes axes = first_axes(rank_of(x));
+  axes.erase(axes.begin(), axes.begin() + 2);
+  Shape shape(rank_of(x), 1);
+  shape[1] = shape_of(x)[1];
+  return {scale_and_shift(engine, op, standardize(engine, x, axes, op.input("epsilon")), shape)};
+}
+
+// The statistics combine in fp32, so a variance past the range of fp16 does no harm.
+Values lower_batch_norm(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const auto channels = [&](const ValuePtr& vector) { return engine.along(vector, 1, rank_of(x)); };
+  const ValuePtr deviation =
+      engine.apply("sqrt", engine.add(op.input("variance"), op.input("epsilon")));
+  const ValuePtr gamma = op.has("gamma") ? op.input("gamma") : engine.scalar(x, 1);
+  const ValuePtr result = engine.mul(engine.sub(x, channels(op.input("mean"))),
+                                     channels(engine.apply("real_div", gamma, deviation)));
+  return {op.has("beta") ? engine.add(result, channels(op.input("beta"))) : result};
+}
+
+Values lower_l2_norm(Lowering& engine, const Op& op) {
+  if (!engine.is_fixed(op.input("epsilon"))) refuse(3, "its epsilon is known only at run time");
+  const Shape shape = with_rank(op.shape("x"), 4);
+  const Shape image = {element_count(Dims(shape).first(shape.size() - 3)), shape[shape.size() - 3],
+                       shape[shape.size() - 2], shape.back()};
+  const ValuePtr result = engine.native(
+      "l2_norm", {{"x", engine.reshape(op.input("x"), image)}, {"epsilon", op.input("epsilon")}});
+  return {engine.reshape(result, op.shape("x"))};
+}
+
+Values lower_cumsum(Lowering& engine, const Op& op) {
+  constexpr std::int64_t kLongestSum = 2048;
+  const ValuePtr& x = op.input("x");
+  const std::size_t axis = mil::axis_of(op);
+  const std::int64_t length = shape_of(x)[axis];
+  if (length > kLongestSum)
+    refuse(16, "the engine has no cumsum, and this one is too long for a product");
+  const bool reverse = op.flag("reverse");
+  const bool exclusive = op.flag("exclusive");
+  std::vector<float> triangle;
+  for (std::int64_t to = 0; to < length; ++to) {
+    for (std::int64_t from = 0; from < length; ++from) {
+      // Halved, since a product becomes infinite at half the range of fp16 (R29).
+      triangle.push_back((from == to ? !exclusive : (from > to) == reverse) ? 0.5F : 0.0F);
+    }
+  }
+  const ValuePtr weight =
+      mil::make_value(mil::make_constant(DType::Float16, {length, length}, triangle));
+  const std::size_t last = rank_of(x) - 1;
+  const ValuePtr sums =
+      engine.emit("linear", {{"x", engine.swap_axes(x, axis, last)}, {"weight", weight}});
+  return {engine.swap_axes(engine.scale(sums, 2), axis, last)};
+}
+
+}  // namespace
+
+void add_reduction_rewrites(EngineOps& table) {
+  for (const char* kind : {"reduce_sum", "reduce_mean", "reduce_max", "reduce_min",
+                           "reduce_l1_norm", "reduce_l2_norm"}) {
+    table[kind] = {12, lower_reduction};
+  }
+  table["reduce_sum_square"] = {12, lower_reduction, "the sum of x * x"};
+  table["reduce_log_sum"] = {12, lower_reduction, "the logarithm of a sum"};
+  table["reduce_log_sum_exp"] = {36, lower_reduction,
+                                 "max + log(sum(exp(x - max))), which cannot overflow"};
+  table["reduce_prod"] = {17, lower_reduction, "products of halves"};
+  table["softmax"] = {12, keep_native};
+  table["layer_norm"] = {12, lower_layer_norm};
+  table["instance_norm"] = {12, lower_instance_norm};
+  table["batch_norm"] = {12, lower_batch_norm};
+  table["l2_norm"] = {12, lower_l2_norm};
+  table["cumsum"] = {16, lower_cumsum, "a product with a triangle of ones"};
+}
+
+}  // namespace aneext::compiler

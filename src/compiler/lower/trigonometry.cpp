@@ -1,0 +1,108 @@
+#include <initializer_list>
+#include <numbers>
+
+#include "compiler/lower/lowering.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+constexpr double kQuarterTurn = std::numbers::pi / 2;
+
+// The coefficients start with the highest power.
+ValuePtr polynomial(Lowering& engine, const ValuePtr& x,
+                    std::initializer_list<double> coefficients) {
+  ValuePtr sum;
+  for (const double coefficient : coefficients) {
+    sum =
+        sum ? engine.apply("add", engine.mul(sum, x), coefficient) : engine.scalar(x, coefficient);
+  }
+  return sum;
+}
+
+// The angle within half a turn of zero. The first part of a turn has few bits, so that its
+// multiples are exact for as long as fp16 resolves the angle well.
+ValuePtr principal_angle(Lowering& engine, const ValuePtr& x) {
+  constexpr double kTurn = 4 * kQuarterTurn;
+  const ValuePtr turns =
+      engine.apply("floor", engine.apply("add", engine.scale(x, 1 / kTurn), 0.5));
+  ValuePtr angle = x;
+  for (const double part : {4.0, 2.0, 0.25, kTurn - 6.25}) {
+    angle = engine.sub(angle, engine.scale(turns, part));
+  }
+  return angle;
+}
+
+// Within a quarter turn of zero, this is off by under 1e-4.
+ValuePtr small_sine(Lowering& engine, const ValuePtr& x) {
+  return engine.mul(x, polynomial(engine, engine.mul(x, x), {0.00761, -0.16605, 1}));
+}
+
+ValuePtr sine_of_principal(Lowering& engine, const ValuePtr& angle) {
+  const ValuePtr nearest = engine.clip(angle, -kQuarterTurn, kQuarterTurn);
+  return small_sine(engine, engine.sub(engine.add(nearest, nearest), angle));
+}
+
+ValuePtr cosine_of_principal(Lowering& engine, const ValuePtr& angle) {
+  return small_sine(engine, engine.apply("sub", kQuarterTurn, engine.apply("abs", angle)));
+}
+
+Values lower_sine(Lowering& engine, const Op& op) {
+  if (engine.target().has_sine) {
+    if (engine.target().chip == Chip::M3) {
+      engine.note(14, "compiler tables say that M3 has it; nobody has measured that",
+                  Verdict::Uncertain);
+    }
+    engine.note(33, "the engine's table for it can be off by 0.12", Verdict::Accepted);
+    return keep_native(engine, op);
+  }
+  engine.note(14, "it becomes a polynomial, since this chip has no sin or cos");
+  const ValuePtr angle = principal_angle(engine, op.input("x"));
+  return {op.kind == "sin" ? sine_of_principal(engine, angle) : cosine_of_principal(engine, angle)};
+}
+
+Values lower_tangent(Lowering& engine, const Op& op) {
+  const ValuePtr angle = principal_angle(engine, op.input("x"));
+  return {engine.apply("real_div", sine_of_principal(engine, angle),
+                       cosine_of_principal(engine, angle))};
+}
+
+// Abramowitz and Stegun, formula 4.4.45.
+Values lower_arcsine(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const ValuePtr size = engine.apply("abs", x);
+  const ValuePtr arccosine =
+      engine.mul(engine.apply("sqrt", engine.apply("sub", 1, size)),
+                 polynomial(engine, size, {-0.0187293, 0.0742610, -0.2121144, 1.5707288}));
+  const ValuePtr arcsine =
+      engine.mul(engine.apply("sign", x), engine.apply("sub", kQuarterTurn, arccosine));
+  return {op.kind == "asin" ? arcsine : engine.apply("sub", kQuarterTurn, arcsine)};
+}
+
+Values lower_hyperbolic(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const ValuePtr rising = engine.scale(engine.apply("exp", x), 0.5);
+  const ValuePtr falling = engine.scale(engine.apply("exp", engine.scale(x, -1)), 0.5);
+  const ValuePtr cosh = engine.add(rising, falling);
+  // The difference of the two would lose every digit of a small x.
+  return {op.kind == "cosh" ? cosh : engine.mul(cosh, engine.apply("tanh", x))};
+}
+
+Values lower_atanh(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const ValuePtr ratio =
+      engine.apply("real_div", engine.apply("add", x, 1), engine.apply("sub", 1, x));
+  return {engine.scale(engine.apply("log", ratio), 0.5)};
+}
+
+}  // namespace
+
+void add_trigonometry_rewrites(EngineOps& table) {
+  table["atan"] = {11, keep_native};
+  table["sin"] = table["cos"] = {14, lower_sine};
+  table["tan"] = {17, lower_tangent, "a ratio of polynomials"};
+  table["asin"] = table["acos"] = {17, lower_arcsine, "a square root and a polynomial"};
+  table["sinh"] = table["cosh"] = {17, lower_hyperbolic, "exponentials"};
+  table["atanh"] = {17, lower_atanh, "a logarithm"};
+}
+
+}  // namespace aneext::compiler

@@ -1,0 +1,59 @@
+#include <algorithm>
+#include <limits>
+#include <unordered_map>
+#include <utility>
+
+#include "compiler/partition/partition.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+void add_defined_inside(const Op& op, ValueSet& values) {
+  for (const mil::Block& block : op.blocks) {
+    for (const ValuePtr& param : block.params) values.insert(param.get());
+    for (const Op& inner : block.ops) {
+      for (const ValuePtr& result : inner.results) values.insert(result.get());
+      add_defined_inside(inner, values);
+    }
+  }
+}
+
+}  // namespace
+
+void connect(std::vector<Part>& parts, const std::vector<Unit>& units, const Values& results) {
+  constexpr std::size_t kNoPart = std::numeric_limits<std::size_t>::max();
+  struct Whereabouts {
+    std::size_t defined_in = kNoPart;
+    std::size_t last_given_to = kNoPart;
+    bool is_output = false;
+  };
+  std::unordered_map<const mil::Value*, Whereabouts> values;
+  ValueSet local;  // Weights, and what nested blocks define.
+  for (const Unit& unit : units) {
+    if (unit.is_weight) {
+      for (const ValuePtr& result : unit.op().results) local.insert(result.get());
+    }
+    add_defined_inside(unit.op(), local);
+  }
+  const auto hand_out = [&](const ValuePtr& value) {
+    Whereabouts& where = values[value.get()];
+    if (where.defined_in == kNoPart || std::exchange(where.is_output, true)) return;
+    parts[where.defined_in].outputs.push_back(value);
+  };
+  for (std::size_t p = 0; p < parts.size(); ++p) {
+    for (const std::size_t index : parts[p].units) {
+      const Op& op = units[index].op();
+      mil::for_each_operand(op, [&](const ValuePtr& value) {
+        if (value->constant || local.contains(value.get())) return;
+        Whereabouts& where = values[value.get()];
+        if (where.defined_in == p || std::exchange(where.last_given_to, p) == p) return;
+        parts[p].inputs.push_back(value);
+        hand_out(value);
+      });
+      for (const ValuePtr& result : op.results) values[result.get()].defined_in = p;
+    }
+  }
+  std::for_each(results.begin(), results.end(), hand_out);
+}
+
+}  // namespace aneext::compiler

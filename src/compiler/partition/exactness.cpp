@@ -1,0 +1,63 @@
+#include <algorithm>
+
+#include "compiler/partition/partition.hpp"
+#include "compiler/rewrite/work.hpp"
+#include "core/dtype.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+// fp16 holds whole numbers only up to 2,048.
+bool is_wide_integer(DType dtype) { return is_integer(dtype) && bit_width(dtype) > 8; }
+
+void pin_what_integers_feed(std::vector<Unit>& units) {
+  ValueSet exact;
+  for (Unit& unit : units) {
+    const Op& op = unit.op();
+    if (unit.is_weight) {
+      for (const ValuePtr& result : op.results) exact.insert(result.get());
+      continue;
+    }
+    bool only_exact = unit.multiply_adds == 0;
+    mil::for_each_operand(op, [&](const ValuePtr& value) {
+      only_exact = only_exact && (value->constant || exact.contains(value.get()));
+    });
+    // An outer product, as of positions and frequencies, sums nothing.
+    if (op.kind == "matmul" && unit.multiply_adds == count_of(op.results[0])) {
+      only_exact = std::all_of(op.args.begin(), op.args.end(), [&](const mil::Argument& argument) {
+        return argument.values[0]->constant || exact.contains(argument.values[0].get());
+      });
+    }
+    const bool starts = op.kind == "cast" && is_wide_integer(op.type("x").dtype);
+    if (!starts && !only_exact) continue;
+    unit.send_to_cpu(30, "it computes with integers, which fp16 holds only up to 2,048");
+    for (const ValuePtr& result : op.results) exact.insert(result.get());
+  }
+}
+
+void pin_what_feeds_integers(const Code& code, std::vector<Unit>& units) {
+  const ValueSet activations = find_activations(code);
+  ValueSet needed;
+  for (auto unit = units.rbegin(); unit != units.rend(); ++unit) {
+    const Op& op = unit->op();
+    const bool ends = op.kind == "cast" && is_wide_integer(op.results[0]->type.dtype);
+    const bool feeds =
+        std::any_of(op.results.begin(), op.results.end(),
+                    [&](const ValuePtr& value) { return needed.contains(value.get()); });
+    if (!ends && !feeds) continue;
+    unit->send_to_cpu(30, "its result becomes an integer, which fp16 holds only up to 2,048");
+    mil::for_each_operand(op, [&](const ValuePtr& value) {
+      if (is_float(value->type.dtype) && !activations.contains(value.get()))
+        needed.insert(value.get());
+    });
+  }
+}
+
+}  // namespace
+
+void keep_integers_exact(const Code& code, std::vector<Unit>& units) {
+  pin_what_integers_feed(units);
+  pin_what_feeds_integers(code, units);
+}
+
+}  // namespace aneext::compiler

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "compiler/lower/lowering.hpp"
+#include "compiler/plan.hpp"
+#include "compiler/rewrite/code.hpp"
+
+namespace aneext::compiler {
+
+/// An op of the prepared code, which runs whole on one device.
+struct Unit {
+  const Node* node = nullptr;
+  /// It computes a weight, so it has no place of its own: each segment that needs it has a copy.
+  bool is_weight = false;
+  Lowered lowered = {};
+  std::int64_t multiply_adds = 0;
+
+  const Op& op() const { return node->op; }
+  bool suits_engine() const { return !lowered.refusal; }
+  void send_to_cpu(int rule, std::string why) {
+    if (suits_engine()) lowered = {{}, {}, Note{Verdict::Cpu, rule, std::move(why)}};
+  }
+};
+
+/// Units that run together, and the values of the prepared code that enter and leave them.
+struct Part {
+  Device device = Device::Cpu;
+  std::vector<std::size_t> units = {};
+  Values inputs = {};
+  Values outputs = {};
+};
+
+/// Keeps token ids, positions and indices that are held as floats away from fp16.
+void keep_integers_exact(const Code& code, std::vector<Unit>& units);
+
+/// Groups the units into as few parts as pay for their dispatch, in an order in which they can run.
+/// Those that could run on the engine but do not are given the reason.
+std::vector<Part> partition(const Code& code, std::vector<Unit>& units, const Target& target);
+
+/// Sets the inputs and outputs of parts that, between them, have every unit but the weights.
+void connect(std::vector<Part>& parts, const std::vector<Unit>& units, const Values& results);
+
+}  // namespace aneext::compiler

@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "compiler/prepare/prepare.hpp"
+#include "compiler/rewrite/work.hpp"
+#include "core/dtype.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+// Two of these add up to more than fp16 holds, and nobody means one as a number.
+constexpr float kMaskLike = 30000;
+
+// What all the readers of a value have in common; each role includes the one before it.
+enum class Role : std::uint8_t { Other, Logits, Addend };
+using Roles = std::unordered_map<const mil::Value*, Role>;
+
+Role role_of(const Roles& roles, const Op& op) {
+  const auto found = op.results.size() == 1 ? roles.find(op.results[0].get()) : roles.end();
+  return found == roles.end() ? Role::Other : found->second;
+}
+
+Role role_of_operands(const Op& op, Role result) {
+  if (op.kind == "softmax" || op.kind == "reduce_log_sum_exp") return Role::Logits;
+  if (result == Role::Other) return result;
+  if (op.kind == "add" || op.kind == "sub") return Role::Addend;
+  if (only_moves(op) || op.kind == "select" || op.kind == "maximum" || op.kind == "minimum" ||
+      op.kind == "reduce_max") {
+    return result;
+  }
+  // A smaller factor would bring a bounded mask too close to zero.
+  const auto scaled = as_scaled(op);
+  return scaled && scaled->factor >= 1.0 / 32 ? result : Role::Other;
+}
+
+Roles find_roles(const Code& code) {
+  Roles roles;
+  for (const ValuePtr& result : code.results) roles[result.get()] = Role::Other;
+  for (auto node = code.nodes.rbegin(); node != code.nodes.rend(); ++node) {
+    const Op& op = node->op;
+    const Role role = role_of_operands(op, role_of(roles, op));
+    mil::for_each_operand(op, [&](const ValuePtr& value) {
+      if (value->constant) return;
+      const bool is_data = is_float(value->type.dtype);
+      const Role own = !is_data                                                ? Role::Other
+                       : op.has("attn_mask") && value == op.input("attn_mask") ? Role::Addend
+                                                                               : role;
+      const auto [entry, is_first] = roles.emplace(value.get(), own);
+      if (!is_first) entry->second = std::min(entry->second, own);
+    });
+  }
+  return roles;
+}
+
+// The constant with its mask-like values of the given signs bounded, or null if it has none.
+ValuePtr bounded_constant(const ValuePtr& value, bool negative, bool positive) {
+  if (!value->constant || !is_float(value->type.dtype) || !value->constant->has_data()) return {};
+  std::vector<float> numbers = value->constant->floats();
+  bool changed = false;
+  for (float& number : numbers) {
+    if (!(negative && number <= -kMaskLike) && !(positive && number >= kMaskLike)) continue;
+    number = std::copysign(static_cast<float>(kMaskValue), number);
+    changed = true;
+  }
+  if (!changed) return nullptr;
+  return mil::make_value(mil::make_constant(value->type.dtype, shape_of(value), numbers));
+}
+
+class MaskBounder {
+ public:
+  explicit MaskBounder(const Code& code)
+      : roles_(find_roles(code)), activations_(find_activations(code)) {}
+
+  ValuePtr visit(Editor& editor, const Op& op) {
+    const Role role = role_of(roles_, op);
+    const bool is_sum = op.kind == "add" || op.kind == "sub";
+    const bool makes_mask =
+        op.kind == "mul" && role == Role::Addend && !is_activation(op.results[0]);
+    if (role == Role::Other || !(is_sum || makes_mask || op.kind == "select")) return nullptr;
+
+    std::vector<mil::Argument> args = op.args;
+    bool changed = false;
+    for (mil::Argument& argument : args) {
+      const bool subtracted = op.kind == "sub" && argument.name == "y";
+      ValuePtr& value = argument.values[0];
+      ValuePtr& bounded = bounded_[makes_mask ? 2 : subtracted ? 1 : 0][value];
+      if (!bounded) bounded = bounded_constant(value, !subtracted, subtracted || makes_mask);
+      // A caller can pass -inf too.
+      const bool is_fed = op.kind == "add" && !value->constant && !is_activation(value) &&
+                          is_activation(op.results[0]);
+      if (!bounded && is_fed) bounded = editor.apply("maximum", value, kMaskValue);
+      if (!bounded || !(value->constant || is_fed)) continue;
+      value = bounded;
+      changed = true;
+    }
+    if (!changed) return nullptr;
+    editor.note(35, "its mask is bounded at -10,000, so that fp16 stays finite");
+    ValuePtr result = editor.emit(op.kind, args);
+    if (is_activation(op.results[0])) activations_.insert(result.get());
+    return result;
+  }
+
+ private:
+  bool is_activation(const ValuePtr& value) const { return activations_.contains(value.get()); }
+
+  Roles roles_;
+  ValueSet activations_;
+  mil::Substitution bounded_[3];  // by the signs that were bounded
+};
+
+}  // namespace
+
+void bound_masks(Code& code) {
+  MaskBounder bounder(code);
+  Editor::sweep(code, [&](Editor& editor, const Op& op) { return bounder.visit(editor, op); });
+}
+
+}  // namespace aneext::compiler

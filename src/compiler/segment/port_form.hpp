@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include "compiler/rules/target.hpp"
+
+namespace aneext::compiler {
+
+/// The rank-4 shape in which a tensor enters or leaves the engine.
+struct PortForm {
+  Shape shape;
+  bool last_axis_is_channels = false;
+};
+
+/// It depends on nothing but the shape and the chip, so any two segments can share a surface. None
+/// if the engine cannot hold such a tensor.
+std::optional<PortForm> port_form(const Shape& shape, const Target& target);
+
+}  // namespace aneext::compiler
