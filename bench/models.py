@@ -103,7 +103,7 @@ def compare_models(args: argparse.Namespace, folder: Path) -> None:
     memory: list[Row] = []
     for name in args.models:
         progress(name)
-        workload = workloads.load(name, args.silero)
+        workload = workloads.load(name, args.silero, folder)
         forms = [f for f in (*workload.packages, workload.onnx) if f.precision in args.weights]
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             saved = [(form, workloads.save(form, Path(scratch, form.precision))) for form in forms]

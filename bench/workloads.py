@@ -25,7 +25,7 @@ LARGE = {
 NAMES = [*LARGE, "smollm2-decode", "silero"]
 
 # Relative L2 errors against PyTorch in fp32, by the precision of the weights.
-TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2, "4-bit": 3e-2}
+TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2, "4-bit": 1e-2}
 
 
 @dataclass
@@ -36,7 +36,6 @@ class Form:
     path: Path
     feed: peers.Feed
     expected: peers.Array
-    shapes: dict[str, tuple[int, ...]] | None = None
 
     def check(self, who: str, run: peers.Runner) -> Callable[[], object]:
         """The call to time, once its answer has been checked."""
@@ -64,30 +63,50 @@ def _from_zoo(name: str) -> Workload:
     return Workload("SmolLM2-135M, decode after 63", onnx, packages)
 
 
-def _silero(compiled: Path | None) -> Workload:
+def _fixed_silero(feed: peers.Feed, folder: Path) -> Path:
+    """Upstream's model with its shapes and rate fixed, so that nobody pays for its branches."""
+    import onnx
+    import onnxruntime
+
     spec = importlib.util.find_spec("silero_vad")
     if spec is None or spec.origin is None:
         raise SystemExit("Silero needs its package: pip install --no-deps silero-vad==6.0.0")
-    path = Path(spec.origin).parent / "data/silero_vad_16k_op15.onnx"
-    # A hum with harmonics, which the detector finds somewhat like speech.
+    model = onnx.load(Path(spec.origin).parent / "data/silero_vad_16k_op15.onnx")
+    del model.graph.input[:]
+    model.graph.input.extend(
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape)
+        for name, x in feed.items()
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(16000), "sr"))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(folder / "silero.onnx")
+    options.log_severity_level = 3
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return folder / "silero.onnx"
+
+
+def _silero(compiled: Path | None, folder: Path) -> Workload:
+    # A hum with harmonics over faint noise, which the detector finds somewhat like speech.
     phase = np.arange(576) * (2 * np.pi * 140 / 16000)
-    audio = sum(np.sin(n * phase) / (5 * n) for n in range(1, 20))[None].astype(np.float32)
+    audio = np.random.default_rng(0).standard_normal((1, 576), np.float32) / 100
+    audio += sum(np.sin(n * phase) / (5 * n) for n in range(1, 20))
     state = np.zeros((2, 1, 128), np.float32)
-    feed = {"input": audio, "state": state, "sr": np.array(16000)}
+    feed = {"input": audio, "state": state}
+    path = _fixed_silero(feed, folder)
     expected = peers.load_onnxruntime(path, 1)(feed)[0]
-    onnx = Form("fp32", path, feed, expected, {name: x.shape for name, x in feed.items()})
     renamed = {"audio_input": audio, "hidden_state": state[0], "cell_state": state[1]}
     packages = [Form("fp16", compiled, renamed, expected)] if compiled else []
-    return Workload("Silero VAD, 32 ms", onnx, packages)
+    return Workload("Silero VAD, 32 ms", Form("fp32", path, feed, expected), packages)
 
 
-def load(name: str, silero: Path | None) -> Workload:
-    return _silero(silero) if name == "silero" else _from_zoo(name)
+def load(name: str, silero: Path | None, folder: Path) -> Workload:
+    return _silero(silero, folder) if name == "silero" else _from_zoo(name)
 
 
 def save(form: Form, folder: Path) -> Path:
     """The form as a saved program, which is how a model is deployed."""
-    with aneext.compile(form.path, device="cpu", shapes=form.shapes) as program:
+    with aneext.compile(form.path, device="cpu") as program:
         program.save(folder)
     return folder
 

@@ -41,9 +41,12 @@ struct Blocking {
 };
 
 Blocking blocking_of(const Gemm& gemm, Route route) {
+  // A single strip reads each weight once, so nothing is gained by keeping a block in the cache.
+  if (route == Route::Direct && gemm.rows <= kTileRows) {
+    return {gemm.depth + 1, pieces_of(gemm.columns, kPanelWidth) * kPanelWidth};
+  }
   const bool half = route == Route::Direct && gemm.panels.format == PanelFormat::Half;
   std::int64_t most = kBlockDepth;
-  if (route == Route::Direct && gemm.rows <= kTileRows) most = greater(most, gemm.depth);
   // Rows that lie far apart are read a few at a time, each as a stream.
   if (route == Route::InPlace && gemm.matrix.depth_stride > 256) most = 16;
   std::int64_t depth = greater<std::int64_t>(gemm.depth, 1);
@@ -200,7 +203,8 @@ GemmSplit split_gemm(const Gemm& gemm, int threads) {
     // Reading a weight costs about as much as four rows of arithmetic with it.
     const double work = static_cast<double>(gemm.rows + 4) * static_cast<double>(gemm.depth) *
                         static_cast<double>(panels * kPanelWidth);
-    const std::int64_t most = (gemm.rows <= 2 ? 4 : kTasksPerThread) * threads;
+    // One or two rows wait on memory, which is fastest in long streams.
+    const std::int64_t most = (gemm.rows <= 2 ? 1 : kTasksPerThread) * threads;
     auto wanted = static_cast<std::int64_t>(lesser<double>(work / kLeastTaskWork, most));
     wanted = greater<std::int64_t>(wanted > threads ? wanted / threads * threads : wanted, 1);
     if (route != Route::Copied && gemm.rows >= gemm.columns) {

@@ -137,7 +137,9 @@ void multiply_row_quantized(float* row, const Panels& panels, std::int64_t depth
       const std::byte* codes = at + panels.block_bytes - panels.block_rows / 8 * Decoder::kBytes;
       PanelRow sums[2] = {};
       for (const float* const end = x + panels.block_rows; x < end; x += 8) {
-        prefetch(reinterpret_cast<std::uintptr_t>(codes) + kCodesAhead);
+        ANEEXT_UNROLL for (int line = 0; line < Decoder::kBytes; line += 64) {
+          prefetch(reinterpret_cast<std::uintptr_t>(codes) + kCodesAhead + line);
+        }
         Decoder::decode(codes, [&](int k, int v, Vec code) {
           sums[k % 2][v] = fma(splat(x[k]), code, sums[k % 2][v]);
         });

@@ -4,16 +4,16 @@
 namespace aneext::backends::cpu::ANEEXT_ISA {
 namespace {
 
-constexpr int kTileUnroll = 4;
-
 template <int kRows>
 using Tile = Vec[kRows][kPanelVecs];
 
+/// Also moves `right` on to its next row.
 template <int kRows, class Element>
 ANEEXT_INLINE void add_outer_product(Tile<kRows>& sums, const float* const (&left)[kRows],
-                                     std::int64_t k, const Element* right) {
+                                     std::int64_t k, const Element*& right, std::int64_t stride) {
   Vec weights[kPanelVecs];
   ANEEXT_UNROLL for (int v = 0; v < kPanelVecs; ++v) weights[v] = load(right + v * kLanes);
+  right += stride;
   ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
     const Vec x = splat(left[r][k]);
     ANEEXT_UNROLL for (int v = 0; v < kPanelVecs; ++v) sums[r][v] = fma(x, weights[v], sums[r][v]);
@@ -62,16 +62,29 @@ ANEEXT_INLINE void finish_tile(const Strip& strip, Tile<kRows>& sums, std::int64
   ANEEXT_UNROLL for (int i = 0; i < kVecs; ++i) store(result + at(i), sum(i));
 }
 
+/// The panels that a strip works on at once. With few rows, one panel has too few sums to hide the
+/// latency of an addition, and one stream of weights gets only part of the memory's bandwidth.
+constexpr int streams_for(int rows) {
+  if (kTileRows <= 2 || rows > 2) return 1;
+  return rows == 1 ? 4 : 2;
+}
+
 template <int kRows, class Element>
 [[gnu::noinline]] void multiply_tiles(const Strip& strip) {
-  // One or two rows have too few sums to hide the latency of an addition, so they keep several.
-  constexpr int kChains = kRows <= 2 && kTileRows > 2 ? kTileUnroll / kRows : 1;
+  constexpr int kStreams = streams_for(kRows);
+  constexpr int kUnroll = kStreams > 1 ? 2 : 4;
+  const std::int64_t panels = pieces_of(strip.columns, kPanelWidth);
+  const std::int64_t spacing = pieces_of(panels, kStreams);
   const std::int64_t stride = strip.right_stride;
   const std::uintptr_t step = strip.prefetch.step;
-  for (std::int64_t panel = 0; panel * kPanelWidth < strip.columns; ++panel) {
-    const auto* right = reinterpret_cast<const Element*>(strip.right + panel * strip.panel_bytes);
-    std::uintptr_t ahead = strip.prefetch.address + panel * strip.prefetch.panel_bytes;
-    Tile<kRows> sums[kChains] = {};
+  for (std::int64_t first = 0; first < spacing; ++first) {
+    const Element* right[kStreams];
+    ANEEXT_UNROLL for (int s = 0; s < kStreams; ++s) {
+      const std::int64_t panel = first + s * spacing < panels ? first + s * spacing : first;
+      right[s] = reinterpret_cast<const Element*>(strip.right + panel * strip.panel_bytes);
+    }
+    std::uintptr_t ahead = strip.prefetch.address + first * strip.prefetch.panel_bytes;
+    Tile<kRows> sums[kStreams] = {};
 
     const std::int64_t* run = strip.run_offsets;
     for (std::int64_t rest = strip.depth, start = strip.run_start; rest > 0; start = 0, ++run) {
@@ -81,20 +94,24 @@ template <int kRows, class Element>
       const float* left[kRows];
       ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) left[r] = strip.rows[r] + *run + start + length;
       std::int64_t k = -length;
-      for (; k <= -kTileUnroll; k += kTileUnroll, ahead += step) {
-        prefetch(ahead);
-        ANEEXT_UNROLL for (int u = 0; u < kTileUnroll; ++u, right += stride) {
-          add_outer_product(sums[u % kChains], left, k + u, right);
+      for (; k <= -kUnroll; k += kUnroll, ahead += step) {
+        if constexpr (kStreams == 1) prefetch(ahead);
+        ANEEXT_UNROLL for (int i = 0; i < kUnroll * kStreams; ++i) {
+          add_outer_product(sums[i % kStreams], left, k + i / kStreams, right[i % kStreams],
+                            stride);
         }
       }
-      for (; k < 0; ++k, right += stride) add_outer_product(sums[0], left, k, right);
+      for (; k < 0; ++k) {
+        ANEEXT_UNROLL for (int s = 0; s < kStreams; ++s) {
+          add_outer_product(sums[s], left, k, right[s], stride);
+        }
+      }
     }
 
-    ANEEXT_UNROLL for (int i = kRows * kPanelVecs; i < kChains * kRows * kPanelVecs; ++i) {
-      const int r = i / kPanelVecs % kRows;
-      sums[0][r][i % kPanelVecs] += sums[i / kPanelVecs / kRows][r][i % kPanelVecs];
+    ANEEXT_UNROLL for (int s = 0; s < kStreams; ++s) {
+      const std::int64_t panel = first + s * spacing;
+      if (panel < panels) finish_tile<kRows>(strip, sums[s], panel * kPanelWidth);
     }
-    finish_tile<kRows>(strip, sums[0], panel * kPanelWidth);
   }
 }
 
