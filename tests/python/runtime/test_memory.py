@@ -43,8 +43,21 @@ for rows in range(2, 22):
     assert (program(np.ones((rows, 1024))) == 1024).all()
 """
 
+MANY_LAYERS = """
+x = g.input("x", (1024, 1))
+y = x * x.T
+for _ in range(40):
+    y = g.softmax(y) + y
+g.output("y", g.reduce_max(y))
+program = aneext.compile(g, device="cpu")
+before = megabytes()
+assert program(np.zeros((1024, 1))) == 40 / 1024
+"""
 
-@pytest.mark.parametrize("work", [MANY_REQUESTS, MANY_SHAPES], ids=["scratch", "weights"])
+
+@pytest.mark.parametrize(
+    "work", [MANY_REQUESTS, MANY_SHAPES, MANY_LAYERS], ids=["scratch", "weights", "layers"]
+)
 def test_forty_users_of_four_megabytes_do_not_take_forty_times_that(work):
     script = START + work + "print(megabytes() - before)"
     grown = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True)

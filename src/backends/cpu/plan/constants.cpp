@@ -51,6 +51,9 @@ std::shared_ptr<WeightCache> make_weight_cache() { return std::make_shared<Weigh
 
 namespace {
 
+/// Pruned, palettised and quantised at once makes three. Each level multiplies the work.
+constexpr int kMostNestedForms = 4;
+
 mil::ConstantPtr scaled_weight(const mil::Op& op) {
   const Shape& shape = op.shape("x");
   const std::vector<float> scale = op.constant("scale").floats();
@@ -71,12 +74,20 @@ std::size_t result_index(const mil::Op& op, const mil::ValuePtr& value) {
 
 bool Constants::defer(const mil::Op& op) {
   if (!op.kind.starts_with("constexpr_")) return false;
+  int nesting = 1;
   for (const mil::Argument& argument : op.args) {
     for (const mil::ValuePtr& value : argument.values) {
       if (!is_constant(value)) fail("argument ", quote(argument.name), " must be a constant");
+      if (!value->constant) nesting = std::max(nesting, nesting_.at(value.get()) + 1);
     }
   }
-  for (const mil::ValuePtr& result : op.results) deferred_[result.get()] = &op;
+  if (nesting > kMostNestedForms) {
+    fail("a weight can be compressed ", kMostNestedForms, " times over, and no more");
+  }
+  for (const mil::ValuePtr& result : op.results) {
+    deferred_[result.get()] = &op;
+    nesting_[result.get()] = nesting;
+  }
   return true;
 }
 

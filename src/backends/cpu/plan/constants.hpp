@@ -39,6 +39,7 @@ class Constants {
 
   std::shared_ptr<WeightCache> cache_;
   std::unordered_map<const mil::Value*, const mil::Op*> deferred_;
+  std::unordered_map<const mil::Value*, int> nesting_;
 };
 
 }  // namespace aneext::backends::cpu

@@ -117,7 +117,7 @@ void Planner::call_kernel(const mil::Op& op, bool emulated) {
   OpContext context(*this, op);
   kernel(context);
   for (const mil::ValuePtr& value : op.results) {
-    if (is_empty_tensor(value)) result(value);
+    if (is_empty_tensor(value) && !is_defined(value)) result(value);
   }
   if (emulated) round_results();
 }
