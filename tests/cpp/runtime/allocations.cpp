@@ -19,7 +19,7 @@ void* counted_allocation(std::size_t size, std::size_t alignment) {
   return memory;
 }
 
-/// Of a hundred rounds of a streaming loop, on any thread. The first run is among them.
+/// Of a hundred rounds of a streaming loop, on any thread. On the CPU the first run is among them.
 long allocations_of_runs(const aneext::Program& program, const aneext::RequestOptions& options) {
   const long at_start = allocations;
   aneext::Request request = program.request(options);
@@ -29,6 +29,8 @@ long allocations_of_runs(const aneext::Program& program, const aneext::RequestOp
   for (const std::int64_t dim : x.shape()) count *= static_cast<std::size_t>(dim);
   std::vector<float> values(count);
   program.warm_up();
+  // In a request's first run the double makes the object for its statistics.
+  if (program.device() == aneext::Device::Ane) request.run();
 
   const long before = allocations;
   for (int round = 0; round < 100; ++round) {
