@@ -22,7 +22,7 @@ def _safetensors() -> ModuleType:
         import safetensors.numpy
     except ImportError:
         raise Error(
-            "checkpoints need the package safetensors, which the extra [checkpoints] installs"
+            "checkpoints need safetensors: install aneext with the extra [checkpoints]"
         ) from None
     return safetensors
 

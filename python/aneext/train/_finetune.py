@@ -85,7 +85,7 @@ def _open(source: SourceLike, function: str | None) -> Graph:
 
 
 def _named_weights(model: Graph) -> dict[str, IrValue]:
-    """Float constants that are no scalars, compressed ones too. One without a name gets its op's."""
+    """Float constants but scalars, compressed ones too. One without a name gets its op's."""
     found: dict[int, tuple[str, IrValue]] = {}
     taken = set(model._inputs)
     compressed = set()

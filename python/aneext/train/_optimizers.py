@@ -146,7 +146,7 @@ class AdamW(Adam):
 
 
 def cosine_schedule(peak: float, updates: int, *, warmup: int = 0, end: float = 0.0) -> Schedule:
-    """A learning rate that rises to `peak` over `warmup` updates, and is `end` from `updates` on."""
+    """A learning rate that rises to `peak` during `warmup`, and is `end` after `updates`."""
     if not 0 <= warmup < updates:
         raise InputError(f"warmup must be from 0 up to updates, {updates}, not {warmup}")
 

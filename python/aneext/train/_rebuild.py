@@ -29,7 +29,7 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 def extract(
     graph: Graph, outputs: Mapping[str, Value], *, keep: Collection[str] | None = None
 ) -> Graph:
-    """A new graph of these outputs. Given `keep`, it has only those inputs and the ones it reads."""
+    """A new graph of these outputs. Given `keep`, it has those inputs and the ones it reads."""
     part = Graph()
     part._body.ops, part._inputs, part._initial = graph._body.ops, graph._inputs, graph._initial
     part._outputs = dict(outputs)

@@ -89,7 +89,7 @@ class Trainer:
 
         on_engine = emulate is not None or device == "ane" or (device == "auto" and is_available())
         self._dtype = "float16" if on_engine else "float32"
-        self._scale = LossScale() if on_engine else None
+        self._scale = LossScale() if on_engine or _has_fp16(self._objective) else None
         self._steps = 0
         self._version = 0  # Of the weights.
         self._passes: dict[tuple[tuple[int, ...], ...], Passes] = {}
@@ -105,7 +105,7 @@ class Trainer:
 
     @property
     def loss_scale(self) -> float:
-        """What the gradients are multiplied by while they are in fp16; on the CPU, 1."""
+        """What the gradients are multiplied by, so that fp16 can hold them; 1 if all is fp32."""
         return 1.0 if self._scale is None else self._scale.value
 
     @property
@@ -167,7 +167,7 @@ class Trainer:
         _checkpoint.write(Path(path), self._stored(), progress)
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Go on from a checkpoint of the same model, optimiser and accumulation, from any device."""
+        """Go on from a checkpoint of the same model, optimiser and accumulation."""
         stored = self._stored()
         tensors, progress = _checkpoint.read(Path(path), stored)
         steps, scale = progress.get("steps"), progress.get("loss_scale") or {}
@@ -242,3 +242,7 @@ class Trainer:
     def _stored(self) -> dict[str, Array]:
         views = self._weights.views
         return {f"{r}/{k}": view for r in self._weights.tensors for k, view in views(r).items()}
+
+
+def _has_fp16(graph: Graph) -> bool:
+    return any(result.dtype == "float16" for op in graph._body.ops for result in op.results)

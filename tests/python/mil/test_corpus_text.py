@@ -22,8 +22,8 @@ def test_the_corpus_is_whole():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_printing_and_parsing_again_changes_nothing(name):
-    printed = str(Module.parse(text_of(name)))
-    assert str(Module.parse(printed)) == printed
+    printed = str(Module.parse_without_weights(text_of(name)))
+    assert str(Module.parse_without_weights(printed)) == printed
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("hand-")])
@@ -31,10 +31,10 @@ def test_our_text_is_apples(name):
     def lines(text):
         return "".join(text.split()).split(";")
 
-    assert lines(str(Module.parse(text_of(name)))) == lines(text_of(name))
+    assert lines(str(Module.parse_without_weights(text_of(name)))) == lines(text_of(name))
 
 
-@pytest.mark.parametrize("name", ["silero-fp16", "hand-attention", "hand-sdpa-fwd"])
+@pytest.mark.parametrize("name", ["silero-fp16", "hand-sdpa-bwd", "hand-sdpa-fwd"])
 def test_every_declared_shape_is_checked(name):
     text = text_of(name)
     declarations = list(re.finditer(r"(?m)^\s*tensor<\w+, \[(\d+)[^=(]*= (?!const\()", text))
@@ -42,5 +42,5 @@ def test_every_declared_shape_is_checked(name):
     for found in declarations:
         wrong = text[: found.start(1)] + str(int(found[1]) + 1) + text[found.end(1) :]
         with pytest.raises(aneext.ParseError, match="is declared") as caught:
-            Module.parse(wrong)
+            Module.parse_without_weights(wrong)
         assert caught.value.line == text.count("\n", 0, found.start(1)) + 1

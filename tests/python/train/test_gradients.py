@@ -77,7 +77,7 @@ CASES = {
     "real_div": (lambda g, x, y: x / (abs(y) + 1), lambda x, y: x / (y.abs() + 1), CUBE, ()),
     "pow": (lambda g, x, y: (abs(x) + 0.5) ** y, lambda x, y: (x.abs() + 0.5) ** y, CUBE, (4,)),
     "pow constant": (lambda g, x: x**2 + x**3, lambda x: x**2 + x**3, CUBE),
-    "cast": (lambda g, x: x.astype("float16").astype("float32"), lambda x: x, CUBE),
+    "cast": (lambda g, x: x.astype("float16").astype("float32"), lambda x: x.half().double(), CUBE),
     "identity": (op("identity"), lambda x: x, CUBE),
     "clip": (op("clip", -0.5, 0.75), lambda x: x.clamp(-0.5, 0.75), CUBE),
     "elu": (op("elu", 0.5), lambda x: F.elu(x, 0.5), CUBE),
@@ -277,7 +277,7 @@ def test_matmul(batch, shared, flip_x, flip_y, rows, depth, columns):
 @seeded
 @given(st.lists(st.slices(5), min_size=1, max_size=3))
 def test_slices(parts):
-    indices = [np.arange(5)[part] for part in parts]
+    indices = [np.arange(5)[part].tolist() for part in parts]
     assume(all(map(len, indices)))
     compare(
         lambda g, x: x[tuple(parts)], lambda x: x[np.ix_(*indices)], *normal(0, [5] * len(parts))

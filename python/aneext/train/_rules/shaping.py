@@ -72,7 +72,7 @@ def resized(x: Value, amounts: Sequence[tuple[int, int]], fill: float = 0) -> Va
 
 
 def spread(x: Value, axis: int, size: int, begin: int, stride: int = 1) -> Value:
-    """Put element i of an axis at `begin + i * stride` of `size` zeros, or nowhere past the ends."""
+    """Put element i of an axis at `begin + i * stride` of `size` zeros, if that is inside."""
     shape = dims(x)
     if stride > 1 and shape[axis] > 1:
         rows = x.reshape(math.prod(shape[:axis]), shape[axis], 1, math.prod(shape[axis + 1 :]))

@@ -1,0 +1,155 @@
+"""`Trainer` follows PyTorch step for step, and refuses what it cannot do."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from regression import batch_of, make_trainer, start
+
+import aneext
+from aneext import train
+
+OPTIMIZERS = [
+    ("SGD", {}),
+    ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+    ("SGD", {"momentum": 0.5, "nesterov": True}),
+    ("Adam", {"weight_decay": 0.1, "betas": (0.8, 0.9), "eps": 1e-3}),
+    ("AdamW", {"weight_decay": 0.5}),
+]
+
+
+@pytest.mark.parametrize(("kind", "settings"), OPTIMIZERS)
+@pytest.mark.parametrize(("clip_norm", "accumulate"), [(None, 1), (0.3, 1), (0.3, 3)])
+def test_steps_are_pytorchs(kind, settings, clip_norm, accumulate):
+    schedule = train.cosine_schedule(0.05, 8, warmup=2)
+    optimizer = getattr(train, kind)(schedule, **settings)
+    trainer = make_trainer(optimizer=optimizer, clip_norm=clip_norm, accumulate=accumulate)
+    leaves = {name: torch.tensor(array, requires_grad=True) for name, array in start().items()}
+    theirs = getattr(torch.optim, kind)(leaves.values(), 1.0, **settings)
+    for step in range(12):
+        batch = batch_of(step, rows=5 + step % 2)
+        hidden = torch.tanh(torch.tensor(batch["x"]) @ leaves["first"].T + leaves["bias"])
+        loss = torch.nn.functional.mse_loss(hidden @ leaves["second"], torch.tensor(batch["y"]))
+        assert trainer.step(**batch) == pytest.approx(loss.item(), rel=1e-4)
+        (loss / accumulate).backward()
+        if (step + 1) % accumulate == 0:
+            torch.nn.utils.clip_grad_norm_(leaves.values(), clip_norm or math.inf)
+            theirs.param_groups[0]["lr"] = schedule(step // accumulate)
+            theirs.step()
+            theirs.zero_grad()
+    for name, weight in trainer.parameters.items():
+        np.testing.assert_allclose(weight, leaves[name].detach(), atol=1e-5, equal_nan=False)
+
+
+def test_the_schedule_warms_up_and_falls():
+    rates = map(train.cosine_schedule(1.0, 6, warmup=2, end=0.2), [0, 1, 2, 4, 6, 99])
+    assert list(rates) == pytest.approx([0.5, 1, 1, 0.6, 0.2, 0.2])
+
+
+def test_the_engine_follows_the_cpu_through_changing_shapes(engine):
+    ours, reference = (
+        make_trainer(device=device, optimizer=train.SGD(0.1), accumulate=2)
+        for device in (engine, "cpu")
+    )
+    for step in range(24):
+        batch = batch_of(step, rows=4 + step % 10)
+        assert ours.step(**batch) == pytest.approx(reference.step(**batch), rel=0.01)
+    assert [segment.device for segment in ours.placement] == ["ane"]
+
+
+def scaled_product(factor, **options):
+    """The gradient of its one weight is `factor` times the sum of the input."""
+    g = aneext.Graph()
+    product = g.input("x", (1, 64)) @ g.parameter("w", np.zeros((64, 1)))
+    loss = g.reduce_sum(product * factor[0] * factor[1])
+    return train.Trainer(g, loss, optimizer=train.SGD(1.0), **options)
+
+
+@pytest.mark.parametrize(
+    ("factor", "x"), [((2**-13, 2**-13), 64.0), ((16.0, 1.0), 100.0)], ids=["tiny", "huge"]
+)
+def test_loss_scaling_keeps_a_gradient_that_fp16_would_lose(factor, x, engine):
+    trainer = scaled_product(factor, device=engine)
+    trainer.step(x=np.full((1, 64), x))
+    np.testing.assert_allclose(trainer.parameters["w"], -x * factor[0] * factor[1], rtol=2e-3)
+    assert (trainer.loss_scale < 1024) == (factor[0] > 1)
+
+
+def test_the_loss_scale_grows_while_gradients_are_small():
+    trainer = scaled_product((2**-8, 1.0), emulate="M4")
+    for _ in range(50):
+        trainer.step(x=np.ones((1, 64)))
+    assert trainer.loss_scale == 2048
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_a_poisoned_batch_changes_nothing(poison, device):
+    trainer = make_trainer(device=device)
+    scale, batch = trainer.loss_scale, batch_of(0)
+    batch["y"][0, 0] = poison
+    with pytest.raises(aneext.Error, match="step 1 changed nothing"):
+        trainer.step(**batch)
+    assert (trainer.steps, trainer.loss_scale) == (0, scale)
+    np.testing.assert_array_equal(trainer.parameters["first"], start()["first"].astype("f4"))
+    assert math.isfinite(trainer.step(**batch_of(0)))
+
+
+def test_the_export_holds_the_trained_weights_and_the_frozen_ones(device, tmp_path):
+    with make_trainer(device=device, parameters=["second"], optimizer=train.SGD(0.5)) as trainer:
+        batch = batch_of(0)
+        before = trainer.predict(**batch)
+        trainer.step(**batch)
+        after = trainer.predict(x=batch["x"])
+    assert np.abs(after - before).max() > 0.1
+    hidden = np.tanh(batch["x"] @ start()["first"].T + start()["bias"])
+    np.testing.assert_allclose(after, hidden @ trainer.parameters["second"], atol=0.02)
+
+    aneext.compile(trainer.export(), device="cpu").save(tmp_path)
+    exported = aneext.compile(tmp_path, device=device)
+    np.testing.assert_allclose(exported(batch["x"]), after, atol=5e-3)
+    with pytest.raises(aneext.InputError):
+        exported.set_parameters(trainer.parameters)
+    with pytest.raises(aneext.Error, match="closed"):
+        trainer.step(**batch)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"z": 1}, "has the inputs"),
+        ({"x": np.ones((4, 7))}, "x"),
+        ({"y": np.ones((1, 3))}, "shape"),
+        ({"x": np.full((6, 8), "a")}, "'x'.*numbers"),
+    ],
+)
+def test_a_wrong_batch_is_refused(change, message):
+    with pytest.raises(aneext.InputError, match=message):
+        make_trainer().step(**{**batch_of(0), **change})
+
+
+@pytest.mark.parametrize("label", [3, -1, 0.5])
+def test_a_label_that_is_no_class_is_refused(label, device):
+    g = aneext.Graph()
+    loss = train.cross_entropy(g.parameter("w", np.ones((2, 3))), g.input("labels", (2,), "int32"))
+    with pytest.raises(aneext.InputError, match="labels"):
+        train.Trainer(g, loss, device=device).step(labels=[0, label])
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: make_trainer(parameters=["x"]),
+        lambda: make_trainer(parameters=["missing"]),
+        lambda: make_trainer(optimizer="adam"),
+        lambda: make_trainer(accumulate=0),
+        lambda: make_trainer(clip_norm=-1),
+        lambda: make_trainer(device="gpu"),
+        lambda: train.Adam(lr=math.nan),
+        lambda: train.Adam(betas=(0.9, 1.0)),
+        lambda: train.grad(aneext.Graph().parameter("w", np.ones(2))),
+    ],
+)
+def test_a_wrong_option_is_refused(mistake):
+    with pytest.raises(aneext.InputError):
+        mistake().step(**batch_of(0))
