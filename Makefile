@@ -90,7 +90,7 @@ fuzz: .venv/.has-test .venv/.has-fuzz dev
 	scripts/fuzz $(FUZZ_SECONDS) $(ARGS)
 
 bench: .venv/.has-test .venv/.has-bench dev
-	.venv/bin/python bench/kernels.py
+	.venv/bin/python bench/matmul.py
 	$(WITH_ENGINE) .venv/bin/python bench/overhead.py
 	.venv/bin/python bench/compiler.py
 	.venv/bin/python bench/training.py

@@ -13,6 +13,9 @@ def mse(prediction: Value, target: Any) -> Value:
     g = prediction._graph
     target = g._as_value(target)
     _require_shape("mse: the target", target, prediction.shape)
+    if None in (*prediction.shape, *target.shape):
+        # Once the shapes are fixed, this does nothing, or refuses a target that would broadcast.
+        target = g.reshape(target, g.shape(prediction), name="the target of mse")
     difference = prediction - target.astype(prediction.dtype)
     return g._op("reduce_mean", difference * difference)
 

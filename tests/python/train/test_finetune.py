@@ -46,7 +46,7 @@ def test_chosen_weights_train_even_if_they_were_compressed(model, device):
     original = np.tanh(X @ PACKED.T + BIAS) @ HEAD
     np.testing.assert_allclose(aneext.compile(adapted.graph, device="cpu")(X), original, atol=1e-5)
     trainer = fitted(adapted, device, original / 2)
-    weight, bias = trainer.parameters.values()
+    weight, bias = (trainer.parameters[name] for name in ("body_weight", "body_bias"))
     expected = np.tanh(X @ weight.T + bias) @ HEAD
     exported = aneext.compile(trainer.export(), device="cpu")
     np.testing.assert_allclose(exported(X), expected, atol=1e-5)
@@ -57,7 +57,9 @@ def test_adapters_are_swapped_in_a_running_program(model, device):
         fitted(train.adapt(model, lora="*weight", rank=4, alpha=8), device, target).parameters
         for target in (X[:, :4] / 2, X[:, 4:] / 2)
     ]
-    program = aneext.compile(train.adapt(model, lora="*weight", rank=4, alpha=8).graph, device=device)
+    program = aneext.compile(
+        train.adapt(model, lora="*weight", rank=4, alpha=8).graph, device=device
+    )
     np.testing.assert_allclose(program(X), np.tanh(X @ PACKED.T + BIAS) @ HEAD, atol=0.02)
     compile_time = program.stats.compile_time
     for adapter in adapters:
