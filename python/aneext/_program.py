@@ -170,7 +170,7 @@ def compile(
         "threads": _thread_count(threads),
         "cache": bool(cache),
     }
-    model = read_source(source, weights)
+    model = read_source(source, weights, shapes)
     loaded = model.compile(function=function, shapes=shapes, io_dtype=io_dtype, **options)
     return Program(loaded, options)
 

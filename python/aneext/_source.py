@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
@@ -18,7 +18,7 @@ SourceLike: TypeAlias = "str | bytes | os.PathLike[str] | Graph"
 Weights: TypeAlias = "Mapping[str, bytes | bytearray | memoryview | NDArray[Any]]"
 
 
-def read_source(source: SourceLike | _core.Module, weights: Weights | None = None) -> _core.Source:
+def read_source(source: SourceLike | _core.Module, weights: Weights | None = None, shapes: Mapping[str, Sequence[int]] | None = None) -> _core.Source:
     """Read MIL text, a path to a model of any kind, or a `Graph`."""
     if isinstance(source, bytes | bytearray | memoryview):
         return _core.Source.from_text(bytes(source), weights)
@@ -33,7 +33,7 @@ def read_source(source: SourceLike | _core.Module, weights: Weights | None = Non
         if not importers.handles(path):
             return _core.Source.from_path(os.fsencode(path), weights)
         _refuse_weights(weights)
-        return _core.Source(importers.import_model(path))
+        return _core.Source(importers.import_model(path, shapes))
     _refuse_weights(weights)
     if isinstance(source, _core.Module):
         return _core.Source(source)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .._core import Module
@@ -35,8 +36,13 @@ def handles(path: str | os.PathLike[str]) -> bool:
     return _format_of(Path(path)) is not None
 
 
-def import_model(path: str | os.PathLike[str]) -> Module:
-    """Read an `.mlpackage` or an `.onnx` file. Its weights stay mapped from the disk."""
+def import_model(
+    path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]] | None = None
+) -> Module:
+    """Read an `.mlpackage` or an `.onnx` file. Its weights stay mapped from the disk.
+
+    `shapes` are those that the caller will fix. Knowing them, ONNX's branches on shapes fold away.
+    """
     path = Path(path)
     found = _format_of(path)
     if found is None:
@@ -46,5 +52,10 @@ def import_model(path: str | os.PathLike[str]) -> Module:
     reader, package = found
     if not _is_installed(package):
         raise CompileError(f"reading {str(path)!r} needs a package: pip install 'aneext[{reader}]'")
-    module: Module = importlib.import_module(f".{reader}", __name__).read(path)
-    return module
+    if reader == "onnx":
+        from . import onnx
+
+        return onnx.read(path, shapes if isinstance(shapes, Mapping) else {})
+    from . import mlpackage
+
+    return mlpackage.read(path)

@@ -16,6 +16,10 @@ NUMERIC += [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
 PORT_TYPES = {getattr(TensorProto, name) for name in NUMERIC}
 # Its expected value counts what rounding up adds as padding. ONNX Runtime and PyTorch do not.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# It turns on digits that float32 lacks. Importing a model with float64 ports warns of that.
+NEEDS_FLOAT64 = "test_log1p_near_negative_one_float64"
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*will run in float32")
 
 
 def is_claimed(model):
@@ -83,11 +87,6 @@ def outcome(case, change, folder):
     return "passed", ""
 
 
-def needs_float64(case):
-    """The case turns on digits that are lost when its input becomes float32."""
-    return case.name == "test_log1p_near_negative_one_float64"
-
-
 @pytest.fixture(scope="module")
 def cases():
     from onnx.backend.test.loader import load_model_tests
@@ -95,7 +94,7 @@ def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         every = load_model_tests(kind="node")
-    return [case for case in every if is_claimed(case.model) and not needs_float64(case)]
+    return [case for case in every if is_claimed(case.model) and case.name != NEEDS_FLOAT64]
 
 
 def run_all(cases, change, folder):
@@ -114,4 +113,4 @@ def test_cases_pass_or_are_refused_by_name(cases, tmp_path):
     assert len({case.model.graph.node[0].op_type for case in passed}) >= 150
 
     assert len(run_all(passed, with_constant_operands, tmp_path)) == 0
-    assert len(run_all(passed, with_free_dimensions, tmp_path)) <= 0.05 * len(passed)
+    assert len(run_all(passed, with_free_dimensions, tmp_path)) <= 0.01 * len(passed)

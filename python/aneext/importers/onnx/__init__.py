@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..._core import Module
@@ -10,8 +11,8 @@ from ._converter import Converter
 from ._file import ModelFile
 
 
-def read(path: Path) -> Module:
+def read(path: Path, shapes: Mapping[str, Sequence[int]]) -> Module:
     try:
-        return Converter(ModelFile(path)).convert()
+        return Converter(ModelFile(path)).convert(shapes)
     except CompileError as error:
         raise CompileError(f"cannot import {str(path)!r}: {error}") from None

@@ -31,7 +31,8 @@ class Builder(Graph):
         super().__init__()
         self.opset = 0
         self.output_count = 1  # Of the node that is being lowered.
-        self.integer_products: dict[int, Value] = {}  # The weights of `MatMulInteger`, by id.
+        # The operands of each `MatMulInteger`, by the id of its sums: input, weight, zero point.
+        self.integer_products: dict[int, tuple[Value, Value, Value | None]] = {}
         self._producers: dict[int, IrOp] = {}
         self._weights: set[int] = set()
         self._partial: dict[int, Array] = {}
@@ -86,7 +87,7 @@ class Builder(Graph):
     def size(self, value: Value, axis: int) -> int:
         size = value.shape[axis]
         if size is None:
-            raise CompileError(f"axis {axis} of {value!r} must have a fixed size")
+            raise CompileError(f"axis {axis} of {value!r} must have a fixed size; give shapes=")
         return size
 
     def dim(self, x: Value, axis: int) -> Value:
@@ -214,6 +215,8 @@ class Builder(Graph):
             return self._shape_elements(op.arguments[0][1][0])
         if min(result.shape, default=0) < 0 or math.prod(result.shape) > _FOLD_LIMIT:
             return None
+        if op.kind.startswith("reduce") and 0 in op.arguments[0][1][0].shape:
+            return None  # NumPy has no maximum of nothing.
         arguments: dict[str, Any] = {}
         unknown = []
         for name, values in op.arguments:

@@ -14,7 +14,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
 from ..._core import Module
-from ..._errors import CompileError
+from ..._errors import CompileError, warn
 from ...graph import Value
 from ...graph._origin import Origin, printable
 from . import ops
@@ -90,7 +90,7 @@ class Converter:
         self._clamped: dict[int, Value] = {}
         self._node_count = 0
 
-    def convert(self) -> Module:
+    def convert(self, shapes: Mapping[str, Sequence[int]]) -> Module:
         model, g = self._file.model, self._g
         opset = _default_opset(model.opset_import, NEWEST_OPSET)
         self._refuse_unsupported(opset)
@@ -100,13 +100,16 @@ class Converter:
         for port in model.graph.input:
             if port.name not in weights:
                 with _about(f"input {port.name!r}"):
-                    scope.values[port.name] = self._input(port)
+                    scope.values[port.name] = self._input(port, shapes.get(port.name))
         for port, value in zip(model.graph.output, self._graph(model.graph, scope), strict=True):
             with _about(f"output {port.name!r}"):
                 if port.type.HasField("tensor_type") and port.type.tensor_type.elem_type:
                     _port_type(port)
                 self._refuse_clamped([value])
                 g.output(port.name, value)
+        ports = [*model.graph.input, *model.graph.output]
+        if any(port.type.tensor_type.elem_type == TensorProto.DOUBLE for port in ports):
+            warn(f"{str(self._file.path)!r} has float64 ports, but will run in float32")
         return g._to_module()
 
     def _refuse_unsupported(self, opset: int) -> None:
@@ -124,14 +127,19 @@ class Converter:
             listed = ", ".join(sorted(map(str, unknown)))
             raise CompileError(f"it has ops that aneext does not support: {listed}")
 
-    def _input(self, port: onnx.ValueInfoProto) -> Value:
-        dtype = _port_type(port)
-        if not port.type.tensor_type.HasField("shape"):
-            raise CompileError("its rank is not declared")
+    def _input(self, port: onnx.ValueInfoProto, wanted: Any) -> Value:
+        dtype, declared = _port_type(port), port.type.tensor_type
         shape = [
             dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
-            for dim in port.type.tensor_type.shape.dim
+            for dim in declared.shape.dim
         ]
+        # A shape that does not fit is left for `compile` to refuse.
+        if isinstance(wanted, (tuple, list)) and all(type(n) is int and n >= 0 for n in wanted):
+            fits = len(wanted) == len(shape) and all(map(lambda a, b: a in (None, b), shape, wanted))
+            if fits or not declared.HasField("shape"):
+                return self._g.input(port.name, wanted, dtype)
+        if not declared.HasField("shape"):
+            raise CompileError("its rank is not declared; give shapes=")
         return self._g.input(port.name, shape, dtype)
 
     def _constant(self, tensor: TensorProto | onnx.SparseTensorProto, name: str) -> Value:

@@ -10,7 +10,9 @@ import numpy as np
 from ...graph import Value
 from ._builder import Builder
 from .ops.linear import matmul
+from .ops.quantization import dequantize
 
+_SINGLE = ((), (1,))
 _KEEP_INFINITY = frozenset(
     {"add", "cast", "expand_dims", "mul", "real_div", "reshape", "select", "slice_by_index"}
     | {"squeeze", "sub", "tile", "transpose"}
@@ -200,26 +202,13 @@ class Fuser:
         """Scale the operands of a `MatMulInteger`, not its result, which would overflow fp16."""
         g = self._g
         for product, scales in self._either_way(value, "mul"):
-            inner = self._operand(self._operand(product, "cast"), "cast")
-            op = None if inner is None else g.producer(inner, "linear")
-            weight = op and g.producer(op["weight"], "constexpr_blockwise_shift_scale")
-            if (
-                not op
-                or not weight
-                or self._holds(weight, "scale", 1)
-                or self._holds(op, "bias", 0)
-            ):
+            sums = self._operand(self._operand(product, "cast"), "cast")
+            if sums is None or sums._ir.id not in g.integer_products or value.dtype != "float32":
                 continue
-            if not _same(g.integer_products.get(op["weight"]._ir.id), op["weight"]):
-                continue
-            for of_input, of_weight in self._either_way(scales, "mul"):
-                factor = of_weight._array()
-                if factor is None or factor.ndim > 1 or of_input.shape not in ((), (1,)):
-                    continue
-                rows = np.broadcast_to(factor.reshape(-1, 1), (g.size(op["weight"], 0), 1))
-                if value.dtype == "float32":
-                    scaled = g.constexpr_blockwise_shift_scale(**{**weight, "scale": rows})
-                    return g.linear(op["x"] * of_input, weight=scaled)
+            x, weight, zero = g.integer_products[sums._ir.id]
+            for of_x, of_weight in self._either_way(scales, "mul"):
+                if of_weight._array() is not None and of_weight.ndim < 2 and of_x.shape in _SINGLE:
+                    return g.linear(x * of_x, dequantize(g, weight, of_weight, zero, axis=0))
         return None
 
     def _may_be_infinite(self, value: Value, depth: int = 0) -> bool:

@@ -17,16 +17,16 @@ _UNROLLED = 64  # A loop of so few steps becomes straight code, which the engine
 _NO_LIMIT = 2**31 - 1
 
 
-def _as_list(results: Any) -> list[Value]:
-    return list(results) if isinstance(results, tuple) else [results]
-
-
 @lowers("If")
 def if_(g: Builder, test: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
     known = g.number(test)
     if known is not None:
         return then_branch() if known else else_branch()
-    return _as_list(g.cond(g.scalar(test), then_branch, else_branch))
+    blocks = [g._block([], branch) for branch in (then_branch, else_branch)]
+    ranks = [[len(result.shape) for result in block.results] for block in blocks]
+    if ranks[0] != ranks[1]:
+        raise CompileError("its branches differ in rank; if a shape decides, give shapes=")
+    return g._call("cond", [g.scalar(test)], {}, blocks)
 
 
 def _repeat(

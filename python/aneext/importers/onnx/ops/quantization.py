@@ -41,6 +41,8 @@ def _compressed(
     zeros = np.zeros(()) if zero is None else zero._array()
     if data is None or scales is None or zeros is None or data.itemsize > 1 or not data.ndim:
         return None
+    if scales.size == 1 < zeros.size or zeros.size == 1 < scales.size:
+        scales, zeros = np.broadcast_arrays(scales, zeros)
     if scales.size > 1 and block_size and data.shape[axis] % block_size:
         return None
     shape = list(scales.shape) if block_size and scales.size > 1 else [1] * data.ndim
@@ -141,9 +143,9 @@ def matmul_integer(
     left = _centred(g, a, a_zero, -2)
     if b.ndim != 2 or b._array() is None:
         return g.matmul(left, _centred(g, b, b_zero, -1)).astype("int32")
-    weight = _centred(g, g.transposed(b), b_zero, 0)
-    g.integer_products[weight._ir.id] = weight
-    return g.linear(left, weight).astype("int32")
+    sums = g.linear(left, _centred(g, g.transposed(b), b_zero, 0))
+    g.integer_products[sums._ir.id] = (left, g.transposed(b), b_zero)
+    return sums.astype("int32")
 
 
 @lowers("ConvInteger")

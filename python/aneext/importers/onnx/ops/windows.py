@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,18 +44,20 @@ class _Window:
         before = total // 2 if self.pad_type == "same" else total - total // 2
         self.pads[axis], self.pads[axis + len(self.kernel)] = before, total - before
 
-    def resolve(self, sizes: Sequence[int]) -> None:
+    def resolve(self, g: Builder, x: Value) -> None:
         """Turn automatic padding into amounts."""
-        for axis, size in enumerate(sizes if self.pad_type.startswith("same") else ()):
-            stride = self.strides[axis]
-            self.share(axis, max((size - 1) // stride * stride + self.reach(axis) - size, 0))
+        for axis, stride in enumerate(self.strides if self.pad_type.startswith("same") else ()):
+            unused = (g.size(x, axis + 2) - 1) % stride if stride > 1 else 0
+            self.share(axis, max(self.reach(axis) - 1 - unused, 0))
         self.pad_type = "custom"
 
-    def count(self, axis: int, size: int, ceil_mode: int) -> int:
-        before, stride = self.pads[axis], self.strides[axis]
-        slack = size + before + self.pads[axis + len(self.kernel)] - self.reach(axis)
-        count = (slack + (stride - 1 if ceil_mode else 0)) // stride + 1
-        return count - (bool(ceil_mode) and (count - 1) * stride >= size + before)
+    def rounded_up(self) -> _Window:
+        """With the padding that `ceil_mode` adds. No window starts past the input."""
+        count, pads = len(self.kernel), list(self.pads)
+        for axis, after in enumerate(self.pads[count:] if self.pad_type == "custom" else ()):
+            most = min(after + self.strides[axis], self.reach(axis)) - 1
+            pads[count + axis] = max(after, most)
+        return replace(self, pads=pads)
 
     def padding(self) -> dict[str, Any]:
         is_valid = self.pad_type == "custom" and not any(self.pads)
@@ -138,17 +140,22 @@ def conv_transpose(
     return y if bias is None else y + g.along(bias, 1, y.ndim)
 
 
-def _taps(g: Builder, x: Value, w: _Window, ceil_mode: int, filler: float) -> list[Value]:
+def _explicit(g: Builder, x: Value, w: _Window, ceil_mode: int) -> _Window:
+    explicit = w.rounded_up() if ceil_mode else replace(w, pads=list(w.pads))
+    explicit.resolve(g, x)
+    return explicit
+
+
+def _padded(g: Builder, x: Value, amounts: Any, filler: float) -> Value:
+    return g.pad(x, amounts, "constant", g.constant(filler, x.dtype)) if any(amounts) else x
+
+
+def _taps(g: Builder, x: Value, w: _Window, filler: float) -> list[Value]:
     """What each element of the kernel sees, for the windows that MIL's pools do not have."""
-    sizes = _spatial_sizes(g, x)
-    w.resolve(sizes)
-    spans = [(w.count(a, size, ceil_mode) - 1) * w.strides[a] + 1 for a, size in enumerate(sizes)]
-    after = [max(spans[a] + w.reach(a) - 1 - size - w.pads[a], 0) for a, size in enumerate(sizes)]
-    amounts = [n for pair in zip(w.pads, after, strict=False) for n in pair]
-    padded = g.pad(x, amounts, "constant", g.constant(filler, x.dtype)) if any(amounts) else x
+    padded = _padded(g, x, w.paired_pads(), filler)
     cuts = [
-        [slice(at, at + spans[a], w.strides[a]) for at in range(0, w.reach(a), w.dilations[a])]
-        for a in range(len(sizes))
+        [slice(at, at + 1 - w.reach(a) or None, stride) for at in range(0, w.reach(a), dilation)]
+        for a, (stride, dilation) in enumerate(zip(w.strides, w.dilations, strict=True))
     ]
     return [padded[(..., *cut)] for cut in itertools.product(*cuts)]
 
@@ -178,16 +185,17 @@ def max_pool(
     w, floats = _window(**attributes), x if x.dtype.kind == "f" else x.astype("float32")
     if _suits_mil(x, w) and g.output_count == 1:
         return [g.to(_pool(g, "max_pool", floats, w, ceil_mode), x.dtype)]
-    taps = g.stack(_taps(g, floats, w, ceil_mode, -np.inf), 0)
+    w = _explicit(g, x, w, ceil_mode)
+    taps = g.stack(_taps(g, floats, w, -np.inf), 0)
     results = [g.to(g.reduce_max(taps, [0]), x.dtype)]
     if g.output_count > 1:
-        places = g.stack(_taps(g, _flat_places(g, x, storage_order), w, ceil_mode, 0), 0)
+        places = g.stack(_taps(g, _flat_places(g, x, storage_order), w, 0), 0)
         results.append(g.gather_along_axis(places, g.reduce_argmax(taps, 0, True), 0)[0])
     return results
 
 
-def _sums(g: Builder, x: Value, w: _Window, ceil_mode: int) -> Value:
-    return functools.reduce(g.add, _taps(g, x, w, ceil_mode, 0))
+def _sums(g: Builder, x: Value, w: _Window) -> Value:
+    return functools.reduce(g.add, _taps(g, x, w, 0))
 
 
 @lowers("AveragePool")
@@ -198,13 +206,12 @@ def average_pool(
     if _suits_mil(x, w) and not (ceil_mode and count_include_pad):
         excluded = not count_include_pad
         return _pool(g, "avg_pool", x, w, ceil_mode, exclude_padding_from_average=excluded)
-    sums = _sums(g, x, w, ceil_mode)
-    ones = g.filled(g.vector(1, 1, g.shape(x)[2:]), 1, x.dtype)
-    if count_include_pad:  # But not what rounding up adds to the padding.
-        ones = g.pad(ones, w.paired_pads(), "constant", 1.0)
-        w.pads = [0] * len(w.pads)
-    counts = _sums(g, ones, w, ceil_mode)
-    return sums / counts[(..., *(slice(size) for size in sums.shape[2:]))]
+    whole = _explicit(g, x, w, ceil_mode)
+    # Padding may count, but never what rounding up adds to it.
+    counted = _explicit(g, x, w, 0) if count_include_pad else _window(w.kernel)
+    ones = _padded(g, g.filled(g.vector(1, 1, g.shape(x)[2:]), 1, x.dtype), counted.paired_pads(), 1)
+    rest = [total - part for total, part in zip(whole.pads, counted.pads, strict=True)]
+    return _sums(g, x, whole) / _sums(g, ones, replace(whole, pads=rest))
 
 
 @lowers("LpPool")
@@ -212,7 +219,7 @@ def lp_pool(g: Builder, x: Value, *, ceil_mode: int = 0, p: int = 2, **attribute
     w = _window(**attributes)
     if p == 2 and _suits_mil(x, w) and x.ndim < 5:
         return _pool(g, "l2_pool", x, w, ceil_mode)
-    return _sums(g, abs(x) ** p, w, ceil_mode) ** (1 / p)
+    return _sums(g, abs(x) ** p, _explicit(g, x, w, ceil_mode)) ** (1 / p)
 
 
 def _globally(g: Builder, kind: str, x: Value) -> Value:
