@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from shared_files import needs_shared, shared
 
 import aneext
 from aneext.importers import import_model
+from shared_files import needs_shared, shared
 
 pytestmark = needs_shared
 MODEL = "Data/com.apple.CoreML/model.mlmodel"
@@ -38,7 +38,8 @@ def package(tmp_path):
 
 def random_inputs(program):
     rng = np.random.default_rng(0)
-    return {name: rng.standard_normal(spec.shape) / 10 for name, spec in program.inputs.items()}
+    shapes = {name: [n or 1 for n in spec.shape] for name, spec in program.inputs.items()}
+    return {name: rng.standard_normal(shape) / 10 for name, shape in shapes.items()}
 
 
 def test_silero_imports_to_the_program_that_apples_compiler_made():
