@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from cpu_programs import assert_close, assert_same, build, normal, run
 
 import aneext
+from cpu_programs import assert_close, assert_same, build, normal, run
 
 
 def test_a_copy_made_in_one_branch_is_not_relied_on_later():

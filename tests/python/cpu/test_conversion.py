@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from cpu_programs import assert_same, build, normal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aneext
+from cpu_programs import assert_same, build, normal
 
 
 def passing(shape, dtype):

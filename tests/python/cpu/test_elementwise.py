@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+
 from cpu_programs import assert_close, assert_same, normal, run
 
 erf = np.vectorize(math.erf)
@@ -15,8 +16,11 @@ def sigmoid(x):
 
 
 UNARY = {
-    **{n: getattr(np, n) for n in "abs ceil cos cosh exp exp2 floor round sign sin".split()},
-    **{n: getattr(np, n) for n in "sinh sqrt square tan tanh".split()},
+    **{
+        n: getattr(np, n)
+        for n in ["abs", "ceil", "cos", "cosh", "exp", "exp2", "floor", "round", "sign", "sin"]
+    },
+    **{n: getattr(np, n) for n in ["sinh", "sqrt", "square", "tan", "tanh"]},
     **{f"a{n}": getattr(np, f"arc{n}") for n in ("cos", "sin", "tan", "tanh")},
     "erf": erf,
     "relu": lambda x: np.maximum(x, 0),
@@ -67,8 +71,8 @@ def test_ops_with_parameters(kind, arguments, reference):
 
 
 BINARY = {
-    **{n: getattr(np, n) for n in "add maximum minimum mod equal not_equal".split()},
-    **{n: getattr(np, n) for n in "less less_equal greater greater_equal".split()},
+    **{n: getattr(np, n) for n in ["add", "maximum", "minimum", "mod", "equal", "not_equal"]},
+    **{n: getattr(np, n) for n in ["less", "less_equal", "greater", "greater_equal"]},
     "sub": np.subtract,
     "mul": np.multiply,
 }

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+
 from cpu_programs import assert_close, build, normal, working_ops
 
 ATTENTION = "scaled_dot_product_attention"

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from cpu_programs import assert_same, build, normal, run, working_ops
 
 import aneext
+from cpu_programs import assert_same, build, normal, run, working_ops
 
 
 def ints(*values):
@@ -42,7 +42,8 @@ def test_outputs_that_are_inputs_constants_or_each_other():
 
 
 @pytest.mark.parametrize(
-    ("mode", "numpy_mode"), [("constant", "constant"), ("reflect", "reflect"), ("replicate", "edge")]
+    ("mode", "numpy_mode"),
+    [("constant", "constant"), ("reflect", "reflect"), ("replicate", "edge")],
 )
 def test_pad(mode, numpy_mode):
     x = normal(4, 3, 20)

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from cpu_programs import assert_close, build
 
+from cpu_programs import assert_close, build
 
 
 class RandomGraph:
@@ -22,13 +22,17 @@ class RandomGraph:
         fitting = []
         for value, array in self.values:
             tail = shape[len(shape) - array.ndim :]
-            if array.ndim <= len(shape) and all(a in (1, b) for a, b in zip(array.shape, tail)):
+            if array.ndim <= len(shape) and all(
+                a in (1, b) for a, b in zip(array.shape, tail, strict=False)
+            ):
                 fitting.append((value, array))
         return self.choose(fitting)
 
     def grow(self):
         x, a = self.choose(self.values[-3:] if self.rng.random() < 0.8 else self.values)
-        name = self.choose([name for name in dir(self) if name.startswith("op_")] + ["op_binary"] * 3)
+        name = self.choose(
+            [name for name in dir(self) if name.startswith("op_")] + ["op_binary"] * 3
+        )
         value, array = getattr(self, name)(x, a, int(self.rng.integers(a.ndim)))
         if array.size <= 3000 and array.ndim <= 5 and abs(array).max() < 30:
             self.values.append((value, array))
@@ -72,7 +76,11 @@ class RandomGraph:
         return self.g.slice_update(x, y[source], [0] * a.ndim, b[source].shape), result
 
     def op_unary(self, x, a, _):
-        return (self.g.tanh(x), np.tanh(a)) if self.rng.random() < 0.5 else (self.g.relu(x), a * (a > 0))
+        return (
+            (self.g.tanh(x), np.tanh(a))
+            if self.rng.random() < 0.5
+            else (self.g.relu(x), a * (a > 0))
+        )
 
     def op_binary(self, x, a, _):
         y, b = self.partner(a.shape)
@@ -132,7 +140,9 @@ def check_random_graph(seed):
     expected = []
 
     def function(g, *inputs):
-        graph = RandomGraph(g, rng, [(x, a.astype(float)) for x, a in zip(inputs, arrays)])
+        graph = RandomGraph(
+            g, rng, [(x, a.astype(float)) for x, a in zip(inputs, arrays, strict=True)]
+        )
         for _ in range(30):
             graph.grow()
         outputs = [graph.values[-1], *(graph.choose(graph.values) for _ in range(3))]
@@ -149,5 +159,3 @@ def check_random_graph(seed):
                 assert_close(np.asarray(tensor), wanted, 2e-4)
             except AssertionError as error:
                 raise AssertionError(f"the graph of seed {seed}") from error
-
-

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from cpu_programs import assert_close, assert_same, normal, run
 
 REDUCTIONS = {

@@ -5,9 +5,9 @@ import mmap
 
 import numpy as np
 import pytest
-from cpu_programs import assert_close, assert_same, normal
 
 import aneext
+from cpu_programs import assert_close, assert_same, normal
 
 
 def stateful(function, shape=(4, 4), dtype="float16"):
