@@ -27,7 +27,9 @@ def test_lora_lowers_the_held_out_loss_and_exports(form, device, tmp_path):
     mask = np.ones((1, 64), np.int32)
 
     model = getattr(zoo, form)("distilgpt2")
-    attention = [name for name, shape in train.weight_shapes(model).items() if 2304 in shape and 768 in shape]
+    attention = [
+        name for name, shape in train.weight_shapes(model).items() if 2304 in shape and 768 in shape
+    ]
     graph, outputs = train.adapt(model, lora=attention)
     loss = train.cross_entropy(outputs["out"], graph.input("targets", (1, 64), "int32"))
     trainer = train.Trainer(graph, loss, optimizer=train.AdamW(2e-3), clip_norm=1, device=device)
@@ -38,7 +40,7 @@ def test_lora_lowers_the_held_out_loss_and_exports(form, device, tmp_path):
         return np.mean([pytorch_loss(*pair) for pair in zip(logits, rows[40:, :, 1:], strict=True)])
 
     before = held_out_loss()
-    for row in rows[:40]:
+    for row in [*rows[:40]] * 2:
         trainer.step(input_ids=row[:, :-1], attention_mask=mask, targets=row[:, 1:])
     after = held_out_loss()
     print(f"held-out loss: {before:.3f} before, {after:.3f} after")

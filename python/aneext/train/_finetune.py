@@ -70,8 +70,7 @@ def adapt(
             continue
         results = graph._inline(IrBlock([], [op], op.results), known)
         if (matrix := _matrix(op)) is not None and matrix.id in adapted:
-            x = dict(op.arguments)["x"][0]
-            x = known[x.id] if x.id in known else graph._wrap(x)
+            (x,) = graph._inline(IrBlock([], [], dict(op.arguments)["x"]), known)
             down, up = _adapter(graph, adapted[matrix.id], x, results[0], rank, random)
             narrow = graph.linear(x, down) * (1 if alpha is None else alpha / rank)
             known[op.results[0].id] = results[0] + graph.linear(narrow, up)
@@ -88,7 +87,7 @@ def _named_weights(model: Graph) -> dict[str, IrValue]:
     """Float constants but scalars, compressed ones too. One without a name gets its op's."""
     found: dict[int, tuple[str, IrValue]] = {}
     taken = set(model._inputs)
-    compressed = set()
+    compressed: set[int] = set()
     for op in model._body.ops:
         if op.kind.startswith("constexpr_"):
             compressed.update(result.id for result in op.results)

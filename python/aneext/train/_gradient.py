@@ -52,9 +52,9 @@ def parameter_names(loss: Value, parameters: Parameters) -> list[str]:
 def add_gradients(graph: Graph, seed: Value, names: Sequence[str]) -> list[Value]:
     """Extend a specialised graph with the gradients of `seed` times its one output."""
     (loss,) = graph._outputs.values()
-    for name, value in graph._inputs.items():
-        if None in value.shape:
-            raise InputError(f"gradients need fixed shapes, but {name!r} has {value.shape}")
+    for name, port in graph._inputs.items():
+        if None in port.shape:
+            raise InputError(f"gradients need fixed shapes, but {name!r} has {port.shape}")
     forward = list(graph._body.ops)
     inputs = [graph._inputs[name] for name in names]
     active = _influenced(forward, inputs)

@@ -69,7 +69,7 @@ class Trainer:
             raise InputError(f"accumulate must be a positive integer, not {accumulate!r}")
         self._clip_norm = math.inf if clip_norm is None else require_number("clip_norm", clip_norm)
         self._accumulate = accumulate
-        self._options = {
+        self._options: dict[str, Any] = {
             "device": device,
             "allow_cpu": True,
             "emulate": emulate,

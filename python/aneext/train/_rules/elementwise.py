@@ -12,7 +12,7 @@ from .shaping import dims, shaped, sum_to, where, zeros_like
 
 def _gelu(n: Node, x: Value, dy: Value) -> Value:
     # The slope is flat from here on, and the powers below would overflow fp16.
-    x = n.g.clip(x, -12.0, 12.0)
+    x = n.g._op("clip", x, -12.0, 12.0)
     if n.setting("mode") == "EXACT":
         density = n.g._op("exp", x * x * -0.5) * (2 * math.pi) ** -0.5
         return dy * (n.g._op("erf", x * 0.5**0.5) * 0.5 + 0.5 + x * density)
