@@ -10,4 +10,5 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_program(module);
   bindings::bind_source(module);
   bindings::bind_queue(module);
+  bindings::bind_diagnostics(module);
 }

@@ -45,7 +45,7 @@ ane::Loaded build_and_verify(const mil::Function& function, const std::string& n
   Built built = build(spellings, std::move(ports), options.cache);
 
   // Only a pass is kept, and it speaks for one version's emulation and one wiring.
-  const std::string verdict = cat("aneext " ANEEXT_VERSION "\n", built.loaded.wiring);
+  const std::string verdict = cat("aneext ", version(), "\n", built.loaded.wiring);
   if (options.verify && built.entry->note(kVerifiedNote) != verdict) {
     verify(*built.loaded.executable, function);
     built.entry->set_note(kVerifiedNote, verdict);

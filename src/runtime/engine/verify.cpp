@@ -109,6 +109,8 @@ std::shared_ptr<backends::Executable> load_emulation(const mil::Function& functi
 
 }  // namespace
 
+const char* version() { return ANEEXT_VERSION; }
+
 void verify(backends::Executable& loaded, const mil::Function& function) {
   const auto emulation = load_emulation(function);
   // An output stands once some probe bears it out, and falls if one contradicts it and none does.

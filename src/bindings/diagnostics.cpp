@@ -1,0 +1,83 @@
+// What `doctor`, `classes`, `cache` and `selftest` need to know. Paths cross as bytes.
+
+#include <pybind11/stl.h>
+
+#include "backends/ane/backend.hpp"
+#include "bindings/bindings.hpp"
+#include "bindings/without_gil.hpp"
+#include "runtime/engine/burst.hpp"
+#include "runtime/engine/cache_folder.hpp"
+#include "runtime/engine/settings.hpp"
+#include "runtime/engine/verify.hpp"
+
+namespace aneext::bindings {
+namespace {
+
+using namespace py::literals;
+
+py::dict describe_engine() {
+  const backends::ane::EngineStatus& engine = backends::ane::status();
+  return py::dict("available"_a = engine.available, "reason"_a = engine.reason,
+                  "simulated"_a = engine.simulated, "name"_a = engine.name,
+                  "rules"_a = chip_name(engine.chip), "cores"_a = engine.cores,
+                  "os_build"_a = engine.os_build, "virtual_machine"_a = engine.virtual_machine);
+}
+
+py::list describe_selectors() {
+  py::list rows;
+  for (const backends::ane::SelectorCheck& check : backends::ane::selector_checks()) {
+    rows.append(py::dict("method"_a = check.method, "feature"_a = check.feature,
+                         "expected"_a = check.expected, "found"_a = check.found,
+                         "ok"_a = check.ok));
+  }
+  return rows;
+}
+
+py::dict describe_classes() {
+  py::dict classes;
+  for (const backends::ane::ClassListing& listing : backends::ane::framework_classes()) {
+    py::dict methods;
+    for (const auto& method : listing.methods) methods[py::str(method.selector)] = method.encoding;
+    classes[py::str(listing.name)] = methods;
+  }
+  return classes;
+}
+
+py::list describe_cache(const std::string& root) {
+  py::list rows;
+  for (const engine::CachedProgram& program : engine::list_cache(root)) {
+    rows.append(py::make_tuple(py::bytes(program.folder), program.state, program.bytes,
+                               program.last_used, engine::is_in_use(program.folder)));
+  }
+  return rows;
+}
+
+py::dict describe_burst(const std::string& folder, const std::string& key, const Shape& shape,
+                        int requests, int programs, bool chained, bool gated, bool keep) {
+  const engine::BurstResult result = [&] {
+    const WithoutGil unlocked;
+    return engine::run_burst({folder, key, shape, requests, programs, chained, gated, keep});
+  }();
+  return py::dict("cache_hit"_a = result.cache_hit, "wiring"_a = result.wiring,
+                  "peak_in_flight"_a = result.peak_in_flight, "order"_a = result.order,
+                  "first_values"_a = result.first_values, "errors"_a = result.errors);
+}
+
+}  // namespace
+
+void bind_diagnostics(py::module_& module) {
+  module.def("version", &engine::version);
+  module.def("engine_status", &describe_engine);
+  module.def("selector_checks", &describe_selectors);
+  module.def("framework_classes", &describe_classes);
+  module.def("cache_root", [] { return py::bytes(engine::cache_root()); });
+  module.def("cache_limit", &engine::cache_limit);
+  module.def("list_cache", &describe_cache);
+  module.def("trim_cache", &engine::trim_cache);
+  module.def("compile_pause", &engine::compile_pause);
+  module.def("run_burst", &describe_burst, "folder"_a, "key"_a, "shape"_a, py::kw_only(),
+             "requests"_a = 1, "programs"_a = 1, "chained"_a = false, "gated"_a = false,
+             "keep"_a = false);
+}
+
+}  // namespace aneext::bindings
