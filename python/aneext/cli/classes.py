@@ -21,7 +21,7 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
         "classes",
         help="list the private framework's classes and methods",
         description="List the classes, methods and type encodings of Apple's private framework. "
-        "Exits with 1 if a method that aneext uses is not as expected, or if --diff finds a change.",
+        "Exits with 1 if a method that aneext uses is not as expected, or --diff finds a change.",
     )
     parser.add_argument("name", nargs="?", default="", help="only classes with this in their name")
     parser.add_argument("--save", metavar="FILE", type=Path, help="write the listing to a file")

@@ -17,7 +17,9 @@ from ._output import Exit, Subparsers, format_bytes, print_json, print_line, pri
 from .cache import describe_cache, summarize_cache
 from .selftest.runner import run_in_child
 
-_REPORT = "Upgrade aneext; if that does not help, attach the report of `aneext selftest` to an issue."
+_REPORT = (
+    "Upgrade aneext; if that does not help, attach the report of `aneext selftest` to an issue."
+)
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
 _WITHOUT_FEATURE = {
     "folder route": "Programs take the in-memory route, and are compiled again in every process.",
@@ -84,7 +86,9 @@ def _examine_machine(machine: dict[str, Any], selectors: list[dict[str, Any]]) -
     if engine["rules"] in engine["name"].split():
         yield Finding("engine", "ok", chip)
     else:
-        advice = f"aneext does not know this chip, and uses the {engine['rules']}'s rules. {_REPORT}"
+        advice = (
+            f"aneext does not know this chip, and uses the {engine['rules']}'s rules. {_REPORT}"
+        )
         yield Finding("engine", "warning", chip, advice)
 
 
@@ -98,7 +102,9 @@ def _remedy(machine: dict[str, Any], selectors: list[dict[str, Any]]) -> str:
         return "On Apple silicon, install an arm64 Python: this one runs under Rosetta."
     if selectors or machine["os"].startswith("macOS"):
         return _REPORT
-    return 'Models run on the CPU here. `aneext check` and emulate="M4" show what an engine would do.'
+    return (
+        'Models run on the CPU here. `aneext check` and emulate="M4" show what an engine would do.'
+    )
 
 
 def _examine_selectors(selectors: list[dict[str, Any]]) -> Iterator[Finding]:

@@ -24,7 +24,7 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
         "selftest",
         help="test the engine against the CPU, and write a report",
         description="Run conformance programs on the engine against the CPU, then probe what is "
-        "not known about it, each probe in a process of its own. The report holds no personal data.",
+        "not known about it, each probe in a process of its own. The report has no personal data.",
     )
     parser.add_argument("names", nargs="*", metavar="CHECK", help="run only these (see --list)")
     parser.add_argument("--list", action="store_true", help="list the checks, and run none")
@@ -94,7 +94,10 @@ def _list(checks: list[Check], as_json: bool) -> Exit:
     if as_json:
         print_json([{"name": c.name, "question": c.question, "risky": c.risky} for c in checks])
     else:
-        print_table(("check", "needs", "question"), [(c.name, "--risky" * c.risky, c.question) for c in checks])
+        print_table(
+            ("check", "needs", "question"),
+            [(c.name, "--risky" * c.risky, c.question) for c in checks],
+        )
     return Exit.OK
 
 

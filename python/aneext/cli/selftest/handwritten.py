@@ -32,7 +32,9 @@ def program(lines: Sequence[str], shape: Sequence[int] = SHAPE, old: bool = Fals
 
 def weight(name: str, file: str, offset: int, shape: Sequence[int] = SHAPE) -> str:
     blob = f'BLOBFILE(path = string("@model_path/{file}"), offset = uint64({offset}))'
-    return f'{tensor(shape)} {name} = const()[name = string("{name}"), val = {tensor(shape)}({blob})]'
+    return (
+        f'{tensor(shape)} {name} = const()[name = string("{name}"), val = {tensor(shape)}({blob})]'
+    )
 
 
 def weight_file(*arrays: NDArray[np.float16]) -> tuple[bytes, list[int]]:

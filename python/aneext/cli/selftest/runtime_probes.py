@@ -26,14 +26,16 @@ def _observe_burst(subject: str, result: dict[str, Any], expected: list[float]) 
     detail = f"{len(result['order'])} completed {order}; {result['peak_in_flight']} at once"
     if result["errors"]:
         return Observation(subject, "failed", f"{detail}; {result['errors'][0]}")
-    return Observation(subject, "correct" if result["first_values"] == expected else "wrong", detail)
+    return Observation(
+        subject, "correct" if result["first_values"] == expected else "wrong", detail
+    )
 
 
 @check("order", "In what order do requests complete, and are those that share a surface ordered?")
 def order() -> Observations:
     model = AddsWeight()
-    yield _observe_burst("separate surfaces", model.burst(requests=8), [1.0] * 8)
-    chain = model.burst(requests=8, chained=True)
+    yield _observe_burst("separate surfaces", model.burst(requests=8, gated=True), [1.0] * 8)
+    chain = model.burst(requests=8, chained=True, gated=True)
     yield _observe_burst("each reads the one before", chain, [float(n) for n in range(1, 9)])
 
 
@@ -81,7 +83,11 @@ def fork() -> Observations:
         yield compare("the parent", [program(x)], [x * 2])
 
 
-@check("depth", "What happens with 127 requests in flight, and with 127 to each of 3 programs?", risky=True)
+@check(
+    "depth",
+    "What happens with 127 requests in flight, and with 127 to each of 3 programs?",
+    risky=True,
+)
 def depth() -> Observations:
     model = AddsWeight()
     yield _observe_burst("one program", model.burst(requests=127, gated=True), [1.0] * 127)
@@ -105,7 +111,9 @@ def states() -> Observations:
         yield compare("three runs", [request.outputs["y"], request.states["total"]], [x * 6, x * 3])
 
 
-@check("interruption", "Does a program outlive system sleep, or a restart of the daemon?", risky=True)
+@check(
+    "interruption", "Does a program outlive system sleep, or a restart of the daemon?", risky=True
+)
 def interruption() -> Observations:
     wait = float(os.environ.get(WAIT_VARIABLE, 0))
     if not wait:
