@@ -5,9 +5,9 @@ import onnx
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from onnx_models import check, normal, parse, save
 
 import aneext
+from onnx_models import check, normal, parse, save
 
 F = np.float32
 X = {"x": normal(2, 5, 8)}
@@ -113,9 +113,26 @@ def test_shapes_settle_a_branch_that_changes_the_rank(folder):
         y = If(c) <then_branch = t () => (a) { a = Squeeze(x, one) },
                    else_branch = e () => (b) { b = Identity(x) }>"""
     path = save(unary(body, shape="n, m", one=[1]), folder)
-    with pytest.raises(aneext.CompileError, match=r"If 'y'.*give shapes="):
-        aneext.compile(path, device="cpu")
-    assert aneext.compile(path, device="cpu", shapes={"x": (3, 1)}).outputs["y"].shape == (3,)
+    program = aneext.compile(path, device="cpu")
+    np.testing.assert_array_equal(program(normal(3, 1)), normal(3, 1)[:, 0])
+    with pytest.raises(aneext.Error, match="y took a branch that changes the rank; give shapes="):
+        program(normal(3, 2))
+    assert aneext.compile(path, device="cpu", shapes={"x": (3, 2)})(normal(3, 2)).shape == (3, 2)
+
+
+def test_a_branch_that_does_not_suit_the_shapes_raises_only_when_taken(folder):
+    graph = """(float[2, 3] x, bool c) => (y) {
+        y = If(c) <then_branch = t () => (a) { a = MatMul(x, x) },
+                   else_branch = e () => (b) { b = Neg(x) }> }"""
+    program = aneext.compile(save(parse(graph), folder), device="cpu")
+    np.testing.assert_array_equal(program(normal(2, 3), False), -normal(2, 3))
+    with pytest.raises(aneext.InputError, match=r"cannot run: MatMul 'a'.*inner dimensions"):
+        program(normal(2, 3), True)
+
+
+def test_a_large_weight_is_not_turned(folder):
+    model = unary(LINEAR, w=normal(8, 9000), b=normal(9000))
+    assert check(model, folder, X) == ["matmul", "add"]
 
 
 def test_a_branch_on_data(folder):
@@ -309,7 +326,9 @@ def test_pools(folder, op, kernel, stride, dilation, before, after, ceil, length
 
 
 @examples
-@given(st.integers(1, 4), st.integers(1, 3), st.integers(0, 1), st.integers(0, 2), st.integers(1, 2))
+@given(
+    st.integers(1, 4), st.integers(1, 3), st.integers(0, 1), st.integers(0, 2), st.integers(1, 2)
+)
 def test_transposed_convolutions(folder, kernel, stride, pad, extra, group):
     options = f"strides = [{stride}], pads = [{pad}, 0], output_padding = [{extra % stride}]"
     weights = {"w": normal(4, 3, kernel), "b": normal(3 * group)}

@@ -20,7 +20,7 @@ from ...graph import Graph, Value
 from ...graph._arrays import Array, from_constant, to_constant
 from ._folds import ELEMENTWISE, FOLDS, MOVES
 
-_FOLD_LIMIT = 1 << 16  # Elements. The compiler folds what is larger, faster.
+FOLD_LIMIT = 1 << 16  # Elements. The compiler folds what is larger, faster.
 _SHAPE_LIMIT = 64
 # Past the range of int32, an element is not known. Above this, it names one free dimension.
 _UNKNOWN = 1 << 40
@@ -33,6 +33,7 @@ class Builder(Graph):
         self.output_count = 1  # Of the node that is being lowered.
         # The operands of each `MatMulInteger`, by the id of its sums: input, weight, zero point.
         self.integer_products: dict[int, tuple[Value, Value, Value | None]] = {}
+        self.is_assuming = False  # In a branch that is taken on trust, and checked in each run.
         self._producers: dict[int, IrOp] = {}
         self._weights: set[int] = set()
         self._partial: dict[int, Array] = {}
@@ -196,7 +197,7 @@ class Builder(Graph):
         """As much as is known of the elements. Integers are widened, so that overflow shows."""
         array = from_constant(value)
         if array is not None:
-            is_small_integer = array.dtype.kind in "iu" and array.size <= _FOLD_LIMIT
+            is_small_integer = array.dtype.kind in "iu" and array.size <= FOLD_LIMIT
             return array.astype(np.int64) if is_small_integer else array
         if value.id in self._partial:
             return self._partial[value.id]
@@ -213,7 +214,7 @@ class Builder(Graph):
         result = op.results[0]
         if op.kind == "shape":
             return self._shape_elements(op.arguments[0][1][0])
-        if min(result.shape, default=0) < 0 or math.prod(result.shape) > _FOLD_LIMIT:
+        if min(result.shape, default=0) < 0 or math.prod(result.shape) > FOLD_LIMIT:
             return None
         if op.kind.startswith("reduce") and 0 in op.arguments[0][1][0].shape:
             return None  # NumPy has no maximum of nothing.

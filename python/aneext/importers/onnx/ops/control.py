@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ...._errors import CompileError
 from ....graph import Value
@@ -17,16 +16,38 @@ _UNROLLED = 64  # A loop of so few steps becomes straight code, which the engine
 _NO_LIMIT = 2**31 - 1
 
 
+def _assumed(g: Builder, holds: Value, branch: Subgraph, otherwise: str) -> list[Value]:
+    """The results of one branch. Where `holds` is false they raise, by an index out of range."""
+    outer, g.is_assuming = g.is_assuming, True
+    try:
+        results = branch()
+    finally:
+        g.is_assuming = outer
+    label = f"{g._origin.label if g._origin else 'If'} took a branch that {otherwise}"
+    index = (~holds).astype("int32")
+    return [g._call("gather", [x[None], index], {}, label=label)[0] for x in results]
+
+
 @lowers("If")
 def if_(g: Builder, test: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
     known = g.number(test)
     if known is not None:
         return then_branch() if known else else_branch()
-    blocks = [g._block([], branch) for branch in (then_branch, else_branch)]
+    # ONNX lets a branch be ill-typed for as long as it is not taken, and MIL does not.
+    test, origin, blocks = g.scalar(test), g._origin, []
+    for holds, branch, other in (
+        (~test, then_branch, else_branch),
+        (test, else_branch, then_branch),
+    ):
+        try:
+            blocks.append(g._block([], branch))
+        except CompileError as error:
+            g._origin = origin
+            return _assumed(g, holds, other, f"cannot run: {error}")
     ranks = [[len(result.shape) for result in block.results] for block in blocks]
     if ranks[0] != ranks[1]:
-        raise CompileError("its branches differ in rank; if a shape decides, give shapes=")
-    return g._call("cond", [g.scalar(test)], {}, blocks)
+        return _assumed(g, test, then_branch, "changes the rank; give shapes=")
+    return g._call("cond", [test], {}, blocks)
 
 
 def _repeat(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ...._errors import CompileError
 from ....graph import Value
-from .._builder import Builder
+from .._builder import FOLD_LIMIT, Builder
 from .._registry import lowers
 
 
@@ -15,8 +15,9 @@ def _weight_rows(g: Builder, y: Value) -> Value | None:
     """The transpose of `y`, as `linear` takes it, if `y` is a constant matrix."""
     if y.ndim != 2 or y.dtype.kind != "f":
         return None
-    if y._array() is not None:
-        return g.transposed(y)
+    if (known := y._array()) is not None:
+        # Turning a large one would copy it out of its file, and the backends take it as it lies.
+        return g.transposed(y) if known.size <= FOLD_LIMIT else None
     op, kind = g.producer(y) or {}, g.kind_of(y)
     if kind == "transpose" and g.is_weight(op["x"]):
         return op["x"]

@@ -54,6 +54,10 @@ def squeeze(g: Builder, x: Value, which: Any = None, *, axes: Any = None) -> Val
         return g.reshaped(x, g.gather(g.shape(x), kept))
     if any(x.shape[normal_axis(axis, x.ndim)] not in (1, None) for axis in known):
         raise CompileError(f"the axes {known} of {x.shape} are not all of size 1")
+    if g.is_assuming and None in (x.shape[axis] for axis in known):
+        # This keeps its rank where the assumption is wrong, until the check says so.
+        dropped = [axis % x.ndim for axis in known]
+        return x[tuple(0 if axis in dropped else slice(None) for axis in range(x.ndim))]
     return g.squeeze(x, known) if known else x
 
 
