@@ -45,3 +45,38 @@ def synthetic_weights(text, rng):
             content[offset : offset + 64] = record
         files[path] = content
     return files
+
+
+def load(folder, **options):
+    if (folder / "weights").exists():
+        return aneext.compile(folder, device="cpu", **options)
+    text = (folder / "model.mil").read_text()
+    weights = synthetic_weights(text, np.random.default_rng(0))
+    return aneext.compile(text, weights=weights, device="cpu", **options)
+
+
+def sample_inputs(program, free):
+    rng = np.random.default_rng(1)
+    inputs = {}
+    for name, spec in program.inputs.items():
+        shape = [free if dim is None else dim for dim in spec.shape]
+        if np.dtype(spec.dtype).kind == "f":
+            inputs[name] = rng.uniform(-1, 1, shape)
+        else:
+            inputs[name] = np.full(shape, free if name == "audio_length" else 1)
+    return inputs
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_corpus_program_runs(folder):
+    if folder.name == "minilm-enum":  # Its own constants hold NaN.
+        shapes = {"input_ids": (1, 32), "attention_mask": (1, 32)}
+        assert load(folder, shapes=shapes).outputs
+        return
+    for function in re.findall(r"func (\w+)<", (folder / "model.mil").read_text()):
+        with load(folder, function=function) as program:
+            outputs = program.run(sample_inputs(program, 16000 if "mel" in folder.name else 2))
+        assert outputs
+        for name, array in outputs.items():
+            assert array.size > 0
+            assert np.isfinite(array).all(), name
