@@ -4,6 +4,9 @@ import math
 import re
 
 import numpy as np
+import pytest
+
+import aneext
 
 from mil_text import BLOB_CODES, blob_header, blob_record
 from shared_files import SHARED, needs_shared

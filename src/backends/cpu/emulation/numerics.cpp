@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -46,10 +47,12 @@ bool has_several_taps(const Op& op) {
 
 /// Whether an op can make NaN of operands that hold none.
 bool can_make_nan(const Op& op) {
-  return is_product(op) || op.kind.ends_with("_norm") ||
-         is_one_of(&op, {"acos", "add", "asin", "atanh", "avg_pool", "cos", "floor_div", "leaky_relu", "linear_activation", "mod", "mul", "pow", "prelu",
-                         "real_div", "reduce_mean", "reduce_prod", "reduce_sum", "resize", "resize_bilinear", "rsqrt", "scaled_dot_product_attention",
-                         "silu", "sin", "softmax", "softsign", "sqrt", "sub", "tan", "upsample_bilinear"});
+  const std::string_view kind = op.kind;
+  if (kind.starts_with("reduce_")) return kind != "reduce_max" && kind != "reduce_min";
+  return is_product(op) || kind.ends_with("_norm") || kind.ends_with("_bilinear") ||
+         is_one_of(&op, {"acos", "add", "affine", "asin", "atanh", "avg_pool", "clamped_relu", "cos", "crop_resize", "cumsum", "elu", "floor_div", "gelu", "leaky_relu"}) ||
+         is_one_of(&op, {"linear_activation", "mod", "mul", "pow", "prelu", "real_div", "resample", "resize", "rsqrt", "scaled_dot_product_attention", "scaled_tanh"}) ||
+         is_one_of(&op, {"sigmoid_hard", "silu", "sin", "softmax", "softplus_parametric", "softsign", "sqrt", "sub", "tan"});
 }
 
 bool starts_inside_rows(const Op* op) {
