@@ -5,9 +5,25 @@ import pytest
 from hypothesis import given
 
 import aneext
-from one_op import assert_near, assert_same, compile_op, floats, generators, quick, run_op, some_shape
+from one_op import (
+    assert_near,
+    assert_same,
+    compile_op,
+    floats,
+    generators,
+    quick,
+    run_op,
+    some_shape,
+)
 
-MERGES = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "max": np.maximum, "min": np.minimum}
+MERGES = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "max": np.maximum,
+    "min": np.minimum,
+}
 
 
 def positions(rng, size, shape):
@@ -23,7 +39,9 @@ def test_gather(rng):
     indices = positions(rng, x.shape[axis], [*x.shape[:batch], *some_shape(rng, 0, 2)])
     taken = [np.take(x[at], indices[at], axis - batch) for at in np.ndindex(x.shape[:batch])]
     expected = np.reshape(taken, x.shape[:batch] + taken[0].shape)
-    assert_same(run_op("gather", {"x": x, "indices": indices}, axis=axis, batch_dims=batch), expected)
+    assert_same(
+        run_op("gather", {"x": x, "indices": indices}, axis=axis, batch_dims=batch), expected
+    )
 
 
 @quick
@@ -156,6 +174,8 @@ def test_non_zero_of_a_constant():
     assert_same(run_op("non_zero", {}, x=x), np.argwhere(x))
 
 
-def test_non_zero_of_an_input_is_refused_by_name():
-    with pytest.raises(aneext.CompileError, match="non_zero"):
-        run_op("non_zero", {"x": np.ones(3, np.float32)})
+def test_non_zero_of_an_input():
+    x = np.array([[1, 0, 2], [0, 0, -3]], np.int32)
+    program = compile_op("non_zero", {"x": x})
+    for given_x in x, x - 1, x * 0:
+        assert_same(program(given_x), np.argwhere(given_x))
