@@ -100,7 +100,7 @@ class Program(_core.Program):
 
         return Queue(self, depth=depth, deadline=deadline)
 
-    def specialize(self, shapes: Mapping[str, Sequence[int]]) -> Program:
+    def specialize(self, shapes: Mapping[str, Sequence[int | None]]) -> Program:
         """A program of its own with these input shapes, compiled now."""
         return Program(self._specialize(shapes), self._options)
 
@@ -134,7 +134,7 @@ def compile(
     device: str = "auto",
     allow_cpu: bool = False,
     function: str | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | None]] | None = None,
     io_dtype: DTypeLike | None = None,
     emulate: str | None = None,
     verbatim: bool = False,
@@ -197,5 +197,7 @@ def _specs(rows: list[_core._SpecRow]) -> Mapping[str, TensorSpec]:
 
 
 def _signature(specs: Mapping[str, TensorSpec]) -> str:
-    ports = (f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs.values())
+    ports = [f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs.values()]
+    if len(ports) > 5:
+        ports[4:] = [f"and {len(ports) - 4} more"]
     return f"({', '.join(ports)})"

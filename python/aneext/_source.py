@@ -23,7 +23,7 @@ def read_source(source: SourceLike | _core.Module, weights: Weights | None = Non
     if isinstance(source, bytes | bytearray | memoryview):
         return _core.Source.from_text(bytes(source), weights)
     if isinstance(source, str):
-        text = source.encode(errors="surrogateescape")
+        text = source.encode(errors="surrogatepass")
         if _core.Source.is_text(text):
             return _core.Source.from_text(text, weights)
     if isinstance(source, str | os.PathLike):

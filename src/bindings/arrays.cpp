@@ -110,7 +110,7 @@ Shape shape_from_python(py::handle shape, const std::string& what) {
   Shape dims;
   try {
     for (const py::handle dim : shape) {
-      dims.push_back(PyNumber_AsSsize_t(dim.ptr(), PyExc_OverflowError));
+      dims.push_back(dim.is_none() ? kFreeDim : PyNumber_AsSsize_t(dim.ptr(), PyExc_OverflowError));
       if (PyErr_Occurred() != nullptr) throw py::error_already_set();
     }
   } catch (const py::error_already_set& error) {

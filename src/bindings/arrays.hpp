@@ -22,7 +22,7 @@ py::object numpy_dtype(DType dtype);
 /// From anything that `numpy.dtype` takes. Throws `InputError`.
 DType dtype_from_python(py::handle dtype);
 
-/// From a sequence of integers. Throws `InputError`, naming `what`.
+/// From a sequence of integers, and None for free dimensions. Throws `InputError`, naming `what`.
 Shape shape_from_python(py::handle shape, const std::string& what);
 
 /// From a mapping of names to shapes, or None.

@@ -13,6 +13,7 @@ void bind_errors(py::module_& module);
 void bind_ir(py::module_& module);
 void bind_rewriting(py::module_& module);
 void bind_tensor(py::module_& module);
+void bind_request(py::module_& module);
 void bind_program(py::module_& module);
 void bind_source(py::module_& module);
 void bind_queue(py::module_& module);

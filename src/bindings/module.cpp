@@ -7,6 +7,7 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_ir(module);
   bindings::bind_rewriting(module);
   bindings::bind_tensor(module);
+  bindings::bind_request(module);
   bindings::bind_program(module);
   bindings::bind_source(module);
   bindings::bind_queue(module);

@@ -1,6 +1,3 @@
-// Program and Request. The calls that run them bypass pybind11's dispatch, which takes longer than
-// a small program does.
-
 #include "aneext/program.hpp"
 
 #include <pybind11/stl.h>
@@ -8,7 +5,9 @@
 #include <utility>
 
 #include "bindings/arrays.hpp"
+#include "bindings/native_methods.hpp"
 #include "bindings/payload.hpp"
+#include "bindings/request.hpp"
 #include "bindings/without_gil.hpp"
 #include "mil/saved_program.hpp"
 #include "runtime/profile.hpp"
@@ -16,41 +15,6 @@
 
 namespace aneext::bindings {
 namespace {
-
-/// A request that keeps its mappings, so that `request.inputs["x"]` makes nothing.
-struct PythonRequest : Request {
-  explicit PythonRequest(Request request)
-      : Request(std::move(request)),
-        input_map(by_name(inputs())),
-        output_map(by_name(outputs())),
-        state_map(by_name(states())) {}
-
-  static py::object by_name(const std::vector<NamedTensor>& ports) {
-    const py::dict tensors;
-    for (const NamedTensor& port : ports) tensors[py::str(port.name)] = Tensor(port.tensor);
-    return py::handle(reinterpret_cast<PyObject*>(&PyDictProxy_Type))(tensors);
-  }
-
-  py::object input_map;
-  py::object output_map;
-  py::object state_map;
-};
-
-/// The C++ object of a method's `self`, whose type Python has checked.
-template <class T>
-T& native_self(PyObject* self) {
-  const auto* instance = reinterpret_cast<py::detail::instance*>(self);
-  if (instance->simple_layout && instance->simple_holder_constructed) {
-    return *static_cast<T*>(instance->simple_value_holder[0]);
-  }
-  if (instance->simple_layout) throw py::type_error("the object was never initialised");
-  return py::handle(self).cast<T&>();
-}
-
-void run_from_python(runtime::RequestState& request) {
-  const WithoutGil unlocked(!request.brief);
-  request.run();
-}
 
 py::object run_payload(const Payload& payload, bool by_name) {
   const runtime::Lease lease = payload.lease();
@@ -71,34 +35,6 @@ Payload named_payload(const Program& program, py::handle inputs) {
 PyObject* run_program(PyObject* self, PyObject* inputs) {
   return guarded(
       [&] { return run_payload(named_payload(native_self<Program>(self), inputs), true); });
-}
-
-PyObject* run_request(PyObject* self, PyObject*) {
-  return guarded([&] {
-    run_from_python(*native_self<PythonRequest>(self).impl());
-    return py::none();
-  });
-}
-
-void add_native_method(py::handle type, PyMethodDef& method) {
-  PyObject* descriptor = PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(type.ptr()), &method);
-  if (descriptor == nullptr) throw py::error_already_set();
-  type.attr(method.ml_name) = py::reinterpret_steal<py::object>(descriptor);
-}
-
-PythonRequest make_request(const Program& program, py::handle bind, py::handle carry) {
-  RequestOptions options;
-  for (const auto& [name, tensor] : dict_from_python(bind, "bind")) {
-    options.bind.emplace(text_from_python(name, "a name in bind"), tensor_from_dlpack(tensor));
-  }
-  for (const auto& [output, input] : dict_from_python(carry, "carry")) {
-    options.carry.emplace(text_from_python(output, "a name in carry"),
-                          text_from_python(input, "a name in carry"));
-  }
-  return PythonRequest([&] {
-    const WithoutGil unlocked;
-    return program.request(options);
-  }());
 }
 
 void set_program_parameters(const Program& program, py::handle values) {
@@ -173,20 +109,6 @@ py::dict saved_files_of(const Program& program) {
   return saved;
 }
 
-void bind_request_class(py::module_& module) {
-  const py::class_<Request> base(module, "RequestBase");
-  py::class_<PythonRequest, Request> request(
-      module, "Request", "A program with a tensor at each port, for one thread at a time.");
-  request.attr("__module__") = "aneext";
-  request.def_readonly("inputs", &PythonRequest::input_map)
-      .def_readonly("outputs", &PythonRequest::output_map)
-      .def_readonly("states", &PythonRequest::state_map)
-      .def("reset", &Request::reset, "Zero the states.");
-  static PyMethodDef run{"run", run_request, METH_NOARGS,
-                         "run($self, /)\n--\n\nRun once, on the request's own tensors."};
-  add_native_method(request, run);
-}
-
 void bind_program_class(py::module_& module) {
   using Unlocked = py::call_guard<WithoutGil>;
   py::class_<Program> program(module, "Program", py::custom_type_setup([](PyHeapTypeObject* type) {
@@ -254,7 +176,6 @@ py::list device_rows() {
 }  // namespace
 
 void bind_program(py::module_& module) {
-  bind_request_class(module);
   bind_program_class(module);
   module.def("devices", &device_rows);
 }

@@ -155,11 +155,11 @@ std::shared_ptr<Variant> ProgramState::variant_for(const Tensors& bound) {
 }
 
 std::vector<std::shared_ptr<Variant>> ProgramState::variants_to_warm() {
-  require_open();
   {
     const BriefLock lock;
     if (!variants_.empty()) return variants_;
   }
+  require_open();
   compiler::Specialization fixed;
   bool known = by_shapes_;
   for (const TensorSpec& input : inputs) {

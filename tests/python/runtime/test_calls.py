@@ -1,6 +1,8 @@
 """Calling a program with arrays: what is converted, what is refused, and who owns the results."""
 
 import re
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import MappingProxyType
 
@@ -131,3 +133,28 @@ def test_an_index_out_of_range_raises_and_is_counted():
         program([4])
     assert program([3]) == 3
     assert (program.stats.runs, program.stats.failures) == (2, 1)
+
+
+@pytest.mark.parametrize(("shape", "keeps"), [((2, 3), True), ((1024, 1024), False)])
+def test_only_a_brief_program_keeps_the_gil(shape, keeps):
+    program = aneext.compile(doubling(shape), device="cpu", threads=1)
+    request, x = program.request(), random(shape)
+    program(x)
+    go, ran = threading.Event(), []
+    other = threading.Thread(target=lambda: ran.append(go.wait()))
+    interval = sys.getswitchinterval()
+    # The other thread can now run only if this one lets go.
+    sys.setswitchinterval(1000)
+    try:
+        other.start()
+        go.set()
+        for _ in range(20_000):
+            if ran:
+                break
+            program(x)
+            request.run()
+        kept = not ran
+    finally:
+        sys.setswitchinterval(interval)
+    other.join()
+    assert kept == keeps

@@ -122,3 +122,10 @@ def test_enumerated_shapes_and_their_default():
     assert program.placement and program([-1, 2]).tolist() == [0, 2]
     with pytest.raises(aneext.InputError):
         program([1, 2, 3])
+
+
+def test_fixed_in_steps():
+    program = aneext.compile(doubling((None, None)), device="cpu", shapes={"x": (2, None)})
+    assert program.outputs["y"].shape == (2, None)
+    assert program.specialize({"x": (None, 5)}).outputs["y"].shape == (2, 5)
+    assert program(np.ones((2, 7))).shape == (2, 7)

@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import sys
 import threading
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -118,6 +118,34 @@ def test_close_waits_for_a_run_on_another_thread(double):
     runner.join()
     closer.join()
     assert (results[0] == 2).all()
+
+
+def test_closing_under_every_kind_of_use(device):
+    def until_closed(action, started):
+        with pytest.raises(aneext.Error, match="closed"):
+            started.wait()
+            while True:
+                action()
+
+    def close_in_the_middle(program):
+        bind = {"x": np.ones((2, 4), np.float32)}
+        actions = [
+            lambda: program(ONES),
+            lambda: program.set_parameters({"w": ONES[0]}),
+            lambda: program.request(bind=bind).run(),
+            program.request(bind=bind).run,
+            program.warm_up,
+        ]
+        started = threading.Barrier(len(actions) + 1)
+        with ThreadPoolExecutor(len(actions)) as pool:
+            users = [pool.submit(until_closed, action, started) for action in actions]
+            started.wait()
+            program.close()
+        for user in users:
+            user.result()
+
+    for _ in range(10):
+        close_in_the_middle(aneext.compile(scaled(np.ones(4, np.float32), None), device=device))
 
 
 def run_script(body):
