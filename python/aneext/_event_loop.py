@@ -93,7 +93,6 @@ class _LoopQueue:
             try:
                 # A small request ends within a turn of the loop, and then needs no waking.
                 await asyncio.sleep(0)
-                ticket.wait(0)
                 if not future.done():
                     await self._ending(future)
             except asyncio.CancelledError:
@@ -114,7 +113,7 @@ class _LoopQueue:
             _due.add(self)
 
         future.add_done_callback(finished)
-        if future.done():  # Perhaps too soon for its batch to wake the loop.
+        if _due:  # It may have ended too soon for a batch to wake the loop.
             _wake_loops()
         return waiter
 

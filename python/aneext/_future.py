@@ -18,7 +18,8 @@ class Future(concurrent.futures.Future[Any]):
     """A `concurrent.futures.Future` that builds its lock only if `wait` or the like asks for it.
 
     The core makes these without calling `__init__`, and finishes one that has no lock by storing
-    `_result` and `_outcome` while it holds the GIL.
+    `_result` and `_outcome` while it holds the GIL. It keeps the callbacks, and delivers a future
+    promptly only if that has a callback or a waiter; the others ask their ticket.
     """
 
     _ticket: _core.Ticket | None = None  # Dropped after `_outcome` is set.
@@ -26,7 +27,6 @@ class Future(concurrent.futures.Future[Any]):
     _result: Any = None
     _exception: BaseException | None = None
     _lock: threading.Condition | None = None
-    _callbacks: list[Callback] | None = None
 
     def result(self, timeout: float | None = None) -> Any:
         if self._outcome != FINISHED:
@@ -43,29 +43,25 @@ class Future(concurrent.futures.Future[Any]):
         return self._exception
 
     def done(self) -> bool:
+        if (ticket := self._ticket) is not None:
+            ticket.poll()
         return self._outcome is not None
 
     def running(self) -> bool:
-        return self._state == RUNNING
+        return not self.done() and self._state == RUNNING
 
     def cancelled(self) -> bool:
-        return self._outcome == CANCELLED_AND_NOTIFIED
+        return self.done() and self._outcome == CANCELLED_AND_NOTIFIED
 
     def cancel(self) -> bool:
         if (ticket := self._ticket) is not None:
-            ticket.cancel()
-        if not self.cancelled():
-            return False
-        self._invoke_callbacks()
-        return True
+            for callback in ticket.cancel():
+                self._call(callback)
+        return self.cancelled()
 
     def add_done_callback(self, fn: Callback) -> None:
-        if self._outcome is not None:
-            self._call(fn, Exception)
-            return
-        self.__dict__.setdefault("_callbacks", []).append(fn)
-        if self.done():
-            self._invoke_callbacks()
+        if (ticket := self._ticket) is None or not ticket.add_callback(fn):
+            self._call(fn)
 
     # What `concurrent.futures.wait` and `as_completed` use.
 
@@ -80,6 +76,8 @@ class Future(concurrent.futures.Future[Any]):
 
     @property
     def _condition(self) -> threading.Condition:  # type: ignore[override]
+        if (ticket := self._ticket) is not None:
+            ticket.expedite()
         lock: threading.Condition
         lock = self._lock or self.__dict__.setdefault("_lock", threading.Condition())
         return lock
@@ -118,21 +116,14 @@ class Future(concurrent.futures.Future[Any]):
         for waiter in self._waiters:
             getattr(waiter, notice)(self)
 
-    def _deliver(self) -> None:
-        # Nobody is there to catch a SystemExit, and the rest of the batch is waiting.
-        self._invoke_callbacks(BaseException)
+    def _invoke_callbacks(self) -> None:
+        """Does nothing: even after a caller's own `set_result`, they run when the request ends."""
 
-    def _invoke_callbacks(self, logged: type[BaseException] = Exception) -> None:
-        # Two threads can be here at once. Popping is atomic, so each callback runs once.
-        while self._callbacks:
-            try:
-                callback = self._callbacks.pop(0)
-            except IndexError:
-                return
-            self._call(callback, logged)
-
-    def _call(self, callback: Callback, logged: type[BaseException]) -> None:
+    def _call(self, callback: Callback) -> None:
         try:
             callback(self)
-        except logged:
-            LOGGER.exception("exception calling callback for %r", self)
+        except Exception as error:
+            self._log_callback_error(error)
+
+    def _log_callback_error(self, error: BaseException) -> None:
+        LOGGER.error("exception calling callback for %r", self, exc_info=error)

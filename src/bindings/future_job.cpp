@@ -4,6 +4,7 @@
 
 #include "bindings/interpreter.hpp"
 #include "bindings/payload.hpp"
+#include "runtime/queue/scheduler.hpp"
 
 namespace aneext::bindings {
 
@@ -14,7 +15,6 @@ struct FutureNames {
   py::handle outcome = PyUnicode_InternFromString("_outcome");
   py::handle result = PyUnicode_InternFromString("_result");
   py::handle lock = PyUnicode_InternFromString("_lock");
-  py::handle callbacks = PyUnicode_InternFromString("_callbacks");
   py::handle finished = PyUnicode_InternFromString("FINISHED");
 };
 
@@ -89,16 +89,40 @@ void FutureJob::resolve() {
   if (readers_ == 0 && status().ok()) lease_ = {};
 }
 
+bool FutureJob::add_callback(py::handle callback) {
+  if (resolved_) return false;
+  callbacks_.push_back(callback);
+  callback.inc_ref();
+  runtime::Scheduler::instance().expedite(*this);
+  return true;
+}
+
+std::vector<py::object> FutureJob::take_callbacks() {
+  std::vector<py::object> taken;
+  taken.reserve(callbacks_.size());
+  for (const py::handle callback : callbacks_) {
+    taken.push_back(py::reinterpret_steal<py::object>(callback));
+  }
+  callbacks_.clear();
+  return taken;
+}
+
 void FutureJob::deliver() {
   try {
     resolve();
-    if (!py::getattr(future_, future_names().callbacks).is_none()) {
-      call_unattended(py::getattr(future_, "_deliver"));
-    }
   } catch (py::error_already_set& error) {
     error.discard_as_unraisable(py::reinterpret_borrow<py::object>(future_));
   }
   resolved_ = true;
+  for (const py::object& callback : take_callbacks()) {
+    // Nobody is there to catch even a SystemExit, and the rest of the batch is waiting.
+    if (call_unattended(callback, future_)) continue;
+    const py::error_already_set raised;
+    if (raised.trace()) PyException_SetTraceback(raised.value().ptr(), raised.trace().ptr());
+    if (!call_unattended(future_.attr("_log_callback_error"), raised.value())) {
+      PyErr_WriteUnraisable(callback.ptr());
+    }
+  }
   detach();
 }
 

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "aneext/request.hpp"
 #include "bindings/bindings.hpp"
@@ -29,6 +30,10 @@ class FutureJob final : public runtime::Job {
   /// delivery thread, which alone runs the callbacks.
   void resolve();
 
+  /// Keeps `callback` for the delivery; false if the future has its outcome already.
+  bool add_callback(py::handle callback);
+  std::vector<py::object> take_callbacks();
+
   void deliver() override;
 
  private:
@@ -41,6 +46,7 @@ class FutureJob final : public runtime::Job {
   // Owned, but leaked if the interpreter exits first.
   py::handle future_;
   py::handle request_object_;
+  std::vector<py::handle> callbacks_;
 };
 
 }  // namespace aneext::bindings

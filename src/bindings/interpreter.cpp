@@ -124,12 +124,14 @@ void with_interpreter(runtime::Borrowed<void> work) {
   visitor.leave();
 }
 
-void call_unattended(py::handle function) {
+bool call_unattended(py::handle function, py::handle argument) {
+  bool returned = false;
   park_if_unwound([&] {
-    PyObject* const result = PyObject_CallNoArgs(function.ptr());
-    if (result == nullptr) PyErr_WriteUnraisable(function.ptr());
+    PyObject* const result = PyObject_CallFunctionObjArgs(function.ptr(), argument.ptr(), nullptr);
+    returned = result != nullptr;
     Py_XDECREF(result);
   });
+  return returned;
 }
 
 }  // namespace aneext::bindings

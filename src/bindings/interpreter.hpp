@@ -15,7 +15,8 @@ bool interpreter_exiting();
 /// Runs `work` with the GIL, on one of our own threads. After the wind-down it does nothing.
 void with_interpreter(runtime::Borrowed<void> work);
 
-/// Calls `function` on one of our own threads, and reports what it raises as unraisable.
-void call_unattended(py::handle function);
+/// Calls `function` on one of our own threads, with one argument or none. If it raises, the result
+/// is false and the exception stays set.
+bool call_unattended(py::handle function, py::handle argument = {});
 
 }  // namespace aneext::bindings

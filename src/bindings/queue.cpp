@@ -68,7 +68,9 @@ std::optional<EventPoint> event_point_argument(const char* name, py::handle valu
 void deliver_with_gil(runtime::Borrowed<void> deliver) {
   with_interpreter([&] {
     deliver();
-    if (batch_listener) call_unattended(batch_listener);
+    if (batch_listener && !call_unattended(batch_listener)) {
+      PyErr_WriteUnraisable(batch_listener.ptr());
+    }
   });
 }
 
@@ -200,6 +202,9 @@ void bind_queue(py::module_& module) {
 
   py::class_<FutureTicket>(module, "Ticket")
       .def("started", [](const FutureTicket& self) { return self.job->started(); })
+      .def("poll", [](const FutureTicket& self) { self.job->resolve(); })
+      .def("expedite", [](const FutureTicket& self) { Scheduler::instance().expedite(*self.job); })
+      .def("add_callback", [](const FutureTicket& self, py::handle callback) { return self.job->add_callback(callback); })
       .def("require_own",
            [](const FutureTicket& self) { Scheduler::instance().wait(*self.job, Seconds(0)); })
       .def("wait",
@@ -208,7 +213,12 @@ void bind_queue(py::module_& module) {
              self.job->resolve();
            })
       .def("cancel", [](const FutureTicket& self) {
-        if (Scheduler::instance().cancel(*self.job)) self.job->resolve();
+        // Gives the callbacks of a cancelled future, for the caller to run.
+        py::list callbacks;
+        if (!Scheduler::instance().cancel(*self.job)) return callbacks;
+        self.job->resolve();
+        for (const py::object& callback : self.job->take_callbacks()) callbacks.append(callback);
+        return callbacks;
       });
 
   using Self = const FutureQueue&;

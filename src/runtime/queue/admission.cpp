@@ -9,10 +9,6 @@ namespace aneext::runtime {
 
 namespace {
 
-// A slot comes back before its result is delivered, so that a slow callback does not idle the
-// device. This bounds the results that can pile up behind one.
-constexpr std::size_t kMostParcels = 1024;
-
 bool same_event(const std::optional<EventPoint>& a, const std::optional<EventPoint>& b) {
   return a && b && a->event.timeline() == b->event.timeline();
 }
@@ -64,7 +60,7 @@ void Scheduler::require_usable(const QueueState& queue) const {
 
 bool Scheduler::has_room(const QueueState& queue) const {
   return queue.in_flight_ < queue.options_.depth && queue.core_->slots.has_room() &&
-         queue.parcels_.size() < kMostParcels;
+         queue.parcels_.size() < QueueState::kMostParcels;
 }
 
 bool Scheduler::try_admit(const std::shared_ptr<QueueState>& queue,
@@ -166,8 +162,7 @@ void Scheduler::announce_rooms() {
     if (!refuses && !has_room(*queue)) return false;
     unwatch(slots);
     queue->wants_room_ = false;
-    queue->announces_room_ = true;
-    queue->delivery_.ring();
+    queue->deliver_now();
     return true;
   });
 }

@@ -57,6 +57,7 @@ class Job : public backends::Completion {
   const std::optional<EventPoint> signal_;
   std::atomic<bool> started_ = false;
   std::atomic<bool> ended_ = false;
+  std::atomic<bool> urgent_ = false;
   Status status_;
 
   // Under the scheduler's lock.

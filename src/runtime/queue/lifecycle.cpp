@@ -94,7 +94,7 @@ void Scheduler::let_go(Job& job) {
     --job.slots().overdue_;
     free_slot(job);
     queue.parcels_.push_back({std::move(job.self_), false, true});
-    queue.delivery_.ring();
+    queue.deliver_now();
   } else if (!std::exchange(job.stage_completed_, false)) {
     end(job, Status(std::make_exception_ptr(
                  DeviceError("the engine dropped the request without completing it"))));
@@ -131,9 +131,26 @@ void Scheduler::end(Job& job, Status status) {
   job.status_ = std::move(status);
   job.ended_.store(true);
   if (job.signal_) job.signal_->event.timeline()->pay(job.signal_->value);
-  queue.parcels_.push_back({overdue ? job.self_ : std::move(job.self_), true, !overdue});
-  queue.delivery_.ring();
+  post(job, overdue);
   changed_ = true;
+}
+
+void Scheduler::post(Job& job, bool overdue) {
+  QueueState& queue = *job.queue_;
+  queue.parcels_.push_back({overdue ? job.self_ : std::move(job.self_), true, !overdue});
+  if (job.urgent_ || !job.status_.ok() || *job.serial_ <= queue.draining_ ||
+      queue.in_flight_ == 0 || queue.parcels_.size() >= QueueState::kMostParcels / 2) {
+    queue.deliver_now();
+  } else if (queue.parcels_.size() == 1) {
+    queue.delivery_.ring();
+  }
+}
+
+void Scheduler::expedite(Job& job) {
+  job.urgent_.store(true);
+  if (!job.ended()) return;
+  const Lock held = lock();
+  if (!inherited(*job.queue_) && !job.queue_->parcels_.empty()) job.queue_->deliver_now();
 }
 
 void Scheduler::free_slot(Job& job) {

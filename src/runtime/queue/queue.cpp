@@ -105,6 +105,7 @@ Ticket Queue::submit(Request& request, Callback callback, const SubmitOptions& o
   // A copy, since the callback may destroy this queue before we return.
   const auto state = runtime::require_queue(state_);
   Scheduler& scheduler = Scheduler::instance();
+  scheduler.expedite(*job);
   if (!scheduler.submit(state, job, options.timeout)) scheduler.throw_full(*state);
   return Ticket(std::move(job));
 }

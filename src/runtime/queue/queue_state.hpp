@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <list>
@@ -54,6 +55,15 @@ class QueueState {
     bool drop;
   };
 
+  /// A slot comes back before its result is delivered, so that a slow callback does not idle the
+  /// device. This bounds the results that can pile up behind one.
+  static constexpr std::size_t kMostParcels = 1024;
+
+  void deliver_now() {
+    delivery_due_ = true;
+    delivery_.ring();
+  }
+
   bool finished() const { return closed_ && in_flight_ == 0 && undelivered_.empty(); }
 
   const std::shared_ptr<ProgramCore> core_;
@@ -66,13 +76,14 @@ class QueueState {
   int in_flight_ = 0;
   int overdue_ = 0;
   std::uint64_t submitted_ = 0;
+  std::uint64_t draining_ = 0;  ///< The last serial number that `drain` has waited for.
   std::list<std::uint64_t> undelivered_;  ///< Serial numbers, rising.
   Lane cpu_;
   Lane engine_;
   std::vector<Parcel> parcels_;
   Bell delivery_;
   bool wants_room_ = false;
-  bool announces_room_ = false;
+  bool delivery_due_ = false;
 };
 
 }  // namespace aneext::runtime

@@ -14,6 +14,7 @@ namespace aneext::runtime {
 namespace {
 
 constexpr std::chrono::milliseconds kInterruptInterval{50};
+constexpr std::chrono::microseconds kRequestSpin{5};
 constexpr int kLockAttempts = 200;
 constexpr const char* kForkAdvice =
     " stayed in the parent of this forked process: start processes with \"spawn\", or make a new "
@@ -143,7 +144,10 @@ void Scheduler::drain(QueueState& queue) {
   require_own(queue);
   std::optional<std::uint64_t> last;
   const auto delivered = [&] {
-    if (!last) last = queue.submitted_;
+    if (!last) {
+      last = queue.draining_ = queue.submitted_;
+      if (!queue.parcels_.empty()) queue.deliver_now();
+    }
     return queue.undelivered_.empty() || queue.undelivered_.front() > *last;
   };
   await(delivered, {"for a queue to drain"});
@@ -165,7 +169,14 @@ void Scheduler::close(QueueState& queue) {
 bool Scheduler::wait(const Job& job, std::optional<Seconds> timeout) {
   if (job.ended()) return true;
   require_own(*job.queue_);
-  return await([&] { return job.ended(); }, {"for a request", time_after(timeout)});
+  const auto until = time_after(timeout);
+  // A small request ends sooner than this thread could sleep and wake.
+  const auto spin_until = std::min<Clock::time_point>(until, Clock::now() + kRequestSpin);
+  while (!in_callback() && Clock::now() < spin_until) {
+    if (job.ended()) return true;
+    relax_processor();
+  }
+  return await([&] { return job.ended(); }, {"for a request", until});
 }
 
 bool Scheduler::cancel(Job& job) {

@@ -59,6 +59,10 @@ class Scheduler {
   bool wait(const Job& job, std::optional<Seconds> timeout);
   bool cancel(Job& job);
 
+  /// Has the job delivered as soon as it ends. Otherwise a busy queue lets its results gather for a
+  /// moment, since each batch competes with the submitter for an interpreter's lock.
+  void expedite(Job& job);
+
   /// Cancels what has not started, in one queue or in all.
   void cancel_unstarted(const QueueState* queue);
 
@@ -127,6 +131,7 @@ class Scheduler {
   void let_go(Job& job);
   void abort(Job& job, Status status);
   void end(Job& job, Status status);
+  void post(Job& job, bool overdue);
   void free_slot(Job& job);
   void expire(Job& job);
 

@@ -18,7 +18,10 @@ namespace {
 constexpr std::size_t kThreadStackBytes = std::size_t{16} << 20;
 
 // Waking a thread costs its waker more than a small request does, so a lane lingers this long.
-constexpr std::chrono::microseconds kLaneLinger{20};
+constexpr std::chrono::microseconds kLaneLinger{50};
+
+// How long results that nobody has asked for may wait to be delivered.
+constexpr std::chrono::milliseconds kLongestGathering{100};
 
 // How often a foreign event is read while the CPU waits for it.
 constexpr std::chrono::microseconds kEventPollInterval{100};
@@ -159,13 +162,15 @@ void Scheduler::serve_deliveries(QueueState& queue) {
   std::vector<std::list<std::uint64_t>::iterator> delivered;
   Lock held = lock();
   for (;;) {
-    if (queue.parcels_.empty() && !queue.announces_room_) {
+    if (queue.parcels_.empty() && !queue.delivery_due_) {
       if (queue.finished()) break;
       await_bell(held, queue.delivery_, false);
       continue;
     }
+    queue.delivery_.sleeping = true;
+    queue.delivery_.wakeup.wait_for(held, kLongestGathering, [&] { return queue.delivery_due_; });
     batch.swap(queue.parcels_);
-    queue.announces_room_ = false;
+    queue.delivery_due_ = false;
     changed_ = true;
     publish();
     held.unlock();

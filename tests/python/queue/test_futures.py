@@ -178,3 +178,23 @@ def test_the_queue_keeps_nothing_that_it_has_delivered(program):
             eventually(lambda: not any(reference() is not None for reference in references))
         finally:
             gc.enable()
+
+
+@pytest.mark.parametrize("observer", ["done", "callback", "wait", "nobody"])
+def test_a_result_arrives_while_others_stay_in_flight(program, gate, observer):
+    queue = program.queue()
+    queue.submit(full(0), wait=(gate, 1))
+    ended, called = aneext.Event(), threading.Event()
+    future = queue.submit(full(1), signal=(ended, 1))
+    assert ended.wait(1, PATIENCE)
+    if observer == "done":
+        assert future.done() and not future.running()
+    elif observer == "callback":
+        future.add_done_callback(lambda _: called.set())
+        assert called.wait(PATIENCE)
+    elif observer == "wait":
+        assert concurrent.futures.wait([future], PATIENCE).done
+    else:
+        reference = weakref.ref(future)
+        del future
+        eventually(lambda: reference() is None)
