@@ -24,6 +24,7 @@ import aneext
 SHAPE = (1, 4, 1, 32)
 ROUNDS = 5
 PERCENTILES = (50, 99, 99.9)
+LEAST_REQUESTS = 254  # In a round, so that every queue fills.
 SERVICE_SECONDS = 100e-6
 
 X = np.random.default_rng(0).integers(-99, 99, SHAPE).astype(np.float32)
@@ -194,16 +195,16 @@ def print_latencies(title: str, samples: Mapping[str, Sequence[int]]) -> None:
 def rates_in_turns(streams: Mapping[str, Stream], seconds: float) -> dict[str, float]:
     """Median requests a second. Each round's size comes from the rate of the one before."""
     rates: dict[str, list[float]] = {name: [] for name in streams}
-    counts = dict.fromkeys(streams, 8)
-    for _ in range(2 + ROUNDS):
+    counts = dict.fromkeys(streams, LEAST_REQUESTS)
+    for _ in range(1 + ROUNDS):
         for name, stream in streams.items():
             time.sleep(0.01)  # The last contender's threads stop spinning.
             start = time.perf_counter()
             results = stream(counts[name])
             rates[name].append(counts[name] / (time.perf_counter() - start))
             assert len(results) == counts[name] and np.array_equal(results[-1], Y)
-            counts[name] = max(8, int(rates[name][-1] * seconds / ROUNDS))
-    return {name: statistics.median(values[2:]) for name, values in rates.items()}
+            counts[name] = max(LEAST_REQUESTS, int(rates[name][-1] * seconds / ROUNDS))
+    return {name: statistics.median(values[1:]) for name, values in rates.items()}
 
 
 def report_calls(program: aneext.Program, seconds: float) -> None:

@@ -6,6 +6,7 @@
 #include "runtime/locks.hpp"
 #include "runtime/program_state.hpp"
 #include "runtime/request_builder.hpp"
+#include "runtime/stopwatch.hpp"
 
 namespace aneext::runtime {
 namespace {
@@ -15,6 +16,9 @@ constexpr std::size_t kIdleRequests = std::size_t{2} * limits::kQueueDepth;
 
 // Filling this much takes a few microseconds.
 constexpr std::size_t kQuickBytes = 64 << 10;
+
+// A queue that fills builds 127 requests, and giving up Python's lock can cost 5 ms for each.
+constexpr double kQuickBuildSeconds = 100e-6;
 
 std::size_t bytes_to_fill(const Variant& variant) {
   std::size_t bytes = 0;
@@ -52,9 +56,10 @@ Lease Lease::if_quick(ProgramState& program, std::span<const ArrayRef> inputs) {
     const std::shared_ptr<Variant>* variant = program.find_by_shapes(inputs);
     if (variant == nullptr || bytes_to_fill(**variant) > kQuickBytes) return lease;
     lease.request_ = pop_idle_request(**variant);
-    if (!lease.request_) return lease;
+    if (!lease.request_ && !(*variant)->builds_quickly) return lease;
     lease.variant_ = *variant;
   }
+  if (!lease.request_) lease.take();
   lease.fill(inputs);
   return lease;
 }
@@ -77,7 +82,11 @@ void Lease::take() {
     variant_->idle_requests.reserve(kIdleRequests);
     request_ = pop_idle_request(*variant_);
   }
-  if (!request_) request_ = build_pooled_request(*variant_);
+  if (request_) return;
+  const Stopwatch building;
+  request_ = build_pooled_request(*variant_);
+  const BriefLock lock;
+  variant_->builds_quickly |= building.seconds() < kQuickBuildSeconds;
 }
 
 void Lease::fill(std::span<const ArrayRef> inputs) {

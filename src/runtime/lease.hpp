@@ -23,8 +23,8 @@ class Lease {
   /// A request of `variant` that holds zeros.
   explicit Lease(std::shared_ptr<Variant> variant);
 
-  /// As the first constructor, where that is sure to be quick: small arrays, and a request at hand.
-  /// Otherwise the lease is empty.
+  /// As the first constructor, where that is sure to be quick: small arrays, and a request at hand
+  /// or cheap to build. Otherwise the lease is empty.
   static Lease if_quick(ProgramState& program, std::span<const ArrayRef> inputs);
 
   Lease(Lease&&) noexcept = default;

@@ -60,6 +60,7 @@ struct Variant {
 
   // Guarded by `BriefLock`.
   std::vector<std::shared_ptr<RequestState>> idle_requests;
+  bool builds_quickly = false;  ///< Whether a new one costs little.
   std::uint64_t last_use = 0;
 
  private:

@@ -14,7 +14,6 @@ import mil_text
 from queue_programs import (
     PATIENCE,
     SHAPE,
-    TYPE,
     doubling,
     eventually,
     full,
@@ -129,21 +128,23 @@ def test_many_threads_each_get_their_own_answers(program):
 
 
 def test_a_request_crosses_engine_and_cpu_segments(double):
+    shape = (1, 4, 256, 256)  # A smaller segment would not be worth sending to the engine.
+    big = f"tensor<fp16, {list(shape)}>"
     text = mil_text.program(
-        f"{TYPE} a = add(x = x, y = x);\n"
-        f"{TYPE} b = gather(x = a, indices = i, axis = int32(1), validate_indices = bool(true));\n"
-        f"{TYPE} y = add(x = b, y = x);",
-        f"{TYPE} x, tensor<int32, [4]> i",
+        f"{big} a = add(x = x, y = x);\n"
+        f"{big} b = gather(x = a, indices = i, axis = int32(1), validate_indices = bool(true));\n"
+        f"{big} y = add(x = b, y = x);",
+        f"{big} x, tensor<int32, [4]> i",
     )
     rng = np.random.default_rng(0)
-    cases = [(rng.integers(-99, 99, SHAPE), rng.permutation(4)) for _ in range(200)]
+    cases = [(rng.integers(-99, 99, shape), rng.permutation(4)) for _ in range(16)]
     with aneext.compile(text, device="ane", allow_cpu=True) as program, program.queue() as queue:
         assert [segment.device for segment in program.placement] == ["ane", "cpu", "ane"]
         double.inject("out_of_order", rate=0.3)
         for (x, i), y in zip(cases, queue.map(cases), strict=True):
             np.testing.assert_array_equal(y, 2 * x[:, i] + x)
         with pytest.raises(aneext.InputError):
-            queue.submit((full(1), np.array([0, 1, 2, 9]))).result()
+            queue.submit((np.ones(shape), np.array([0, 1, 2, 9]))).result()
         assert queue.in_flight == 0
 
 
