@@ -10,6 +10,7 @@ from ._program import Program, TensorSpec, compile
 
 if TYPE_CHECKING:
     from . import train
+    from ._check import check
     from ._queue import Queue
     from .graph import Graph, chain
 
@@ -18,6 +19,7 @@ _LAZY = {
     "Graph": ".graph",
     "Queue": "._queue",
     "chain": ".graph",
+    "check": "._check",
 }
 
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "Tensor",
     "TensorSpec",
     "chain",
+    "check",
     "compile",
     "devices",
     "is_available",

@@ -236,3 +236,23 @@ def run_burst(
     gated: bool = False,
     keep: bool = False,
 ) -> dict[str, Any]: ...
+_NoteRow: TypeAlias = tuple[int, int, str]
+
+def check(
+    module: Module,
+    chip: str,
+    function: str | None,
+    shapes: Mapping[str, Sequence[int]] | None,
+    inputs: Mapping[str, Any] | None,
+    tolerance: float,
+    /,
+) -> tuple[
+    str,
+    list[tuple[str, str, str, int, int, list[_NoteRow]]],
+    list[tuple[str, str, int, float, str, list[_NoteRow]]],
+    tuple[tuple[int | None, bool, _NoteRow] | None, dict[str, float]] | None,
+]: ...
+def engine_rules() -> tuple[
+    list[tuple[int, int, str, str, str, str]], list[tuple[str, str, str, str]]
+]: ...
+def parse_without_weights(text: bytes, file: bytes, /) -> Module: ...

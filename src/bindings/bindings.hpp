@@ -18,6 +18,7 @@ void bind_program(py::module_& module);
 void bind_source(py::module_& module);
 void bind_queue(py::module_& module);
 void bind_diagnostics(py::module_& module);
+void bind_check(py::module_& module);
 
 /// The Python exception that stands for `error`: one of `aneext._errors` for ours.
 py::object to_python_exception(const std::exception_ptr& error);

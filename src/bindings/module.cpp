@@ -12,4 +12,5 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_source(module);
   bindings::bind_queue(module);
   bindings::bind_diagnostics(module);
+  bindings::bind_check(module);
 }

@@ -25,8 +25,6 @@ ValuePtr append_view(Code& code, const Unit& unit, std::size_t index, Op op, con
   return code.nodes.emplace_back(Node{std::move(op), index}).op.results[0];
 }
 
-Shape channels_last(const Shape& port) { return {port[0], port[2], port[3], port[1]}; }
-
 Op cast_op(const ValuePtr& from, const ValuePtr& to) {
   return {"cast",
           {{"x", from}, {"dtype", mil::text_value(std::string(mil_name(to->type.dtype)))}},
@@ -125,7 +123,7 @@ mil::Function Compilation::legalize(const Part& part,
         mil::make_value(mil::Type{DType::Float16, form.shape}, function.inputs.back().name));
     if (form.last_axis_is_channels) {
       x = view(input, {"transpose", {{"x", x}, {"perm", mil::ints_value({0, 2, 3, 1})}}},
-               channels_last(form.shape));
+               form.in_tensor_order());
     }
     view(input, {"reshape", {{"x", x}}}, shape_of(input));
     code.nodes.back().op.results = {lowering_.twin(input)};
@@ -135,8 +133,7 @@ mil::Function Compilation::legalize(const Part& part,
   }
   for (const ValuePtr& output : part.outputs) {
     const PortForm form = port_form(shape_of(output), target_).value();
-    ValuePtr y = view(output, {"reshape", {{"x", lowering_.twin(output)}}},
-                      form.last_axis_is_channels ? channels_last(form.shape) : form.shape);
+    ValuePtr y = view(output, {"reshape", {{"x", lowering_.twin(output)}}}, form.in_tensor_order());
     if (form.last_axis_is_channels) {
       y = view(output, {"transpose", {{"x", y}, {"perm", mil::ints_value({0, 3, 1, 2})}}},
                form.shape);

@@ -56,7 +56,7 @@ std::string explain(const Compilation& compilation, std::size_t part) {
   for (const std::size_t index : parts[part].units) causes.push_back(&compilation.units()[index]);
   const auto rank = [](const Unit* unit) {
     const int rule = unit->lowered.refusal.value().rule;
-    return rule == 51 ? 2 : rule == 2 || rule == 30 ? 1 : 0;
+    return rule == 51 || unit->node->source == kNoSource ? 2 : rule == 2 || rule == 30 ? 1 : 0;
   };
   std::stable_sort(causes.begin(), causes.end(),
                    [&](const Unit* a, const Unit* b) { return rank(a) < rank(b); });
@@ -64,7 +64,7 @@ std::string explain(const Compilation& compilation, std::size_t part) {
   std::vector<int> rules;
   for (const Unit* unit : causes) {
     const Note& refusal = unit->lowered.refusal.value();
-    if (reasons.size() == kMostReasons || (!reasons.empty() && refusal.rule == 51)) break;
+    if (reasons.size() == kMostReasons || (!reasons.empty() && rank(unit) == 2)) break;
     if (std::find(rules.begin(), rules.end(), refusal.rule) != rules.end()) continue;
     rules.push_back(refusal.rule);
     reasons.push_back(cat(unit->op().describe(), ": ", refusal.message, " (R", refusal.rule, ")"));

@@ -142,8 +142,7 @@ class PlanBuilder {
       segment.function = compilation_.engine_function(index);
       segment.estimated_seconds = estimate_seconds(segment.function, compilation_.target());
     }
-    for (const std::size_t unit : part.units)
-      segment.multiply_adds += compilation_.units()[unit].multiply_adds;
+    segment.multiply_adds = part.multiply_adds;
     segment.reason = explain(compilation_, index);
     plan_.segments.push_back(std::move(segment));
   }

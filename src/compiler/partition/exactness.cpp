@@ -31,7 +31,10 @@ void pin_what_integers_feed(std::vector<Unit>& units) {
     const bool starts = op.kind == "cast" && is_wide_integer(op.type("x").dtype);
     if (!starts && !only_exact) continue;
     unit.send_to_cpu(30, "it computes with integers, which fp16 holds only up to 2,048");
-    for (const ValuePtr& result : op.results) exact.insert(result.get());
+    // An index leads no further: what it looks up is an ordinary float.
+    for (const ValuePtr& result : op.results) {
+      if (!is_integer(result->type.dtype)) exact.insert(result.get());
+    }
   }
 }
 

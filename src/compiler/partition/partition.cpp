@@ -190,6 +190,7 @@ std::vector<Part> partition(const Code& code, std::vector<Unit>& units, const Ta
         weight_bytes = count_new_weights(units[index], counted);
       }
       parts.back().units.push_back(index);
+      parts.back().multiply_adds += units[index].multiply_adds;
     }
   }
   connect(parts, units, code.results);

@@ -33,6 +33,7 @@ struct Part {
   std::vector<std::size_t> units = {};
   Values inputs = {};
   Values outputs = {};
+  std::int64_t multiply_adds = 0;
 };
 
 /// Keeps token ids, positions and indices that are held as floats away from fp16.

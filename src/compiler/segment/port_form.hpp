@@ -10,6 +10,11 @@ namespace aneext::compiler {
 struct PortForm {
   Shape shape;
   bool last_axis_is_channels = false;
+
+  /// `shape` with its axes in the order that the tensor has them.
+  Shape in_tensor_order() const {
+    return last_axis_is_channels ? Shape{shape[0], shape[2], shape[3], shape[1]} : shape;
+  }
 };
 
 /// It depends on nothing but the shape and the chip, so any two segments can share a surface. None

@@ -1,0 +1,109 @@
+"""Whether a model will run on the engine, and if not, why."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import _core
+from .._errors import CompileError, InputError
+from .._source import SourceLike, Weights, read_source
+from .report import VERDICTS, Divergence, Finding, Report, Segment
+from .rules import rules
+
+__all__ = ["check"]
+
+
+def check(
+    source: SourceLike,
+    chip: str = "M4",
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    weights: Weights | None = None,
+    function: str | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    tolerance: float = 0.05,
+) -> Report:
+    """Say where each op of a model would run on a chip, and why. It needs no Mac.
+
+    Args:
+        source: As for `compile`. MIL whose weight files are missing is checked without them.
+        chip: "M1" to "M5".
+        inputs: Arrays by name. With them, the model is run op by op as the chip computes, and the
+            report names the first op that overflows or strays from fp32.
+        weights: As for `compile`.
+        function: As for `compile`.
+        shapes: Fixes free dimensions, if neither `inputs` nor the model's default shapes do.
+        tolerance: The relative L2 error above which an op counts as straying.
+    """
+    if not isinstance(tolerance, int | float) or not 0 <= tolerance < float("inf"):
+        raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
+    warnings = []
+    try:
+        module = read_source(source, weights).module
+    except CompileError as error:
+        mil = _mil_of(source) if inputs is None and not weights else None
+        if mil is None:
+            raise
+        module = _core.parse_without_weights(*mil)
+        warnings.append(f"checked without its weights: {error}")
+
+    chip, op_rows, segment_rows, numerics = _core.check(
+        module, chip, function, shapes, inputs, tolerance
+    )
+    first, output_errors = numerics or (None, None)
+    if first and first[0] is not None:
+        op_rows[first[0]][-1].insert(0, first[2])
+    findings = tuple(_finding(*row) for row in op_rows)
+    divergence = None
+    if first:
+        index, overflows, note = first
+        # An output that is simply an input is no op of the model.
+        finding = _finding("identity", "", "", 0, 0, [note]) if index is None else findings[index]
+        divergence = Divergence("overflow" if overflows else "drift", finding)
+
+    segments = []
+    for device, reason, multiply_adds, seconds, text, notes in segment_rows:
+        estimate = seconds if device == "ane" else None
+        segments.append(Segment(device, reason, multiply_adds, estimate, text))
+        warnings += [f"{message} (R{rule})" for _, rule, message in notes]
+    return Report(chip, findings, tuple(segments), tuple(warnings), divergence, output_errors)
+
+
+def _mil_of(source: SourceLike) -> tuple[bytes, bytes] | None:
+    """The text of a source that is MIL, and its name for messages."""
+    if isinstance(source, str) and _core.Source.is_text(source.encode(errors="surrogateescape")):
+        source = source.encode(errors="surrogateescape")
+    if isinstance(source, bytes):
+        return source, b"<text>"
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source)
+    if path.is_dir():
+        path /= "model.mil"
+    if path.suffix.lower() != ".mil" or not path.is_file():
+        return None
+    return path.read_bytes(), os.fsencode(path)
+
+
+def _finding(
+    op: str, name: str, file: str, line: int, segment: int, notes: list[tuple[int, int, str]]
+) -> Finding:
+    verdict, rule, _ = notes[0]
+    messages = [
+        text if number == rule else f"{text} (R{number})" for _, number, text in notes if text
+    ]
+    return Finding(
+        op=op,
+        name=name,
+        file=file or None,
+        line=line or None,
+        verdict=VERDICTS[verdict],
+        rule=f"R{rule}",
+        rules=tuple(dict.fromkeys(f"R{number}" for _, number, _ in notes)),
+        message="; ".join(messages) or "the engine takes it as it is",
+        advice=rules()[f"R{rule}"].advice if VERDICTS[verdict] in ("cpu", "uncertain") else "",
+        segment=segment,
+    )

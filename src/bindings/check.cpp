@@ -1,0 +1,177 @@
+// The checker's findings and the rules, as plain tuples that aneext._check gives names to.
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "bindings/arrays.hpp"
+#include "bindings/without_gil.hpp"
+#include "compiler/check/numerics.hpp"
+#include "compiler/check/report.hpp"
+#include "compiler/rules/rules.hpp"
+#include "compiler/specialize.hpp"
+#include "mil/parser.hpp"
+
+namespace aneext::bindings {
+namespace {
+
+using Arguments = std::map<std::string, mil::ConstantPtr>;
+
+mil::ConstantPtr constant_in(const backends::View& view) {
+  const backends::Layout& layout = view.layout;
+  return mil::make_constant(layout.dtype, layout.shape,
+                            Bytes(view.buffer->data(), layout.size, view.buffer));
+}
+
+Arguments read_arguments(const mil::Function& function, py::handle inputs) {
+  Arguments arguments;
+  for (const auto& [key, value] : dict_from_python(inputs, "inputs")) {
+    const std::string name = text_from_python(key, "the name of an input");
+    const auto input =
+        std::find_if(function.inputs.begin(), function.inputs.end(),
+                     [&](const mil::Input& candidate) { return candidate.name == name; });
+    if (input == function.inputs.end()) fail<InputError>("there is no input ", quote(name));
+    const DType dtype =
+        function.body.params[static_cast<std::size_t>(input - function.inputs.begin())]->type.dtype;
+    py::object owner;
+    const runtime::ArrayRef array = borrow_array(value, owner, "input", name);
+    const backends::View view = runtime::allocate_view(
+        backends::Layout::dense(dtype, {array.shape.begin(), array.shape.end()}));
+    runtime::write_view(array, view, "input", name);
+    arguments[name] = constant_in(view);
+  }
+  return arguments;
+}
+
+// Free dimensions come from the inputs, from `shapes`, or else from the model's default shapes.
+mil::Function fix_function(const mil::Function& function, Shapes shapes,
+                           const Arguments& arguments) {
+  for (const auto& [name, value] : arguments) shapes[name] = value->type.shape;
+  if (shapes.empty()) shapes = compiler::default_shapes(function);
+  mil::Function shaped = compiler::specialize(function, {std::move(shapes)});
+  compiler::Specialization fixed;
+  for (const std::string& name : compiler::shape_inputs(shaped)) {
+    if (arguments.contains(name)) fixed.values[name] = arguments.at(name);
+  }
+  return fixed.values.empty() ? shaped : compiler::specialize(shaped, fixed);
+}
+
+// Parameters and states that are not given have the values that a new request starts with.
+std::vector<mil::ConstantPtr> complete_arguments(const mil::Function& function,
+                                                 const Arguments& given) {
+  std::vector<mil::ConstantPtr> arguments;
+  for (const mil::Input& input : function.inputs) {
+    const mil::Type& type = function.body.params[arguments.size()]->type;
+    if (given.contains(input.name)) {
+      arguments.push_back(given.at(input.name));
+    } else if (input.initial) {
+      arguments.push_back(input.initial);
+    } else if (type.is_state()) {
+      arguments.push_back(
+          constant_in(runtime::allocate_view(backends::Layout::dense(type.dtype, type.shape))));
+    } else {
+      fail<InputError>("input ", quote(input.name), " is missing");
+    }
+  }
+  return arguments;
+}
+
+// Names in a model need not be UTF-8.
+py::object readable(const std::string& text) {
+  return py::reinterpret_steal<py::object>(
+      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+py::tuple note_row(const compiler::Note& note) {
+  return py::make_tuple(static_cast<int>(note.verdict), note.rule, readable(note.message));
+}
+
+py::list note_rows(const std::vector<compiler::Note>& notes) {
+  py::list rows;
+  for (const compiler::Note& note : notes) rows.append(note_row(note));
+  return rows;
+}
+
+py::object numerics_row(const compiler::Numerics& numerics, const mil::Function& function) {
+  py::dict errors;
+  for (std::size_t i = 0; i < function.outputs.size(); ++i)
+    errors[readable(function.outputs[i])] = numerics.output_errors[i];
+  if (!numerics.first) return py::make_tuple(py::none(), errors);
+  const compiler::Divergence& first = *numerics.first;
+  const py::object op =
+      first.op == compiler::kNoSource ? py::object(py::none()) : py::int_(first.op);
+  return py::make_tuple(py::make_tuple(op, first.overflows, note_row(first.note)), errors);
+}
+
+py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py::handle name,
+                       py::handle shapes, py::handle inputs, double tolerance) {
+  const Chip chip = parse_chip(text_from_python(chip_name_given, "chip"));
+  const mil::Function& declared =
+      module.function(name.is_none() ? "" : text_from_python(name, "function"));
+  const Arguments given = read_arguments(declared, inputs);
+  Shapes fixed = shapes_from_python(shapes);
+  const bool traces = !inputs.is_none();
+
+  mil::Function function;
+  std::vector<compiler::Finding> findings;
+  std::vector<compiler::SegmentReport> segments;
+  compiler::Numerics numerics;
+  {
+    const WithoutGil unlocked;
+    function = fix_function(declared, std::move(fixed), given);
+    compiler::Compilation compilation(function, chip);
+    findings = compiler::list_findings(compilation);
+    segments = compiler::describe_segments(compilation);
+    if (traces)
+      numerics =
+          compiler::trace_numerics(compilation, complete_arguments(function, given), tolerance);
+  }
+
+  py::list finding_rows;
+  for (const compiler::Finding& finding : findings) {
+    const mil::Origin& origin = finding.op.origin;
+    finding_rows.append(py::make_tuple(finding.op.kind, readable(origin.label),
+                                       readable(origin.file ? *origin.file : ""), origin.line,
+                                       finding.segment, note_rows(finding.notes)));
+  }
+  py::list segment_rows;
+  for (const compiler::SegmentReport& segment : segments) {
+    segment_rows.append(py::make_tuple(segment.device == compiler::Device::Engine ? "ane" : "cpu",
+                                       readable(segment.reason), segment.multiply_adds,
+                                       segment.estimated_seconds, readable(segment.mil),
+                                       note_rows(segment.warnings)));
+  }
+  return py::make_tuple(chip_name(chip), finding_rows, segment_rows,
+                        traces ? numerics_row(numerics, function) : py::none());
+}
+
+py::tuple engine_rules() {
+  py::list rules;
+  for (const compiler::Rule& rule : compiler::all_rules()) {
+    rules.append(py::make_tuple(rule.number, static_cast<int>(rule.grade), rule.sources, rule.fact,
+                                rule.response, rule.advice));
+  }
+  py::list sources;
+  for (const compiler::RuleSource& source : compiler::rule_sources()) {
+    sources.append(py::make_tuple(source.tag, source.repository, source.parts, source.hardware));
+  }
+  return py::make_tuple(rules, sources);
+}
+
+}  // namespace
+
+void bind_check(py::module_& module) {
+  module.def("check", &check_module);
+  module.def("engine_rules", &engine_rules);
+  module.def("parse_without_weights", [](std::string_view text, const std::string& file) {
+    const WithoutGil unlocked;
+    return std::make_shared<mil::Module>(mil::parse(text, file));
+  });
+}
+
+}  // namespace aneext::bindings

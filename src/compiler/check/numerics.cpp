@@ -1,0 +1,228 @@
+#include "compiler/check/numerics.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <unordered_map>
+#include <utility>
+
+#include "backends/convert.hpp"
+#include "backends/cpu/backend.hpp"
+#include "compiler/fold.hpp"
+#include "compiler/rewrite/constants.hpp"
+#include "compiler/segment/port_form.hpp"
+#include "core/dtype.hpp"
+#include "core/half.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+using Constants = std::vector<mil::ConstantPtr>;
+constexpr double kInfinite = std::numeric_limits<double>::infinity();
+
+backends::View view_in(DType dtype, const Shape& shape, const mil::Constant* from = nullptr) {
+  backends::Layout layout = backends::Layout::dense(dtype, shape);
+  backends::View view{backends::cpu::allocate(layout.size), std::move(layout)};
+  if (from != nullptr) {
+    backends::Conversion(backends::Layout::dense(from->type.dtype, shape), view.layout)
+        .run(from->data.data(), view.buffer->data());
+  }
+  return view;
+}
+
+mil::ConstantPtr constant_of(const backends::View& view) {
+  const backends::Layout& layout = view.layout;
+  return mil::make_constant(layout.dtype, layout.shape,
+                            Bytes(view.buffer->data(), layout.size, view.buffer));
+}
+
+// Without a chip, floats enter and leave in fp32, whatever types the function declares.
+Constants run_function(const mil::Function& function, const Constants& arguments,
+                       std::optional<Chip> chip) {
+  const auto port_type = [&](const ValuePtr& port) {
+    return !chip && is_float(port->type.dtype) && port->type.is_tensor() ? DType::Float32
+                                                                         : port->type.dtype;
+  };
+  std::vector<backends::View> inputs;
+  std::vector<backends::View> outputs;
+  for (const ValuePtr& port : function.body.params) {
+    inputs.push_back(view_in(port_type(port), shape_of(port), arguments[inputs.size()].get()));
+  }
+  for (const ValuePtr& port : function.body.results)
+    outputs.push_back(view_in(port_type(port), shape_of(port)));
+  backends::cpu::load(function, {.emulate = chip})->bind(inputs, outputs)->run();
+  Constants results;
+  for (const backends::View& view : outputs) results.push_back(constant_of(view));
+  return results;
+}
+
+struct Difference {
+  double error = 0;
+  double largest = 0;  // Of the finite fp32 values.
+};
+
+Difference compare(const mil::Constant& exact, const mil::Constant& emulated) {
+  // A mask becomes -inf at a port, and is bounded before it is used.
+  constexpr float kSurelyMask = -1e9F;
+  const std::vector<float> expected = exact.floats();
+  const std::vector<float> got = emulated.floats();
+  Difference difference;
+  double squared_error = 0;
+  double squared_size = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    if (!std::isfinite(expected[i]) || (expected[i] <= kSurelyMask && got[i] < -kHalfMax)) continue;
+    const double error = static_cast<double>(got[i]) - expected[i];
+    squared_error += std::isnan(error) ? kInfinite : error * error;
+    squared_size += static_cast<double>(expected[i]) * expected[i];
+    difference.largest = std::max<double>(difference.largest, std::abs(expected[i]));
+  }
+  // Where every value should be zero, the error is absolute.
+  difference.error = std::sqrt(
+      squared_error / (squared_size > 0 ? squared_size : static_cast<double>(expected.size()) + 1));
+  return difference;
+}
+
+Note explain_divergence(const Unit& unit, const Difference& difference, bool overflows) {
+  const std::string& kind = unit.op().kind;
+  const auto rounded = [](double value) {
+    return value >= 100 ? std::round(value) : std::round(value * 10) / 10;
+  };
+  if (!overflows) {
+    const bool is_table = kind == "sigmoid" || kind == "tanh" || kind == "gelu" || kind == "sin" ||
+                          kind == "cos" || kind == "atan";
+    return {Verdict::Uncertain, is_table ? 33 : 28,
+            cat("on these inputs it strays from fp32 by ", rounded(100 * difference.error), "%")};
+  }
+  const bool is_power = kind == "exp" || kind == "square" || kind == "pow";
+  return {
+      Verdict::Uncertain,
+      unit.multiply_adds > 0 ? 29
+      : is_power             ? 34
+                             : 28,
+      cat("on these inputs it overflows: in fp32 its values reach ", rounded(difference.largest))};
+}
+
+class Tracer {
+ public:
+  Tracer(Compilation& compilation, double tolerance)
+      : compilation_(compilation), tolerance_(tolerance) {}
+
+  Numerics run(const Constants& arguments) {
+    const Code& code = compilation_.prepared().code;
+    const std::vector<Part> steps = split_into_steps();
+    std::unordered_map<const mil::Value*, const Part*> last_reader;
+    for (const Part& step : steps) {
+      for (const ValuePtr& input : step.inputs) last_reader[input.get()] = &step;
+    }
+    for (std::size_t i = 0; i < arguments.size(); ++i)
+      values_[code.params[i].get()] = {arguments[i], arguments[i]};
+    for (const Part& step : steps) {
+      run_step(step);
+      for (const ValuePtr& input : step.inputs) {
+        if (last_reader[input.get()] == &step) values_.erase(input.get());
+      }
+    }
+    for (std::size_t i = 0; i < compilation_.source().outputs.size(); ++i) {
+      const Pair& output = values_.at(code.results[i].get());
+      numerics_.output_errors.push_back(compare(*output.exact, *output.emulated).error);
+    }
+    return numerics_;
+  }
+
+ private:
+  struct Pair {
+    mil::ConstantPtr exact;
+    mil::ConstantPtr emulated;
+  };
+
+  // Each op of the engine is a step, and so is each whole segment of the CPU.
+  std::vector<Part> split_into_steps() const {
+    std::vector<Part> steps;
+    for (const Part& part : compilation_.parts()) {
+      if (part.device == Device::Cpu) steps.push_back({part.device, part.units});
+      for (std::size_t i = 0; part.device == Device::Engine && i < part.units.size(); ++i) {
+        steps.push_back({part.device, {part.units[i]}});
+      }
+    }
+    connect(steps, compilation_.units(), compilation_.prepared().code.results);
+    return steps;
+  }
+
+  Constants run_on_cpu(const Part& step, const Constants& arguments) const {
+    const Op& op = compilation_.units()[step.units[0]].op();
+    const bool only_narrows = step.units.size() == 1 && op.kind == "cast" &&
+                              is_float(op.type("x").dtype) && is_float(op.results[0]->type.dtype) &&
+                              arguments.size() == 1;
+    if (only_narrows) return arguments;
+    const auto typed = [](const Values& values) {
+      std::vector<TypedPort> ports;
+      for (const ValuePtr& value : values) ports.push_back({value, value->type.dtype});
+      return ports;
+    };
+    return run_function(compilation_.cpu_function(step, typed(step.inputs), typed(step.outputs)),
+                        arguments, {});
+  }
+
+  Constants run_on_engine(const Part& step, const Constants& arguments) {
+    std::vector<std::pair<std::size_t, Note>> notes;
+    const mil::Function function = compilation_.legalize(step, notes);
+    // Some ops have a form for the engine only beside their neighbours.
+    if (std::any_of(notes.begin(), notes.end(),
+                    [](const auto& note) { return note.second.verdict == Verdict::Cpu; })) {
+      return run_on_cpu(step, arguments);
+    }
+    Constants ports;
+    for (const mil::ConstantPtr& argument : arguments) {
+      const PortForm form = port_form(argument->type.shape, compilation_.target()).value();
+      ports.push_back(form.last_axis_is_channels
+                          ? transposed(reshaped(argument, form.in_tensor_order()), {0, 3, 1, 2})
+                          : reshaped(argument, form.shape));
+    }
+    Constants results = run_function(function, ports, compilation_.target().chip);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Shape& shape = shape_of(step.outputs[i]);
+      if (port_form(shape, compilation_.target()).value().last_axis_is_channels)
+        results[i] = transposed(results[i], {0, 2, 3, 1});
+      results[i] = reshaped(results[i], shape);
+    }
+    return results;
+  }
+
+  void run_step(const Part& step) {
+    Constants exact;
+    Constants emulated;
+    for (const ValuePtr& input : step.inputs) {
+      exact.push_back(values_.at(input.get()).exact);
+      emulated.push_back(values_.at(input.get()).emulated);
+    }
+    const bool same_so_far = exact == emulated;
+    exact = run_on_cpu(step, exact);
+    emulated = step.device == Device::Engine ? run_on_engine(step, emulated)
+               : same_so_far                 ? exact
+                                             : run_on_cpu(step, emulated);
+    for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+      values_[step.outputs[i].get()] = {exact[i], emulated[i]};
+      if (numerics_.first || step.device == Device::Cpu || !is_float(step.outputs[i]->type.dtype))
+        continue;
+      const Difference difference = compare(*exact[i], *emulated[i]);
+      if (difference.error <= tolerance_) continue;
+      const Unit& unit = compilation_.units()[step.units[0]];
+      const bool overflows = std::isinf(difference.error) || difference.largest > kHalfMax;
+      numerics_.first = {unit.node->source, overflows, difference.error,
+                         explain_divergence(unit, difference, overflows)};
+    }
+  }
+
+  Compilation& compilation_;
+  double tolerance_;
+  std::unordered_map<const mil::Value*, Pair> values_;
+  Numerics numerics_;
+};
+
+}  // namespace
+
+Numerics trace_numerics(Compilation& compilation, const Constants& arguments, double tolerance) {
+  return Tracer(compilation, tolerance).run(arguments);
+}
+
+}  // namespace aneext::compiler

@@ -1,0 +1,265 @@
+#include "compiler/rules/rules.hpp"
+
+namespace aneext::compiler {
+
+std::span<const Rule> all_rules() {
+  using enum Grade;
+  static constexpr Rule kRules[] = {
+      {1, Conflicting, "forge maderix maderix#6",
+       "`program(1.3)` with `ios18` runs on M1 to M5, but one M1 Pro took only `program(1.0)` with "
+       "`ios16`.",
+       "Writes 1.3, and tries 1.0 if that is refused."},
+      {2, Conflicting, "maderix maderix#6 forge",
+       "Ports are fp16. An fp32 port worked on M4 and failed on M1; int32, bf16 and bool ports do "
+       "not exist.",
+       "Converts at the ports, and runs integer ops on the CPU.",
+       "Cast to a float type sooner, if the values are small enough for fp16."},
+      {3, Conflicting, "orion maderix forge",
+       "`concat` and `gelu` are refused in some reports and compile in others, probably because of "
+       "omitted parameters.",
+       "Spells out every parameter.", "Make the parameter a constant."},
+      {4, Measured, "forge orion",
+       "A weight file has a 64-byte header and a 64-byte record before each blob. An offset that "
+       "points at the data, not the record, reads garbage.",
+       "Writes that format, and checks it when reading."},
+      {5, Conflicting, "maderix forge",
+       "One file for all weights failed on M1 in one project and works there in another.",
+       "Writes one file, and tries a file per weight if that is refused."},
+      {6, Measured, "orion", "Ports bind in the alphabetical order of their names.",
+       "Names them `in00`, `in01`, `out00` and so on."},
+      {7, Conflicting, "tmc libane orion",
+       "Rows are padded to 64 bytes in most reports, and packed in one.",
+       "Takes the strides from the compiled program."},
+      {8, Conflicting, "orion maderix tmc",
+       "Status `0x1d` came with small or unequal surfaces in two projects, and never in a third.",
+       "Retries with equal, larger surfaces."},
+      {9, Measured, "forge#116",
+       "An output that is an input, even after a reshape that changes nothing, crashes the "
+       "compiler.",
+       "Multiplies it by 1.", "Remove the output that is a constant."},
+      {10, Measured, "guide forge",
+       "Every chip runs `conv`, `conv_transpose`, `linear`, `matmul`, `avg_pool` and `max_pool`.",
+       "Accepts them, within R22 to R26."},
+      {11, Measured, "guide forge",
+       "Every chip runs arithmetic, `pow`, roots, `exp`, `log`, `erf`, `atan`, `sign`, `clip`, "
+       "rounding, comparisons, `select` and `logical_not`.",
+       "Accepts them."},
+      {12, Measured, "guide forge",
+       "Every chip runs the common activations, `softmax`, the batch, layer, instance and l2 "
+       "norms, and the sum, mean, max, min, l1 and l2 reductions.",
+       "Accepts them, and builds their rarer variants from them."},
+      {13, Measured, "guide forge",
+       "Every chip runs reshapes, `transpose`, `concat`, `split`, `stack`, `slice_by_size`, "
+       "`reverse`, `tile`, constant padding and the pixel shuffles.",
+       "Accepts them, and builds the other slices and updates from them."},
+      {14, Measured, "guide forge",
+       "`sin` and `cos` are missing on M1 and M2. For M3, only compiler tables list them.",
+       "Uses a polynomial on M1 and M2.", "Pass precomputed tables as constants or inputs."},
+      {15, Conflicting, "guide forge",
+       "M1 emulates resizing and reflect padding, and rounds them differently. `crop_resize`, "
+       "`resample` and `affine` need M2, and one project could not run `crop_resize`.",
+       "Pads with slices, resizes with products on M1, and runs the rest on the CPU.",
+       "Use `resize_bilinear` or `upsample_*`, or resample before the model."},
+      {16, Conflicting, "guide forge",
+       "Catalogues list `gather`, `argmax`, `argmin`, `topk`, `argsort` and `cumsum` as native, "
+       "but nobody reached them through MIL.",
+       "Makes slices or a product of `cumsum` and of a `gather` with constant indices, and runs "
+       "the rest on the CPU.",
+       "Keep lookups at the start of the model and choices at its end, where they cost no extra "
+       "dispatch."},
+      {17, Measured, "guide forge",
+       "No chip has logical and, or and xor, `mod`, `reduce_prod`, `tan`, `sinh`, `cosh`, or "
+       "inverse trigonometry other than `atan`.",
+       "Builds them from other ops."},
+      {18, Measured, "guide forge",
+       "No chip has `scatter`, `one_hot`, `non_zero`, `band_part`, `shape`, `range_1d`, recurrent "
+       "layers, control flow, lists or most random ops.",
+       "Folds what is constant, unrolls recurrent layers of up to 16 steps, and runs the rest on "
+       "the CPU.",
+       "Unroll the loop, use `select` for the branch, or move the op to an end of the model."},
+      {19, Measured, "forge forge#201 forge#149",
+       "Legal ops fail together: `square` before a nonlinearity at some widths; a reduction times "
+       "0; on M1 and M2, a scale of 1,024 channels or more between two reshapes; on M2 and M5, a "
+       "layer norm over 10,240 values or more.",
+       "Writes `x * x` and `x - x`, scales after the reshapes, and spells out the norm."},
+      {20, Conflicting, "espresso libane maderix",
+       "Single projects saw refusals that others do not: `reduce_mean`, softmax over a length that "
+       "is no power of two, some slices of an input, an op ahead of a `matmul`, channel counts "
+       "other than 512.",
+       "Accepts them; a refusal falls back as `device` says."},
+      {21, Measured, "espresso#18 forge#149",
+       "No static check is complete: acceptance can depend on the weights' values, and a failure "
+       "often gives no reason.",
+       "Has the verdict `uncertain`, and keeps refused MIL for a report.",
+       "Report the op and its shapes to us."},
+      {22, Measured, "guide",
+       "Shapes are static and not empty, and each shape is a program of its own.",
+       "Compiles for each shape, and turns a one-row update at a run-time position into a "
+       "`select`.",
+       "Pad to a few fixed shapes, and mask instead of slicing at a run-time position."},
+      {23, Measured, "guide",
+       "Rank is at most 5, and 4 for `matmul` and `linear`. Reports on three-axis convolution "
+       "conflict.",
+       "Merges axes, and runs three-axis convolution and pooling on the CPU.",
+       "Merge axes that stay together, or convolve over two axes at a time."},
+      {24, Measured, "guide forge",
+       "Height, width and the sides of a matrix reach 16,384 on M1 and M2, and 65,536 on M5. "
+       "Compiler tables give 16,384 for M3 and 65,536 for M4.",
+       "Tiles products and convolutions, on M4 too, and holds a long axis as channels.",
+       "Reshape the long axis into two."},
+      {25, Measured, "guide", "Channels reach 65,536.", "Runs what needs more on the CPU.",
+       "Split the tensor into several."},
+      {26, Measured, "guide forge",
+       "A kernel is at most 13 wide on M1 and 15 on M5; the tables for M2 to M4 disagree on 14 and "
+       "15. On M1 it is at most 29 high.",
+       "Folds the stride of a larger kernel into channels, or sums several convolutions.",
+       "Use a smaller kernel."},
+      {27, Measured, "forge", "One program holds about 2 GB of weights.",
+       "Starts a new segment at 1.9 GB.", "Split or compress the weight."},
+      {28, Measured, "guide",
+       "Tensors are fp16, up to 65,504. Dot products accumulate in a wider register. Results "
+       "repeat exactly on one chip.",
+       "Applies extreme factors in two steps, keeps an epsilon above zero, and runs ops with "
+       "larger constants on the CPU.",
+       "Rescale the model so that its values stay well inside the range of fp16."},
+      {29, Measured, "roof guide",
+       "Dot products become infinite at 32,768. On M1, so does one whose partial sum gets there.",
+       "Moves a known factor below 1 ahead of the product.",
+       "Scale an operand down by a power of two, and the result back up."},
+      {30, Measured, "roof", "Sums of integers are exact only up to 2,048.",
+       "Keeps token ids, positions and indices on the CPU, even where the model holds them as "
+       "floats.",
+       "Nothing, if it lies at an end of the model: it then costs no dispatch."},
+      {31, Measured, "guide",
+       "On M1 no NaN comes out: a NaN input acts as inf; inf - inf, 0 x inf and the root or "
+       "logarithm of a negative give 0.",
+       "Drops NaN guards after a softmax, and looks for overflow by magnitude."},
+      {32, Measured, "guide",
+       "Subnormals survive elementwise ops. Inside a dot product, M1 flushes them and M5 keeps "
+       "them.",
+       "Scales no operand of a product by less than 1/64."},
+      {33, Measured, "guide",
+       "Activations are interpolated tables, off by up to 0.0034 (`sigmoid`), 0.0017 (`tanh`), "
+       "0.0059 (`gelu`) and 0.12 (`sin`, `cos`, `atan`).",
+       "Compares with tolerances.",
+       "Check whether the model's outputs tolerate the error; if not, run it on the CPU."},
+      {34, Measured, "guide",
+       "`exp` overflows above 11.09, and a square from 256. Native `softmax` subtracts the maximum "
+       "itself.",
+       "Replaces a hand-built softmax or log-sum-exp.",
+       "Subtract the maximum before `exp`, or scale down before squaring."},
+      {35, Conflicting, "maderix orion libane forge",
+       "`scaled_dot_product_attention` ignored its mask on M4 in two projects; two others offer a "
+       "mask.",
+       "Writes matmul, mask, softmax and matmul, and bounds every mask at -10,000."},
+      {36, Measured, "ct#2690 ct#2728",
+       "`reduce_log_sum_exp` of n values gives 0 above ln(65,504 / n).",
+       "Subtracts the maximum first, and for log-softmax too."},
+      {37, Measured, "ct#2687 forge", "On M4 and M5, `softplus` gives 0 above about 10.4.",
+       "Writes `max(x, 0) + log(1 + exp(-abs(x)))`."},
+      {38, Measured, "torch-ane guide",
+       "On M1 and M4, `silu` is about 5% off near zero, and silu(0) is -0.0013.",
+       "Writes `x/2 * (1 + tanh(x/2))`."},
+      {39, Measured, "forge#114",
+       "On M5, a scalar factor after `floor`, `ceil` or `round` is dropped.",
+       "Gives the factor the full shape."},
+      {40, Measured, "forge#116",
+       "On M5, `round` is off by one from 1,024, and ties go away from zero.",
+       "Keeps large values as they are, and sends ties to even."},
+      {41, Measured, "roof",
+       "On M1 and M2, a slice that starts inside the last axis turns values past 4,094 into inf. "
+       "M4 and M5 are clean.",
+       "Slices a transposed tensor on M1 to M3."},
+      {42, Measured, "forge",
+       "On M1 and M2, a `concat` of such slices has wrong elements at any magnitude.",
+       "The same as for R41."},
+      {43, Measured, "forge#153",
+       "On M1, M2 and M5, a product with int8 weights gives inf once an activation passes 4,094.",
+       "Expands int8 weights to fp16, unless the activations are provably smaller."},
+      {44, Unconfirmed, "guide forge",
+       "A hand-built norm overflows on inputs from 256. This follows from R34.",
+       "Divides by the largest magnitude before squaring."},
+      {45, Measured, "guide",
+       "A failed compile restarts a service that the whole system shares, and a burst of failures "
+       "slows everyone.",
+       "Checks before compiling, and pauses between attempts."},
+      {46, Measured, "guide",
+       "A compile can hang, and twelve or more branches that meet in one op add about 9 s.",
+       "Sets a timeout, and joins at most eleven tensors at once."},
+      {47, Conflicting, "maderix orion guide",
+       "Two projects hit a cap of about 119 compiles in a process; a third mentions none.",
+       "Caches by content, and unloads unused programs."},
+      {48, Measured, "guide",
+       "On M1, the first call after 5 s of idling took about 260 ms, against 2.1 ms.",
+       "Offers `warm_up()`."},
+      {49, Unconfirmed, "guide torch-ane",
+       "Keep-alive calls are advised by some, and were blamed for kernel panics in an untraced "
+       "report. A memory fault of the engine does panic the machine.",
+       "Makes no such calls unasked, and checks the size of every surface."},
+      {50, Measured, "guide", "Requests run one at a time on M1.",
+       "Uses the queue to overlap the host's work with the engine's."},
+      {51, Measured, "guide forge maderix", "A call costs 0.06 to 0.23 ms, whatever it does.",
+       "Makes few segments, and leaves on the CPU those with less work than a call costs.",
+       "Nothing: here the CPU is faster. To move it, remove the CPU op next to it."},
+      {52, Conflicting, "libane orion guide",
+       "A 1x1 convolution is about three times as fast as a `matmul` with constant weights in two "
+       "reports; a third says that the compiler converts it anyway.",
+       "Writes every product with a constant matrix as a convolution."},
+      {53, Conflicting, "guide orion torch-ane",
+       "Speed drops once operands leave the on-chip memory: above 2 MB each on M1 and 4.72 MB on "
+       "M5, or about 32 MB in all on M4.",
+       "Warns."},
+      {54, Measured, "tmc libane",
+       "The layout `[1, C, 1, S]` with a long last axis wastes the least of each row, and "
+       "transposes are slow.",
+       "Keeps that layout from one convolution to the next."},
+      {55, Measured, "guide torch-ane orion",
+       "Decoding one token at a time is bound by weight traffic: about 51 GB/s on M1, 57 on M4 and "
+       "145 on M5. A CPU can be faster.",
+       "Counts it in the estimate."},
+      {56, Measured, "guide",
+       "4-bit palettes and sparse weights stream, saving memory traffic, and per-channel int8 does "
+       "from M2 on. Other forms are expanded when the program is compiled.",
+       "Keeps the forms that stream, and expands the others."},
+      {57, Measured, "maderix", "int8 weights with int8 activations ran 1.88 times as fast on M4.",
+       "Keeps `quantize` and `dequantize` pairs.", "Quantize with one scale for the whole tensor."},
+      {58, Conflicting, "maderix orion",
+       "Constants are baked in: a new weight file changed nothing on M5, though one project "
+       "reloads weights.",
+       "Compiles again, and offers parameters for weights that change."},
+      {59, Measured, "forge maderix", "Weights that change can be passed as inputs to `matmul`.",
+       "Does so for parameters."},
+      {60, Measured, "guide",
+       "A convolution with a run-time kernel works at batch 1, and crashes the compile service at "
+       "batch 2.",
+       "Writes patches and a `matmul`.", "Use a smaller kernel, or batch 1."},
+      {61, Measured, "maderix", "fp16 gradients underflow.", "Scales the loss in training."},
+      {62, Unconfirmed, "guide forge maderix torch-ane",
+       "A run takes a fixed cost, plus the longer of its arithmetic and its memory traffic. The "
+       "model ignores attention, norms and R53, and is seven times too low for ViT-B/16.",
+       "Gives it as an estimate, for ranking alternatives."},
+      {63, Measured, "libane forge", "An `fp16()` literal cannot have a decimal exponent.",
+       "Writes hexadecimal floats."},
+  };
+  return kRules;
+}
+
+std::span<const RuleSource> rule_sources() {
+  static constexpr RuleSource kSources[] = {
+      {"guide", "sbryngelson/ane-guide", "commit 9eb1afe; arXiv 2606.22283",
+       "M1, M1 Max, M2 Pro, M5, M5 Pro"},
+      {"forge", "sbryngelson/ANEForge", "0.4.0: emitter, capability tables, cost data",
+       "M1 Max, M2 Pro, M5 Pro"},
+      {"roof", "sbryngelson/ANEForge", "bench/results/ROOFLINES.md", "seven Macs, no M3"},
+      {"maderix", "maderix/ANE", "commit d91c984", "M4; contributed M1, M3 and M5"},
+      {"orion", "mechramc/Orion", "commit 65372ff", "M4 Max"},
+      {"espresso", "christopherkarani/Espresso", "commit 6a32220", "M3 Max"},
+      {"libane", "AmiraniLabs/libane", "0.8.2", "not stated"},
+      {"tmc", "tmc/apple", "x/ane", "not stated"},
+      {"torch-ane", "intexcor/torch-ane", "README; through Core AI", "M4"},
+      {"ct", "apple/coremltools", "issues; through Core ML", "various"},
+  };
+  return kSources;
+}
+
+}  // namespace aneext::compiler
