@@ -64,7 +64,7 @@ CacheEntry::CacheEntry(const std::string& root, std::string_view key)
       std::error_code error;
       if (fs::is_regular_file(folder_, error)) fs::remove(folder_, error);
       fs::create_directories(folder_, error);
-      if (tries == kTries || (error && error != std::errc::file_exists)) {
+      if (tries == kTries) {
         fail<Error>("cannot create ", quote(folder_), ": ", error.message());
       }
       use_ = FileLock::take(lock, FileLock::Mode::Shared);
@@ -124,12 +124,14 @@ std::string CacheEntry::note(std::string_view name,
 
 void CacheEntry::set_note(std::string_view name, std::string_view text) const {
   const std::string path = cat(folder_, "/", name);
+  std::error_code ignored;
+  fs::remove_all(path, ignored);
+  if (text.empty()) return;
   try {
     const Bytes content = Bytes::copy_of(text);
-    if (!text.empty()) return write_atomically(path, {&content, 1});
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): no note is better than a stale one
+    write_atomically(path, {&content, 1});
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   }
-  ::unlink(path.c_str());
 }
 
 void make_private_folder(const std::string& root) {

@@ -1,0 +1,149 @@
+"""Every way in which Apple's framework fails becomes a `DeviceError`, or is retried."""
+
+import pytest
+
+import aneext
+from engine_cases import Counts, X, compile_affine, is_right
+
+DOMAIN = "com.apple.appleneuralengine"
+
+
+@pytest.fixture
+def program(double):
+    with compile_affine() as loaded:
+        yield loaded
+
+
+@pytest.fixture(params=["blocking", "queued"])
+def run(request, program):
+    with program.queue() as queue:
+        yield program if request.param == "blocking" else lambda x: queue.submit(x).result()
+
+
+@pytest.mark.parametrize(
+    ("fault", "domain", "code", "words"),
+    [
+        ("failed", DOMAIN, 8, "status=0x9"),
+        ("stalled", DOMAIN, 34, "status=0xf"),
+        ("exception", "NSInternalInconsistencyException", 0, "injected by the test double"),
+        ("refused", "", 0, ""),
+    ],
+)
+def test_a_failure_keeps_apples_words_and_is_not_retried(
+    double, program, run, fault, domain, code, words
+):
+    double.inject(fault)
+    counts = Counts(double)
+    with pytest.raises(aneext.DeviceError, match=words or "gave no reason") as raised:
+        run(X)
+    assert (raised.value.domain, raised.value.code) == (domain, code)
+    assert words in raised.value.text
+    assert counts.evaluations == 1
+    assert is_right(run)
+
+
+@pytest.mark.parametrize(("fault", "code"), [("cancelled", 34), ("no_resources", 54)])
+def test_a_passing_failure_is_retried_eight_times(double, program, run, fault, code):
+    double.inject(fault, 8)
+    assert is_right(run)
+    assert program.stats.failures == 0
+    double.inject(fault, 100)
+    counts = Counts(double)
+    with pytest.raises(aneext.DeviceError) as raised:
+        run(X)
+    assert (raised.value.code, counts.evaluations) == (code, 9)
+
+
+def test_an_engine_that_vanishes_gives_code_22(double, program):
+    double.set(vm=1)
+    for action in (lambda: program(X), lambda: compile_affine(1), program.warm_up):
+        with pytest.raises(aneext.DeviceError, match="Host too old") as raised:
+            action()
+        assert raised.value.code == 22
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("compile_exception", "raised NSInternalInconsistencyException when asked to compile"),
+        ("load_failed", "failed to load .*code 6"),
+        ("load_no_resources", "code 54.*no room for another program"),
+        ("failed", "failed to evaluate .*code 8"),
+    ],
+)
+def test_a_failed_build_raises_or_falls_back_and_leaves_nothing(double, fault, words):
+    levels = {name: double.count(name) for name in ("programs", "objects", "surfaces")}
+    double.inject(fault, rate=1)
+    with pytest.raises(aneext.DeviceError, match=words):
+        compile_affine()
+    with pytest.warns(RuntimeWarning, match=words):
+        program = compile_affine(device="auto")
+    assert program.device == "cpu"
+    assert is_right(program)
+    assert {name: double.count(name) for name in levels} == levels
+
+
+def test_a_load_without_resources_is_retried(double):
+    double.inject("load_no_resources", 8)
+    assert is_right(compile_affine())
+
+
+def test_a_cached_program_that_fails_to_load_is_purged_and_compiled(double):
+    compile_affine().close()
+    double.inject("load_failed")
+    counts = Counts(double)
+    with compile_affine() as program:
+        assert is_right(program)
+        assert (counts.purges, counts.compiles, program.stats.cache_hit) == (1, 1, False)
+
+
+def test_exhaustion_is_explained_and_purges_nothing(double):
+    compile_affine(1).close()
+    with compile_affine(0):
+        double.set(program_cap=double.count("programs"))
+        counts = Counts(double)
+        with pytest.raises(aneext.DeviceError, match=r"0x50004.*close those"):
+            compile_affine(1)
+        assert (counts.purges, counts.compiles) == (0, 0)
+    assert compile_affine(1).stats.cache_hit
+
+
+@pytest.mark.parametrize(("statistics", "known"), [(1, True), (0, False), (2, False)])
+def test_engine_time_is_reported_only_where_the_system_has_it(double, statistics, known):
+    double.set(statistics=statistics, service_seconds=0.001)
+    with compile_affine() as program, program.queue() as queue:
+        assert is_right(program)
+        assert is_right(lambda x: queue.submit(x).result())
+        assert program.stats.engine_time == (pytest.approx(0.002) if known else None)
+
+
+def test_a_compile_that_hangs_times_out_and_cleans_up_later(double, monkeypatch):
+    monkeypatch.setenv("ANEEXT_COMPILE_TIMEOUT", "0.05")
+    double.set(compile_seconds=1)
+    programs, unloads, counts = double.count("programs"), double.count("unloads"), Counts(double)
+    with pytest.raises(aneext.DeviceError, match=r"did not finish in 0\.05 s"):
+        compile_affine()
+    assert counts.compiles == 0
+    double.wait_for("unloads", unloads + 1)
+    double.wait_for("programs", programs)
+    assert counts.compiles == 1
+
+
+@pytest.mark.parametrize("name", ["CACHE_MB", "COMPILE_TIMEOUT", "COMPILE_PAUSE"])
+@pytest.mark.parametrize("value", ["ten", "-1", "1,5", "9" * 30])
+def test_a_setting_that_is_no_number_is_named(engine, monkeypatch, name, value):
+    monkeypatch.setenv(f"ANEEXT_{name}", value)
+    with pytest.raises(aneext.InputError, match=f"ANEEXT_{name} must be a number"):
+        compile_affine()
+
+
+def test_a_thousand_cycles_under_the_cap_leave_nothing_alive(double):
+    levels = {name: double.count(name) for name in ("programs", "objects", "surfaces")}
+    counts = Counts(double)
+    closed = []  # A closed program must not count, though it is still referenced.
+    for cycle in range(1000):
+        with compile_affine(cycle % 200) as program:
+            assert is_right(program, cycle % 200)
+        closed.append(program)
+    assert (counts.compiles, counts.loads, counts.unloads) == (200, 1000, 1000)
+    assert {name: double.count(name) for name in levels} == levels

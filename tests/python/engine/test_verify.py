@@ -1,0 +1,104 @@
+"""`verify` turns a wrong guess about the engine into an error."""
+
+import numpy as np
+import pytest
+
+import aneext
+from engine_cases import SHAPE, Counts, X, compile_affine, entries, is_right, run_python
+
+
+def unary(build, shape=SHAPE):
+    g = aneext.Graph()
+    g.output("y", build(g, g.input("x", shape, "float16")))
+    return g
+
+
+@pytest.mark.parametrize("where", [1, 2, 3], ids=["all", "inputs", "outputs"])
+def test_wrong_strides_are_caught(double, where):
+    double.set(wrong_strides=where)
+    assert not is_right(compile_affine(verify=False))
+    with pytest.raises(aneext.DeviceError, match="verify failed"):
+        compile_affine()
+    with pytest.warns(RuntimeWarning, match="verify failed"):
+        program = compile_affine(device="auto")
+    assert program.device == "cpu"
+    assert is_right(program)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, x: g.log(x, epsilon=0.0),
+        lambda g, x: g.sigmoid(x),
+        lambda g, x: g.relu(x - 0.95),
+        lambda g, x: g.reduce_sum(x, axes=[1, 2, 3], keep_dims=True),
+        lambda g, x: g.softmax(x * 4, axis=3),
+        lambda g, x: x * 0.001,
+    ],
+    ids=["log", "sigmoid", "mostly zero", "one value", "softmax", "small"],
+)
+def test_awkward_programs_pass_when_right_and_fail_when_wrong(double, build):
+    aneext.compile(unary(build), device="ane", verbatim=True).close()
+    double.set(wrong_strides=2)
+    with pytest.raises(aneext.DeviceError, match="verify failed"):
+        aneext.compile(unary(build), device="ane", verbatim=True)
+
+
+@pytest.mark.parametrize("build", [lambda g, x: x - x, lambda g, x: g.exp(x * x + 20)])
+def test_outputs_that_are_all_zero_or_infinite_pass(double, build):
+    assert aneext.compile(unary(build), device="ane", verbatim=True).device == "ane"
+
+
+@pytest.mark.parametrize("side", [1, 2], ids=["inputs", "outputs"])
+def test_exchanged_ports_are_caught_despite_an_earlier_pass(double, side):
+    g = aneext.Graph()
+    a, b = g.input("a", SHAPE, "float16"), g.input("b", SHAPE, "float16")
+    g.output("p", a - b)
+    g.output("q", a * b)
+    aneext.compile(g, device="ane").close()
+    double.set(swap_ports=side)
+    with pytest.raises(aneext.DeviceError, match="verify failed"):
+        aneext.compile(g, device="ane")
+
+
+def test_an_engine_that_writes_nothing_is_caught(double):
+    double.set(compute=0)
+    with pytest.raises(aneext.DeviceError, match="relative error of inf"):
+        compile_affine()
+
+
+def test_wrong_strides_are_caught_in_a_second_process_too(double):
+    code = """
+try:
+    compile_affine()
+except aneext.DeviceError as error:
+    say("verify failed" in str(error), double.count("compiles"))
+"""
+    assert run_python(code, ANEEXT_DOUBLE_SETTINGS="wrong_strides=1") == [True, 1]
+    assert run_python(code, ANEEXT_DOUBLE_SETTINGS="wrong_strides=1") == [True, 0]
+
+
+def probes_run(double, **options):
+    counts = Counts(double)
+    compile_affine(**options).close()
+    return counts.evaluations - 1  # Loading evaluates once.
+
+
+def test_a_pass_is_cached_and_a_program_without_one_is_verified(double):
+    assert probes_run(double, verify=False) == 0
+    assert probes_run(double) == 1
+    assert probes_run(double) == 0
+
+
+def test_a_pass_speaks_for_one_version(double):
+    assert probes_run(double) == 1
+    note = entries()[0] / "verified.txt"
+    note.write_text("aneext 0.0.1\n" + note.read_text().split("\n", 1)[1])
+    assert probes_run(double) == 1
+    assert probes_run(double) == 0
+
+
+def test_probes_are_not_counted_as_runs(engine):
+    with compile_affine() as program:
+        assert program.stats.runs == 0
+        assert np.isfinite(program(X)).all()
