@@ -1,7 +1,8 @@
 #include "core/text.hpp"
 
+#include <algorithm>
 #include <array>
-#include <charconv>
+#include <cstdio>
 
 namespace aneext {
 
@@ -13,9 +14,9 @@ void append(std::string& out, char character) { out += character; }
 
 void append(std::string& out, double number) {
   std::array<char, 32> digits{};
-  const auto result = std::to_chars(digits.data(), digits.data() + digits.size(), number,
-                                    std::chars_format::general, 7);
-  out.append(digits.data(), result.ptr);
+  std::snprintf(digits.data(), digits.size(), "%.7g", number);
+  std::replace(digits.begin(), digits.end(), ',', '.');
+  out += digits.data();
 }
 
 void append(std::string& out, DType dtype) { out += dtype_name(dtype); }
