@@ -1,8 +1,8 @@
 # The C++ library, aneext::aneext.
 
-aneext_sources(front_end src/mil/*.cpp src/compiler/*.cpp)
+aneext_sources(front_end src/mil/*.cpp src/compiler/*.cpp src/runtime/engine/*.cpp)
 aneext_sources(sources src/core/*.cpp src/backends/*.cpp src/runtime/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/backends/(ane|cpu/simd)/")
+list(FILTER sources EXCLUDE REGEX "/src/(backends/ane|backends/cpu/simd|runtime/engine)/")
 
 # Without an engine, one file stands in for the whole backend and says why.
 aneext_sources(engine src/backends/ane/*.cpp src/backends/ane/*.mm)
@@ -18,8 +18,7 @@ aneext_configure_target(aneext)
 target_compile_features(aneext PUBLIC cxx_std_20)
 target_include_directories(aneext INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_compile_definitions(aneext PRIVATE
-  ANEEXT_VERSION="${PROJECT_VERSION}" $<$<BOOL:${ANEEXT_DOUBLE}>:ANEEXT_DOUBLE>)
+target_compile_options(aneext PRIVATE "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
 target_link_libraries(aneext PUBLIC Threads::Threads ${CMAKE_DL_LIBS} ${ANEEXT_OBJC_LIBRARIES})
 
 # Code that runs once per compile is built for size, which also builds faster.
@@ -27,6 +26,11 @@ add_library(aneext_front_end OBJECT ${front_end})
 aneext_configure_target(aneext_front_end)
 target_compile_options(aneext_front_end PRIVATE $<$<CONFIG:Release>:-Os>)
 target_sources(aneext PRIVATE $<TARGET_OBJECTS:aneext_front_end>)
+
+foreach(target aneext aneext_front_end)
+  target_compile_definitions(${target} PRIVATE
+    ANEEXT_VERSION="${PROJECT_VERSION}" $<$<BOOL:${ANEEXT_DOUBLE}>:ANEEXT_DOUBLE>)
+endforeach()
 
 # The vector kernels are built once per instruction set, each in the namespace ANEEXT_ISA.
 aneext_sources(kernels src/backends/cpu/simd/*.cpp)
