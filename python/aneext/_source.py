@@ -18,7 +18,11 @@ SourceLike: TypeAlias = "str | bytes | os.PathLike[str] | Graph"
 Weights: TypeAlias = "Mapping[str, bytes | bytearray | memoryview | NDArray[Any]]"
 
 
-def read_source(source: SourceLike | _core.Module, weights: Weights | None = None, shapes: Mapping[str, Sequence[int]] | None = None) -> _core.Source:
+def read_source(
+    source: SourceLike | _core.Module,
+    weights: Weights | None = None,
+    shapes: Mapping[str, Sequence[int | None]] | None = None,
+) -> _core.Source:
     """Read MIL text, a path to a model of any kind, or a `Graph`."""
     if isinstance(source, bytes | bytearray | memoryview):
         return _core.Source.from_text(bytes(source), weights)

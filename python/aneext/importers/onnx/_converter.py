@@ -90,7 +90,7 @@ class Converter:
         self._clamped: dict[int, Value] = {}
         self._node_count = 0
 
-    def convert(self, shapes: Mapping[str, Sequence[int]]) -> Module:
+    def convert(self, shapes: Mapping[str, Sequence[int | None]]) -> Module:
         model, g = self._file.model, self._g
         opset = _default_opset(model.opset_import, NEWEST_OPSET)
         self._refuse_unsupported(opset)
@@ -135,7 +135,9 @@ class Converter:
         ]
         # A shape that does not fit is left for `compile` to refuse.
         if isinstance(wanted, (tuple, list)) and all(type(n) is int and n >= 0 for n in wanted):
-            fits = len(wanted) == len(shape) and all(map(lambda a, b: a in (None, b), shape, wanted))
+            fits = len(wanted) == len(shape) and all(
+                map(lambda a, b: a in (None, b), shape, wanted)
+            )
             if fits or not declared.HasField("shape"):
                 return self._g.input(port.name, wanted, dtype)
         if not declared.HasField("shape"):
