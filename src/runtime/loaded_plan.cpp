@@ -129,7 +129,8 @@ class PlanLoader {
     backends::cpu::Options options{.threads = target_.threads, .weights = target_.weights};
     if (for_engine && target_.emulated) {
       options.emulate = target_.plan.chip;
-      backends::cpu::reproduce_engine_failures(segment.function, options.emulate.value_or(Chip::M1));
+      backends::cpu::reproduce_engine_failures(segment.function,
+                                               options.emulate.value_or(Chip::M1));
       loaded.engine_ports = !target_.verbatim;
       loaded.placement.reason = cat("emulates the ", chip_name(options.emulate.value_or(Chip::M1)),
                                     " engine: ", segment.reason);

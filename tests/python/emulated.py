@@ -18,5 +18,7 @@ def emulate(build, chip, *inputs, verbatim):
     g.output("y", build(g, *(g.input(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays))))
     program = aneext.compile(g, emulate=chip, verbatim=verbatim)
     # A cure must work on the engine, and not by leaving it.
-    assert [segment.reason.startswith(f"emulates the {chip}") for segment in program.placement] == [True]
+    assert [segment.reason.startswith(f"emulates the {chip}") for segment in program.placement] == [
+        True
+    ]
     return program(*arrays).astype(np.float64)

@@ -109,7 +109,9 @@ def test_r31_holds_for_every_elementwise_op():
         if not set(names) <= {"x", "y", "alpha", "beta"}:
             continue
         g = aneext.Graph()
-        operands = {name: g.input(name, (1, 9, 9), "float16") if name in "xy" else 0.0 for name in names}
+        operands = {
+            name: g.input(name, (1, 9, 9), "float16") if name in "xy" else 0.0 for name in names
+        }
         try:
             result = getattr(g, kind)(**operands)
         except aneext.CompileError:
@@ -134,7 +136,9 @@ def test_r32_m1_flushes_subnormals_in_dot_products(kind):
         assert_same(as_written(lambda g, x: x * 1024, chip, [tiny]), [2.0**-10])
 
 
-@pytest.mark.parametrize(("kind", "worst"), [("sigmoid", 0.0034), ("tanh", 0.0017), ("gelu", 0.0059)])
+@pytest.mark.parametrize(
+    ("kind", "worst"), [("sigmoid", 0.0034), ("tanh", 0.0017), ("gelu", 0.0059)]
+)
 def test_r33_activations_are_tables_with_the_reported_errors(kind, worst):
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)
     x = x[np.isfinite(x)]

@@ -21,7 +21,9 @@ def both(build, chip, *inputs):
 
 
 def cured_failure(rule, build, chip, *inputs):
-    with pytest.raises(aneext.CompileError, match=rf"{chip} engine is reported to fail.*\({rule}\)"):
+    with pytest.raises(
+        aneext.CompileError, match=rf"{chip} engine is reported to fail.*\({rule}\)"
+    ):
         emulate(build, chip, *inputs, verbatim=True)
     return emulate(build, chip, *inputs, verbatim=False)
 
@@ -31,7 +33,9 @@ def noise(*shape):
 
 
 @on(*CHIPS)
-@pytest.mark.parametrize("build", [lambda g, x: x, lambda g, x: g.reshape(x, [1, 3])], ids=["bare", "reshaped"])
+@pytest.mark.parametrize(
+    "build", [lambda g, x: x, lambda g, x: g.reshape(x, [1, 3])], ids=["bare", "reshaped"]
+)
 def test_r9_an_output_that_is_an_input(chip, build):
     assert_same(cured_failure("R9", build, chip, [[1, -2, 3]]), [[1, -2, 3]])
 
@@ -123,7 +127,10 @@ def test_r38_silu_is_off_near_zero(chip):
 
 @on("M5")
 @pytest.mark.parametrize("factor", [half(-1.206), half([[-1.206]])], ids=["scalar", "1x1"])
-@pytest.mark.parametrize(("kind", "rounded"), [("floor", [11, -4, 2, -12]), ("ceil", [12, -3, 3, -11]), ("round", [11, -4, 2, -11])])
+@pytest.mark.parametrize(
+    ("kind", "rounded"),
+    [("floor", [11, -4, 2, -12]), ("ceil", [12, -3, 3, -11]), ("round", [11, -4, 2, -11])],
+)
 def test_r39_a_scale_after_rounding_is_dropped(chip, kind, rounded, factor):
     x = [[11.2265625, -3.7, 2.25, -11.226]]
     wrong, cured = both(lambda g, x: getattr(g, kind)(x) * factor, chip, x)
@@ -145,7 +152,10 @@ def test_r40_ties_go_away_from_zero(chip):
     assert_same(cured, [0, 2, 2, -2])
 
 
-SLICES = {"by_index": lambda g, x: x[:, 1:], "by_size": lambda g, x: g.slice_by_size(x, [0, 1], [2, 3])}
+SLICES = {
+    "by_index": lambda g, x: x[:, 1:],
+    "by_size": lambda g, x: g.slice_by_size(x, [0, 1], [2, 3]),
+}
 
 
 @on("M1", "M2", "M3")
@@ -178,7 +188,9 @@ def test_r43_int8_weights_overflow_with_large_activations(chip):
 
 
 @on(*CHIPS)
-@pytest.mark.parametrize("square", [lambda g, x: x * x, lambda g, x: g.pow(x, 2)], ids=["mul", "pow"])
+@pytest.mark.parametrize(
+    "square", [lambda g, x: x * x, lambda g, x: g.pow(x, 2)], ids=["mul", "pow"]
+)
 def test_r44_a_hand_built_norm_overflows(chip, square):
     def build(g, x):
         return x * g.rsqrt(g.reduce_mean(square(g, x), [-1], True) + 1e-5)

@@ -75,7 +75,9 @@ def test_palettes(sparse, rng):
     axis = int(rng.integers(len(shape)))
     indices = rng.integers(2**bits, size=shape)
     lut = floats(rng, (*blocks, 2**bits, vector)).astype(float_type(rng))
-    block_of = [at * count // size for at, count, size in zip(np.indices(shape), blocks, shape, strict=True)]
+    block_of = [
+        at * count // size for at, count, size in zip(np.indices(shape), blocks, shape, strict=True)
+    ]
     entries = np.moveaxis(lut[(*block_of, indices)], -1, axis + 1)
     expected = entries.reshape(*shape[:axis], -1, *shape[axis + 1 :])
     g = aneext.Graph()
@@ -126,7 +128,10 @@ def test_a_large_weight_is_expanded_in_pieces():
 
 def test_a_quantised_palette():
     rng = np.random.default_rng(0)
-    indices, lut = rng.integers(4, size=(5, 12)), rng.integers(-99, 99, (1, 1, 4, 1)).astype(np.int8)
+    indices, lut = (
+        rng.integers(4, size=(5, 12)),
+        rng.integers(-99, 99, (1, 1, 4, 1)).astype(np.int8),
+    )
     g = aneext.Graph()
     table = g.constexpr_blockwise_shift_scale(lut, np.full((1, 1, 1, 1), 0.5, np.float16))
     weight = g.constexpr_lut_to_dense(g.constant(indices, "uint2"), table)
@@ -135,7 +140,9 @@ def test_a_quantised_palette():
 
 def test_a_mask_must_match_its_values():
     g = aneext.Graph()
-    g.output("y", g.constexpr_sparse_to_dense(np.ones(2, np.float32), g.constant([1, 1, 1, 0], "uint1")))
+    g.output(
+        "y", g.constexpr_sparse_to_dense(np.ones(2, np.float32), g.constant([1, 1, 1, 0], "uint1"))
+    )
     with pytest.raises(aneext.CompileError, match="3 bits set, but there are 2 values"):
         aneext.compile(g, device="cpu")
 

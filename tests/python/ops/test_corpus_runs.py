@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import aneext
-
 from mil_text import BLOB_CODES, blob_header, blob_record
 from shared_files import SHARED, needs_shared
 

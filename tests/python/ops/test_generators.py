@@ -10,9 +10,13 @@ COUNT = 40_000  # The standard error of a mean of these is 1/200 of their deviat
 RANDOM = ["random_bernoulli", "random_normal", "random_uniform"]
 
 
-@pytest.mark.parametrize(("start", "end", "step"), [(2, 11, 3), (5, -5, -4), (3, 3, 1), (4, 0, 1), (0.5, 2.0, 0.25)])
+@pytest.mark.parametrize(
+    ("start", "end", "step"), [(2, 11, 3), (5, -5, -4), (3, 3, 1), (4, 0, 1), (0.5, 2.0, 0.25)]
+)
 def test_range(start, end, step):
-    assert_same(run_op("range_1d", {}, start=start, end=end, step=step), np.arange(start, end, step))
+    assert_same(
+        run_op("range_1d", {}, start=start, end=end, step=step), np.arange(start, end, step)
+    )
 
 
 def test_fill_and_shape():
@@ -33,7 +37,9 @@ def test_the_distributions():
 
 
 def test_a_uniform_fp16_value_never_rounds_up_to_high():
-    values = run_op("random_uniform", {}, shape=[COUNT], low=np.float16(0), high=np.float16(1), seed=1)
+    values = run_op(
+        "random_uniform", {}, shape=[COUNT], low=np.float16(0), high=np.float16(1), seed=1
+    )
     assert values.dtype == np.float16
     assert values.max() < 1
 

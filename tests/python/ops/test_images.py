@@ -22,7 +22,10 @@ def test_resizing(rng):
     # Powers of two keep PyTorch's fp32 positions off the wrong side of a tie.
     height, width = (2 ** int(power) for power in rng.integers(0, 4, 2))
     size = {"target_size_height": height, "target_size_width": width}
-    assert_same(run_op("resize_nearest_neighbor", {"x": x}, **size), interpolate(x, (height, width), "nearest-exact"))
+    assert_same(
+        run_op("resize_nearest_neighbor", {"x": x}, **size),
+        interpolate(x, (height, width), "nearest-exact"),
+    )
     for mode, aligned in ("STRICT_ALIGN_CORNERS", True), ("UNALIGN_CORNERS", False):
         expected = interpolate(x, (height, width), "bilinear", align_corners=aligned)
         assert_near(run_op("resize_bilinear", {"x": x}, sampling_mode=mode, **size), expected)
@@ -35,7 +38,9 @@ def test_upsampling(rng):
     down, across = (float(factor) for factor in rng.choice([1, 1.5, 2, 3], 2))
     size = int(x.shape[2] * down), int(x.shape[3] * across)
     factors = {"scale_factor_height": down, "scale_factor_width": across}
-    assert_same(run_op("upsample_nearest_neighbor", {"x": x}, **factors), interpolate(x, size, "nearest"))
+    assert_same(
+        run_op("upsample_nearest_neighbor", {"x": x}, **factors), interpolate(x, size, "nearest")
+    )
     aligned = bool(rng.integers(2))
     expected = interpolate(x, size, "bilinear", align_corners=aligned)
     assert_near(run_op("upsample_bilinear", {"x": x}, align_corners=aligned, **factors), expected)
@@ -62,8 +67,13 @@ def test_the_nearest_neighbour_copies_any_bits():
 
 
 def grid_options(sampling, padding, aligned):
-    return {"sampling_mode": sampling, "padding_mode": padding, "padding_value": 0.0,
-            "coordinates_mode": "normalized_minus_one_to_one", "align_corners": aligned}
+    return {
+        "sampling_mode": sampling,
+        "padding_mode": padding,
+        "padding_value": 0.0,
+        "coordinates_mode": "normalized_minus_one_to_one",
+        "align_corners": aligned,
+    }
 
 
 @quick
@@ -74,8 +84,12 @@ def test_resample(rng):
     aligned, sampling = bool(rng.integers(2)), str(rng.choice(["bilinear", "nearest"]))
     mirror = "reflection" if aligned else "symmetric"
     for ours, theirs in ("constant", "zeros"), ("border", "border"), (mirror, "reflection"):
-        expected = functional.grid_sample(torch.from_numpy(x), torch.from_numpy(grid), sampling, theirs, aligned)
-        actual = run_op("resample", {"x": x, "coordinates": grid}, **grid_options(sampling, ours, aligned))
+        expected = functional.grid_sample(
+            torch.from_numpy(x), torch.from_numpy(grid), sampling, theirs, aligned
+        )
+        actual = run_op(
+            "resample", {"x": x, "coordinates": grid}, **grid_options(sampling, ours, aligned)
+        )
         assert_near(actual, expected.numpy(), 1e-4)
 
 
@@ -85,7 +99,11 @@ def test_affine(aligned):
     x, matrices = floats(rng, (2, 3, 4, 5)), floats(rng, (2, 6))
     grid = functional.affine_grid(torch.from_numpy(matrices).view(2, 2, 3), [2, 3, 6, 7], aligned)
     expected = functional.grid_sample(torch.from_numpy(x), grid, align_corners=aligned).numpy()
-    options = {"output_height": 6, "output_width": 7, **grid_options("bilinear", "constant", aligned)}
+    options = {
+        "output_height": 6,
+        "output_width": 7,
+        **grid_options("bilinear", "constant", aligned),
+    }
     assert_near(run_op("affine", {"x": x, "transform_matrix": matrices}, **options), expected)
 
 
@@ -95,12 +113,19 @@ def test_wild_coordinates_stay_inside_the_image(sampling, padding):
     grid = np.array([np.inf, -np.inf, 3e38, -3e38, np.nan, 0], np.float32).reshape(1, 1, 3, 2)
     inputs = {"x": np.ones((1, 1, 3, 3), np.float32), "coordinates": grid}
     inside = padding != "constant"
-    assert_same(run_op("resample", inputs, **grid_options(sampling, padding, False)), [[[[inside, inside, np.nan]]]])
+    assert_same(
+        run_op("resample", inputs, **grid_options(sampling, padding, False)),
+        [[[[inside, inside, np.nan]]]],
+    )
 
 
 def test_crop_resize_reads_the_image_that_each_box_names():
     x = floats(np.random.default_rng(0), (2, 3, 6, 7))
-    inputs = {"x": x, "boxes": np.array([[1, 2, 4, 6]], np.float32), "box_indices": np.array([1], np.int32)}
+    inputs = {
+        "x": x,
+        "boxes": np.array([[1, 2, 4, 6]], np.float32),
+        "box_indices": np.array([1], np.int32),
+    }
     options = {"target_height": 5, "target_width": 3, "sampling_mode": "ALIGN_CORNERS"}
     expected = interpolate(x[1:, :, 1:5, 2:7], (5, 3), "bilinear", align_corners=True)
     assert_near(run_op("crop_resize", inputs, **options), expected)
@@ -113,11 +138,21 @@ def onnx_survivors(boxes, scores, most, least_score):
     """For each class in turn, best first. `scores` is [classes, boxes]."""
     import onnxruntime
 
-    feeds = {"boxes": boxes[None], "scores": scores[None], "most": np.array([most]),
-             "overlap": np.float32([0.3]), "least": np.float32([least_score])}
+    feeds = {
+        "boxes": boxes[None],
+        "scores": scores[None],
+        "most": np.array([most]),
+        "overlap": np.float32([0.3]),
+        "least": np.float32([least_score]),
+    }
     helper = onnx.helper
     node = helper.make_node("NonMaxSuppression", list(feeds), ["kept"], center_point_box=1)
-    ports = [helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape) for name, array in feeds.items()]
+    ports = [
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+        )
+        for name, array in feeds.items()
+    ]
     graph = helper.make_graph([node], "nms", ports, [helper.make_empty_tensor_value_info("kept")])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0][:, 2]
@@ -131,15 +166,22 @@ def test_non_maximum_suppression(per_class, most, monkeypatch):
     boxes = rng.uniform(1, 4, (2, 30, 4)).astype(np.float32)
     scores = rng.uniform(0.1, 1, (2, 30, 3)).astype(np.float32)
     options = {"iou_threshold": 0.3, "max_boxes": most, "per_class_suppression": per_class}
-    older = run_op("non_maximum_suppression", {"boxes": boxes, "scores": scores}, score_threshold=0.7, **options)
+    older = run_op(
+        "non_maximum_suppression",
+        {"boxes": boxes, "scores": scores},
+        score_threshold=0.7,
+        **options,
+    )
     moved = {"boxes": boxes.swapaxes(1, 2), "scores": scores.swapaxes(1, 2)}
     newer = run_op("non_maximum_suppression", moved, **options)
     newer = (newer[0].swapaxes(1, 2), newer[1].swapaxes(1, 2), newer[2])
     for results, least in (older, 0.7), (newer, 0.05):
         for image in range(2):
             best = scores[image].max(1)
-            by_class = np.where(scores[image].T == best, best, 0) if per_class else best[None]
-            kept = sorted(onnx_survivors(boxes[image], by_class, most, least), key=lambda box: -best[box])[:most]
+            by_class = np.where(best == scores[image].T, best, 0) if per_class else best[None]
+            kept = sorted(
+                onnx_survivors(boxes[image], by_class, most, least), key=lambda box: -best[box]
+            )[:most]
             rest = most - len(kept)
             assert_same(results[0][image], np.pad(boxes[image, kept], [(0, rest), (0, 0)]))
             assert_same(results[1][image], np.pad(scores[image, kept], [(0, rest), (0, 0)]))

@@ -22,7 +22,12 @@ def test_the_table_has_the_ops_and_parameters_of_coremltools():
     from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
 
     theirs = {
-        kind: {name for version in versions.values() for name in version.input_spec.input_types if not name.startswith("_")}
+        kind: {
+            name
+            for version in versions.values()
+            for name in version.input_spec.input_types
+            if not name.startswith("_")
+        }
         for kind, versions in SSAOpRegistry.core_ops.items()
         if kind not in ("const", "_const_symbolic", "classify", "conv_quantized")
     }

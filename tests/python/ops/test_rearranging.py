@@ -30,7 +30,9 @@ def test_batch_and_space(rng):
     block, margins = rng.integers(1, 4, 2), rng.integers(0, 2, (2, 2))
     x = floats(rng, (n, c, *(block * (h, w) - margins.sum(1))))
     padded = np.pad(x, [(0, 0), (0, 0), *margins])
-    batch = np.concatenate([padded[..., i :: block[0], j :: block[1]] for i, j in np.ndindex(*block)])
+    batch = np.concatenate(
+        [padded[..., i :: block[0], j :: block[1]] for i, j in np.ndindex(*block)]
+    )
     assert_same(run_op("space_to_batch", {"x": x}, block_shape=block, paddings=margins), batch)
     assert_same(run_op("batch_to_space", {"x": batch}, block_shape=block, crops=margins), x)
 

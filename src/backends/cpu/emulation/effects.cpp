@@ -23,7 +23,8 @@ class InterpolatedTable {
  public:
   InterpolatedTable(double (*function)(double), float spacing) : per_unit_(1 / spacing) {
     for (std::size_t i = 0; i < knots_.size(); ++i) {
-      knots_[i] = static_cast<float>(function(std::min<double>(static_cast<double>(i), kLast) * spacing));
+      knots_[i] =
+          static_cast<float>(function(std::min<double>(static_cast<double>(i), kLast) * spacing));
     }
   }
 
@@ -51,7 +52,8 @@ float faulty_silu(float x) {
 // From 1,024 the added half cannot be held, and the sum goes up to the next value.
 float faulty_round(float x) {
   const float magnitude = std::abs(x);
-  return std::copysign(std::round(magnitude >= 1024 && magnitude < 2048 ? magnitude + 0.5F : magnitude), x);
+  return std::copysign(
+      std::round(magnitude >= 1024 && magnitude < 2048 ? magnitude + 0.5F : magnitude), x);
 }
 
 template <class Map>
@@ -73,7 +75,9 @@ void emit_map(OpContext& context, Map map) {
 }
 
 void emit_infinite_above(OpContext& context, float limit) {
-  emit_map(context, [=](float x) { return std::abs(x) > limit ? std::copysign(kUnbounded, x) : nan_to_zero(x); });
+  emit_map(context, [=](float x) {
+    return std::abs(x) > limit ? std::copysign(kUnbounded, x) : nan_to_zero(x);
+  });
 }
 
 void emit_zero_above(OpContext& context, float limit) {
@@ -88,7 +92,8 @@ void emit_activation(OpContext& context, Effect effect) {
     const InterpolatedTable table([](double x) { return std::tanh(x); }, 0.125F);
     emit_map(context, [=](float x) { return std::copysign(table(std::abs(x)), x); });
   } else {
-    const InterpolatedTable dip([](double x) { return x * std::erfc(x / std::numbers::sqrt2) / 2; }, 0.24F);
+    const InterpolatedTable dip([](double x) { return x * std::erfc(x / std::numbers::sqrt2) / 2; },
+                                0.24F);
     emit_map(context, [=](float x) { return std::max(x, 0.0F) - dip(std::abs(x)); });
   }
 }

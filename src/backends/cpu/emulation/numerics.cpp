@@ -21,8 +21,12 @@ using mil::ValuePtr;
 /// The faults that only some chips have. M3 is suspected of those of slices, and is given them.
 struct ChipFaults {
   explicit ChipFaults(Chip chip)
-      : flushes_subnormals(chip == Chip::M1), ignores_mask(chip == Chip::M4), softplus(chip >= Chip::M4),
-        silu(chip == Chip::M1 || chip == Chip::M4), rounding(chip == Chip::M5), slices(chip <= Chip::M3),
+      : flushes_subnormals(chip == Chip::M1),
+        ignores_mask(chip == Chip::M4),
+        softplus(chip >= Chip::M4),
+        silu(chip == Chip::M1 || chip == Chip::M4),
+        rounding(chip == Chip::M5),
+        slices(chip <= Chip::M3),
         int8_weights(chip <= Chip::M2 || chip == Chip::M5) {}
 
   bool flushes_subnormals;  // R32
@@ -34,9 +38,13 @@ struct ChipFaults {
   bool int8_weights;        // R43
 };
 
-bool is_half_tensor(const ValuePtr& value) { return value->type.is_tensor() && value->type.dtype == DType::Float16; }
+bool is_half_tensor(const ValuePtr& value) {
+  return value->type.is_tensor() && value->type.dtype == DType::Float16;
+}
 
-bool is_product(const Op& op) { return is_one_of(&op, {"conv", "conv_transpose", "einsum", "linear", "matmul"}); }
+bool is_product(const Op& op) {
+  return is_one_of(&op, {"conv", "conv_transpose", "einsum", "linear", "matmul"});
+}
 
 bool has_several_taps(const Op& op) {
   if (!op.kind.starts_with("conv")) return true;
@@ -50,13 +58,18 @@ bool can_make_nan(const Op& op) {
   const std::string_view kind = op.kind;
   if (kind.starts_with("reduce_")) return kind != "reduce_max" && kind != "reduce_min";
   return is_product(op) || kind.ends_with("_norm") || kind.ends_with("_bilinear") ||
-         is_one_of(&op, {"acos", "add", "affine", "asin", "atanh", "avg_pool", "clamped_relu", "cos", "crop_resize", "cumsum", "elu", "floor_div", "gelu", "leaky_relu"}) ||
-         is_one_of(&op, {"linear_activation", "mod", "mul", "pow", "prelu", "real_div", "resample", "resize", "rsqrt", "scaled_dot_product_attention", "scaled_tanh"}) ||
-         is_one_of(&op, {"sigmoid_hard", "silu", "sin", "softmax", "softplus_parametric", "softsign", "sqrt", "sub", "tan"});
+         is_one_of(&op,
+                   {"acos", "add", "affine", "asin", "atanh", "avg_pool", "clamped_relu", "cos",
+                    "crop_resize", "cumsum", "elu", "floor_div", "gelu", "leaky_relu"}) ||
+         is_one_of(&op, {"linear_activation", "mod", "mul", "pow", "prelu", "real_div", "resample",
+                         "resize", "rsqrt", "scaled_dot_product_attention", "scaled_tanh"}) ||
+         is_one_of(&op, {"sigmoid_hard", "silu", "sin", "softmax", "softplus_parametric",
+                         "softsign", "sqrt", "sub", "tan"});
 }
 
 bool starts_inside_rows(const Op* op) {
-  if (!is_one_of(op, {"slice_by_index", "slice_by_size"}) || op->type("x").rank() == 0) return false;
+  if (!is_one_of(op, {"slice_by_index", "slice_by_size"}) || op->type("x").rank() == 0)
+    return false;
   const mil::AxisSlice last = mil::slice_axes(*op).back();
   return last.count > 0 && last.begin > 0;
 }
@@ -74,7 +87,8 @@ ValuePtr without_subnormals(const ValuePtr& value) {
   std::memcpy(halves.data(), constant.data.data(), constant.data.size());
   constant.data.release_pages();
   for (std::uint16_t& half : halves) half = (half & 0x7c00U) == 0 ? 0 : half;
-  return mil::make_value(mil::make_constant(DType::Float16, value->type.shape, Bytes::adopt(std::move(halves))));
+  return mil::make_value(
+      mil::make_constant(DType::Float16, value->type.shape, Bytes::adopt(std::move(halves))));
 }
 
 class NumericsRewriter {
@@ -125,7 +139,8 @@ class NumericsRewriter {
     if (faults_.ignores_mask) op.erase("attn_mask");
     if (faults_.slices && op.kind == "concat") lose_slice_offsets(op);
     if (is_product(op)) disturb_factors(op);
-    if (op.kind == "real_div" && op.known("y") == nullptr) op.set({"y", add_effect(Effect::PositiveZero, op.input("y"))});
+    if (op.kind == "real_div" && op.known("y") == nullptr)
+      op.set({"y", add_effect(Effect::PositiveZero, op.input("y"))});
 
     const std::optional<Effect> effect = effect_on_result(op);
     if (effect) op.results[0] = mil::make_value(result->type);
@@ -154,8 +169,11 @@ class NumericsRewriter {
 
   ValuePtr add_effect(Effect effect, const ValuePtr& x, ValuePtr result = nullptr) {
     if (!result) result = mil::make_value(x->type);
-    ops_.push_back({.kind = kEngineEffect, .args = {{"x", x}, {"effect", mil::int_value(static_cast<std::int64_t>(effect))}},
-                    .results = {result}, .origin = origin_});
+    ops_.push_back(
+        {.kind = kEngineEffect,
+         .args = {{"x", x}, {"effect", mil::int_value(static_cast<std::int64_t>(effect))}},
+         .results = {result},
+         .origin = origin_});
     return result;
   }
 
@@ -166,7 +184,8 @@ class NumericsRewriter {
         is_one_of(producers_(product.operand), {"ceil", "floor", "round"})) {
       const double one = 1;
       op.args = {{"x", product.operand},
-                 {"y", mil::make_value(mil::make_constant(DType::Float16, product.constant->type.shape, std::span(&one, 1)))}};
+                 {"y", mil::make_value(mil::make_constant(
+                           DType::Float16, product.constant->type.shape, std::span(&one, 1)))}};
     }
   }
 
@@ -175,7 +194,8 @@ class NumericsRewriter {
     std::vector<ValuePtr> values = concat.inputs("values");
     const auto is_faulty = [&](const ValuePtr& value) {
       const Op* slice = producers_(value);
-      return starts_inside_rows(slice) && slice->known("begin") != nullptr && (slice->has("size") || slice->known("end") != nullptr);
+      return starts_inside_rows(slice) && slice->known("begin") != nullptr &&
+             (slice->has("size") || slice->known("end") != nullptr);
     };
     if (std::count_if(values.begin(), values.end(), is_faulty) < 2) return;
     for (ValuePtr& value : values) {
@@ -201,7 +221,8 @@ class NumericsRewriter {
 
   bool is_int8_weight(const ValuePtr& value) const {
     const Op* source = compressed_source(value);
-    if (!is_one_of(source, {"constexpr_affine_dequantize", "constexpr_blockwise_shift_scale"})) return false;
+    if (!is_one_of(source, {"constexpr_affine_dequantize", "constexpr_blockwise_shift_scale"}))
+      return false;
     return bit_width(source->type(source->has("data") ? "data" : "quantized_data").dtype) == 8;
   }
 
@@ -209,11 +230,15 @@ class NumericsRewriter {
   void disturb_factors(Op& op) {
     std::vector<ValuePtr*> factors;
     for (mil::Argument& argument : op.args) {
-      if (argument.name != "x" && argument.name != "y" && argument.name != "weight" && argument.name != "values") continue;
+      if (argument.name != "x" && argument.name != "y" && argument.name != "weight" &&
+          argument.name != "values")
+        continue;
       for (ValuePtr& value : argument.values) factors.push_back(&value);
     }
-    const bool matrices = !op.kind.starts_with("conv") || element_count(Dims(op.shape("weight")).subspan(2)) == 1;
-    const bool fixed_point = faults_.int8_weights && matrices && (is_int8_weight(*factors[0]) || is_int8_weight(*factors[1]));
+    const bool matrices =
+        !op.kind.starts_with("conv") || element_count(Dims(op.shape("weight")).subspan(2)) == 1;
+    const bool fixed_point = faults_.int8_weights && matrices &&
+                             (is_int8_weight(*factors[0]) || is_int8_weight(*factors[1]));
     for (ValuePtr* factor : factors) {
       ValuePtr& value = *factor;
       if (!is_half_tensor(value) || compressed_source(value) != nullptr) continue;

@@ -49,9 +49,11 @@ std::vector<float> spread(const mil::Op& op, std::string_view name, std::int64_t
   return values;
 }
 
-ReaderPtr scaled(const mil::Op& op, ReaderPtr data, const Shape& shape, const Shape& blocks, std::string_view offset) {
+ReaderPtr scaled(const mil::Op& op, ReaderPtr data, const Shape& shape, const Shape& blocks,
+                 std::string_view offset) {
   const std::int64_t count = element_count(blocks);
-  return scaling_reader(std::move(data), shape, blocks, spread(op, "scale", count), spread(op, offset, count));
+  return scaling_reader(std::move(data), shape, blocks, spread(op, "scale", count),
+                        spread(op, offset, count));
 }
 
 ReaderPtr affine_reader(const mil::Op& op) {
@@ -70,17 +72,21 @@ std::size_t vector_axis_of(const mil::Op& op) {
 }
 
 ReaderPtr looked_up(const mil::Op& op, ReaderPtr indices, const Shape& shape) {
-  return palette_reader(std::move(indices), shape, op.shape("lut"), op.constant("lut").floats(), vector_axis_of(op));
+  return palette_reader(std::move(indices), shape, op.shape("lut"), op.constant("lut").floats(),
+                        vector_axis_of(op));
 }
 
 ReaderPtr packed_lut_reader(const mil::Op& op, std::int64_t count) {
   const std::int64_t entries = op.shape("lut")[0];
   const int width = std::countr_zero(static_cast<std::uint64_t>(entries));
-  return palette_reader(bit_field_reader(stored(op, "indices"), width, false), {count}, {1, entries, 1}, op.constant("lut").floats(), 0);
+  return palette_reader(bit_field_reader(stored(op, "indices"), width, false), {count},
+                        {1, entries, 1}, op.constant("lut").floats(), 0);
 }
 
-ReaderPtr masked(const mil::Op& op, std::string_view values, std::string_view mask, std::int64_t count) {
-  return sparse_reader(make_reader(stored(op, values)), op.constant(values).count(), stored(op, mask), count);
+ReaderPtr masked(const mil::Op& op, std::string_view values, std::string_view mask,
+                 std::int64_t count) {
+  return sparse_reader(make_reader(stored(op, values)), op.constant(values).count(),
+                       stored(op, mask), count);
 }
 
 /// Over the dense tensor of `shape` that the op stands for, before it is rounded.
@@ -93,11 +99,13 @@ ReaderPtr exact_reader(const mil::Op& op, const Shape& shape) {
     return scaled(op, make_reader(stored(op, "data")), shape, op.shape("scale"), "offset");
   }
   if (op.kind == "constexpr_sparse_blockwise_shift_scale") {
-    return scaled(op, masked(op, "nonzero_data", "data_mask", count), shape, op.shape("scale"), "offset");
+    return scaled(op, masked(op, "nonzero_data", "data_mask", count), shape, op.shape("scale"),
+                  "offset");
   }
   if (op.kind == "constexpr_lut_to_sparse") {
     const Shape& mask = op.shape("indices_mask");
-    return looked_up(op, masked(op, "indices_nonzero_data", "indices_mask", element_count(mask)), mask);
+    return looked_up(op, masked(op, "indices_nonzero_data", "indices_mask", element_count(mask)),
+                     mask);
   }
   if (op.kind != "constexpr_lut_to_dense") fail(op.kind, " is not a compressed weight");
   if (op.has("shape")) return packed_lut_reader(op, count);
@@ -112,18 +120,20 @@ std::vector<float> read_all(const ElementReader& reader, std::int64_t count) {
 
 mil::ConstantPtr materialize(const ElementReader& reader, const mil::Type& type) {
   const std::int64_t count = element_count(type.shape);
-  if (type.dtype > DType::Float32) return mil::make_constant(type.dtype, type.shape, read_all(reader, count));
+  if (type.dtype > DType::Float32)
+    return mil::make_constant(type.dtype, type.shape, read_all(reader, count));
   const std::size_t size = byte_size(type.dtype, type.shape);
   const std::shared_ptr<std::byte[]> data(new std::byte[size]);
   const std::int64_t item = bit_width(type.dtype) / 8;
-  parallel_ranges(default_thread_count(), count, 64 * kDecodeChunk, [&](std::int64_t begin, std::int64_t end, int) {
-    std::array<float, kDecodeChunk> values;
-    for (; begin < end; begin += kDecodeChunk) {
-      const std::int64_t length = std::min(kDecodeChunk, end - begin);
-      reader.read(begin, length, values.data());
-      narrow_elements(values.data(), length, type.dtype, data.get() + begin * item);
-    }
-  });
+  parallel_ranges(default_thread_count(), count, 64 * kDecodeChunk,
+                  [&](std::int64_t begin, std::int64_t end, int) {
+                    std::array<float, kDecodeChunk> values;
+                    for (; begin < end; begin += kDecodeChunk) {
+                      const std::int64_t length = std::min(kDecodeChunk, end - begin);
+                      reader.read(begin, length, values.data());
+                      narrow_elements(values.data(), length, type.dtype, data.get() + begin * item);
+                    }
+                  });
   return mil::make_constant(type.dtype, type.shape, Bytes(data.get(), size, data));
 }
 
@@ -136,10 +146,12 @@ mil::ConstantPtr vector_mask(const mil::Op& op, const mil::Type& type) {
   table.insert(table.end(), {2, vector});
   std::vector<float> bits(static_cast<std::size_t>(vector), 0.0F);
   bits.resize(2 * bits.size(), 1.0F);
-  return materialize(*palette_reader(make_reader(mask), mask->type.shape, table, bits, vector_axis_of(op)), type);
+  return materialize(
+      *palette_reader(make_reader(mask), mask->type.shape, table, bits, vector_axis_of(op)), type);
 }
 
-mil::ConstantPtr select_nonzero(const ElementReader& dense, const mil::ConstantPtr& mask, const mil::Type& type) {
+mil::ConstantPtr select_nonzero(const ElementReader& dense, const mil::ConstantPtr& mask,
+                                const mil::Type& type) {
   const ReaderPtr bits = make_reader(mask);
   const std::int64_t count = mask->count();
   std::vector<float> kept;
@@ -154,7 +166,9 @@ mil::ConstantPtr select_nonzero(const ElementReader& dense, const mil::ConstantP
       if (wanted[i] != 0) kept.push_back(values[i]);
     }
   }
-  return materialize(*make_reader(mil::make_constant(DType::Float32, type.shape, Bytes::adopt(std::move(kept)))), type);
+  return materialize(
+      *make_reader(mil::make_constant(DType::Float32, type.shape, Bytes::adopt(std::move(kept)))),
+      type);
 }
 
 }  // namespace

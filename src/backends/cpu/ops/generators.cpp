@@ -57,7 +57,8 @@ void plan_one_hot(OpContext& context) {
   const Slot y = context.output();
   context.emit([=](const Frame& frame) {
     auto* out = frame.at<std::uint32_t>(y);
-    std::fill_n(out, lanes.outer * lanes.size * lanes.inner, std::uint32_t{*frame.at<std::uint32_t>(off)});
+    std::fill_n(out, lanes.outer * lanes.size * lanes.inner,
+                std::uint32_t{*frame.at<std::uint32_t>(off)});
     const auto* index = frame.at<std::int32_t>(indices);
     for (std::int64_t outer = 0; outer < lanes.outer; ++outer) {
       for (std::int64_t column = 0; column < lanes.inner; ++column, ++index) {
@@ -86,7 +87,9 @@ void plan_non_zero(OpContext& context) {
         row[axis] = static_cast<std::int32_t>(rest % shape[axis]);
       }
     }
-    if (found != declared) fail<InputError>(found, " elements are not zero, but the result has room for exactly ", declared);
+    if (found != declared)
+      fail<InputError>(found, " elements are not zero, but the result has room for exactly ",
+                       declared);
   });
 }
 

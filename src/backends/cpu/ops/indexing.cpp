@@ -7,9 +7,9 @@
 
 #include "backends/cpu/ops/families.hpp"
 #include "backends/cpu/ops/lanes.hpp"
-#include "backends/cpu/thread_pool.hpp"
 #include "backends/cpu/ops/picks.hpp"
 #include "backends/cpu/ops/readers.hpp"
+#include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 
@@ -18,7 +18,8 @@ namespace {
 
 /// Calls `body(pick, offset)` for the picks in [begin, end).
 template <class Body>
-void for_each_pick(const Picks& picks, const std::int32_t* indices, std::int64_t begin, std::int64_t end, const Body& body) {
+void for_each_pick(const Picks& picks, const std::int32_t* indices, std::int64_t begin,
+                   std::int64_t end, const Body& body) {
   std::array<std::int64_t, 256> offsets;
   for (; begin < end; begin += std::ssize(offsets)) {
     const std::int64_t count = std::min<std::int64_t>(std::ssize(offsets), end - begin);
@@ -45,14 +46,17 @@ void gather_stored(OpContext& context, const Picks& picks, const ReaderPtr& tabl
   const std::int64_t run = picks.run();
   context.emit([=](const Frame& frame) {
     float* out = frame.at(y);
-    parallel_ranges(frame.threads(), picks.count(), grain_for(run), [&](std::int64_t begin, std::int64_t end, int) {
-      for_each_pick(picks, frame.at<std::int32_t>(indices), begin, end,
-                    [&](std::int64_t pick, std::int64_t offset) { table->read(offset, run, out + pick * run); });
-      for (std::int64_t i = begin * run; integers && i < end * run; ++i) {
-        const auto value = static_cast<std::int32_t>(out[i]);
-        std::memcpy(out + i, &value, sizeof value);
-      }
-    });
+    parallel_ranges(frame.threads(), picks.count(), grain_for(run),
+                    [&](std::int64_t begin, std::int64_t end, int) {
+                      for_each_pick(picks, frame.at<std::int32_t>(indices), begin, end,
+                                    [&](std::int64_t pick, std::int64_t offset) {
+                                      table->read(offset, run, out + pick * run);
+                                    });
+                      for (std::int64_t i = begin * run; integers && i < end * run; ++i) {
+                        const auto value = static_cast<std::int32_t>(out[i]);
+                        std::memcpy(out + i, &value, sizeof value);
+                      }
+                    });
   });
 }
 
@@ -70,15 +74,18 @@ void plan_gather(OpContext& context) {
   context.emit([=](const Frame& frame) {
     const float* table = frame.at(x);
     float* out = frame.at(y);
-    parallel_ranges(frame.threads(), picks.count(), grain_for(run), [&](std::int64_t begin, std::int64_t end, int) {
-      for_each_pick(picks, frame.at<std::int32_t>(indices), begin, end, [&](std::int64_t pick, std::int64_t offset) {
-        if (run == 1) {
-          std::memcpy(out + pick, table + offset, sizeof(float));
-        } else {
-          std::memcpy(out + pick * run, table + offset, static_cast<std::size_t>(run) * sizeof(float));
-        }
-      });
-    });
+    parallel_ranges(frame.threads(), picks.count(), grain_for(run),
+                    [&](std::int64_t begin, std::int64_t end, int) {
+                      for_each_pick(picks, frame.at<std::int32_t>(indices), begin, end,
+                                    [&](std::int64_t pick, std::int64_t offset) {
+                                      if (run == 1) {
+                                        std::memcpy(out + pick, table + offset, sizeof(float));
+                                      } else {
+                                        std::memcpy(out + pick * run, table + offset,
+                                                    static_cast<std::size_t>(run) * sizeof(float));
+                                      }
+                                    });
+                    });
   });
 }
 
@@ -119,28 +126,34 @@ void merge_run(Merge merge, T* target, const T* updates, std::int64_t count) {
 }
 
 void plan_scatter(OpContext& context) {
-  static constexpr std::array<std::string_view, 7> kModes = {"update", "add", "sub", "mul", "div", "max", "min"};
-  const auto merge = static_cast<Merge>(std::find(kModes.begin(), kModes.end(), context.op().text("mode")) - kModes.begin());
+  static constexpr std::array<std::string_view, 7> kModes = {"update", "add", "sub", "mul",
+                                                             "div",    "max", "min"};
+  const auto merge = static_cast<Merge>(
+      std::find(kModes.begin(), kModes.end(), context.op().text("mode")) - kModes.begin());
   const DType dtype = context.output_dtype();
-  if (dtype == DType::Bool && merge >= Merge::Add && merge <= Merge::Sub) fail("bool cannot be added or subtracted");
+  if (dtype == DType::Bool && merge >= Merge::Add && merge <= Merge::Sub)
+    fail("bool cannot be added or subtracted");
   const Picks picks(context.op(), "data");
   const Slot data = context.input("data");
   const Slot indices = context.input("indices");
   const Slot updates = context.input("updates");
   const Slot y = context.output();
-  if (data.storage != updates.storage && data.storage != indices.storage) context.allow_in_place(y, data);
+  if (data.storage != updates.storage && data.storage != indices.storage)
+    context.allow_in_place(y, data);
   const std::size_t bytes = byte_size(DType::Float32, context.output_shape());
   const bool floats = is_float(dtype);
   context.emit([=](const Frame& frame) {
     if (frame.at(y) != frame.at(data)) std::memcpy(frame.at(y), frame.at(data), bytes);
     const std::int64_t run = picks.run();
-    for_each_pick(picks, frame.at<std::int32_t>(indices), 0, picks.count(), [&](std::int64_t pick, std::int64_t offset) {
-      if (floats) {
-        merge_run(merge, frame.at(y) + offset, frame.at(updates) + pick * run, run);
-      } else {
-        merge_run(merge, frame.at<std::int32_t>(y) + offset, frame.at<std::int32_t>(updates) + pick * run, run);
-      }
-    });
+    for_each_pick(picks, frame.at<std::int32_t>(indices), 0, picks.count(),
+                  [&](std::int64_t pick, std::int64_t offset) {
+                    if (floats) {
+                      merge_run(merge, frame.at(y) + offset, frame.at(updates) + pick * run, run);
+                    } else {
+                      merge_run(merge, frame.at<std::int32_t>(y) + offset,
+                                frame.at<std::int32_t>(updates) + pick * run, run);
+                    }
+                  });
   });
 }
 
@@ -148,7 +161,8 @@ void plan_scatter(OpContext& context) {
 
 void add_indexing_kernels(KernelTable& table) {
   for (const char* kind : {"gather", "gather_along_axis", "gather_nd"}) table[kind] = plan_gather;
-  for (const char* kind : {"scatter", "scatter_along_axis", "scatter_nd"}) table[kind] = plan_scatter;
+  for (const char* kind : {"scatter", "scatter_along_axis", "scatter_nd"})
+    table[kind] = plan_scatter;
 }
 
 }  // namespace aneext::backends::cpu

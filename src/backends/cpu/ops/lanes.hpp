@@ -11,7 +11,9 @@ namespace aneext::backends::cpu {
 /// A dense tensor seen as `[outer, size, inner]` around one of its axes.
 struct Lanes {
   Lanes(Dims shape, std::size_t axis)
-      : outer(element_count(shape.first(axis))), size(shape[axis]), inner(element_count(shape.subspan(axis + 1))) {}
+      : outer(element_count(shape.first(axis))),
+        size(shape[axis]),
+        inner(element_count(shape.subspan(axis + 1))) {}
 
   std::int64_t outer;
   std::int64_t size;

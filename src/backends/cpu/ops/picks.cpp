@@ -42,13 +42,15 @@ std::int64_t Picks::checked(std::int32_t index, std::int64_t size) const {
   return position;
 }
 
-void Picks::locate(const std::int32_t* indices, std::int64_t first, std::int64_t count, std::int64_t* offsets) const {
+void Picks::locate(const std::int32_t* indices, std::int64_t first, std::int64_t count,
+                   std::int64_t* offsets) const {
   const std::int64_t stride = run_ * columns_;
   for (const std::int64_t end = first + count; first < end;) {
     const std::int64_t slab = first / per_slab_;
     const std::int64_t start = first % per_slab_;
     const std::int64_t length = std::min(end - first, per_slab_ - start);
-    const std::int32_t* index = indices + (slab / sharing_ * per_slab_ + start) * std::ssize(sizes_);
+    const std::int32_t* index =
+        indices + (slab / sharing_ * per_slab_ + start) * std::ssize(sizes_);
     std::int64_t column = start % columns_;
     for (std::int64_t i = 0; i < length; ++i) {
       std::int64_t position = 0;

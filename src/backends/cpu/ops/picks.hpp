@@ -18,12 +18,13 @@ class Picks {
 
   /// The first element of each of the picks [first, first + count). Throws `InputError` for an
   /// index out of range.
-  void locate(const std::int32_t* indices, std::int64_t first, std::int64_t count, std::int64_t* offsets) const;
+  void locate(const std::int32_t* indices, std::int64_t first, std::int64_t count,
+              std::int64_t* offsets) const;
 
  private:
   std::int64_t checked(std::int32_t index, std::int64_t size) const;
 
-  Shape sizes_;                // of the indexed axes
+  Shape sizes_;  // of the indexed axes
   std::int64_t run_ = 1;
   std::int64_t count_ = 0;
   std::int64_t per_slab_ = 0;  // picks from each slab: the part of the table under the leading axes

@@ -21,9 +21,12 @@ ChannelScales channel_scales(const OpContext& context) {
   const mil::Op& op = context.op();
   const auto values = [&](std::string_view name) {
     if (!op.has(name)) return std::vector{0.0F};
-    return (context.is_constant(op.input(name)) ? *context.constant(op.input(name)) : op.constant(name)).floats();
+    return (context.is_constant(op.input(name)) ? *context.constant(op.input(name))
+                                                : op.constant(name))
+        .floats();
   };
-  ChannelScales channels{{Shape{1, element_count(op.shape("input"))}, 0}, values("scale"), values("zero_point")};
+  ChannelScales channels{
+      {Shape{1, element_count(op.shape("input"))}, 0}, values("scale"), values("zero_point")};
   if (channels.scales.size() != 1 || channels.zeros.size() != 1) {
     channels.lanes = Lanes(op.shape("input"), mil::axis_of(op, "input"));
     for (std::vector<float>* list : {&channels.scales, &channels.zeros}) {
@@ -43,16 +46,17 @@ void emit_channel_map(OpContext& context, Map map) {
     const From* in = frame.at<From>(x);
     To* out = frame.at<To>(y);
     const Lanes& lanes = channels.lanes;
-    parallel_ranges(frame.threads(), count, grain_for(1), [&](std::int64_t begin, std::int64_t end, int) {
-      auto channel = static_cast<std::size_t>(begin / lanes.inner % lanes.size);
-      for (std::int64_t stop = begin - begin % lanes.inner; begin < end; begin = stop) {
-        stop = std::min(end, stop + lanes.inner);
-        const float scale = channels.scales[channel];
-        const float zero = channels.zeros[channel];
-        for (std::int64_t i = begin; i < stop; ++i) out[i] = map(in[i], scale, zero);
-        if (++channel == channels.scales.size()) channel = 0;
-      }
-    });
+    parallel_ranges(
+        frame.threads(), count, grain_for(1), [&](std::int64_t begin, std::int64_t end, int) {
+          auto channel = static_cast<std::size_t>(begin / lanes.inner % lanes.size);
+          for (std::int64_t stop = begin - begin % lanes.inner; begin < end; begin = stop) {
+            stop = std::min(end, stop + lanes.inner);
+            const float scale = channels.scales[channel];
+            const float zero = channels.zeros[channel];
+            for (std::int64_t i = begin; i < stop; ++i) out[i] = map(in[i], scale, zero);
+            if (++channel == channels.scales.size()) channel = 0;
+          }
+        });
   });
 }
 

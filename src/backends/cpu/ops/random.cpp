@@ -53,7 +53,8 @@ class RandomSource {
   RandomStream next_run() const { return RandomStream(RandomStream((*runs_)++).bits()); }
 
  private:
-  std::shared_ptr<std::atomic<std::uint64_t>> runs_ = std::make_shared<std::atomic<std::uint64_t>>();
+  std::shared_ptr<std::atomic<std::uint64_t>> runs_ =
+      std::make_shared<std::atomic<std::uint64_t>>();
 };
 
 template <class Draw>
@@ -96,7 +97,8 @@ void accumulate_weights(const float* row, std::int64_t count, bool logits, doubl
   for (std::int64_t i = 0; i < count; ++i) {
     const double weight = logits ? std::exp(row[i] - peak) : row[i];
     if (!(weight >= 0 && std::isfinite(weight))) {
-      fail<InputError>(logits ? "the logit " : "the probability ", static_cast<double>(row[i]), " gives no distribution");
+      fail<InputError>(logits ? "the logit " : "the probability ", static_cast<double>(row[i]),
+                       " gives no distribution");
     }
     sums[i] = total += weight;
   }

@@ -12,7 +12,8 @@
 namespace aneext::backends::cpu {
 namespace {
 
-void convert_elements(const void* from, DType from_dtype, std::int64_t count, void* to, DType to_dtype) {
+void convert_elements(const void* from, DType from_dtype, std::int64_t count, void* to,
+                      DType to_dtype) {
   const auto from_step = static_cast<std::int64_t>(item_size(from_dtype));
   const auto to_step = static_cast<std::int64_t>(item_size(to_dtype));
   Conversion({&count, 1}, from_dtype, {&from_step, 1}, to_dtype, {&to_step, 1}).run(from, to);
@@ -32,7 +33,8 @@ class PlainReader final : public ElementReader {
       widen_elements(bytes_of(*constant_) + first * (bit_width(dtype) / 8), dtype, count, out);
       return;
     }
-    for (std::int64_t i = 0; i < count; ++i) out[i] = static_cast<float>(constant_->number(first + i));
+    for (std::int64_t i = 0; i < count; ++i)
+      out[i] = static_cast<float>(constant_->number(first + i));
   }
 
  private:
@@ -42,7 +44,10 @@ class PlainReader final : public ElementReader {
 class BitFieldReader final : public ElementReader {
  public:
   BitFieldReader(mil::ConstantPtr bytes, int width, bool is_signed)
-      : bytes_(std::move(bytes)), width_(width), mask_((1 << width) - 1), sign_(is_signed ? 1 << (width - 1) : 0) {}
+      : bytes_(std::move(bytes)),
+        width_(width),
+        mask_((1 << width) - 1),
+        sign_(is_signed ? 1 << (width - 1) : 0) {}
 
   void read(std::int64_t first, std::int64_t count, float* out) const override {
     const std::int64_t end = first + count;
@@ -62,7 +67,8 @@ class BitFieldReader final : public ElementReader {
   }
 
   // Eight fields fill `width_` bytes. The common widths get loops that vectorise.
-  void read_groups(const std::uint8_t* __restrict from, std::int64_t groups, float* __restrict out) const {
+  void read_groups(const std::uint8_t* __restrict from, std::int64_t groups,
+                   float* __restrict out) const {
     if (width_ == 8) {
       for (std::int64_t i = 0; i < 8 * groups; ++i) out[i] = decode(from[i]);
     } else if (width_ == 4) {
@@ -74,7 +80,8 @@ class BitFieldReader final : public ElementReader {
       for (std::int64_t group = 0; group < groups; ++group) {
         std::uint64_t bits = 0;
         for (int byte = 0; byte < width_; ++byte) bits |= std::uint64_t{*from++} << (8 * byte);
-        for (int i = 0; i < 8; ++i, bits >>= width_) *out++ = decode(static_cast<int>(bits & 0xffU));
+        for (int i = 0; i < 8; ++i, bits >>= width_)
+          *out++ = decode(static_cast<int>(bits & 0xffU));
       }
     }
   }
@@ -130,8 +137,12 @@ class BlockGrid {
 
 class ScalingReader final : public ElementReader {
  public:
-  ScalingReader(ReaderPtr data, BlockGrid grid, std::vector<float> scales, std::vector<float> offsets)
-      : data_(std::move(data)), grid_(std::move(grid)), scales_(std::move(scales)), offsets_(std::move(offsets)) {}
+  ScalingReader(ReaderPtr data, BlockGrid grid, std::vector<float> scales,
+                std::vector<float> offsets)
+      : data_(std::move(data)),
+        grid_(std::move(grid)),
+        scales_(std::move(scales)),
+        offsets_(std::move(offsets)) {}
 
   void read(std::int64_t first, std::int64_t count, float* out) const override {
     data_->read(first, count, out);
@@ -160,10 +171,15 @@ class ScalingReader final : public ElementReader {
 
 class PaletteReader final : public ElementReader {
  public:
-  PaletteReader(ReaderPtr indices, const Shape& shape, const Shape& table_shape, std::vector<float> tables, std::size_t vector_axis)
-      : indices_(std::move(indices)), grid_(shape, table_shape), tables_(std::move(tables)),
-        vector_(table_shape.back()), table_size_(table_shape[shape.size()] * vector_),
-        inner_(vector_ > 1 ? element_count(Dims(shape).subspan(vector_axis + 1)) : element_count(shape)) {}
+  PaletteReader(ReaderPtr indices, const Shape& shape, const Shape& table_shape,
+                std::vector<float> tables, std::size_t vector_axis)
+      : indices_(std::move(indices)),
+        grid_(shape, table_shape),
+        tables_(std::move(tables)),
+        vector_(table_shape.back()),
+        table_size_(table_shape[shape.size()] * vector_),
+        inner_(vector_ > 1 ? element_count(Dims(shape).subspan(vector_axis + 1))
+                           : element_count(shape)) {}
 
   void read(std::int64_t first, std::int64_t count, float* out) const override {
     for (const std::int64_t end = first + count; first < end;) {
@@ -258,15 +274,20 @@ ReaderPtr bit_field_reader(mil::ConstantPtr bytes, int width, bool is_signed) {
   return std::make_shared<BitFieldReader>(std::move(bytes), width, is_signed);
 }
 
-ReaderPtr scaling_reader(ReaderPtr data, const Shape& shape, const Shape& blocks, std::vector<float> scales, std::vector<float> offsets) {
-  return std::make_shared<ScalingReader>(std::move(data), BlockGrid(shape, blocks), std::move(scales), std::move(offsets));
+ReaderPtr scaling_reader(ReaderPtr data, const Shape& shape, const Shape& blocks,
+                         std::vector<float> scales, std::vector<float> offsets) {
+  return std::make_shared<ScalingReader>(std::move(data), BlockGrid(shape, blocks),
+                                         std::move(scales), std::move(offsets));
 }
 
-ReaderPtr palette_reader(ReaderPtr indices, const Shape& shape, const Shape& table_shape, std::vector<float> tables, std::size_t vector_axis) {
-  return std::make_shared<PaletteReader>(std::move(indices), shape, table_shape, std::move(tables), vector_axis);
+ReaderPtr palette_reader(ReaderPtr indices, const Shape& shape, const Shape& table_shape,
+                         std::vector<float> tables, std::size_t vector_axis) {
+  return std::make_shared<PaletteReader>(std::move(indices), shape, table_shape, std::move(tables),
+                                         vector_axis);
 }
 
-ReaderPtr sparse_reader(ReaderPtr values, std::int64_t value_count, mil::ConstantPtr mask, std::int64_t count) {
+ReaderPtr sparse_reader(ReaderPtr values, std::int64_t value_count, mil::ConstantPtr mask,
+                        std::int64_t count) {
   auto reader = std::make_shared<SparseReader>(std::move(values), std::move(mask), count);
   if (reader->rank(count) != value_count) {
     fail("the mask has ", reader->rank(count), " bits set, but there are ", value_count, " values");

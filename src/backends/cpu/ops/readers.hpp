@@ -23,13 +23,14 @@ ReaderPtr bit_field_reader(mil::ConstantPtr bytes, int width, bool is_signed);
 ReaderPtr scaling_reader(ReaderPtr data, const Shape& shape, const Shape& blocks,
                          std::vector<float> scales, std::vector<float> offsets);
 
-/// Looks indices of `shape` up in tables of shape `[blocks..., entries, vector]`. The elements of an
-/// entry lie next to each other along `vector_axis`.
+/// Looks indices of `shape` up in tables of shape `[blocks..., entries, vector]`. The elements of
+/// an entry lie next to each other along `vector_axis`.
 ReaderPtr palette_reader(ReaderPtr indices, const Shape& shape, const Shape& table_shape,
                          std::vector<float> tables, std::size_t vector_axis);
 
 /// `values` where the first `count` bits of `mask` are set, and zeros elsewhere. Throws
 /// `CompileError` unless `value_count` of them are.
-ReaderPtr sparse_reader(ReaderPtr values, std::int64_t value_count, mil::ConstantPtr mask, std::int64_t count);
+ReaderPtr sparse_reader(ReaderPtr values, std::int64_t value_count, mil::ConstantPtr mask,
+                        std::int64_t count);
 
 }  // namespace aneext::backends::cpu

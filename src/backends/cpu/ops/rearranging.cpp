@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "backends/cpu/ops/families.hpp"
 #include "backends/convert.hpp"
+#include "backends/cpu/ops/families.hpp"
 #include "backends/cpu/ops/lanes.hpp"
 #include "core/text.hpp"
 #include "mil/ops/axes.hpp"
@@ -40,7 +40,8 @@ void plan_to_depth(OpContext& context) {
   Shape shape = {wide[0], wide[1], block, block, deep[2], deep[3]};
   Shape strides = {s[0], s[1], s[2], s[3], block * s[2], block * s[3]};
   if (context.op().kind == "space_to_depth") {
-    for (Shape* axes : {&shape, &strides}) std::rotate(axes->begin() + 1, axes->begin() + 2, axes->begin() + 4);
+    for (Shape* axes : {&shape, &strides})
+      std::rotate(axes->begin() + 1, axes->begin() + 2, axes->begin() + 4);
   }
   emit_walk(context, x.slot, shape, strides);
 }
@@ -56,7 +57,8 @@ void plan_crop(OpContext& context) {
 void plan_sliding_windows(OpContext& context) {
   const std::size_t axis = mil::axis_of(context.op());
   Strided x = context.view("x");
-  const std::int64_t step = context.output_shape()[axis] > 1 ? x.strides[axis] * context.op().integer("stride") : 0;
+  const std::int64_t step =
+      context.output_shape()[axis] > 1 ? x.strides[axis] * context.op().integer("stride") : 0;
   x.strides.insert(x.strides.begin() + static_cast<std::ptrdiff_t>(axis), step);
   emit_walk(context, x.slot, context.output_shape(), x.strides);
 }
@@ -79,7 +81,8 @@ void plan_batch_blocks(OpContext& context) {
       const std::int64_t plane = line / batch[2];
       const std::int64_t row = line % batch[2] * block[0] + plane / planes / block[1] - margins[0];
       std::int64_t column = plane / planes % block[1] - margins[2];
-      for (std::int64_t at = line * batch[3]; at < (line + 1) * batch[3]; ++at, column += block[1]) {
+      for (std::int64_t at = line * batch[3]; at < (line + 1) * batch[3];
+           ++at, column += block[1]) {
         if (row < 0 || row >= space[2] || column < 0 || column >= space[3]) {
           if (to_batch) out[at] = 0;
           continue;
@@ -105,7 +108,8 @@ void plan_reverse_sequence(OpContext& context) {
     for (std::int64_t at = 0; at < count; at += run) {
       const std::int64_t length = frame.at<std::int32_t>(lengths)[at / batch.inner % batch.size];
       if (length < 0 || length > sequence.size) {
-        fail<InputError>("the length ", length, " is out of range for a sequence of ", sequence.size);
+        fail<InputError>("the length ", length, " is out of range for a sequence of ",
+                         sequence.size);
       }
       const std::int64_t step = at / sequence.inner % sequence.size;
       const std::int64_t shift = step < length ? (length - 1 - 2 * step) * sequence.inner : 0;

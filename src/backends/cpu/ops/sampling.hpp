@@ -18,7 +18,8 @@ inline Sampling sampling_named(std::string_view name) {
 
 /// Where point `index` of `count` lies, between the first pixel's centre at 0 and the last one's at
 /// `extent`. Products come before quotients, so that a whole position is exact.
-inline double sample_position(Sampling sampling, std::int64_t index, std::int64_t count, double extent) {
+inline double sample_position(Sampling sampling, std::int64_t index, std::int64_t count,
+                              double extent) {
   const auto i = static_cast<double>(index);
   const auto n = static_cast<double>(count);
   double position = 0;

@@ -39,36 +39,45 @@ void plan_sort(OpContext& context) {
   const Slot x = context.input("x");
   const bool topk = op.kind == "topk";
   const Slot values = topk ? context.output() : Slot{};
-  const Slot indices = !topk ? context.output() : op.results.size() > 1 ? context.output(1) : Slot{};
-  const WorkerSlot scratch = context.worker_scratch(static_cast<std::size_t>(lanes.size) * sizeof(std::uint64_t));
+  const Slot indices = !topk                   ? context.output()
+                       : op.results.size() > 1 ? context.output(1)
+                                               : Slot{};
+  const WorkerSlot scratch =
+      context.worker_scratch(static_cast<std::size_t>(lanes.size) * sizeof(std::uint64_t));
   context.add_work(16 * lanes.outer * lanes.size * lanes.inner);
   context.emit([=](const Frame& frame) {
-    parallel_ranges(frame.threads(), lanes.outer * lanes.inner, grain_for(8 * lanes.size), [&](std::int64_t begin, std::int64_t end, int worker) {
-      auto* entries = frame.at<std::uint64_t>(scratch, worker);
-      for (std::int64_t lane = begin; lane < end; ++lane) {
-        const std::int64_t column = lane % lanes.inner;
-        const std::uint32_t* in = frame.at<std::uint32_t>(x) + (lane - column) * lanes.size + column;
-        for (std::int64_t i = 0; i < lanes.size; ++i) {
-          entries[i] = std::uint64_t{sort_key(in[i * lanes.inner], floats) ^ flip} << 32 | static_cast<std::uint32_t>(i);
-        }
-        sort_least(entries, kept, lanes.size);
-        for (std::int64_t i = 0; i < kept; ++i) {
-          const std::int64_t at = (lane - column) * kept + column + i * lanes.inner;
-          const auto index = static_cast<std::uint32_t>(entries[i]);
-          if (values) frame.at<std::uint32_t>(values)[at] = in[index * lanes.inner];
-          if (indices) frame.at<std::uint32_t>(indices)[at] = index;
-        }
-      }
-    });
+    parallel_ranges(frame.threads(), lanes.outer * lanes.inner, grain_for(8 * lanes.size),
+                    [&](std::int64_t begin, std::int64_t end, int worker) {
+                      auto* entries = frame.at<std::uint64_t>(scratch, worker);
+                      for (std::int64_t lane = begin; lane < end; ++lane) {
+                        const std::int64_t column = lane % lanes.inner;
+                        const std::uint32_t* in =
+                            frame.at<std::uint32_t>(x) + (lane - column) * lanes.size + column;
+                        for (std::int64_t i = 0; i < lanes.size; ++i) {
+                          entries[i] = std::uint64_t{sort_key(in[i * lanes.inner], floats) ^ flip}
+                                           << 32 |
+                                       static_cast<std::uint32_t>(i);
+                        }
+                        sort_least(entries, kept, lanes.size);
+                        for (std::int64_t i = 0; i < kept; ++i) {
+                          const std::int64_t at = (lane - column) * kept + column + i * lanes.inner;
+                          const auto index = static_cast<std::uint32_t>(entries[i]);
+                          if (values) frame.at<std::uint32_t>(values)[at] = in[index * lanes.inner];
+                          if (indices) frame.at<std::uint32_t>(indices)[at] = index;
+                        }
+                      }
+                    });
   });
 }
 
 template <class T, class Sum>
-void accumulate_lanes(const T* x, T* y, Sum* sums, const Lanes& lanes, bool exclusive, bool reverse) {
+void accumulate_lanes(const T* x, T* y, Sum* sums, const Lanes& lanes, bool exclusive,
+                      bool reverse) {
   for (std::int64_t outer = 0; outer < lanes.outer; ++outer) {
     std::fill_n(sums, lanes.inner, Sum{0});
     for (std::int64_t i = 0; i < lanes.size; ++i) {
-      const std::int64_t row = (outer * lanes.size + (reverse ? lanes.size - 1 - i : i)) * lanes.inner;
+      const std::int64_t row =
+          (outer * lanes.size + (reverse ? lanes.size - 1 - i : i)) * lanes.inner;
       for (std::int64_t column = 0; column < lanes.inner; ++column) {
         const Sum before = sums[column];
         sums[column] += x[row + column];
@@ -92,7 +101,8 @@ void plan_cumsum(OpContext& context) {
       accumulate_lanes(frame.at(x), frame.at(y), frame.at<double>(sums), lanes, exclusive, reverse);
     } else {
       using Word = std::uint32_t;
-      accumulate_lanes(frame.at<Word>(x), frame.at<Word>(y), frame.at<Word>(sums), lanes, exclusive, reverse);
+      accumulate_lanes(frame.at<Word>(x), frame.at<Word>(y), frame.at<Word>(sums), lanes, exclusive,
+                       reverse);
     }
   });
 }

@@ -16,10 +16,13 @@ struct Candidate {
 
 float overlap_of(const Candidate& a, const Candidate& b) {
   const auto shared = [](float centre_a, float size_a, float centre_b, float size_b) {
-    return std::max(0.0F, std::min(centre_a + size_a / 2, centre_b + size_b / 2) - std::max(centre_a - size_a / 2, centre_b - size_b / 2));
+    return std::max(0.0F, std::min(centre_a + size_a / 2, centre_b + size_b / 2) -
+                              std::max(centre_a - size_a / 2, centre_b - size_b / 2));
   };
-  const float intersection = shared(a.x, a.width, b.x, b.width) * shared(a.y, a.height, b.y, b.height);
-  return intersection > 0 ? intersection / (a.width * a.height + b.width * b.height - intersection) : 0;
+  const float intersection =
+      shared(a.x, a.width, b.x, b.width) * shared(a.y, a.height, b.y, b.height);
+  return intersection > 0 ? intersection / (a.width * a.height + b.width * b.height - intersection)
+                          : 0;
 }
 
 /// One image's table of `fields` numbers for each of `boxes` boxes, in either op's layout.
@@ -30,7 +33,8 @@ struct BoxTable {
   bool boxes_last;
 
   float& at(const Frame& frame, std::int64_t image, std::int64_t box, std::int64_t field) const {
-    return frame.at(slot)[image * boxes * fields + (boxes_last ? field * boxes + box : box * fields + field)];
+    return frame.at(
+        slot)[image * boxes * fields + (boxes_last ? field * boxes + box : box * fields + field)];
   }
 };
 
@@ -48,13 +52,18 @@ struct Suppression {
     for (std::int64_t box = 0; box < boxes.boxes; ++box) {
       std::int64_t label = 0;
       for (std::int64_t other = 1; other < scores.fields; ++other) {
-        if (scores.at(frame, image, box, other) > scores.at(frame, image, box, label)) label = other;
+        if (scores.at(frame, image, box, other) > scores.at(frame, image, box, label))
+          label = other;
       }
       const float score = scores.at(frame, image, box, label);
       if (!(score >= least_score)) continue;
-      list[count++] = {score, static_cast<std::int32_t>(box), per_class ? label : 0,
-                       boxes.at(frame, image, box, 0), boxes.at(frame, image, box, 1),
-                       std::abs(boxes.at(frame, image, box, 2)), std::abs(boxes.at(frame, image, box, 3))};
+      list[count++] = {score,
+                       static_cast<std::int32_t>(box),
+                       per_class ? label : 0,
+                       boxes.at(frame, image, box, 0),
+                       boxes.at(frame, image, box, 1),
+                       std::abs(boxes.at(frame, image, box, 2)),
+                       std::abs(boxes.at(frame, image, box, 3))};
     }
     std::sort(list, list + count, [](const Candidate& a, const Candidate& b) {
       return a.score != b.score ? a.score > b.score : a.index < b.index;
@@ -71,7 +80,8 @@ struct Suppression {
 };
 
 /// `box` is -1 for padding.
-void copy_box(const Frame& frame, std::int64_t image, const BoxTable& from, std::int64_t box, const BoxTable& to, std::int64_t place) {
+void copy_box(const Frame& frame, std::int64_t image, const BoxTable& from, std::int64_t box,
+              const BoxTable& to, std::int64_t place) {
   for (std::int64_t field = 0; field < from.fields; ++field) {
     to.at(frame, image, place, field) = box < 0 ? 0 : from.at(frame, image, box, field);
   }
@@ -85,9 +95,13 @@ void plan_suppression(OpContext& context) {
   const std::int64_t count = shape[boxes_last ? 2 : 1];
   const std::int64_t classes = shape[boxes_last ? 1 : 2];
   const std::int64_t most = op.integer("max_boxes");
-  const Suppression rule{{context.input("boxes"), count, 4, boxes_last}, {context.input("scores"), count, classes, boxes_last},
-      boxes_last ? -std::numeric_limits<float>::infinity() : static_cast<float>(op.number("score_threshold")),
-      static_cast<float>(op.number("iou_threshold")), most, op.flag("per_class_suppression")};
+  const Suppression rule{{context.input("boxes"), count, 4, boxes_last},
+                         {context.input("scores"), count, classes, boxes_last},
+                         boxes_last ? -std::numeric_limits<float>::infinity()
+                                    : static_cast<float>(op.number("score_threshold")),
+                         static_cast<float>(op.number("iou_threshold")),
+                         most,
+                         op.flag("per_class_suppression")};
   const BoxTable boxes{context.output(0), most, 4, boxes_last};
   const BoxTable scores{context.output(1), most, classes, boxes_last};
   const Slot indices = context.output(2);
@@ -111,6 +125,8 @@ void plan_suppression(OpContext& context) {
 
 }  // namespace
 
-void add_suppression_kernels(KernelTable& table) { table["non_maximum_suppression"] = plan_suppression; }
+void add_suppression_kernels(KernelTable& table) {
+  table["non_maximum_suppression"] = plan_suppression;
+}
 
 }  // namespace aneext::backends::cpu

@@ -2,8 +2,8 @@
 #include <mutex>
 #include <utility>
 
-#include "backends/cpu/emulation/emulation.hpp"
 #include "backends/cpu/backend.hpp"
+#include "backends/cpu/emulation/emulation.hpp"
 #include "backends/cpu/fusion/fusion.hpp"
 #include "backends/cpu/plan/binding.hpp"
 #include "backends/cpu/plan/planner.hpp"
@@ -23,9 +23,8 @@ void require_runnable(const mil::Block& body) {
   std::vector<std::string> problems;
   std::size_t count = 0;
   mil::for_each_op(body, [&](const mil::Op& op) {
-    const auto free = std::find_if(op.results.begin(), op.results.end(), [](const auto& value) {
-      return !is_static(value->type.shape);
-    });
+    const auto free = std::find_if(op.results.begin(), op.results.end(),
+                                   [](const auto& value) { return !is_static(value->type.shape); });
     const bool supported = has_kernel(op.kind);
     if ((supported && free == op.results.end()) || count++ >= kListed) return;
     problems.push_back(supported ? cat(op.describe(), " has a result of shape ",
@@ -60,8 +59,8 @@ std::vector<PortView> match_ports(const std::vector<Layout>& ports, std::vector<
   for (std::size_t index = 0; index < ports.size(); ++index) {
     const Layout& port = ports[index];
     const Layout& given = views[index].layout;
-    const bool floats = is_float(port.dtype) &&
-                        (given.dtype == DType::Float16 || given.dtype == DType::Float32);
+    const bool floats =
+        is_float(port.dtype) && (given.dtype == DType::Float16 || given.dtype == DType::Float32);
     if (!views[index].buffer || given.shape != port.shape ||
         given.strides.size() != port.shape.size() || (given.dtype != port.dtype && !floats)) {
       fail<InputError>(what, " ", index, " must be a ", port.dtype, " tensor of shape ", port.shape,
@@ -146,15 +145,15 @@ class CpuExecutable final : public Executable {
 
 std::shared_ptr<Executable> load(mil::Function function, const Options& options) {
   Options chosen = options;
-  chosen.threads = std::min(options.threads > 0 ? options.threads : default_thread_count(), kMaxThreads);
+  chosen.threads =
+      std::min(options.threads > 0 ? options.threads : default_thread_count(), kMaxThreads);
   if (!chosen.weights) chosen.weights = make_weight_cache();
   return std::make_shared<CpuExecutable>(std::move(function.body), std::move(chosen));
 }
 
 bool has_kernel(const std::string& kind) {
-  return kind == "const" ||
-         (mil::find_op(kind) != nullptr &&
-          (kind.starts_with("constexpr_") || find_kernel(kind) != nullptr));
+  return kind == "const" || (mil::find_op(kind) != nullptr &&
+                             (kind.starts_with("constexpr_") || find_kernel(kind) != nullptr));
 }
 
 bool is_brief(const Executable& executable) {
