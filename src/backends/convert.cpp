@@ -25,18 +25,30 @@ struct BoolByte {
 template <class Visit>
 void visit_element_type(DType dtype, const Visit& visit) {
   switch (dtype) {
-    case DType::Bool: return visit(BoolByte{});
-    case DType::Int8: return visit(std::int8_t{});
-    case DType::UInt8: return visit(std::uint8_t{});
-    case DType::Int16: return visit(std::int16_t{});
-    case DType::UInt16: return visit(std::uint16_t{});
-    case DType::Int32: return visit(std::int32_t{});
-    case DType::UInt32: return visit(std::uint32_t{});
-    case DType::Int64: return visit(std::int64_t{});
-    case DType::UInt64: return visit(std::uint64_t{});
-    case DType::Float16: return visit(HalfBits{});
-    case DType::Float32: return visit(float{});
-    default: return visit(double{});
+    case DType::Bool:
+      return visit(BoolByte{});
+    case DType::Int8:
+      return visit(std::int8_t{});
+    case DType::UInt8:
+      return visit(std::uint8_t{});
+    case DType::Int16:
+      return visit(std::int16_t{});
+    case DType::UInt16:
+      return visit(std::uint16_t{});
+    case DType::Int32:
+      return visit(std::int32_t{});
+    case DType::UInt32:
+      return visit(std::uint32_t{});
+    case DType::Int64:
+      return visit(std::int64_t{});
+    case DType::UInt64:
+      return visit(std::uint64_t{});
+    case DType::Float16:
+      return visit(HalfBits{});
+    case DType::Float32:
+      return visit(float{});
+    default:
+      return visit(double{});
   }
 }
 
@@ -134,7 +146,8 @@ Dims common_shape(const Layout& from, const Layout& to) {
 }  // namespace
 
 Conversion::Conversion(const Layout& from, const Layout& to, Overflow overflow)
-    : Conversion(common_shape(from, to), from.dtype, from.strides, to.dtype, to.strides, overflow) {}
+    : Conversion(common_shape(from, to), from.dtype, from.strides, to.dtype, to.strides, overflow) {
+}
 
 Conversion::Conversion(Dims shape, DType from, Dims from_strides, DType to, Dims to_strides,
                        Overflow overflow)
@@ -193,7 +206,11 @@ void Conversion::choose_plane() {
       return;
     }
   }
-  if (from_ != to_) return;
+  if (from_ != to_) {
+    const bool adjacent = axes_[rank_ - 1].from == from_item && axes_[rank_ - 1].to == to_item;
+    if (adjacent) plane_ = cpu::convert_kernels().find_plane(from_, to_);
+    return;
+  }
   plane_ = from_item == 1   ? copy_elements<1>
            : from_item == 2 ? copy_elements<2>
            : from_item == 4 ? copy_elements<4>
@@ -220,8 +237,7 @@ void Conversion::run_axis(std::size_t axis, std::int64_t size, const std::byte* 
 
 void Conversion::run_plane(const std::byte* from, std::byte* to, const Axis& rows,
                            const Axis& columns) const {
-  // After an overflow, the slow way finds the value to report.
-  if (plane_ != nullptr && (plane_(from, to, rows, columns) || overflow_ != Overflow::Raise)) return;
+  if (plane_ != nullptr && plane_(from, to, rows, columns)) return;
   const auto convert = is_float(from_)          ? convert_row<double>
                        : from_ == DType::UInt64 ? convert_row<std::uint64_t>
                                                 : convert_row<std::int64_t>;

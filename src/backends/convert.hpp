@@ -42,7 +42,7 @@ class Conversion {
     std::int64_t to;
   };
 
-  /// Converts the two innermost axes. False if a value overflowed.
+  /// Converts the two innermost axes. False if they need the slow way, as a misfit does.
   using Plane = bool (*)(const std::byte* from, std::byte* to, const Axis& rows,
                          const Axis& columns);
 

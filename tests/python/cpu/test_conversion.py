@@ -1,5 +1,7 @@
 """Copies between layouts and dtypes, as a call makes them of its arrays."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -25,7 +27,7 @@ def test_every_half_widens_exactly_and_every_tie_narrows_to_even():
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(
     st.lists(st.sampled_from([1, 2, 7, 8, 9, 35]), min_size=1, max_size=3),
-    st.sampled_from(["float16", "float32", "float64", "int32", "int64", "uint8"]),
+    st.sampled_from(["float16", "float32", "float64", "int32", "int64", "int16", "uint8"]),
     st.sampled_from(["float16", "float32", "int32", "int8"]),
     st.data(),
 )
@@ -41,10 +43,17 @@ def test_any_strides_and_dtypes(shape, source, target, data):
 @pytest.mark.parametrize("place", [0, 9, 18])
 @pytest.mark.parametrize(
     ("value", "source", "target"),
-    [(65520, "float32", "float16"), (2**31, "int64", "int32"), (2**63, "uint64", "int8")],
+    [
+        (65520, "float32", "float16"),
+        (2**31, "int64", "int32"),
+        (2**63, "uint64", "int8"),
+        (-1, "int32", "uint8"),
+        (128, "int32", "int8"),
+        (1e39, "float64", "float32"),
+    ],
 )
 def test_a_value_that_does_not_fit_raises_wherever_it_is(value, source, target, place):
     x = np.zeros(19, source)
     x[place] = value
-    with pytest.raises(aneext.InputError, match=f"{value} does not fit {target}"):
+    with pytest.raises(aneext.InputError, match=re.escape(f"{value} does not fit {target}")):
         passing(x.shape, target)(x)

@@ -96,6 +96,12 @@ def test_integer_ops_wrap_and_floor_as_numpy_does(kind, dtype):
     assert_same(run(lambda g, x, y: getattr(g, kind)(x, y), y[:, None], y), expected)
 
 
+@pytest.mark.parametrize("kind", ["sin", "cos"])
+def test_sines_of_large_angles(kind):
+    x = (normal(4000) * np.logspace(-3, 6, 4000)).astype(np.float32)
+    assert_close(run(lambda g, x: getattr(g, kind)(x), x), getattr(np, kind)(x.astype(float)), 2e-7)
+
+
 def test_integer_powers_are_exact():
     x, y = np.array([[3], [-7], [0]], np.int32), np.array([0, 1, 11, 19], np.int32)
     assert_same(run(lambda g, x, y: g.pow(x, y), x, y), x**y)

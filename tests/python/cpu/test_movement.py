@@ -75,12 +75,21 @@ def test_joins():
         assert_same(actual, wanted)
 
 
+def test_an_fp16_cache_is_joined_in_its_output():
+    past, new = normal(2, 9, 8, dtype=np.float16), normal(2, 1, 8, dtype=np.float16)
+    program = build(lambda g, p, n: (y := g.concat([p, n * 2], 1), y[:, -2:] * 2), past, new)
+    expected = np.concatenate([past, new * 2], 1)
+    present, recent = program(past, new)
+    assert_same(present, expected)
+    assert_same(recent, expected[:, -2:] * 2)
+
+
 def test_a_slice_that_starts_where_an_input_says():
     x = normal(5, 6)
     program = build(lambda g, x, at: g.slice_by_size(x, at, [2, 3]), x, ints(0, 0))
     assert_same(program(x, ints(3, 1)), x[3:5, 1:4])
     assert_same(program(x, ints(-2, -3)), x[3:, 3:])
-    for outside in [ints(4, 0), ints(0, -7), ints(2**31 - 1, 0)]:
+    for outside in [ints(4, 0), ints(0, -7), ints(0, -12), ints(2**31 - 1, 0)]:
         with pytest.raises(aneext.InputError, match=r"slice_by_size.*axis"):
             program(x, outside)
 
@@ -97,7 +106,7 @@ def test_an_update_where_inputs_say_leaves_its_operand_alone():
     updated, doubled = program(x, part, ints(1, 4), ints(4, 1))
     assert_same(updated, expected)
     assert_same(doubled, x * 2)
-    with pytest.raises(aneext.InputError, match=r"slice_update.*1 element"):
+    with pytest.raises(aneext.InputError, match=r"slice_update.*not hold 2 element"):
         program(x, part, ints(4, 4), ints(8, 1))
 
 

@@ -147,6 +147,17 @@ Strided Planner::result(const mil::ValuePtr& value, const AxisOrder& order) {
   return tensor;
 }
 
+Strided Planner::result_as_output(const mil::ValuePtr& value, const AxisOrder& order) {
+  const mil::Type& type = value->type;
+  if (type.dtype != DType::Float16 || options_.emulate || !half_outputs_.contains(value.get())) {
+    return result(value, order);
+  }
+  Strided tensor{storages_.allocate(static_cast<std::int64_t>(byte_size(type.dtype, type.shape))),
+                 strides_in_order(type.shape, order), type.dtype};
+  define(value, tensor);
+  return tensor;
+}
+
 void Planner::copy(const Shape& shape, const Strided& from, const Strided& to) {
   const std::int64_t count = element_count(shape);
   const bool alike = from.dtype == to.dtype && same_strides(shape, from.strides, to.strides);

@@ -58,6 +58,10 @@ Plan Planner::plan(const mil::Block& body, const std::vector<Layout>& inputs,
     define(value,
            port_tensor(storages_.add({kind, static_cast<std::int64_t>(port)}), inputs[port]));
   }
+  for (std::size_t port = 0; port < outputs.size(); ++port) {
+    const mil::ValuePtr& value = body.results[port];
+    if (outputs[port].dtype == DType::Float16) half_outputs_.insert(value.get());
+  }
   plan_ops(body);
   write_outputs(body, outputs);
   storages_.lay_out(plan_);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "backends/cpu/backend.hpp"
@@ -52,6 +53,9 @@ class Planner {
 
   /// New memory for a result of the current op, or what it was already given.
   Strided result(const mil::ValuePtr& value, const AxisOrder& order = {});
+
+  /// As `result`, but stored as fp16 if it is an fp16 output, which a run would convert anyway.
+  Strided result_as_output(const mil::ValuePtr& value, const AxisOrder& order);
 
   /// Adds a step that copies and converts, unless it finds the elements already there.
   void copy(const Shape& shape, const Strided& from, const Strided& to);
@@ -100,6 +104,7 @@ class Planner {
   Current current_;
   double work_ = 0;  ///< Roughly, in multiply-adds.
   std::unordered_map<mil::ValuePtr, Placed> placed_;
+  std::unordered_set<const mil::Value*> half_outputs_;
   std::vector<mil::ValuePtr> copied_;  ///< The owners of the copies made in runs, in order.
   std::unordered_map<const mil::Value*, std::int64_t> pending_reads_;
   std::unordered_map<std::uint32_t, std::vector<mil::ValuePtr>> state_views_;

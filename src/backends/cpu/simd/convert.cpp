@@ -1,5 +1,7 @@
 #include "backends/cpu/simd/convert.hpp"
 
+#include <type_traits>
+
 #include "backends/cpu/simd/vec.hpp"
 
 namespace aneext::backends::cpu::ANEEXT_ISA {
@@ -109,6 +111,62 @@ bool convert_transposed(const std::byte* from, std::byte* to, const CopyAxis& ro
   return true;
 }
 
+template <class T>
+struct LanesOf {
+  using Type [[gnu::vector_size(sizeof(T) * kLanes)]] = T;
+};
+
+/// With `kBool`, the type of one byte holds booleans.
+template <class From, class To, bool kBool = false>
+bool convert_numbers(const std::byte* from, std::byte* to, const CopyAxis& rows,
+                     const CopyAxis& columns) {
+  using Source = typename LanesOf<From>::Type;
+  using Target = typename LanesOf<To>::Type;
+  const std::int64_t count = columns.size;
+  if (count < kLanes) return false;
+  Source lost = {};
+  IVec infinite = {};
+  for (std::int64_t row = 0; row < rows.size; ++row) {
+    const std::byte* const source = from + row * rows.from;
+    std::byte* const target = to + row * rows.to;
+    for (std::int64_t next = 0; next < count; next += kLanes) {
+      const auto i = static_cast<std::size_t>(lesser(next, count - kLanes));
+      Source x;
+      __builtin_memcpy(&x, source + i * sizeof(From), sizeof x);
+      Target y = __builtin_convertvector(x, Target);
+      if constexpr (kBool) y = reinterpret_cast<Target>((y != 0) & 1);
+      if constexpr (sizeof(To) < sizeof(From) && std::is_floating_point_v<To>) {
+        infinite |= abs(y) == __builtin_inff();
+      } else if constexpr (sizeof(To) < sizeof(From)) {
+        lost |= x ^ __builtin_convertvector(y, Source);
+      }
+      __builtin_memcpy(target + i * sizeof(To), &y, sizeof y);
+    }
+  }
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (lost[lane] != 0) return false;
+  }
+  return !any(infinite);
+}
+
+Conversion::Plane find_number_plane(DType from, DType to) {
+  using enum DType;
+  if (from == Float64 && to == Float32) return convert_numbers<double, float>;
+  if (from == UInt8 && to == Float32) return convert_numbers<std::uint8_t, float>;
+  if (from == Int16 && to == Float32) return convert_numbers<std::int16_t, float>;
+  if (to == Int32) {
+    if (from == Int64) return convert_numbers<std::int64_t, std::int32_t>;
+    if (from == Bool) return convert_numbers<std::uint8_t, std::int32_t, true>;
+    if (from == UInt8) return convert_numbers<std::uint8_t, std::int32_t>;
+    if (from == Int8) return convert_numbers<std::int8_t, std::int32_t>;
+  } else if (from == Int32) {
+    if (to == Bool) return convert_numbers<std::int32_t, std::uint8_t, true>;
+    if (to == UInt8) return convert_numbers<std::int32_t, std::uint8_t>;
+    if (to == Int8) return convert_numbers<std::int32_t, std::int8_t>;
+  }
+  return nullptr;
+}
+
 void round_all_to_half(float* data, std::int64_t count) {
   std::int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) store(data + i, round_to_half(load(data + i)));
@@ -123,6 +181,7 @@ const ConvertKernels convert_kernels_table = {
     {{convert_transposed<false, false>, convert_transposed<false, true>},
      {convert_transposed<true, false>, convert_transposed<true, true>}},
     convert_straight<false, true, true>,
+    find_number_plane,
     round_all_to_half};
 
 }  // namespace aneext::backends::cpu::ANEEXT_ISA

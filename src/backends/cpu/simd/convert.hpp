@@ -11,6 +11,8 @@ struct ConvertKernels {
   Conversion::Plane straight[2][2];    ///< The source's columns are adjacent.
   Conversion::Plane transposed[2][2];  ///< The source's rows are adjacent.
   Conversion::Plane checked_narrow;    ///< As `straight[0][1]`, and reports overflow.
+  /// For adjacent columns of the other types that callers often have, or null.
+  Conversion::Plane (*find_plane)(DType from, DType to);
   void (*round_to_half)(float* data, std::int64_t count);
 };
 

@@ -50,6 +50,25 @@ ANEEXT_INLINE void map_tile(const MapTile& tile, Function function) {
   return x;
 }
 
+/// The sine of `x` plus `kQuarters` quarter turns.
+template <int kQuarters>
+ANEEXT_INLINE Vec sine(Vec x) {
+  // The product of each of the first two parts of pi / 2 with a count of this size is exact.
+  const IVec near = abs(x) < 8192.0F;
+  const Vec n = round(select(near, x, Vec{}) * 0.636619772F);
+  const Vec r = x - n * 0x1.92p0F - n * 0x1.fb4p-12F - n * 0x1.4442d2p-24F;
+  const Vec odd = r * polynomial(r * r, 1.0F, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880);
+  const Vec even = polynomial(r * r, 1.0F, -0.5F, 1.0F / 24, -1.0F / 720, 1.0F / 40320);
+  const IVec quarters = to_int(n) + kQuarters;
+  const Vec magnitude = select((quarters & 1) != 0, even, odd);
+  const Vec result = select((quarters & 2) != 0, -magnitude, magnitude);
+  if (!any(~near)) return result;
+  const auto far = [](float a, float) {
+    return kQuarters == 0 ? __builtin_sinf(a) : __builtin_cosf(a);
+  };
+  return select(near, result, each_lane(far, x, x));
+}
+
 // As in NumPy, a remainder has the sign of the divisor, and an integer divided by zero is zero.
 
 float floored_remainder(float x, float y) {
@@ -59,7 +78,9 @@ float floored_remainder(float x, float y) {
 
 std::int64_t truncated_quotient(std::int64_t x, std::int64_t y) { return y == 0 ? 0 : x / y; }
 
-std::int64_t floored_modulus(std::int64_t x, std::int64_t y) { return y == 0 ? 0 : (x % y + y) % y; }
+std::int64_t floored_modulus(std::int64_t x, std::int64_t y) {
+  return y == 0 ? 0 : (x % y + y) % y;
+}
 
 std::int64_t floored_quotient(std::int64_t x, std::int64_t y) {
   return truncated_quotient(x - floored_modulus(x, y), y);
@@ -88,12 +109,13 @@ ANEEXT_INLINE IVec saturated_unsigned(Vec x) {
 ANEEXT_INLINE UVec wrapping(IVec x) { return reinterpret_cast<UVec>(x); }
 ANEEXT_INLINE IVec is_nan(Vec x) { return as_bits(abs(x)) > 0x7f800000; }
 
-#define ANEEXT_MAP(name, V, arity, ...)                                                        \
-  Map {                                                                                        \
-    name, [](const MapTile& tile) {                                                            \
-      map_tile<arity, V>(tile, [](V x, [[maybe_unused]] V y, [[maybe_unused]] V z)             \
-                                   __attribute__((always_inline)) { return __VA_ARGS__; });    \
-    }                                                                                          \
+#define ANEEXT_MAP(name, V, arity, ...)                                      \
+  Map {                                                                      \
+    name, [](const MapTile& tile) {                                          \
+      map_tile<arity, V>(                                                    \
+          tile, [](V x, [[maybe_unused]] V y, [[maybe_unused]] V z)          \
+                    __attribute__((always_inline)) { return __VA_ARGS__; }); \
+    }                                                                        \
   }
 #define ANEEXT_LIBM(name) \
   ANEEXT_MAP(#name, Vec, 1, each_lane([](float a, float) { return __builtin_##name##f(a); }, x, y))
@@ -104,14 +126,13 @@ constexpr Map kMaps[] = {
     ANEEXT_LIBM(asin),
     ANEEXT_LIBM(atan),
     ANEEXT_LIBM(atanh),
-    ANEEXT_LIBM(cos),
     ANEEXT_LIBM(cosh),
     ANEEXT_LIBM(exp2),
-    ANEEXT_LIBM(sin),
     ANEEXT_LIBM(sinh),
     ANEEXT_LIBM(tan),
     ANEEXT_MAP("ceil", Vec, 1, ceil(x)),
     ANEEXT_MAP("clip", Vec, 3, min(z, max(y, x))),
+    ANEEXT_MAP("cos", Vec, 1, sine<1>(x)),
     ANEEXT_MAP("erf", Vec, 1, erf(x)),
     ANEEXT_MAP("exp", Vec, 1, exp(x)),
     ANEEXT_MAP("floor", Vec, 1, floor(x)),
@@ -120,18 +141,19 @@ constexpr Map kMaps[] = {
     ANEEXT_MAP("round", Vec, 1, round(x)),
     ANEEXT_MAP("rsqrt", Vec, 2, 1.0F / sqrt(x + y)),
     ANEEXT_MAP("sign", Vec, 1, select(abs(x) > 0.0F, copy_sign(splat(1.0F), x), x)),
+    ANEEXT_MAP("sin", Vec, 1, sine<0>(x)),
     ANEEXT_MAP("sqrt", Vec, 1, sqrt(x)),
     ANEEXT_MAP("square", Vec, 1, (x * x)),
     ANEEXT_MAP("cube", Vec, 1, (x * x * x)),
     ANEEXT_MAP("tanh", Vec, 1, tanh(x)),
     ANEEXT_MAP("threshold", Vec, 2, max(y, x)),
 
-    ANEEXT_MAP("clamped_relu", Vec, 3, min(z, select(x < 0.0F, x * y, x))),
-    ANEEXT_MAP("elu", Vec, 2, select(x < 0.0F, y * expm1_nonpositive(min(Vec{}, x)), x)),
+    ANEEXT_MAP("clamped_relu", Vec, 3, min(z, select(x < 0.0F, x* y, x))),
+    ANEEXT_MAP("elu", Vec, 2, select(x < 0.0F, y* expm1_nonpositive(min(Vec{}, x)), x)),
     ANEEXT_MAP("gelu", Vec, 1, gelu(x)),
     ANEEXT_MAP("gelu_tanh", Vec, 1, gelu_tanh(x)),
     ANEEXT_MAP("gelu_sigmoid", Vec, 1, gated(x, x * 1.702F)),
-    ANEEXT_MAP("leaky_relu", Vec, 2, select(x < 0.0F, x * y, x)),
+    ANEEXT_MAP("leaky_relu", Vec, 2, select(x < 0.0F, x* y, x)),
     ANEEXT_MAP("linear_activation", Vec, 3, fma(x, y, z)),
     ANEEXT_MAP("relu", Vec, 1, activate(Activation::Relu, x)),
     ANEEXT_MAP("relu6", Vec, 1, activate(Activation::Relu6, x)),
@@ -150,7 +172,8 @@ constexpr Map kMaps[] = {
     ANEEXT_MAP("real_div", Vec, 2, x / y),
     ANEEXT_MAP("floor_div", Vec, 2, floor(x / y)),
     ANEEXT_MAP("mod", Vec, 2, each_lane(floored_remainder, x, y)),
-    ANEEXT_MAP("pow", Vec, 2, each_lane([](float a, float b) { return __builtin_powf(a, b); }, x, y)),
+    ANEEXT_MAP("pow", Vec, 2,
+               each_lane([](float a, float b) { return __builtin_powf(a, b); }, x, y)),
     ANEEXT_MAP("maximum", Vec, 2, select(is_nan(x), x, max(x, y))),
     ANEEXT_MAP("minimum", Vec, 2, select(is_nan(x), x, min(x, y))),
     ANEEXT_MAP("equal", Vec, 2, (x == y) & 1),

@@ -34,7 +34,8 @@ ANEEXT_INLINE float fold_row(const float* x, std::int64_t size, Term term) {
   std::int64_t i = 0;
   while (i + 4 * kLanes <= size) {
     Vec parts[4] = {start, start, start, start};
-    for (const std::int64_t end = lesser(i + kSumBlock, size); i + 4 * kLanes <= end; i += 4 * kLanes) {
+    for (const std::int64_t end = lesser(i + kSumBlock, size); i + 4 * kLanes <= end;
+         i += 4 * kLanes) {
       ANEEXT_UNROLL for (std::int64_t k = 0; k < 4; ++k) {
         parts[k] = F::merge(parts[k], term(load(x + i + k * kLanes)));
       }
@@ -80,9 +81,9 @@ template <Fold kFold>
 constexpr FoldFunctions kFoldFunctions = {fold_plain_row<kFold>, fold_columns_as<kFold>};
 
 constexpr FoldFunctions kFolds[] = {
-    kFoldFunctions<Fold::Sum>,     kFoldFunctions<Fold::SumOfMagnitudes>,
+    kFoldFunctions<Fold::Sum>,          kFoldFunctions<Fold::SumOfMagnitudes>,
     kFoldFunctions<Fold::SumOfSquares>, kFoldFunctions<Fold::Product>,
-    kFoldFunctions<Fold::Maximum>, kFoldFunctions<Fold::Minimum>};
+    kFoldFunctions<Fold::Maximum>,      kFoldFunctions<Fold::Minimum>};
 
 void fold_each_row(Fold fold, const float* x, std::int64_t rows, std::int64_t size, float* y) {
   for (std::int64_t row = 0; row < rows; ++row) {
@@ -117,11 +118,47 @@ void log_sum_exp_rows(const float* x, std::int64_t rows, std::int64_t size, floa
 
 void softmax_each_row(const float* x, std::int64_t rows, std::int64_t size, float* y) {
   for (std::int64_t row = 0; row < rows; ++row, x += size, y += size) {
+    if (size <= kLanes) {
+      const Vec v = select(first_lanes(size), load(x, size), splat(-kInfinity));
+      const Vec powers = exp_nonpositive(v - max_lanes(v));
+      store(y, powers / sum_lanes(powers), size);
+      continue;
+    }
     const float top = fold_plain_row<Fold::Maximum>(x, size);
     write_row(y, size, [&](auto read) { return exp_nonpositive(read(x) - top); });
     const float scale = 1 / fold_plain_row<Fold::Sum>(y, size);
     write_row(y, size, [&](auto read) { return read(y) * scale; });
   }
+}
+
+void softmax_each_column(const float* x, std::int64_t size, std::int64_t stride,
+                         std::int64_t columns, float* y) {
+  const std::int64_t end = size * stride;
+  for (std::int64_t left = columns; left > 0; left -= kLanes, x += kLanes, y += kLanes) {
+    const std::int64_t count = lesser<std::int64_t>(kLanes, left);
+    Vec top = splat(-kInfinity);
+    for (std::int64_t i = 0; i < end; i += stride) top = max(load(x + i, count), top);
+    Vec sum = {};
+    for (std::int64_t i = 0; i < end; i += stride) {
+      const Vec power = exp_nonpositive(load(x + i, count) - top);
+      sum += power;
+      store(y + i, power, count);
+    }
+    const Vec scale = 1.0F / sum;
+    for (std::int64_t i = 0; i < end; i += stride) store(y + i, load(y + i, count) * scale, count);
+  }
+}
+
+std::int64_t find_row_extreme(Fold fold, const float* x, std::int64_t size) {
+  const float best = kFolds[static_cast<int>(fold)].row(x, size);
+  std::int64_t i = 0;
+  if (__builtin_isnan(best)) {
+    while (i + 1 < size && !__builtin_isnan(x[i])) ++i;
+    return i;
+  }
+  while (i + kLanes < size && !any(load(x + i) == best)) i += kLanes;
+  while (i + 1 < size && x[i] != best) ++i;
+  return i;
 }
 
 void normalize_each_row(const RowNorm& settings, const float* x, std::int64_t rows,
@@ -143,7 +180,8 @@ void normalize_each_row(const RowNorm& settings, const float* x, std::int64_t ro
 
 }  // namespace
 
-const ReduceKernels reduce_kernels_table = {fold_each_row, fold_each_column, log_sum_exp_rows,
-                                            softmax_each_row, normalize_each_row};
+const ReduceKernels reduce_kernels_table = {
+    fold_each_row,       fold_each_column, log_sum_exp_rows,  softmax_each_row,
+    softmax_each_column, find_row_extreme, normalize_each_row};
 
 }  // namespace aneext::backends::cpu::ANEEXT_ISA

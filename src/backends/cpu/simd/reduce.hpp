@@ -28,6 +28,11 @@ struct ReduceKernels {
                        std::int64_t columns, float* y);
   void (*log_sum_exp)(const float* x, std::int64_t rows, std::int64_t size, float* y);
   void (*softmax)(const float* x, std::int64_t rows, std::int64_t size, float* y);
+  /// Down `size` rows, which are `stride` apart in both tensors.
+  void (*softmax_columns)(const float* x, std::int64_t size, std::int64_t stride,
+                          std::int64_t columns, float* y);
+  /// The first place of the maximum or the minimum of a row that is not empty.
+  std::int64_t (*find_extreme)(Fold fold, const float* x, std::int64_t size);
   void (*normalize)(const RowNorm& norm, const float* x, std::int64_t rows, std::int64_t size,
                     float* y);
 };

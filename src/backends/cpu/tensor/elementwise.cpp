@@ -26,10 +26,11 @@ const Signatures& elementwise_signatures() {
                          std::initializer_list<const char*> kinds) {
       for (const char* kind : kinds) (*all)[kind] = operands;
     };
-    add({"x"}, {"abs", "acos", "asin", "atan", "atanh", "batch_norm", "cast", "ceil", "cos", "cosh",
-                "erf", "exp", "exp2", "floor", "gelu", "logical_not", "relu", "relu6", "round",
-                "sigmoid", "sign", "silu", "sin", "sinh", "softplus", "softsign", "sqrt", "square",
-                "tan", "tanh"});
+    add({"x"},
+        {"abs",      "acos",     "asin",  "atan",    "atanh", "batch_norm", "cast", "ceil",
+         "cos",      "cosh",     "erf",   "exp",     "exp2",  "floor",      "gelu", "logical_not",
+         "relu",     "relu6",    "round", "sigmoid", "sign",  "silu",       "sin",  "sinh",
+         "softplus", "softsign", "sqrt",  "square",  "tan",   "tanh"});
     add({"x", "epsilon"}, {"inverse", "log", "rsqrt"});
     add({"x", "alpha"}, {"elu", "leaky_relu", "prelu", "threshold", "thresholded_relu"});
     add({"x", "alpha", "beta"}, {"clamped_relu", "clip", "linear_activation", "scaled_tanh",
@@ -95,9 +96,9 @@ class ElementwiseLowering {
     if (op.kind == "cast") return read_as(op.input("x"), result);
     if (op.kind == "batch_norm") return lower_batch_norm(op);
     if (op.kind == "select") {
-      return expression_.apply("select", {read_as(op.input("cond"), DType::Bool),
-                                          read_as(op.input("a"), result),
-                                          read_as(op.input("b"), result)});
+      return expression_.apply(
+          "select", {read_as(op.input("cond"), DType::Bool), read_as(op.input("a"), result),
+                     read_as(op.input("b"), result)});
     }
     const std::vector<std::string_view>& names = elementwise_signatures().at(op.kind);
     const bool integers = std::none_of(names.begin(), names.end(), [&](std::string_view name) {
@@ -132,10 +133,9 @@ class ElementwiseLowering {
       const std::string& mode = op.text("mode");
       if (mode != "EXACT") map = mode == "TANH_APPROXIMATION" ? "gelu_tanh" : "gelu_sigmoid";
     } else if (const mil::Constant* power = map == "pow" ? op.known("y") : nullptr) {
-      if (power->count() == 1 && (power->number() == 2 || power->number() == 3)) {
-        map = power->number() == 2 ? "square" : "cube";
-        names.pop_back();
-      }
+      const double exponent = power->count() == 1 ? power->number() : 0;
+      map = exponent == 2 ? "square" : exponent == 3 ? "cube" : exponent == 0.5 ? "sqrt" : map;
+      if (map != "pow") names.pop_back();
     }
     const bool by_channel = op.kind == "prelu" || op.kind == "softplus_parametric";
     std::vector<Term> terms;

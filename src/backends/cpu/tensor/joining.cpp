@@ -33,7 +33,8 @@ void stack_values(OpContext& context, std::size_t axis) {
 }
 
 void plan_stack(OpContext& context) {
-  stack_values(context, normalize_axis(context.op().integer("axis"), context.output_shape().size()));
+  stack_values(context,
+               normalize_axis(context.op().integer("axis"), context.output_shape().size()));
 }
 
 void plan_concat(OpContext& context) {
@@ -43,14 +44,15 @@ void plan_concat(OpContext& context) {
   if (values[0]->type.rank() == 0) return stack_values(context, 0);
   const Shape& shape = context.output_shape();
   const std::size_t axis = normalize_axis(op.integer("axis"), shape.size());
-  const mil::ValuePtr& largest =
-      *std::max_element(values.begin(), values.end(), [&](const auto& a, const auto& b) {
-        return a->type.shape[axis] < b->type.shape[axis];
-      });
+  const mil::ValuePtr& largest = *std::max_element(
+      values.begin(), values.end(),
+      [&](const auto& a, const auto& b) { return a->type.shape[axis] < b->type.shape[axis]; });
   if (largest->type.shape == shape) return context.alias(0, largest);
 
   const bool interleave = op.flag("interleave");
-  const Strided result = planner.result(op.results[0], order_like(planner, largest, shape));
+  const AxisOrder order = order_like(planner, largest, shape);
+  // A cache that goes in and out through ports is copied once.
+  const Strided result = planner.result_as_output(op.results[0], order);
   std::int64_t position = 0;
   for (const mil::ValuePtr& value : values) {
     Strided to = advanced(result, axis, position);

@@ -44,8 +44,23 @@ std::vector<std::size_t> axes_from(std::size_t first, std::size_t rank) {
   return axes;
 }
 
+void plan_column_softmax(OpContext& context, const AxisGroups& groups) {
+  const RowPass pass(context, groups);
+  context.emit([pass, softmax = reduce_kernels().softmax_columns](const Frame& frame) {
+    pass.groups.for_columns(frame, [&](std::int64_t offset, std::int64_t, std::int64_t count) {
+      softmax(frame.at(pass.x) + offset, pass.groups.size, pass.groups.inner, count,
+              frame.at(pass.y) + offset);
+    });
+  });
+}
+
 void plan_softmax(OpContext& context) {
-  const RowPass pass(context, group_as_rows(context, mil::named_axes(context.op())));
+  const std::vector<std::size_t> axes = mil::named_axes(context.op());
+  // Long columns would not stay in the cache between the passes over them.
+  const AxisGroups as_it_lies = group_in_place(context, axes);
+  if (as_it_lies.inner >= 8 && as_it_lies.size <= 256)
+    return plan_column_softmax(context, as_it_lies);
+  const RowPass pass(context, group_as_rows(context, axes));
   context.emit([pass, softmax = reduce_kernels().softmax](const Frame& frame) {
     pass.run(frame, [&](const float* x, float* y, std::int64_t, std::int64_t rows) {
       softmax(x, rows, pass.groups.size, y);

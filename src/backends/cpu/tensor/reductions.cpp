@@ -74,19 +74,12 @@ Step fold_rows_step(Reduction reduction, const AxisGroups& groups, Slot x, Slot 
 
 Step fold_columns_step(Reduction reduction, const AxisGroups& groups, Slot x, Slot y) {
   return [=, &kernels = reduce_kernels()](const Frame& frame) {
-    parallel_ranges(frame.threads(), groups.outer * groups.inner, round_up(4 * groups.grain(), 16),
-                    [&](std::int64_t begin, std::int64_t end, int) {
-                      while (begin < end) {
-                        const std::int64_t column = begin % groups.inner;
-                        const std::int64_t count = std::min(end - begin, groups.inner - column);
-                        float* const to = frame.at(y) + begin;
-                        kernels.fold_columns(reduction.fold,
-                                             frame.at(x) + (begin - column) * groups.size + column,
-                                             groups.size, groups.inner, count, to);
-                        finish_floats(reduction.finish, groups.size, to, count);
-                        begin += count;
-                      }
-                    });
+    groups.for_columns(frame, [&](std::int64_t offset, std::int64_t index, std::int64_t count) {
+      float* const to = frame.at(y) + index;
+      kernels.fold_columns(reduction.fold, frame.at(x) + offset, groups.size, groups.inner, count,
+                           to);
+      finish_floats(reduction.finish, groups.size, to, count);
+    });
   };
 }
 
@@ -156,42 +149,35 @@ void plan_reduction(OpContext& context) {
                                 : group_as_rows(context, axes);
   const Slot x = context.input("x", groups.order);
   const Slot y = reduced_output(context, groups, axes);
-  context.emit(!is_float(dtype)    ? fold_integers_step(reduction, groups, integer_range(dtype), x, y)
+  context.emit(!is_float(dtype) ? fold_integers_step(reduction, groups, integer_range(dtype), x, y)
                : groups.inner == 1 ? fold_rows_step(reduction, groups, x, y)
                                    : fold_columns_step(reduction, groups, x, y));
 }
 
-/// The first of equals; a NaN beats every number, as in NumPy.
 template <class T>
-std::int32_t index_of_extreme(const void* row, std::int64_t size, bool largest) {
-  const auto* const x = static_cast<const T*>(row);
-  std::int64_t index = 0;
-  T best = x[0];
-  for (std::int64_t i = 0; i < size; ++i) {
-    if (largest ? x[i] <= best : x[i] >= best) continue;
-    index = i;
-    best = x[i];
-    if (std::isnan(static_cast<float>(best))) break;
-  }
-  return static_cast<std::int32_t>(index);
+std::int64_t find_integer_extreme(Fold fold, const float* row, std::int64_t size) {
+  const auto* const x = reinterpret_cast<const T*>(row);
+  return (fold == Fold::Maximum ? std::max_element(x, x + size) : std::min_element(x, x + size)) -
+         x;
 }
 
+/// It gives the first of equals, and a NaN beats every number, as in NumPy.
 void plan_arg_reduction(OpContext& context) {
   const std::vector<std::size_t> axes = mil::named_axes(context.op());
   const AxisGroups groups = group_as_rows(context, axes);
   const DType dtype = context.op().type("x").dtype;
-  const auto find = is_float(dtype)          ? index_of_extreme<float>
-                    : dtype == DType::UInt32 ? index_of_extreme<std::uint32_t>
-                                             : index_of_extreme<std::int32_t>;
-  const bool largest = context.op().kind == "reduce_argmax";
+  const auto find = is_float(dtype)          ? reduce_kernels().find_extreme
+                    : dtype == DType::UInt32 ? find_integer_extreme<std::uint32_t>
+                                             : find_integer_extreme<std::int32_t>;
+  const Fold fold = context.op().kind == "reduce_argmax" ? Fold::Maximum : Fold::Minimum;
   const Slot x = context.input("x", groups.order);
   const Slot y = reduced_output(context, groups, axes);
   context.emit([=](const Frame& frame) {
     parallel_ranges(frame.threads(), groups.outer, groups.grain(),
                     [&](std::int64_t begin, std::int64_t end, int) {
                       for (std::int64_t row = begin; row < end; ++row) {
-                        frame.at<std::int32_t>(y)[row] =
-                            find(frame.at(x) + row * groups.size, groups.size, largest);
+                        frame.at<std::int32_t>(y)[row] = static_cast<std::int32_t>(
+                            find(fold, frame.at(x) + row * groups.size, groups.size));
                       }
                     });
   });

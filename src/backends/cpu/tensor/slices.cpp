@@ -73,10 +73,9 @@ class MovingSlice {
       if (by_size_) end = end == -1 ? size : (begin < 0 ? begin + size : begin) + end;
       const mil::AxisSlice slice = mil::resolve_slice(size, begin, end, rules_[axis]);
       const std::int64_t expected = slice.squeezed ? 1 : part_shape_[part_axis];
-      if (slice.count != expected) {
+      if (slice.count != expected || (by_size_ && begin < -size)) {
         fail<InputError>("the slice from ", begin, " to ", end, " of axis ", axis, " of ",
-                         whole_shape_, " has ", slice.count, " element(s), where ", expected,
-                         " are expected");
+                         whole_shape_, " does not hold ", expected, " element(s)");
       }
       offset += slice.begin * whole_.strides[axis];
       if (!slice.squeezed) strides[part_axis++] = slice.stride * whole_.strides[axis];
