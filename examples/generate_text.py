@@ -58,6 +58,9 @@ def build_decoder(config: dict[str, Any], weights: dict[str, NDArray[np.float16]
     angles = np.tile(np.outer(np.arange(CONTEXT), speeds), 2)
     cos, sin = (g.constant(wave(angles), "float16")[positions] for wave in (np.cos, np.sin))
     mask = g.constant(np.where(np.tri(CONTEXT), 0, -1e4), "float16")[positions]
+    # The engine cannot write at an offset that changes, but it can multiply by a one-hot matrix.
+    places = g.constant(np.eye(CONTEXT), "float16")[positions].T
+    untouched = 1 - g.reduce_sum(places, axes=[1], keep_dims=True)
 
     def norm(x: Value, name: str) -> Any:
         power = g.reduce_mean(x**2, axes=[-1], keep_dims=True) + config["rms_norm_eps"]
@@ -74,10 +77,9 @@ def build_decoder(config: dict[str, Any], weights: dict[str, NDArray[np.float16]
 
     def remember(name: str, new: Value) -> Any:
         state = g.state(name, (groups, CONTEXT, depth))
-        whole = [True, False, True]
-        begin, end = (g.stack([0, at, 0], axis=0) for at in (positions[0], positions[-1] + 1))
-        cache = g.slice_update(g.read_state(state), new, begin, end, end_mask=whole)
-        return g.coreml_update_state(state, cache)
+        cache = g.read_state(state) * untouched + places @ new
+        g.write_state(state, cache)
+        return cache
 
     def attend(x: Value, name: str) -> Any:
         query = rotate(by_head(project(x, f"{name}.q_proj"), heads)) * depth**-0.5

@@ -28,7 +28,9 @@ def test_the_cpu_matches_pytorch(name, file):
     with aneext.compile(file(name), device="cpu") as program:
         results = program.run(zoo.inputs(name))
     for output, expected in zoo.expected(name).items():
-        assert worst_cosine(results[output], expected) >= 0.999, output
+        cosine = worst_cosine(results[output], expected)
+        print(f"{name} from {file.__name__}, {output}: cosine {cosine:.7f}")
+        assert cosine >= 0.999, output
         assert np.linalg.norm(results[output] - expected) <= 0.02 * np.linalg.norm(expected)
 
 

@@ -10,6 +10,9 @@ import pytest
 import recipes
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
+
+import aneext
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -75,3 +78,14 @@ def test_generation_gives_pytorchs_32_greedy_tokens(run):
         assert len(tokens) == 32
         assert tokens == expected[0, len(prompt) :].tolist()
     assert run(script) == generator.tokenizer.decode(tokens) + "\n"
+
+
+def test_generation_is_one_engine_segment_after_the_lookups():
+    script = example("generate_text")
+    config = {"num_attention_heads": 9, "num_key_value_heads": 3, "hidden_size": 576}
+    config |= {"num_hidden_layers": 2, "rope_theta": 1e5, "rms_norm_eps": 1e-5}
+    weights = script.load_weights(hf_hub_download(script.MODEL, "model.safetensors"))
+    program = aneext.compile(script.build_decoder(config, weights), device="ane", allow_cpu=True)
+    for length in (script.CHUNK, 1):
+        fixed = program.specialize({"tokens": (length,), "positions": (length,)})
+        assert [segment.device for segment in fixed.placement] == ["cpu", "ane"]

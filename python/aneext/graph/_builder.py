@@ -79,6 +79,11 @@ class Graph:
                 raise CompileError(f"{name!r} must be a tensor, not {result._ir.type}")
             self._outputs[name] = result
 
+    def coreml_update_state(self, state: Value, value: Any, *, name: str = "") -> Value:
+        """Write a state and read it back, which is how MIL text spells this op."""
+        self._call("write_state", [state, value], {}, label=name)
+        return self._call("read_state", [state], {}, label=name)[0]
+
     def cond(self, pred: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
         """Run one of two branches. Each is a function that returns a value or a tuple of them."""
         blocks = [self._block([], if_true), self._block([], if_false)]

@@ -175,7 +175,9 @@ def test_constants_are_copies_and_parameters_can_change(device):
     np.testing.assert_array_equal(program(X), X * [2, 0, -1] + 1)
 
 
-@pytest.mark.parametrize(("dtype", "low", "high"), [("int4", -8, 8), ("uint3", 0, 8), ("int8", -9, 9)])
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"), [("int4", -8, 8), ("uint3", 0, 8), ("int8", -9, 9)]
+)
 def test_packed_weights(dtype, low, high):
     levels = np.random.default_rng(0).integers(low, high, (5, 3))
 

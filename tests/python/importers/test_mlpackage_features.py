@@ -85,7 +85,9 @@ def test_an_image_is_an_array_of_pixel_values(ct, mb, convert):
     image = ct.ImageType("x", shape, scale=1 / 255, bias=[0, 1, 2])
     specs = [mb.TensorSpec((1, 3, free(ct), free(ct)))]
     program = cpu(convert(lambda x: mb.reduce_mean(x=x, axes=[2, 3]), specs, inputs=[image]))
-    np.testing.assert_allclose(program(np.full((1, 3, 4, 8), 51, np.uint8)), [[0.2, 1.2, 2.2]], 1e-5)
+    np.testing.assert_allclose(
+        program(np.full((1, 3, 4, 8), 51, np.uint8)), [[0.2, 1.2, 2.2]], 1e-5
+    )
     with pytest.raises(aneext.InputError, match="axis 2 must be from 2 to 4"):
         program(np.zeros((1, 3, 8, 4)))
 

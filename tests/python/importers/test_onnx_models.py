@@ -326,9 +326,7 @@ def test_pools(folder, op, kernel, stride, dilation, before, after, ceil, length
 
 
 @examples
-@given(
-    st.integers(1, 4), st.integers(1, 3), st.integers(0, 1), st.integers(0, 2), st.integers(1, 2)
-)
+@given(*(st.integers(*limits) for limits in [(1, 4), (1, 3), (0, 1), (0, 2), (1, 2)]))
 def test_transposed_convolutions(folder, kernel, stride, pad, extra, group):
     options = f"strides = [{stride}], pads = [{pad}, 0], output_padding = [{extra % stride}]"
     weights = {"w": normal(4, 3, kernel), "b": normal(3 * group)}

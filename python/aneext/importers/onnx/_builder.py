@@ -34,6 +34,7 @@ class Builder(Graph):
         # The operands of each `MatMulInteger`, by the id of its sums: input, weight, zero point.
         self.integer_products: dict[int, tuple[Value, Value, Value | None]] = {}
         self.is_assuming = False  # In a branch that is taken on trust, and checked in each run.
+        self.as_floats: dict[int, Value] = {}  # What quantised integers were cast from, by id.
         self._producers: dict[int, IrOp] = {}
         self._weights: set[int] = set()
         self._partial: dict[int, Array] = {}

@@ -48,6 +48,7 @@ MOVES: dict[str, Fold] = {
     "transpose": lambda x, perm: x.transpose(perm),
 }
 
+
 def _by_position(function: Fold) -> Fold:
     return lambda x, y=None: function(x) if y is None else function(x, y)
 

@@ -83,7 +83,7 @@ def mean(g: Builder, *inputs: Value) -> Value:
 @lowers("Div", widen=True)
 def div(g: Builder, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
-        return x / y
+        return reciprocal(g, y) if g.number(x) == 1 and x.ndim <= y.ndim else x / y
     floor = x // y
     return floor + ((floor < 0) & (floor * y != x)).astype("int32")
 

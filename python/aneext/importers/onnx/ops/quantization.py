@@ -28,9 +28,11 @@ def _aligned(g: Builder, parameter: Value, x: Value, axis: int, block_size: int)
     return g.gather(parameter, g.count_to(g.dim(x, axis)) // block_size, axis)
 
 
-def _as_float(g: Builder, x: Value, dtype: Any = "float32") -> Value:
+def _as_float(g: Builder, x: Value) -> Value:
     known = x._array()
-    return g.to(x, dtype) if known is None else g.constant(known, dtype)
+    if known is not None:
+        return g.constant(known, "float32")
+    return g.to(g.as_floats.get(x._ir.id, x), "float32")
 
 
 def _compressed(
@@ -125,7 +127,11 @@ def dynamic_quantize(g: Builder, x: Value) -> list[Value]:
     low, high = g.minimum(g.reduce_min(x), 0), g.maximum(g.reduce_max(x), 0)
     scale = g.select(high == low, 1, (high - low) / 255)
     zero = g.round(g.clip(-low / scale, 0, 255))
-    return [g.clip(g.round(x / scale) + zero, 0, 255).astype("uint8"), scale, zero.astype("uint8")]
+    levels = g.clip(g.round(x / scale) + zero, 0, 255)
+    results = [levels.astype("uint8"), scale, zero.astype("uint8")]
+    if not g.is_weight(x):  # A folded result would not stay alive to keep its id.
+        g.as_floats.update({results[0]._ir.id: levels, results[2]._ir.id: zero})
+    return results
 
 
 def _centred(g: Builder, x: Value, zero: Value | None, axis: int) -> Value:

@@ -72,6 +72,12 @@ class _Layer:
         both = self.g.constant(np.zeros(2 * rows), self.x.dtype) if self.b is None else self.b[side]
         return [both[:rows], both[rows:]]
 
+    def reordered(self, rows: Value, gates: list[int]) -> Value:
+        """Weights or biases with their gates in MIL's order."""
+        order = np.arange(len(gates) * self.hidden_size).reshape(len(gates), -1)[gates].reshape(-1)
+        known = rows._array()
+        return self.g.gather(rows, order) if known is None else self.g.constant(known[order])
+
     def functions(self, side: int, defaults: list[str]) -> list[Activation]:
         parameters = [list(self.activation_alpha), list(self.activation_beta)]
 
@@ -114,10 +120,12 @@ class _Layer:
         return [results[0].transpose(2, 0, 1, 3), *(s.transpose(1, 0, 2) for s in results[1:])]
 
 
-def _native(g: Builder, kind: str, reverse: bool, *operands: Value) -> list[Value]:
+def _native(g: Builder, kind: str, reverse: bool, *operands: Value, **options: Any) -> list[Value]:
     """MIL lists a reverse layer's outputs as it makes them, and ONNX in the input's order."""
     direction = "reverse" if reverse else "forward"
-    outputs, *states = g.several(kind, *operands, direction=direction, output_sequence=True)
+    outputs, *states = g.several(
+        kind, *operands, direction=direction, output_sequence=True, **options
+    )
     return [g.reverse(outputs, [0]) if reverse else outputs, *states]
 
 
@@ -165,6 +173,14 @@ def gru(
     layer = _Layer(g, x, w, r, b, lengths, [h], **attributes)
 
     def one_way(side: int, reverse: bool) -> list[Value]:
+        if layer.is_plain():
+            operands = (w[side], r[side], *layer.biases(side))
+            of_x, of_state, x_bias, state_bias = (layer.reordered(v, [1, 0, 2]) for v in operands)
+            start = (layer.x, *layer.states(side), of_x, of_state)
+            if not linear_before_reset:
+                return _native(g, "gru", reverse, *start, x_bias + state_bias)
+            options = {"reset_after": True, "input_bias": x_bias}
+            return _native(g, "gru", reverse, *start, state_bias, **options)
         gate, squash = layer.functions(side, ["sigmoid", "tanh"])
         pairs = zip(_gates(g, r[side], 3, 0), _gates(g, layer.biases(side)[1], 3), strict=True)
         of_z, of_r, of_h = (functools.partial(g.linear, weight=m, bias=v) for m, v in pairs)
@@ -197,15 +213,11 @@ def lstm(
 ) -> list[Value]:
     layer = _Layer(g, x, w, r, b, lengths, [h, c], **attributes)
 
-    def in_mil_order(rows: Value) -> Value:
-        order = np.arange(4 * layer.hidden_size).reshape(4, -1)[[0, 2, 1, 3]].reshape(-1)
-        known = rows._array()
-        return g.gather(rows, order) if known is None else g.constant(known[order])
-
     def one_way(side: int, reverse: bool) -> list[Value]:
         biases, recurrent = layer.biases(side), r[side]
         if layer.is_plain() and peepholes is None and not input_forget:
-            weights = map(in_mil_order, (w[side], recurrent, biases[0] + biases[1]))
+            operands = (w[side], recurrent, biases[0] + biases[1])
+            weights = (layer.reordered(rows, [0, 2, 1, 3]) for rows in operands)
             return _native(g, "lstm", reverse, layer.x, *layer.states(side), *weights)
         gate, squash, squash_cell = layer.functions(side, ["sigmoid", "tanh", "tanh"])
         peep: list[Any] = [0] * 3 if peepholes is None else _gates(g, peepholes[side], 3)

@@ -209,7 +209,9 @@ def average_pool(
     whole = _explicit(g, x, w, ceil_mode)
     # Padding may count, but never what rounding up adds to it.
     counted = _explicit(g, x, w, 0) if count_include_pad else _window(w.kernel)
-    ones = _padded(g, g.filled(g.vector(1, 1, g.shape(x)[2:]), 1, x.dtype), counted.paired_pads(), 1)
+    ones = _padded(
+        g, g.filled(g.vector(1, 1, g.shape(x)[2:]), 1, x.dtype), counted.paired_pads(), 1
+    )
     rest = [total - part for total, part in zip(whole.pads, counted.pads, strict=True)]
     return _sums(g, x, whole) / _sums(g, ones, replace(whole, pads=rest))
 
