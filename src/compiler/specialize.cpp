@@ -6,6 +6,8 @@
 
 #include "compiler/flexible_shapes.hpp"
 #include "compiler/fold.hpp"
+#include "compiler/list_shapes.hpp"
+#include "compiler/wide_indices.hpp"
 #include "core/dtype.hpp"
 #include "core/limits.hpp"
 #include "core/shape.hpp"
@@ -230,6 +232,7 @@ mil::Function specialize(const mil::Function& function, const Specialization& fi
   mil::Function result = function;
   mil::Block source = std::move(result.body);
   mil::normalize(source);
+  keep_indices_wide(source);
   mil::remove_dead_ops(source);
 
   Specializer specializer(cache);
@@ -260,6 +263,7 @@ mil::Function specialize(const mil::Function& function, const Specialization& fi
                      fixed.values.empty() ? "shapes" : "shapes and values", ": ", error.what());
   }
   mil::remove_dead_ops(result.body);
+  if (fix_list_shapes(result.body)) return specialize(result, {}, cache);
   return result;
 }
 

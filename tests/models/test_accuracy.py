@@ -35,7 +35,7 @@ def test_the_cpu_matches_pytorch(name, file):
 
 
 @pytest.mark.parametrize("file", [zoo.mlpackage, zoo.onnx], ids=["mlpackage", "onnx"])
-@pytest.mark.parametrize("token", [30522, -30523, 2**31 - 1, 2**40])
+@pytest.mark.parametrize("token", [30522, -30523, 2**16 + 5, 2**31 - 1, 2**40])
 def test_minilm_refuses_a_token_id_out_of_range(file, token):
     inputs = zoo.inputs("minilm")
     inputs["input_ids"][0, 5] = token

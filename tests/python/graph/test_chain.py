@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from onnx_models import parse, save
 
 import aneext
+from onnx_models import parse, save
 
 X = np.array([[1.0, -2.0, 3.0, 0.5]], np.float16)
 

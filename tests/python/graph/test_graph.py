@@ -245,3 +245,14 @@ def test_a_graph_from_a_module_can_be_extended_and_have_its_constants_replaced()
     other.output("y", *other._inline(body, known))
     assert weight.name == "w"
     np.testing.assert_array_equal(aneext.compile(other, device="cpu")(X), X * 3)
+
+
+@pytest.mark.parametrize("narrow", ["int16", "uint16"])
+def test_a_cast_to_16_bits_cannot_wrap_an_index_into_range(narrow):
+    def look_up(g, x, ids):  # As coremltools converts an embedding.
+        ids = ids.astype(narrow).astype("int32")
+        return g.gather(x, g.select(ids >= 0, ids, ids + 2).astype(narrow))
+
+    np.testing.assert_array_equal(evaluate(look_up, X, np.int32([1, 0])), X[::-1])
+    with pytest.raises(aneext.InputError):
+        evaluate(look_up, X, np.int32([2**16 + 1]))

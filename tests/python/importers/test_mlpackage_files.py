@@ -39,7 +39,7 @@ def package(tmp_path):
 def random_inputs(program):
     rng = np.random.default_rng(0)
     shapes = {name: [n or 1 for n in spec.shape] for name, spec in program.inputs.items()}
-    return {name: rng.standard_normal(shape) / 10 for name, shape in shapes.items()}
+    return {name: rng.random(shape) / 10 for name, shape in shapes.items()}
 
 
 def test_silero_imports_to_the_program_that_apples_compiler_made():
@@ -172,3 +172,13 @@ def test_a_damaged_model_raises_our_error_or_imports(tmp_path_factory, place, by
         assert len(import_model(package).functions) == 1
     except aneext.CompileError as error:
         assert str(package) in str(error)
+
+
+def test_lists_take_their_free_dimension_from_what_is_stored():
+    program = aneext.compile(published("dtln-aec"), device="cpu")
+    first = random_inputs(program)
+    second = {name: 1 - x for name, x in first.items()}
+    both = program.run({name: np.concatenate([first[name], second[name]]) for name in first})
+    for row, inputs in enumerate((first, second)):
+        for name, y in program.run(inputs).items():
+            np.testing.assert_allclose(both[name][row], y[0], atol=1e-4, equal_nan=False)

@@ -8,12 +8,12 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx_models import check, normal, parse, save
 
 import aneext
 from aneext.graph._arrays import from_constant
 from aneext.importers import import_model
 from aneext.importers.onnx import ops
+from onnx_models import check, normal, parse, save
 
 TABLE = normal(100, 16)
 IDS = {"ids": np.array([3, 99, -1])}

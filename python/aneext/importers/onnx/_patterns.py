@@ -110,7 +110,7 @@ class Fuser:
         """PyTorch transposes attention's keys with the batch and heads merged into one axis."""
         g = self._g
         turned = g.producer((g.producer(value) or {})["x"], "transpose")
-        x = turned and self._operand(turned["x"], "reshape")
+        x = self._operand(turned["x"], "reshape") if turned else None
         if not turned or x is None or g.ints(turned["perm"]) != [0, 2, 1] or x.ndim != 4:
             return None
         is_fixed = None not in x.shape and turned["x"].shape[1:] == x.shape[2:]

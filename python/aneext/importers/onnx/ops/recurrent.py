@@ -175,7 +175,7 @@ def gru(
     def one_way(side: int, reverse: bool) -> list[Value]:
         if layer.is_plain():
             operands = (w[side], r[side], *layer.biases(side))
-            of_x, of_state, x_bias, state_bias = (layer.reordered(v, [1, 0, 2]) for v in operands)
+            of_x, of_state, x_bias, state_bias = (layer.reordered(v, [1, 2, 0]) for v in operands)
             start = (layer.x, *layer.states(side), of_x, of_state)
             if not linear_before_reset:
                 return _native(g, "gru", reverse, *start, x_bias + state_bias)

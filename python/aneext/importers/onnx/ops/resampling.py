@@ -46,12 +46,11 @@ class _Resizer:
         """Where in an axis of `size` each of `count` outputs lies. `extent` is `count` unrounded."""
         g, i = self.g, self.g.count_to(count).astype("float32")
         halfway = (i + 0.5) / scale - 0.5
+        lost = 1 - count.astype("float32") / extent
         share = i * (size - 1) / g.maximum(count - 1, 1).astype("float32")
         forms: dict[str, Callable[[], Value]] = {
             "half_pixel": lambda: halfway,
-            "half_pixel_symmetric": lambda: (
-                size / 2 * (1 - count.astype("float32") / extent) + halfway
-            ),
+            "half_pixel_symmetric": lambda: size / 2 * lost + halfway,
             "pytorch_half_pixel": lambda: g.select(count > 1, halfway, 0),
             "align_corners": lambda: share,
             "asymmetric": lambda: i / scale,
