@@ -42,7 +42,7 @@ def check(
         raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
     warnings = []
     try:
-        module = read_source(source, weights).module
+        module = read_source(source, weights, shapes).module
     except CompileError as error:
         mil = _mil_of(source) if inputs is None and not weights else None
         if mil is None:

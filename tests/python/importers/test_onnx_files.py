@@ -109,10 +109,12 @@ def test_unsupported_ops_are_all_listed_at_once(tmp_path):
         ("y = Relu <mystery = 1> (x)", "Relu 'y'.*mystery"),
         ("y = Conv <mystery = 1> (x, x)", "Conv 'y'.*mystery"),
         ("y = MatMul(x, x)", "MatMul 'y'.*inner dimensions"),
+        ("y = LpPool <kernel_shape = [999999999], p = 3> (x)", "kernel of over 1024"),
         ("y = Add(x, nothing)", "'nothing' is not defined"),
         ("y = Add(x, z)\nz = Relu(y)", "cycle"),
         ("y = Cast <to = 17> (x)", "FLOAT8E4M3FN"),
         ("k = Constant <value_int = 5000000000> ()\ny = Add(k, k)", "does not fit in int32"),
+        ("k = Constant <value_int = 5000000000> ()\ny = Max(k, k)", "does not fit in int32"),
         ("k = Constant <value_int = 2000000000> ()\ny = Add(k, k)", "does not fit in int32"),
     ],
 )

@@ -300,6 +300,11 @@ def test_an_index_out_of_range_raises(folder, node, shape, index):
     assert np.isfinite(program(normal(4), np.full(shape, -4))).all()
 
 
+def test_the_ends_of_int64_mean_no_limit(folder):
+    graph = "(int64[2] x) => (y) { t = Clip(x, low, high)\ny = Min(t, high) }"
+    check(parse(graph, low=-(2**63), high=2**63 - 1), folder, {"x": np.array([-7, 2**31 - 1])})
+
+
 bounds = st.one_of(st.integers(-5, 7), st.sampled_from([2**63 - 1, 10**10]))
 
 

@@ -45,7 +45,7 @@ def _all_ops(block: Message) -> Iterator[Message]:
 
 
 def _outputs(body: Message) -> dict[str, str]:
-    """The variable behind each output. A classifier gives its scores, in the order of its labels."""
+    """The variable behind each output. A classifier gives its scores alone."""
     outputs = {name: name for name in body.outputs}
     for op in body.ops:
         if op.kind != "classify":

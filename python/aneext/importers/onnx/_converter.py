@@ -29,7 +29,7 @@ _DEEPEST = 32
 _MOST_NODES = 1_000_000
 _INT32 = np.iinfo(np.int32)
 # Exporters write "no limit" as the largest int64. These ops mean the same by the largest int32.
-_TAKE_LIMITS = {"Slice", "Loop", "Clip", "Min", "Max"}
+_TAKE_LIMITS = {"Slice", "Loop"}
 _PASS_LIMITS = {"Concat", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Cast", "CastLike"}
 # What Python and NumPy raise when a node's attributes and inputs contradict each other.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, MemoryError)
@@ -219,7 +219,9 @@ class Converter:
                 if is_clamped and name in _PASS_LIMITS and values[0].dtype == "int32":
                     self._clamped[values[0]._ir.id] = values[0]
                 elif is_clamped and name not in _TAKE_LIMITS:
-                    self._refuse_clamped(inputs)
+                    self._refuse_clamped(
+                        x for i, x in enumerate(inputs) if not _is_idle(name, i, x)
+                    )
                 return [self._fuser.fuse(values[0]), *values[1:]] if values else []
         function, defaults = definition(node, inputs, given, scope.opset)
         wanted = [bool(output) for output in node.output]
@@ -272,6 +274,16 @@ class Converter:
         if wanted:  # A definition leaves out what was not asked for; any value fills the gap.
             results = [n if keep else results[0] for n, keep in zip(results, wanted, strict=False)]
         return self._nodes(function.node, results, scope)
+
+
+def _is_idle(name: str, place: int, bound: Value | None) -> bool:
+    """Whether an operand is a limit on the side where it can never bind."""
+    array = None if bound is None else bound._array()
+    is_upper = name == "Min" or (name, place) == ("Clip", 2)
+    is_lower = name == "Max" or (name, place) == ("Clip", 1)
+    if array is None or not (is_upper or is_lower):
+        return False
+    return bool((array > _INT32.min if is_upper else array < _INT32.max).all())
 
 
 def _is_newer(name: str, opset: int) -> bool:

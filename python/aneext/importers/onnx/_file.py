@@ -66,7 +66,7 @@ def _varint(value: int) -> bytes:
 
 
 def _fields(data: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each field of a message: its key, and where it starts, where its payload does, and its end."""
+    """Each field of a message: its key, its start, the start of its payload, and its end."""
     while at < end:
         key, payload = _read_varint(data, at, end)
         if key & 7 == 0:

@@ -43,7 +43,7 @@ class _Resizer:
     antialias: int = 0
 
     def centres(self, size: Value, count: Value, scale: Value, extent: Value, box: Any) -> Value:
-        """Where in an axis of `size` each of `count` outputs lies. `extent` is `count` unrounded."""
+        """Where each of `count` outputs lies in an axis. `extent` is `count` before rounding."""
         g, i = self.g, self.g.count_to(count).astype("float32")
         halfway = (i + 0.5) / scale - 0.5
         lost = 1 - count.astype("float32") / extent

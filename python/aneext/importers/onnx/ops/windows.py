@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,7 @@ from ....graph import Value
 from .._builder import Builder
 from .._registry import choose, lowers
 
+_MOST_TAPS = 1024
 _PAD_TYPES = {
     "NOTSET": "custom",
     "VALID": "valid",
@@ -152,6 +154,8 @@ def _padded(g: Builder, x: Value, amounts: Any, filler: float) -> Value:
 
 def _taps(g: Builder, x: Value, w: _Window, filler: float) -> list[Value]:
     """What each element of the kernel sees, for the windows that MIL's pools do not have."""
+    if math.prod(w.kernel) > _MOST_TAPS:
+        raise CompileError(f"this form is not supported for a kernel of over {_MOST_TAPS} elements")
     padded = _padded(g, x, w.paired_pads(), filler)
     cuts = [
         [slice(at, at + 1 - w.reach(a) or None, stride) for at in range(0, w.reach(a), dilation)]
