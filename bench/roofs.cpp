@@ -1,4 +1,6 @@
 // Prints what the machine can do on some threads: fp32 GFLOP/s, then GB/s read from memory.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
@@ -20,7 +22,8 @@ using Vec = float __attribute__((vector_size(4 * kLanes)));
 
 constexpr int kSteps = 5'000'000;
 constexpr std::size_t kBytes = std::size_t{512} << 20;
-constexpr int kStreams = 8;
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+constexpr int kStreams = 4;
 
 volatile float sink;
 
@@ -40,7 +43,7 @@ void read_memory(const Vec* from, std::size_t count) {
   Vec sums[kStreams] = {};
   const std::size_t length = count / kStreams - 24;  // Keeps the streams in different cache sets.
   for (std::size_t i = 0; i < length; ++i) {
-#pragma GCC unroll 8
+#pragma GCC unroll 4
     for (int stream = 0; stream < kStreams; ++stream) sums[stream] += from[stream * length + i];
   }
   for (int lane = 0; lane < kLanes * kStreams; ++lane) sink = sums[lane / kLanes][lane % kLanes];
@@ -66,10 +69,16 @@ double least_seconds(int threads, Work work) {
 int main(int argc, char** argv) {
   const int threads = argc > 1 ? std::max(1, std::atoi(argv[1])) : 1;
   const double arithmetic = least_seconds(threads, [](int) { multiply_add(); });
-  const std::vector<Vec> memory(kBytes / sizeof(Vec), Vec{} + sink);
-  const std::size_t share = memory.size() / threads;
+  auto* const memory = static_cast<Vec*>(std::aligned_alloc(kHugePage, kBytes));
+  if (memory == nullptr) return 1;
+#if defined(MADV_HUGEPAGE)
+  madvise(memory, kBytes, MADV_HUGEPAGE);
+#endif
+  std::fill_n(memory, kBytes / sizeof(Vec), Vec{} + sink);
+  const std::size_t share = kBytes / sizeof(Vec) / threads;
   const double reading =
-      least_seconds(threads, [&](int i) { read_memory(memory.data() + i * share, share); });
+      least_seconds(threads, [&](int i) { read_memory(memory + i * share, share); });
   std::printf("%f %f\n", 2e-9 * kLanes * kChains * kSteps * threads / arithmetic,
               1e-9 * kBytes / reading);
+  std::free(memory);
 }

@@ -9,7 +9,7 @@ namespace aneext::backends::cpu::ANEEXT_ISA {
 namespace {
 
 constexpr std::int64_t kBlockKeys = 320;
-constexpr std::int64_t kBandRows = 12;
+constexpr std::int64_t kBandRows = 24;
 
 /// With no more queries than this, keys and values are read where they lie.
 constexpr std::int64_t kFewQueries = 4;
@@ -18,9 +18,10 @@ constexpr std::int64_t whole_panels(std::int64_t count) {
   return pieces_of(count, kPanelWidth) * kPanelWidth;
 }
 
+/// A whole number of panels and of `Wide`s.
 std::int64_t block_keys(const Attention& op) {
   const std::int64_t keys = greater<std::int64_t>(op.keys, 1);
-  return whole_panels(pieces_of(keys, pieces_of(keys, kBlockKeys)));
+  return pieces_of(pieces_of(keys, pieces_of(keys, kBlockKeys)), 32) * 32;
 }
 
 /// Offsets into the scratch, in floats. The scores come first.
@@ -79,34 +80,48 @@ std::int64_t visible_keys(const Attention& op, Range queries, Range keys) {
   return visible;
 }
 
-/// Scales and masks a row of scores, and gives the highest.
-float mask_scores(const Attention& op, std::int64_t query, Range keys, float* scores) {
-  const Vec scale = splat(op.scale);
-  const Vec nothing = splat(-kInfinity);
-  Vec highest[2] = {nothing, nothing};
-  for (std::int64_t first = 0; first < keys.size(); first += 2 * kLanes) {
-    ANEEXT_UNROLL for (std::int64_t v = 0; v < 2; ++v) {
-      const std::int64_t i = first + v * kLanes;
-      Vec score = load(scores + i) * scale;
-      if (op.mask != nullptr && i < keys.size()) {
-        const Vec mask = load_mask(op, query, keys.begin + i, keys.size() - i);
-        score = op.boolean_mask ? select(as_bits(mask) == 0, nothing, score) : score + mask;
-      }
-      if (i + kLanes > keys.size()) score = select(first_lanes(keys.size() - i), score, nothing);
-      store(scores + i, score);
-      highest[v] = max(score, highest[v]);
+void scale_and_mask(const Attention& op, std::int64_t query, Range keys, float* scores) {
+  const Attention own = op;  // The stores cannot change a copy, so it stays in registers.
+  for (std::int64_t i = 0; i < keys.size(); i += kLanes) {
+    Vec score = load(scores + i) * own.scale;
+    if (own.mask != nullptr) {
+      const Vec mask = load_mask(own, query, keys.begin + i, keys.size() - i);
+      score =
+          own.boolean_mask ? select(as_bits(mask) == 0, splat(-kInfinity), score) : score + mask;
     }
+    store(scores + i, score);
   }
-  return max_lanes(max(highest[0], highest[1]));
 }
 
-/// Replaces scores with their exponentials after `shift` is taken off, and gives the sum.
-float exponentiate_scores(float* scores, std::int64_t count, float shift) {
+/// Also fills the row up to a whole `Wide` with scores that count for nothing.
+float highest_score(float* scores, std::int64_t count) {
+  const std::int64_t whole = count / kLanes * kLanes;
+  if (whole < count) {
+    store(scores + whole,
+          select(first_lanes(count - whole), load(scores + whole), splat(-kInfinity)));
+  }
+  for (std::int64_t i = pieces_of(count, kLanes) * kLanes; i % Wide::kSize != 0; i += kLanes) {
+    store(scores + i, splat(-kInfinity));
+  }
+  Wide highest = -kInfinity;
+  for (std::int64_t i = 0; i < count; i += Wide::kSize) highest = max(Wide(scores + i), highest);
+  const Vec* const parts = highest.parts;
+  return max_lanes(max(max(parts[0], parts[1]), max(parts[2], parts[3])));
+}
+
+/// 2^(rate * difference), for a difference up to 0.
+template <class V>
+ANEEXT_INLINE V weight_of(V difference, float rate) {
+  return exp2_bounded(max(splat(-127.0F), difference * rate));
+}
+
+/// Replaces scores with their weights relative to `highest`, and gives the sum.
+float weigh_scores(float* scores, std::int64_t count, float highest, float rate) {
   Vec total = {};
-  for (std::int64_t i = 0; i < count; i += kLanes) {
-    const Vec weight = exp_nonpositive(load(scores + i) - shift);
-    store(scores + i, weight);
-    total += weight;
+  for (std::int64_t i = 0; i < count; i += Wide::kSize) {
+    const Wide weights = weight_of(Wide(scores + i) - highest, rate);
+    store(scores + i, weights);
+    total += (weights.parts[0] + weights.parts[1]) + (weights.parts[2] + weights.parts[3]);
   }
   return sum_lanes(total);
 }
@@ -129,6 +144,9 @@ void attend(const Attention& op, float* scratch) {
     __builtin_memset(op.result + query * op.result_stride, 0, op.value_depth * sizeof(float));
   }
 
+  // Without a mask, a positive scale can wait for the exponential.
+  const bool plain = op.mask == nullptr && op.scale > 0;
+  const float rate = plain ? op.scale * kLog2E : kLog2E;
   const bool packed = op.queries > kFewQueries;
   Gemm score = {.depth = op.depth,
                 .left = {.stride = op.query_stride},
@@ -160,17 +178,18 @@ void attend(const Attention& op, float* scratch) {
 
       float peaks[kBandRows];
       for (std::int64_t r = 0; r < band.size(); ++r) {
-        peaks[r] = mask_scores(op, row + r, {first, first + keys}, scratch + r * width);
+        if (!plain) scale_and_mask(op, row + r, {first, first + keys}, scratch + r * width);
+        peaks[r] = highest_score(scratch + r * width, keys);
       }
       for (std::int64_t r = 0, query = row; r < band.size(); ++r, ++query) {
         if (peaks[r] > highest[query] && highest[query] > -kInfinity) {
-          const float factor = exp_nonpositive(splat(highest[query] - peaks[r]))[0];
+          const float factor = weight_of(splat(highest[query] - peaks[r]), rate)[0];
           totals[query] *= factor;
           scale_gathered(op.result + query * op.result_stride, op.value_depth, factor);
         }
         highest[query] = greater(highest[query], peaks[r]);
         const float shift = highest[query] > -kInfinity ? highest[query] : 0;
-        totals[query] += exponentiate_scores(scratch + r * width, keys, shift);
+        totals[query] += weigh_scores(scratch + r * width, keys, shift, rate);
       }
 
       gather.depth = keys;

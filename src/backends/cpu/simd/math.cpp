@@ -8,8 +8,13 @@ void activate_rows(float* data, std::int64_t count, std::int64_t rows, std::int6
   for (std::int64_t row = 0; row < rows; ++row) {
     float* const x = data + row * stride;
     std::int64_t i = 0;
-    for (; i + kLanes <= count; i += kLanes) store(x + i, activate(kActivation, load(x + i)));
-    if (i < count) store(x + i, activate(kActivation, load(x + i, count - i)), count - i);
+    for (; i + Wide::kSize <= count; i += Wide::kSize) {
+      store(x + i, activate(kActivation, Wide(x + i)));
+    }
+    for (; i < count; i += kLanes) {
+      const std::int64_t lanes = lesser<std::int64_t>(kLanes, count - i);
+      store(x + i, activate(kActivation, load(x + i, lanes)), lanes);
+    }
   }
 }
 

@@ -4,8 +4,10 @@
 
 #include "backends/cpu/fused_ops.hpp"
 #include "backends/cpu/simd/vec.hpp"
+#include "backends/cpu/simd/wide.hpp"
 
 // Elementary functions, within a few units in the last place and right at infinities and NaN.
+// Those that are templates take a `Vec` or a `Wide`.
 namespace aneext::backends::cpu::ANEEXT_ISA {
 
 inline constexpr float kInfinity = __builtin_inff();
@@ -17,8 +19,8 @@ inline constexpr float kLn2High = 0.693359375F;
 inline constexpr float kLn2Low = -2.12194440e-4F;
 
 /// The coefficients run from the constant term up.
-template <class... Rest>
-ANEEXT_INLINE Vec polynomial([[maybe_unused]] Vec x, float first, Rest... rest) {
+template <class V, class... Rest>
+ANEEXT_INLINE V polynomial([[maybe_unused]] V x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
     return splat(first);
   } else {
@@ -60,6 +62,20 @@ ANEEXT_INLINE Vec exp_nonpositive(Vec x) {
   const Vec lowest = splat(-87.0F);
   const ScaledExp e = scaled_exp(max(lowest, x));
   return from_bits(as_bits(e.fraction * power_of_two(e.exponent)) & ~(x < lowest));
+}
+
+/// 2^x, for `x` from -127, which gives 0, up to 0.
+template <class V>
+ANEEXT_INLINE V exp2_bounded(V x) {
+  // Adding this leaves the nearest integer in the low bits, with the bias of an exponent.
+  const Vec shifter = splat(0x1.8p23F + 127);
+  const V shifted = x + shifter;
+  const V fraction = polynomial(x - (shifted - shifter), 1.0F, 0.693146978F, 0.240222421F,
+                                0.0555073375F, 0.00967151287F, 0.00132647239F);
+  const auto to_power = [](Vec v) {
+    return reinterpret_cast<Vec>(reinterpret_cast<UVec>(v) << 23);
+  };
+  return fraction * each(to_power, shifted);
 }
 
 /// e^x - 1, for `x` up to 0.
@@ -105,17 +121,13 @@ ANEEXT_INLINE Vec tanh(Vec x) {
 
 /// The chance that a standard normal variable is above `a`, which is not negative. The error is
 /// below 1e-7, but relatively large in the far tail.
-ANEEXT_INLINE Vec normal_tail(Vec a) {
+template <class V>
+ANEEXT_INLINE V normal_tail(V a) {
   // The tail's logarithm to base 2 is smooth, and falls without bound.
-  const Vec log2 =
-      polynomial(min(splat(6.5F), a), -1.0F, -1.15111267F, -0.459124438F, -0.0527965805F,
-                 0.00754738394F, -0.00053255975F, -1.74979442e-05F, 4.03757075e-06F);
-  const Vec shifter = splat(0x1.8p23F + 127);
-  const Vec shifted = log2 + shifter;
-  const Vec fraction = polynomial(log2 - (shifted - shifter), 1.0F, 0.693146978F, 0.240222421F,
-                                  0.0555073375F, 0.00967151287F, 0.00132647239F);
-  const Vec scale = reinterpret_cast<Vec>(reinterpret_cast<UVec>(shifted) << 23);
-  return from_bits(as_bits(fraction * scale) & ~(a > 6.5F));
+  const V log2 = polynomial(a, -1.0F, -1.15111267F, -0.459124438F, -0.0527965805F, 0.00754738394F,
+                            -0.00053255975F, -1.74979442e-05F, 4.03757075e-06F);
+  const auto cut_off = [](Vec tail, Vec x) { return from_bits(as_bits(tail) & ~(x > 6.5F)); };
+  return each(cut_off, exp2_bounded(log2), a);
 }
 
 ANEEXT_INLINE Vec erf(Vec x) {
@@ -125,26 +137,38 @@ ANEEXT_INLINE Vec erf(Vec x) {
   return select(abs(x) < 0.75F, near_zero, copy_sign(beyond, x));
 }
 
-ANEEXT_INLINE Vec gelu(Vec x) {
-  return fma(-min(splat(6.5F), abs(x)), normal_tail(abs(x)), max(Vec{}, x));
+template <class V>
+ANEEXT_INLINE V gelu(V x) {
+  const V size = each([](Vec v) { return min(splat(7.0F), abs(v)); }, x);
+  const V tail = normal_tail(size);
+  return each([](Vec a, Vec p, Vec v) { return fma(-a, p, max(Vec{}, v)); }, size, tail, x);
 }
 
 /// x * sigmoid(gate), with the limit 0 for an `x` of -inf.
-ANEEXT_INLINE Vec gated(Vec x, Vec gate) { return max(splat(-0x1p127F), x) * sigmoid(gate); }
+template <class V>
+ANEEXT_INLINE V gated(V x, V gate) {
+  const V e = exp2_bounded(each([](Vec g) { return max(splat(-127.0F), abs(g) * -kLog2E); }, gate));
+  const auto scale = [](Vec v, Vec g, Vec small) {
+    return max(splat(-0x1p127F), v) * select(as_bits(g), small, splat(1.0F)) / (small + 1.0F);
+  };
+  return each(scale, x, gate, e);
+}
 
-ANEEXT_INLINE Vec gelu_tanh(Vec x) {
+template <class V>
+ANEEXT_INLINE V gelu_tanh(V x) {
   constexpr float kSlope = 1.59576912F;  // 2 sqrt(2 / pi)
   return gated(x, x * polynomial(x * x, kSlope, kSlope * 0.044715F));
 }
 
-ANEEXT_INLINE Vec activate(Activation activation, Vec x) {
+template <class V>
+ANEEXT_INLINE V activate(Activation activation, V x) {
   switch (activation) {
     case Activation::None:
       return x;
     case Activation::Relu:
       return max(Vec{}, x);
     case Activation::Relu6:
-      return min(splat(6.0F), max(Vec{}, x));
+      return each([](Vec v) { return min(splat(6.0F), max(Vec{}, v)); }, x);
     case Activation::Gelu:
       return gelu(x);
     case Activation::GeluTanh:
@@ -152,9 +176,9 @@ ANEEXT_INLINE Vec activate(Activation activation, Vec x) {
     case Activation::Silu:
       return gated(x, x);
     case Activation::Sigmoid:
-      return sigmoid(x);
+      return each([](Vec v) { return sigmoid(v); }, x);
     case Activation::Tanh:
-      return tanh(x);
+      return each([](Vec v) { return tanh(v); }, x);
   }
   return x;
 }
