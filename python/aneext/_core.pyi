@@ -197,8 +197,6 @@ class Module:
         text: str, file: str = ..., folder: bytes = ..., weights: Mapping[str, IrBytes] = ...
     ) -> Module: ...
     @staticmethod
-    def parse_without_weights(text: str, /) -> Module: ...
-    @staticmethod
     def load(path: str | bytes, weights: Mapping[str, IrBytes] = ...) -> Module: ...
     def function(
         self, name: str = ""
@@ -236,6 +234,7 @@ def run_burst(
     gated: bool = False,
     keep: bool = False,
 ) -> dict[str, Any]: ...
+
 _NoteRow: TypeAlias = tuple[int, int, str]
 
 def check(

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
-from ._errors import InputError
+from ._errors import CompileError, InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -44,6 +45,32 @@ def read_source(
     if hasattr(source, "_to_module"):
         return _core.Source(source._to_module())
     raise InputError(f"the source must be MIL text, a path or a Graph, not {type(source).__name__}")
+
+
+def read_structure(source: SourceLike, shapes: Mapping[str, Sequence[int]] | None = None) -> tuple[_core.Module, list[str]]:
+    """A model, and any warnings. MIL whose weights cannot be read is taken without them."""
+    try:
+        return read_source(source, None, shapes).module, []
+    except CompileError as error:
+        if (mil := _mil_of(source)) is None:
+            raise
+        return _core.parse_without_weights(*mil), [f"read without its weights: {error}"]
+
+
+def _mil_of(source: SourceLike) -> tuple[bytes, bytes] | None:
+    """The text of a source that is MIL, and its name for messages."""
+    if isinstance(source, str) and _core.Source.is_text(source.encode(errors="surrogateescape")):
+        source = source.encode(errors="surrogateescape")
+    if isinstance(source, bytes):
+        return source, b"<text>"
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(source)
+    if path.is_dir():
+        path /= "model.mil"
+    if path.suffix.lower() != ".mil" or not path.is_file():
+        return None
+    return path.read_bytes(), os.fsencode(path)
 
 
 def _refuse_weights(weights: Weights | None) -> None:

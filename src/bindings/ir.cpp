@@ -269,7 +269,6 @@ void bind_ir_module(py::module_& module) {
       .def(py::init(&module_of_block))
       .def_static("parse", &parse_ir_module, py::arg("text"), py::arg("file") = "<text>",
                   py::arg("folder") = "", py::arg("weights") = IrFiles{})
-      .def_static("parse_without_weights", [](const std::string& text) { return mil::parse(text); })
       .def_static("load", &mil::load, py::arg("path"), py::arg("weights") = IrFiles{})
       .def("__str__", &mil::print)
       .def("function", &open_function, py::arg("name") = "")

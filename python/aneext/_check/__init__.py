@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from .. import _core
-from .._errors import CompileError, InputError
-from .._source import SourceLike, Weights, read_source
+from .._errors import InputError
+from .._source import SourceLike, Weights, read_source, read_structure
 from .report import VERDICTS, Divergence, Finding, Report, Segment
 from .rules import rules
 
@@ -40,15 +38,10 @@ def check(
     """
     if not isinstance(tolerance, int | float) or not 0 <= tolerance < float("inf"):
         raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
-    warnings = []
-    try:
-        module = read_source(source, weights, shapes).module
-    except CompileError as error:
-        mil = _mil_of(source) if inputs is None and not weights else None
-        if mil is None:
-            raise
-        module = _core.parse_without_weights(*mil)
-        warnings.append(f"checked without its weights: {error}")
+    if inputs is None and not weights:
+        module, warnings = read_structure(source, shapes)
+    else:
+        module, warnings = read_source(source, weights, shapes).module, []
 
     chip, op_rows, segment_rows, numerics = _core.check(
         module, chip, function, shapes, inputs, tolerance
@@ -70,22 +63,6 @@ def check(
         segments.append(Segment(device, reason, multiply_adds, estimate, text))
         warnings += [f"{message} (R{rule})" for _, rule, message in notes]
     return Report(chip, findings, tuple(segments), tuple(warnings), divergence, output_errors)
-
-
-def _mil_of(source: SourceLike) -> tuple[bytes, bytes] | None:
-    """The text of a source that is MIL, and its name for messages."""
-    if isinstance(source, str) and _core.Source.is_text(source.encode(errors="surrogateescape")):
-        source = source.encode(errors="surrogateescape")
-    if isinstance(source, bytes):
-        return source, b"<text>"
-    if not isinstance(source, str | os.PathLike):
-        return None
-    path = Path(source)
-    if path.is_dir():
-        path /= "model.mil"
-    if path.suffix.lower() != ".mil" or not path.is_file():
-        return None
-    return path.read_bytes(), os.fsencode(path)
 
 
 def _finding(

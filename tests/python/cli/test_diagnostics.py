@@ -25,12 +25,6 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
 
 
-@pytest.fixture
-def here(capsys):
-    """Runs a command in this process: its exit code, stdout and stderr."""
-    return lambda *arguments: (main(arguments), *capsys.readouterr())
-
-
 def elsewhere(*arguments, **environment):
     """Runs a command in a process whose engine starts up differently."""
     command = [sys.executable, "-m", "aneext", *arguments]

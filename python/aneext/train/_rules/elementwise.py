@@ -14,12 +14,12 @@ def _gelu(n: Node, x: Value, dy: Value) -> Value:
     # The slope is flat from here on, and the powers below would overflow fp16.
     x = n.g._op("clip", x, -12.0, 12.0)
     if n.setting("mode") == "EXACT":
-        density = n.g._op("exp", x * x * -0.5) * (2 * math.pi) ** -0.5
-        return dy * (n.g._op("erf", x * 0.5**0.5) * 0.5 + 0.5 + x * density)
+        density = n.g._op("exp", x * x * -0.5) / math.sqrt(2 * math.pi)
+        return dy * (n.g._op("erf", x * math.sqrt(0.5)) * 0.5 + 0.5 + x * density)
     if n.setting("mode") == "SIGMOID_APPROXIMATION":
         gate = n.g._op("sigmoid", x * 1.702)
         return dy * gate * (1 + x * 1.702 * (1 - gate))
-    linear, cubic = (2 / math.pi) ** 0.5, 0.044715 * (2 / math.pi) ** 0.5
+    linear, cubic = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
     square = x * x
     t = n.g._op("tanh", x * (square * cubic + linear))
     return dy * ((1 + t) + x * (1 - t * t) * (square * (3 * cubic) + linear)) * 0.5

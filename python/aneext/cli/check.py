@@ -1,0 +1,47 @@
+"""`aneext check`: will a model run on the engine, and if not, why?"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from .._check import check
+from .._source import read_source
+from ._model import add_inputs_argument, add_model_arguments, model_options, read_inputs
+from ._output import Exit, Subparsers, print_json, print_line, progress
+
+
+def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
+    parser = subparsers.add_parser(
+        "check",
+        help="say where each op of a model would run, and why",
+        description="Say where each op would run on a chip, and why. It needs no Mac. The exit "
+        "code is 1 if, on the given inputs, an op overflows or strays from fp32.",
+    )
+    add_model_arguments(parser)
+    parser.add_argument("--chip", default="M4", help="M1 to M5 (default: M4)")
+    add_inputs_argument(parser, "--inputs")
+    parser.add_argument(
+        "--strict", action="store_true", help="fail if an op is uncertain or on the CPU"
+    )
+    parser.add_argument("--mil", type=Path, metavar="FILE", help="write the legalised MIL here")
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> Exit:
+    def declared() -> list[str]:
+        body, ports, _ = read_source(arguments.model).module.function(arguments.function or "")
+        pairs = zip(ports, body.params, strict=True)
+        return [name for (name, initial), value in pairs if initial is None and value.is_tensor]
+
+    inputs = read_inputs(arguments.inputs, declared) or None
+    with progress(f"Checking {arguments.model}"):
+        report = check(arguments.model, arguments.chip, inputs=inputs, **model_options(arguments))
+    if arguments.mil is not None:
+        arguments.mil.write_text(report.mil, "utf-8")
+    if arguments.json:
+        print_json(report.to_dict())
+    else:
+        print_line(str(report))
+    doubtful = arguments.strict and report.verdict in ("uncertain", "cpu")
+    return Exit.FAILED if report.divergence or doubtful else Exit.OK

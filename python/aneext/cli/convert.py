@@ -1,0 +1,39 @@
+"""`aneext convert`: save a model as a folder that Python and C++ both load."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from .._program import compile
+from ._model import add_model_arguments, model_options
+from ._output import Exit, Subparsers, format_bytes, print_json, print_line, progress
+
+
+def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
+    parser = subparsers.add_parser(
+        "convert",
+        help="save a model as plain MIL and weights",
+        description="Save a model as plain MIL and weights, which load faster, need no extra "
+        "package, and can be used from C++.",
+    )
+    add_model_arguments(parser)
+    parser.add_argument("folder", type=Path, help="where to save it")
+    parser.add_argument("--io-dtype", choices=["float16", "float32"], help="of every float port")
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> Exit:
+    options = {**model_options(arguments), "io_dtype": arguments.io_dtype}
+    with (
+        progress(f"Converting {arguments.model}"),
+        compile(arguments.model, device="cpu", **options) as program,
+    ):
+        program.save(arguments.folder)
+    files = [arguments.folder / "model.mil", *arguments.folder.glob("weights/*.bin")]
+    size = sum(file.stat().st_size for file in files)
+    if arguments.json:
+        print_json({"folder": str(arguments.folder), "bytes": size})
+    else:
+        print_line(f"Saved {format_bytes(size)} in {arguments.folder}")
+    return Exit.OK

@@ -1,0 +1,91 @@
+"""`aneext run`: run a model once, on arrays from files."""
+
+from __future__ import annotations
+
+import argparse
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._devices import devices
+from .._errors import InputError
+from ._machine import say_if_simulated
+from ._model import (
+    Arrays,
+    add_device_arguments,
+    add_inputs_argument,
+    add_model_arguments,
+    compile_model,
+    read_inputs,
+)
+from ._output import Exit, Subparsers, print_json, print_line, print_table, progress
+
+
+def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
+    parser = subparsers.add_parser(
+        "run",
+        help="run a model on arrays from .npy or .npz files",
+        description="Run a model once, summarise its outputs, and with -o write them.",
+    )
+    add_model_arguments(parser)
+    add_inputs_argument(parser, "inputs")
+    parser.add_argument("-o", "--output", type=Path, help="an .npz, or for one output an .npy")
+    add_device_arguments(parser)
+    return parser
+
+
+def run(arguments: argparse.Namespace) -> Exit:
+    target = arguments.output
+    if target is not None and target.suffix.lower() not in (".npy", ".npz"):
+        raise InputError(f"the output {str(target)!r} must end in .npy or .npz")
+    with compile_model(arguments) as program:
+        if target is not None and target.suffix.lower() == ".npy" and len(program.outputs) != 1:
+            raise InputError(f"the outputs are {list(program.outputs)}; write them to an .npz")
+        inputs = read_inputs(arguments.inputs, lambda: list(program.inputs))
+        with progress("Running"):
+            outputs = program.run(inputs)
+        placement = [{**part._asdict(), "ops": len(part.ops)} for part in program.placement]
+        simulated = program.device == "ane" and devices()[0].simulated
+    if target is not None:
+        _write(target, outputs)
+
+    summaries = {name: _summarize(array) for name, array in outputs.items()}
+    if arguments.json:
+        print_json({"simulated": simulated, "placement": placement, "outputs": summaries})
+        return Exit.OK
+    say_if_simulated(simulated)
+    for part in placement:
+        print_line(f"{part['ops']} ops on {part['device']}: {part['reason']}")
+    rows = [[name, *map(_cell, summary.values())] for name, summary in summaries.items()]
+    print_table(("output", "dtype", "shape", "min", "max", "not finite"), rows)
+    return Exit.OK
+
+
+def _summarize(array: NDArray[Any]) -> dict[str, Any]:
+    finite = array[np.isfinite(array)]
+    return {
+        "dtype": array.dtype.name,
+        "shape": array.shape,
+        "min": finite.min().item() if finite.size else None,
+        "max": finite.max().item() if finite.size else None,
+        "not_finite": array.size - finite.size,
+    }
+
+
+def _cell(value: object) -> str:
+    return f"{value:.5g}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def _write(path: Path, outputs: Arrays) -> None:
+    if path.suffix.lower() == ".npy":
+        with path.open("wb") as stream:
+            np.save(stream, next(iter(outputs.values())))
+        return
+    # np.savez would mistake an output called "file" for its own argument.
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)

@@ -1,0 +1,37 @@
+"""Usage: readers.py TARGET [libFuzzer's options]
+
+Fuzzes one of the readers that are written in Python. Only `aneext.Error` may come out.
+"""
+
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["aneext"]):
+    import aneext
+    from aneext.cli import inspect
+    from aneext.importers import import_model, mlpackage, onnx  # noqa: F401
+
+# A file of each suffix is made from every input.
+TARGETS = {
+    "containers": (inspect.describe, [".hwx", ".bin", ".e5"]),
+    "models": (import_model, [".onnx", ".mlmodel"]),
+}
+
+if __name__ == "__main__":
+    read, suffixes = TARGETS[sys.argv.pop(1)]
+    folder = tempfile.TemporaryDirectory()
+
+    def read_each_way(data):
+        for suffix in suffixes:
+            path = Path(folder.name, f"input{suffix}")
+            path.write_bytes(data)
+            with contextlib.suppress(aneext.Error):
+                read(path)
+            path.unlink()
+
+    atheris.Setup(sys.argv, read_each_way)
+    atheris.Fuzz()
