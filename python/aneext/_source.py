@@ -47,7 +47,9 @@ def read_source(
     raise InputError(f"the source must be MIL text, a path or a Graph, not {type(source).__name__}")
 
 
-def read_structure(source: SourceLike, shapes: Mapping[str, Sequence[int]] | None = None) -> tuple[_core.Module, list[str]]:
+def read_structure(
+    source: SourceLike, shapes: Mapping[str, Sequence[int]] | None = None
+) -> tuple[_core.Module, list[str]]:
     """A model, and any warnings. MIL whose weights cannot be read is taken without them."""
     try:
         return read_source(source, None, shapes).module, []
