@@ -64,7 +64,8 @@ struct ModelSource {
   bool temporary = false;  ///< Purge Apple's cache on unloading.
   bool in_memory = false;  ///< Take the in-memory route at once.
   double timeout_seconds = 600;
-  std::shared_ptr<void> lease = {};  ///< Held for as long as Apple may read the folder.
+  void (*check_interrupt)() = [] {};  ///< Called now and then; it ends the wait by throwing.
+  std::shared_ptr<void> lease = {};   ///< Held for as long as Apple may read the folder.
 };
 
 struct Loaded {

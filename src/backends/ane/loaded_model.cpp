@@ -17,6 +17,10 @@
 namespace aneext::backends::ane {
 namespace {
 
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 Bytes source_file(const ModelSource& source, const std::string& path) {
   return Bytes::map_file(cat(source.folder, "/", path));
 }
@@ -64,11 +68,18 @@ std::unique_ptr<LoadedModel> LoadedModel::load(const ModelSource& source) {
       });
   auto result = task.get_future();
   std::thread worker(std::move(task));
-  if (result.wait_for(std::chrono::duration<double>(source.timeout_seconds)) !=
-      std::future_status::ready) {
+  const auto start = std::chrono::steady_clock::now();
+  try {
+    while (result.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+      source.check_interrupt();
+      if (seconds_since(start) > source.timeout_seconds) {
+        fail<DeviceError>("Apple's compiler did not finish in ", source.timeout_seconds,
+                          " s; ANEEXT_COMPILE_TIMEOUT sets the limit");
+      }
+    }
+  } catch (...) {
     worker.detach();
-    fail<DeviceError>("Apple's compiler did not finish in ", source.timeout_seconds,
-                      " s; ANEEXT_COMPILE_TIMEOUT sets the limit");
+    throw;
   }
   worker.join();
   return result.get();
@@ -98,8 +109,7 @@ LoadedModel::~LoadedModel() {
 void LoadedModel::compile() {
   const auto start = std::chrono::steady_clock::now();
   retry_if_transient([&] { model_.compile(); });
-  compile_seconds_ =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  compile_seconds_ = seconds_since(start);
 }
 
 void LoadedModel::load_compiled() const {

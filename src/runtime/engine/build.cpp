@@ -14,6 +14,7 @@
 #include "runtime/engine/cache_folder.hpp"
 #include "runtime/engine/content_hash.hpp"
 #include "runtime/engine/settings.hpp"
+#include "runtime/queue/waiting.hpp"
 
 namespace aneext::engine {
 namespace {
@@ -27,8 +28,12 @@ std::atomic<std::chrono::steady_clock::time_point> last_refusal{
 
 void wait_for_compiler_service() {
   const std::chrono::duration<double> pause(compile_pause());
-  std::this_thread::sleep_until(last_refusal.load() +
-                                std::chrono::duration_cast<std::chrono::nanoseconds>(pause));
+  const auto end =
+      last_refusal.load() + std::chrono::duration_cast<std::chrono::nanoseconds>(pause);
+  while (std::chrono::steady_clock::now() < end) {
+    runtime::host().check_interrupt();
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
 }
 
 std::string content_key(const Spelling& first, const ModelFiles& files, std::string_view function) {
@@ -63,6 +68,7 @@ class EntryBuilder {
         entry_(std::make_shared<CacheEntry>(root_, source_.key)) {
     source_.lease = entry_;
     source_.timeout_seconds = compile_timeout();
+    source_.check_interrupt = runtime::host().check_interrupt;
   }
 
   Built build() {

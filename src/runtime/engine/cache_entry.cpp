@@ -9,10 +9,12 @@
 #include <cerrno>
 #include <ctime>
 #include <filesystem>
+#include <thread>
 
 #include "core/files.hpp"
 #include "core/text.hpp"
 #include "runtime/engine/cache_folder.hpp"
+#include "runtime/queue/waiting.hpp"
 
 namespace aneext::engine {
 namespace {
@@ -80,11 +82,15 @@ CacheEntry::~CacheEntry() {
 }
 
 FileLock CacheEntry::lock_for_building() const {
-  return in_cache([&] {
-    auto lock = FileLock::take(cat(folder_, "/", kBuildLock), FileLock::Mode::Exclusive);
-    if (!lock) fail<Error>(quote(folder_), " was deleted while it was in use");
-    return std::move(*lock);
-  });
+  const std::string path = cat(folder_, "/", kBuildLock);
+  // By polling, so that Ctrl-C works while another process compiles.
+  while (true) {
+    auto lock = in_cache([&] { return FileLock::take(path, FileLock::Mode::ExclusiveIfFree); });
+    if (lock) return std::move(*lock);
+    if (::access(path.c_str(), F_OK) != 0) fail<CacheError>(quote(folder_), " was deleted");
+    runtime::host().check_interrupt();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
 }
 
 std::string CacheEntry::model_folder(int spelling) const {

@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from aneext._check.rules import rules
 from aneext.cli import main
 from aneext.cli.selftest.privacy import anonymize
 from engine_cases import compile_affine, entries, run_python
@@ -198,8 +199,7 @@ for name, check in all_checks().items():
 say(seen)
 """
     [seen] = run_python(code)
-    disputed = [1, 2, 3, 5, 7, 8, 15, 16, 20, 35, 44, 47, 49, 52, 53, 58, 62]
-    assert {f"R{number}" for number in disputed} <= set(seen)
+    assert {name for name, rule in rules().items() if rule.grade != "measured"} <= set(seen)
     assert {name: found for name, found in seen.items() if found not in ([], ["correct"])} == {
         "R3": ["correct", "refused"],
         "R16": ["refused"],

@@ -3,7 +3,7 @@
 import pytest
 
 import aneext
-from engine_cases import Counts, X, compile_affine, is_right
+from engine_cases import Counts, X, compile_affine, is_right, run_python
 
 DOMAIN = "com.apple.appleneuralengine"
 
@@ -147,3 +147,27 @@ def test_a_thousand_cycles_under_the_cap_leave_nothing_alive(double):
         closed.append(program)
     assert (counts.compiles, counts.loads, counts.unloads) == (200, 1000, 1000)
     assert {name: double.count(name) for name in levels} == levels
+
+
+@pytest.mark.parametrize(
+    "delay",
+    [
+        "double.set(compile_seconds=100)",
+        "double.inject('compile_refused'); os.environ['ANEEXT_COMPILE_PAUSE'] = '100'",
+        "compile_affine().close(); fcntl.flock(lock := open(entries()[0] / 'build.lock'), 2)",
+    ],
+    ids=["compiling", "pausing", "waiting for another process"],
+)
+def test_ctrl_c_ends_a_long_compile(double, delay):
+    code = f"""
+import fcntl, signal
+graph = affine()
+{delay}
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    aneext.compile(graph)
+except KeyboardInterrupt:
+    say("interrupted")
+"""
+    assert run_python(code) == ["interrupted"]
