@@ -22,7 +22,7 @@ def check(
     weights: Weights | None = None,
     function: str | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    tolerance: float = 0.05,
+    tolerance: float = 0.1,
 ) -> Report:
     """Say where each op of a model would run on a chip, and why. It needs no Mac.
 

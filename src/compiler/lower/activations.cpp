@@ -1,3 +1,4 @@
+#include <string>
 #include <string_view>
 
 #include "compiler/lower/lowering.hpp"
@@ -22,6 +23,20 @@ Values lower_silu(Lowering& engine, const Op& op) {
   return {engine.mul(half, engine.apply("add", engine.apply("tanh", half), 1))};
 }
 
+// Near zero, where most activations lie, the error of a table then shrinks with x.
+Values lower_gelu(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const std::string& mode = op.text("mode");
+  ValuePtr inner;
+  if (mode == "SIGMOID_APPROXIMATION") {
+    inner = engine.scale(x, 1.702 / 2);
+  } else {
+    const ValuePtr cubic = engine.mul(engine.scale(x, 0.0356774), x);
+    inner = engine.mul(x, engine.apply("add", cubic, 0.7978846));
+  }
+  return {engine.mul(engine.scale(x, 0.5), engine.apply("add", engine.apply("tanh", inner), 1))};
+}
+
 Values lower_softplus(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
   const ValuePtr tail = engine.apply("exp", engine.scale(engine.apply("abs", x), -1));
@@ -41,10 +56,11 @@ Values lower_with_fixed_alpha(Lowering& engine, const Op& op) {
 }  // namespace
 
 void add_activation_rewrites(EngineOps& table) {
-  for (const char* kind : {"relu", "relu6", "sigmoid", "tanh", "gelu", "softsign"}) {
+  for (const char* kind : {"relu", "relu6", "sigmoid", "tanh", "softsign"}) {
     table[kind] = {12, keep_native};
   }
   table["leaky_relu"] = table["elu"] = {12, lower_with_fixed_alpha};
+  table["gelu"] = {33, lower_gelu, "its tanh form, which is more accurate than the engine's table"};
   table["silu"] = {38, lower_silu, "x/2 * (1 + tanh(x/2)), which is accurate near zero"};
   table["softplus"] = {37, lower_softplus,
                        "max(x, 0) + log(1 + exp(-|x|)), which holds for large x"};

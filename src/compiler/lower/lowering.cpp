@@ -34,7 +34,11 @@ const EngineOps& engine_ops() {
   if (kind == "crop_resize" || kind == "resample" || kind == "affine" || kind == "resize") {
     refuse(15, kind, " is not known to run on the engine");
   }
-  refuse(18, "the engine has no ", kind);
+  for (const char* family :
+       {"scatter", "one_hot", "non_zero", "range_1d", "cond", "while_loop", "list", "random_"}) {
+    if (kind.find(family) != std::string::npos) refuse(18, "the engine has no ", kind);
+  }
+  refuse(21, "no public report shows that the engine runs ", kind);
 }
 
 const EngineOp& row_for(const Op& op) {

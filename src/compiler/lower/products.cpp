@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/lower/lowering.hpp"
+#include "core/dtype.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -12,6 +13,12 @@ namespace {
 bool is_fixed_matrix(const Lowering& engine, const ValuePtr& value) {
   const Shape& shape = shape_of(value);
   return engine.is_fixed(value) && count_of(value) == shape[shape.size() - 2] * shape.back();
+}
+
+// A product can take whole numbers as its weights.
+ValuePtr float_operand(Lowering& engine, const Op& op, const char* name) {
+  const ValuePtr& value = op.input(name);
+  return is_float(value->type.dtype) ? value : engine.cast(value, DType::Float32);
 }
 
 // x [..., K] times the transpose of the constant `weight` [N, K], as a convolution over [B, K, H,
@@ -35,8 +42,8 @@ ValuePtr project(Lowering& engine, const ValuePtr& x, const ValuePtr& weight,
 
 Values lower_linear(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
-  const ValuePtr& weight = op.input("weight");
-  ValuePtr bias = op.has("bias") ? op.input("bias") : nullptr;
+  const ValuePtr weight = float_operand(engine, op, "weight");
+  ValuePtr bias = op.has("bias") ? float_operand(engine, op, "bias") : nullptr;
   ValuePtr result;
   if (engine.is_fixed(weight) && !engine.is_fixed(x)) {
     result = project(engine, x, weight,
@@ -61,7 +68,7 @@ Values lower_matmul(Lowering& engine, const Op& op) {
   const bool x_is_vector = op.type("x").rank() == 1;
   const bool y_is_vector = op.type("y").rank() == 1;
   ValuePtr x = engine.reshape(op.input("x"), with_rank(op.shape("x"), 2));
-  ValuePtr y = engine.reshape(op.input("y"), with_rank(op.shape("y"), 2));
+  ValuePtr y = engine.reshape(float_operand(engine, op, "y"), with_rank(op.shape("y"), 2));
   const bool transpose_x = op.flag("transpose_x");
   const bool transpose_y = op.flag("transpose_y") || y_is_vector;
   const Shape batch = broadcast_shapes(Dims(shape_of(x)).first(rank_of(x) - 2),

@@ -13,6 +13,16 @@ ValuePtr drop_empty_operands(Editor& editor, const Op& op) {
   return editor.concat(values, normalize_axis(op.integer("axis"), rank_of(values[0])));
 }
 
+ValuePtr drop_replaced_operand(Editor& editor, const Op& op) {
+  const Shape& shape = op.shape("x");
+  if (op.known("begin") == nullptr || op.known("end") == nullptr ||
+      count_of(op.input("update")) != element_count(shape) ||
+      op.integers("stride") != Shape(shape.size(), 1) || element_count(shape) == 0) {
+    return nullptr;
+  }
+  return editor.reshape(op.input("update"), shape);
+}
+
 // Exporters guard attention against rows that -inf masks whole. Bounded masks leave no such row.
 ValuePtr drop_nan_guard(Editor& editor, const Op& op) {
   const ValuePtr& x = op.input("b");
@@ -68,6 +78,7 @@ ValuePtr recognize_softmax(Editor& editor, const Op& op) {
 void simplify(Code& code) {
   Editor::sweep(code, [](Editor& editor, const Op& op) -> ValuePtr {
     if (op.kind == "concat") return drop_empty_operands(editor, op);
+    if (op.kind == "slice_update") return drop_replaced_operand(editor, op);
     if (op.kind == "select") return drop_nan_guard(editor, op);
     if (op.kind == "log") return stabilize_log(editor, op);
     if (op.kind == "real_div") return recognize_softmax(editor, op);

@@ -91,7 +91,7 @@ std::span<const Rule> all_rules() {
        "No static check is complete: acceptance can depend on the weights' values, and a failure "
        "often gives no reason.",
        "Has the verdict `uncertain`, and keeps refused MIL for a report.",
-       "Report the op and its shapes to us."},
+       "Build the op from others, or move it to an end of the model."},
       {22, Measured, "guide",
        "Shapes are static and not empty, and each shape is a program of its own.",
        "Compiles for each shape, and turns a one-row update at a run-time position into a "
