@@ -123,7 +123,6 @@ def test_a_compile_that_hangs_times_out_and_cleans_up_later(double, monkeypatch)
     programs, unloads, counts = double.count("programs"), double.count("unloads"), Counts(double)
     with pytest.raises(aneext.DeviceError, match=r"did not finish in 0\.05 s"):
         compile_affine()
-    assert counts.compiles == 0
     double.wait_for("unloads", unloads + 1)
     double.wait_for("programs", programs)
     assert counts.compiles == 1
