@@ -22,11 +22,14 @@ class Future(concurrent.futures.Future[Any]):
     promptly only if that has a callback or a waiter; the others ask their ticket.
     """
 
-    _ticket: _core.Ticket | None = None  # Dropped after `_outcome` is set.
-    _outcome: str | None = None
-    _result: Any = None
-    _exception: BaseException | None = None
-    _lock: threading.Condition | None = None
+    # Storing an ordinary attribute can allocate, so collect garbage, and so let go of the GIL.
+    __slots__ = ("_exception", "_outcome", "_result", "_ticket", "_watch")
+
+    _ticket: _core.Ticket | None  # Dropped after `_outcome` is set.
+    _outcome: str | None
+    _result: Any
+    _exception: BaseException | None
+    _watch: dict[str, Any]  # The lock and the waiters, once someone has asked for them.
 
     def result(self, timeout: float | None = None) -> Any:
         if self._outcome != FINISHED:
@@ -78,8 +81,9 @@ class Future(concurrent.futures.Future[Any]):
     def _condition(self) -> threading.Condition:  # type: ignore[override]
         if (ticket := self._ticket) is not None:
             ticket.expedite()
-        lock: threading.Condition
-        lock = self._lock or self.__dict__.setdefault("_lock", threading.Condition())
+        if "lock" not in self._watch:
+            self._watch.setdefault("lock", threading.Condition())
+        lock: threading.Condition = self._watch["lock"]
         return lock
 
     @property
@@ -88,7 +92,7 @@ class Future(concurrent.futures.Future[Any]):
             if _core.in_callback() and not self.done():
                 raise Error("cannot wait for a request inside a queue's callback")
             ticket.require_own()
-        waiters: list[Any] = self.__dict__.setdefault("_waiting", [])
+        waiters: list[Any] = self._watch.setdefault("waiters", [])
         return waiters
 
     def _wait(self, timeout: float | None) -> None:

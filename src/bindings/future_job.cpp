@@ -14,7 +14,8 @@ struct FutureNames {
   py::handle ticket = PyUnicode_InternFromString("_ticket");
   py::handle outcome = PyUnicode_InternFromString("_outcome");
   py::handle result = PyUnicode_InternFromString("_result");
-  py::handle lock = PyUnicode_InternFromString("_lock");
+  py::handle exception = PyUnicode_InternFromString("_exception");
+  py::handle watch = PyUnicode_InternFromString("_watch");
   py::handle finished = PyUnicode_InternFromString("FINISHED");
 };
 
@@ -26,7 +27,7 @@ const FutureNames& future_names() {
 void finish_future(py::handle future, const py::object& result) {
   const FutureNames& names = future_names();
   // No Python code runs between this test and the stores, so the GIL does for the future's lock.
-  if (py::getattr(future, names.lock).is_none()) {
+  if (py::len(py::getattr(future, names.watch)) == 0) {
     py::setattr(future, names.result, result);
     py::setattr(future, names.outcome, names.finished);
     py::setattr(future, names.ticket, py::none());
@@ -48,7 +49,12 @@ FutureJob::FutureJob(runtime::Lease lease, bool by_name, std::optional<EventPoin
       by_name_(by_name) {}
 
 void FutureJob::attach(py::handle future, py::handle ticket, py::handle payload) {
-  py::setattr(future, future_names().ticket, ticket);
+  const FutureNames& names = future_names();
+  for (const py::handle name : {names.outcome, names.result, names.exception}) {
+    py::setattr(future, name, py::none());
+  }
+  py::setattr(future, names.watch, py::dict());
+  py::setattr(future, names.ticket, ticket);
   future_ = future.inc_ref();
   if (!lease_) request_object_ = payload.inc_ref();
 }

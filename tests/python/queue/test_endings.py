@@ -188,3 +188,28 @@ def test_after_fork_the_cpu_works_and_the_rest_advises_spawn(device):
     print(value_of(future.result()), value_of(futures[-1].result()))
     """
     assert run_script(script, device) == ["4.0", "6.0", "2.0", "252.0"]
+
+
+def test_a_garbage_collection_cannot_interrupt_the_finishing_of_a_future():
+    # A fresh process, since Python lays out a class's attributes by its first instances.
+    script = """
+    import gc
+    queue.submit(full(0), wait=(gate, 3))  # While it is in flight, nothing is delivered at once.
+    futures = [queue.submit(full(i), wait=(gate, 1), signal=(gate, 2)) for i in range(100)]
+    gate.signal(1)
+    gate.wait(2)
+    gc.callbacks.append(lambda *_: future.done())
+    gc.set_threshold(10**6)
+    hoard = []
+    for i, future in enumerate(futures):
+        hoard.append([{} for _ in range(100)])  # The next dict cannot come from a free list.
+        gc.set_threshold(gc.get_count()[0] + i % 5)  # Each allocation in turn starts one.
+        future.done()
+        gc.set_threshold(10**6)
+    gc.callbacks.clear()
+    gate.signal(3)
+    print(sum(value_of(future.result()) for future in futures))
+    del futures, future
+    queue.close()
+    """
+    assert run_script(script, "cpu") == ["9900.0"]
