@@ -30,7 +30,7 @@ def run_script(body, device):
     path = [str(tests / "python"), str(tests), os.environ.get("PYTHONPATH", "")]
     result = subprocess.run(
         [sys.executable, "-W", "ignore", "-c", PRELUDE + textwrap.dedent(body), device],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(path)},
+        env={**os.environ, "PYTHONMALLOC": "debug", "PYTHONPATH": os.pathsep.join(path)},
         capture_output=True,
         text=True,
         timeout=PATIENCE,
@@ -203,8 +203,9 @@ def test_a_garbage_collection_cannot_interrupt_the_finishing_of_a_future():
     hoard = []
     for i, future in enumerate(futures):
         hoard.append([{} for _ in range(100)])  # The next dict cannot come from a free list.
+        finish = future._ticket.poll if future._ticket else future.done
         gc.set_threshold(gc.get_count()[0] + i % 5)  # Each allocation in turn starts one.
-        future.done()
+        finish()
         gc.set_threshold(10**6)
     gc.callbacks.clear()
     gate.signal(3)
