@@ -15,10 +15,10 @@ from collections.abc import Sequence
 from .. import _core
 from .._devices import is_available
 from .._errors import DeviceError, Error, InputError
-from . import cache, check, classes, config, convert, doctor, inspect, run, selftest
+from . import bench, cache, check, classes, config, convert, doctor, inspect, run, selftest
 from ._output import Exit, print_error, print_json
 
-_COMMANDS = [run, check, convert, inspect, doctor, selftest, classes, cache, config]
+_COMMANDS = [run, bench, check, convert, inspect, doctor, selftest, classes, cache, config]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

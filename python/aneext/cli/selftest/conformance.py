@@ -10,8 +10,9 @@ import numpy as np
 from ..._core import Event
 from ..._program import compile
 from ...graph import Graph
+from .._synthetic import SHAPE, graph, kernel, values
 from .check import Observation, Observations, check
-from .trials import SHAPE, compare, graph, kernel, on_engine, trial, values
+from .trials import compare, on_engine, trial
 
 ODD_SHAPE = (1, 3, 5, 7)
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _core
-from .trials import SHAPE
+from .._synthetic import SHAPE
 
 
 def tensor(shape: Sequence[int] = SHAPE) -> str:

@@ -11,9 +11,10 @@ import numpy as np
 
 from ..._errors import Error
 from ...graph import Graph
+from .._synthetic import SHAPE, graph, kernel, values
 from .check import Observations, check
 from .handwritten import program, tensor, weight, weight_file
-from .trials import SHAPE, compare, graph, kernel, observe_error, on_engine, trial, values
+from .trials import compare, observe_error, on_engine, trial
 
 
 @check("R1", "Which versions of MIL compile?")

@@ -11,10 +11,11 @@ import numpy as np
 from ..._devices import is_available
 from ..._errors import DeviceError
 from ...graph import Graph
+from .._synthetic import SHAPE, graph, values
 from .check import Observation, Observations, check
 from .handwritten import AddsWeight
 from .runner import WAIT_VARIABLE
-from .trials import SHAPE, compare, graph, observe_error, on_engine, simulated, trial, values
+from .trials import compare, observe_error, on_engine, simulated, trial
 
 
 def _doubling() -> Graph:

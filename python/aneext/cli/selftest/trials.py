@@ -1,8 +1,8 @@
-"""Small programs, and their trial on the engine against the CPU."""
+"""The trial of a small program on the engine against the CPU."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,33 +12,15 @@ from ... import _core
 from ..._errors import DeviceError, Error
 from ..._program import Program, compile
 from ...graph import Graph
+from .._synthetic import inputs_for
 from .check import Observation
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
 # Of the relative L2 error. It leaves room for fp16, and for activations from tables (R33).
 TOLERANCE = 0.02
-SHAPE = (1, 16, 2, 32)
 
 _COMPILER = "com.apple.appleneuralengine.compiler"
-_random = np.random.default_rng(0)
-
-
-def values(*shape: int, scale: float = 1.0) -> NDArray[np.float16]:
-    return (_random.standard_normal(shape) * scale).astype(np.float16)
-
-
-def kernel(*shape: int) -> NDArray[np.float16]:
-    """Weights that keep the size of what they multiply."""
-    return values(*shape, scale=float(np.prod(shape[1:])) ** -0.5)
-
-
-def graph(build: Callable[..., Any], *shapes: Sequence[int], dtype: str = "float16") -> Graph:
-    """y = build(g, x, x1, ...), with an input for each shape, or one of `SHAPE`."""
-    g = Graph()
-    inputs = [g.input(f"x{i or ''}", shape, dtype) for i, shape in enumerate(shapes or [SHAPE])]
-    g.output("y", build(g, *inputs))
-    return g
 
 
 def simulated() -> bool:
@@ -48,10 +30,6 @@ def simulated() -> bool:
 def on_engine(source: Graph | str, **options: Any) -> Program:
     """Without `verify`, which would hide how wrong a result is."""
     return compile(source, device="ane", verify=False, cache=False, **options)
-
-
-def inputs_for(program: Program, scale: float = 1.0) -> Arrays:
-    return {name: values(*spec.shape, scale=scale) for name, spec in program.inputs.items()}
 
 
 def compare(subject: str, got: Sequence[Any], expected: Sequence[Any]) -> Observation:
