@@ -62,12 +62,13 @@ class PlanBuilder {
         (part.device == Device::Engine ? read_on_engine_ : read_on_cpu_).insert(input.get());
       }
     }
+    const ValueSet masks = find_masks(code);
     for (TensorId id = 0; id < code.params.size(); ++id) {
       const ValuePtr& param = code.params[id];
       own_[param.get()] = id;
       if (!read_on_engine_.contains(param.get())) continue;
       const TensorId surface = add_surface(param);
-      if (surface != id) plan_.before.push_back({id, surface});
+      if (surface != id) plan_.before.push_back({id, surface, masks.contains(param.get())});
     }
   }
 

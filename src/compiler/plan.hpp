@@ -41,6 +41,8 @@ struct NamedTensor {
 struct Copy {
   TensorId from = 0;
   TensorId to = 0;
+  /// It is bounded before it is used, so a value that fp16 cannot hold may become infinite.
+  bool is_mask = false;
 };
 
 enum class Device : std::uint8_t { Cpu, Engine };

@@ -142,8 +142,10 @@ class RequestBuilder {
       return only_converted;
     };
     std::erase_if(steps_, [&](const Variant::Step& step) {
-      return !step.executable && (skip(inputs_, step.inputs[0], step.outputs[0]) ||
-                                  skip(outputs_, step.outputs[0], step.inputs[0]));
+      // Only the copy lets a mask overflow.
+      return !step.executable && !step.copies_mask &&
+             (skip(inputs_, step.inputs[0], step.outputs[0]) ||
+              skip(outputs_, step.outputs[0], step.inputs[0]));
     });
   }
 
@@ -215,7 +217,7 @@ class RequestBuilder {
     if (!step.executable) {
       const TensorId from = step.inputs[0];
       const TensorId to = step.outputs[0];
-      return {bind_copy(view(from), view(to), variant_.describe_copy(from, to))};
+      return {bind_copy(view(from), view(to), variant_.describe_copy(from, to), step.copies_mask)};
     }
     return {step.executable->bind(port_views(step.inputs, step.engine_ports),
                                   port_views(step.outputs, step.engine_ports)),

@@ -29,7 +29,10 @@ Variant::Variant(LoadedPlan loaded, const ParameterValues& values,
 }
 
 void Variant::add_copy(const compiler::Copy& copy) {
-  steps.push_back({nullptr, {copy.from}, {copy.to}});
+  steps.push_back({.executable = nullptr,
+                   .inputs = {copy.from},
+                   .outputs = {copy.to},
+                   .copies_mask = copy.is_mask});
 }
 
 void Variant::add_segment(const compiler::Segment& planned, const LoadedSegment& loaded, int index,

@@ -36,6 +36,7 @@ struct Variant {
     std::vector<TensorId> outputs;
     int segment = -1;
     bool engine_ports = false;
+    bool copies_mask = false;
   };
 
   Variant(LoadedPlan loaded, const ParameterValues& values, std::shared_ptr<ProgramCore> program);

@@ -19,11 +19,11 @@ using backends::View;
 
 class CopyBinding final : public backends::Binding {
  public:
-  CopyBinding(View from, View to, std::string what)
+  CopyBinding(View from, View to, std::string what, backends::Overflow overflow)
       : from_(std::move(from)),
         to_(std::move(to)),
         what_(std::move(what)),
-        conversion_(from_.layout, to_.layout, backends::Overflow::Raise) {}
+        conversion_(from_.layout, to_.layout, overflow) {}
 
   backends::RunReport run() override {
     try {
@@ -107,8 +107,9 @@ bool ranges_overlap(const ArrayRef& a, const ArrayRef& b) {
   return first.first < second.second && second.first < first.second;
 }
 
-std::unique_ptr<backends::Binding> bind_copy(View from, View to, std::string what) {
-  return std::make_unique<CopyBinding>(std::move(from), std::move(to), std::move(what));
+std::unique_ptr<backends::Binding> bind_copy(View from, View to, std::string what, bool is_mask) {
+  const auto overflow = is_mask ? backends::Overflow::ToInfinity : backends::Overflow::Raise;
+  return std::make_unique<CopyBinding>(std::move(from), std::move(to), std::move(what), overflow);
 }
 
 }  // namespace aneext::runtime

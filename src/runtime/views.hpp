@@ -37,8 +37,9 @@ void write_view(const ArrayRef& from, const backends::View& to, const char* role
 /// Whether the ranges of addresses that the two span have a byte in common.
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);
 
-/// A stage that converts one view into another, naming `what` if a value does not fit.
+/// A stage that converts one view into another, naming `what` if a value does not fit. Such a
+/// value of a mask becomes infinite instead.
 std::unique_ptr<backends::Binding> bind_copy(backends::View from, backends::View to,
-                                             std::string what);
+                                             std::string what, bool is_mask = false);
 
 }  // namespace aneext::runtime

@@ -188,6 +188,14 @@ class Tracer {
     return results;
   }
 
+  // Inside a rewrite, a negligible term may vanish altogether.
+  bool is_inner_step(std::size_t index) const {
+    const std::vector<Unit>& units = compilation_.units();
+    const std::size_t source = units[index].node->source;
+    return source != kNoSource && index + 1 < units.size() &&
+           units[index + 1].node->source == source;
+  }
+
   void run_step(const Part& step) {
     Constants exact;
     Constants emulated;
@@ -205,9 +213,9 @@ class Tracer {
       if (numerics_.first || step.device == Device::Cpu || !is_float(step.outputs[i]->type.dtype))
         continue;
       const Difference difference = compare(*exact[i], *emulated[i]);
-      if (difference.error <= tolerance_) continue;
-      const Unit& unit = compilation_.units()[step.units[0]];
       const bool overflows = std::isinf(difference.error) || difference.largest > kHalfMax;
+      if (difference.error <= tolerance_ || (!overflows && is_inner_step(step.units[0]))) continue;
+      const Unit& unit = compilation_.units()[step.units[0]];
       numerics_.first = {unit.node->source, overflows, difference.error,
                          explain_divergence(unit, difference, overflows)};
     }

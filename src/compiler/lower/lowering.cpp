@@ -83,13 +83,13 @@ void Lowering::check_port(const Op& op, const ValuePtr& value) const {
 }
 
 Lowered Lowering::lower(const Op& op) {
-  bounds_.visit(op);
   source_ = &op;
   builder_ = {};
   builder_.set_origin(op.origin);
   notes_.clear();
   try {
     const EngineOp& row = row_for(op);
+    bounds_.visit(op);
     mil::for_each_operand(op, [&](const ValuePtr& value) {
       if (!value->constant || is_float(value->type.dtype)) check_port(op, value);
     });

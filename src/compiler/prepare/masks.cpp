@@ -113,6 +113,28 @@ class MaskBounder {
 
 }  // namespace
 
+ValueSet find_masks(const Code& code) {
+  ValueSet masks;
+  ValueSet others;
+  for (const ValuePtr& result : code.results) others.insert(result.get());
+  for (auto node = code.nodes.rbegin(); node != code.nodes.rend(); ++node) {
+    const Op& op = node->op;
+    const auto is_mask = [&](const ValuePtr& value) {
+      return masks.contains(value.get()) && !others.contains(value.get());
+    };
+    const bool bounds =
+        (op.kind == "maximum" && scalar_of(op.input("y")) == kMaskValue) ||
+        (only_moves(op) && std::all_of(op.results.begin(), op.results.end(), is_mask));
+    mil::for_each_operand(op, [&](const ValuePtr& value) {
+      if (value->constant) return;
+      (bounds || (op.has("attn_mask") && value == op.input("attn_mask")) ? masks : others)
+          .insert(value.get());
+    });
+  }
+  std::erase_if(masks, [&](const mil::Value* value) { return others.contains(value); });
+  return masks;
+}
+
 void bound_masks(Code& code) {
   MaskBounder bounder(code);
   Editor::sweep(code, [&](Editor& editor, const Op& op) { return bounder.visit(editor, op); });

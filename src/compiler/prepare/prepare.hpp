@@ -33,6 +33,9 @@ void mask_updates(Code& code);
 /// Bounds what is added to the operand of a softmax (R35).
 void bound_masks(Code& code);
 
+/// The values that nothing reads before they have been bounded as a mask.
+ValueSet find_masks(const Code& code);
+
 /// Divides by the largest magnitude before squares are summed (R44).
 void rescale_norms(Code& code);
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "compiler/prepare/prepare.hpp"
+#include "core/dtype.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -20,6 +21,9 @@ ValuePtr hoist_scale(Editor& editor, const Op& op) {
   }
 
   Op product = *producer;
+  for (const char* name : {"x", "y", "bias"}) {
+    if (product.has(name) && !is_float(product.type(name).dtype)) return nullptr;
+  }
   double hoisted = 1;
   for (const char* name : {"x", "y"}) {
     if (!product.has(name) || product.input(name)->constant) continue;

@@ -1,0 +1,166 @@
+"""What `aneext.check` reports."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aneext
+from aneext._check.rules import rules, sources
+from engine_checks import model, normal
+from mil_text import adds_weight, blob_file, program
+
+ROOT = Path(__file__).parents[3]
+MIXED = program(
+    "tensor<fp32, [2]> a = relu(x = x);\n"
+    "tensor<fp32, [2]> b = softplus(x = a);\n"
+    "tensor<fp32, [2]> c = sin(x = b);\n"
+    "int32 y = reduce_argmax(x = c);"
+)
+
+
+def test_each_op_has_a_verdict_a_rule_and_a_line():
+    report = aneext.check(MIXED, "M3")
+    assert [(f.op, f.line, f.verdict, f.rule, f.segment) for f in report.findings] == [
+        ("relu", 3, "accepted", "R12", 0),
+        ("softplus", 4, "rewritten", "R37", 0),
+        ("sin", 5, "uncertain", "R14", 0),
+        ("reduce_argmax", 6, "cpu", "R16", 1),
+    ]
+    assert (report.chip, report.verdict, report.engine_share) == ("M3", "cpu", 0.75)
+    assert report.findings[-1].name == "y"
+    assert [bool(finding.advice) for finding in report.findings] == [False, False, True, True]
+
+
+def test_the_table_leads_with_what_needs_attention():
+    text = str(aneext.check(MIXED, "M3"))
+    rows = re.findall(r"(?m)^(\w+) +(\w+) +line (\d) +(R\d+)", text)
+    assert rows == [
+        ("cpu", "reduce_argmax", "6", "R16"),
+        ("uncertain", "sin", "5", "R14"),
+        ("rewritten", "softplus", "4", "R37"),
+    ]
+    assert "estimated" in text
+    assert "For R16" in text
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_a_name_cannot_steer_the_terminal():
+    g = model(lambda g, x: g.reduce_argmax(x, name="\x1b[2J\x9b"), x=normal(4))
+    assert all(line.isprintable() for line in str(aneext.check(g)).splitlines())
+
+
+def test_json_has_what_the_report_has():
+    report = aneext.check(MIXED, inputs={"x": [1, 2]})
+    data = json.loads(report.to_json())
+    assert data == report.to_dict()
+    assert [finding["verdict"] for finding in data["findings"]] == [
+        finding.verdict for finding in report.findings
+    ]
+    assert [segment["device"] for segment in data["segments"]] == ["ane", "cpu"]
+    assert data["output_errors"] == {"y": 0}
+
+
+def test_the_mil_is_a_program_with_fp16_ports_of_rank_4():
+    x = normal(2, 3)
+    report = aneext.check(model(lambda g, x: g.softplus(x), x=x))
+    legal = aneext.compile(report.mil, device="cpu")
+    assert [(spec.name, spec.shape, spec.dtype) for spec in legal.inputs.values()] == [
+        ("in00", (1, 1, 2, 3), "float16")
+    ]
+    np.testing.assert_allclose(legal(x[None, None])[0, 0], np.logaddexp(x, 0), atol=0.003)
+
+
+def test_the_estimate_follows_the_cost_model():
+    """0.22 ms, and then 2 MiB of weights at 51 GB/s and 4 KiB of ports at 9 GB/s."""
+    g = model(lambda g, x: g.linear(x, np.ones((1024, 1024), np.float32)), x=normal(1, 1024))
+    expected = 0.22e-3 + 2**21 / 51e9 + 2**12 / 9e9
+    assert aneext.check(g, "M1").estimated_seconds == pytest.approx(expected, rel=1e-4)
+    assert ["R53" in text for text in aneext.check(g, "M1").warnings] == [True]
+    assert aneext.check(g, "M5").warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("op", "rule", "build"),
+    [
+        ("exp", "R34", lambda g, x: g.exp(x)),
+        ("mul", "R28", lambda g, x: x * 4000.0),
+        ("linear", "R29", lambda g, x: g.linear(x, np.full((4, 4), 500, np.float32))),
+    ],
+)
+def test_inputs_show_the_first_overflow(op, rule, build):
+    x = np.full(4, 20, np.float32)
+    g = model(lambda g, x: g.tanh(build(g, g.relu(x)) * 2.0 + x), x=x)
+    assert aneext.check(g, inputs={"x": x / 20}).divergence is None
+    report = aneext.check(g, inputs={"x": x})
+    first = report.divergence.finding
+    assert (report.divergence.kind, first.op, first.rule) == ("overflow", op, rule)
+    assert first is report.findings[1]
+    assert report.verdict == "uncertain"
+    assert "First overflow" in str(report)
+    json.loads(report.to_json(), parse_constant=pytest.fail)
+
+
+def test_inputs_show_the_first_op_that_strays():
+    x = np.float32([0.1, 0.2, 0.3])
+    g = model(lambda g, x: g.relu((x + 1000.0) - 1000.0), x=x)
+    report = aneext.check(g, inputs={"x": x})
+    assert (report.divergence.kind, report.divergence.finding.op) == ("drift", "sub")
+    got = (x + 1000).astype(np.float16) - 1000
+    error = np.linalg.norm(got - x) / np.linalg.norm(x)
+    assert report.output_errors["y0"] == pytest.approx(error, rel=0.01)
+    assert aneext.check(g, inputs={"x": x}, tolerance=1).divergence is None
+
+
+def test_what_is_cured_is_not_reported():
+    x = normal(2, 8, scale=5000)
+    g = model(lambda g, x: x * g.rsqrt(g.reduce_mean(x * x, [-1], True)), x=x)
+    assert aneext.check(g, inputs={"x": x}).divergence is None
+
+
+def test_free_dimensions_come_from_shapes_or_inputs():
+    g = aneext.Graph()
+    g.output("y", g.linear(g.input("x", (None, 4)), normal(2, 4)))
+    with pytest.raises(aneext.CompileError, match=r'"x".*shapes='):
+        aneext.check(g)
+    assert aneext.check(g, shapes={"x": (3, 4)}).segments[0].multiply_adds == 24
+    assert aneext.check(g, inputs={"x": normal(5, 4)}).segments[0].multiply_adds == 40
+
+
+def test_missing_weights_are_a_warning_unless_they_are_needed():
+    assert "without its weights" in aneext.check(adds_weight()).warnings[0]
+    with pytest.raises(aneext.CompileError, match=r"weight\.bin"):
+        aneext.check(adds_weight(), inputs={"x": np.zeros(4)})
+    weights = {"weights/weight.bin": blob_file(np.ones(4, np.float16))}
+    assert aneext.check(adds_weight(), weights=weights, inputs={"x": np.zeros(4)}).warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"chip": "M9"}, "M1"),
+        ({"chip": 4}, "chip"),
+        ({"function": "other"}, "other"),
+        ({"inputs": {}}, '"x" is missing'),
+        ({"inputs": [1, 2]}, "inputs"),
+        ({"inputs": {"z": [1, 2]}}, '"z"'),
+        ({"inputs": {"x": [1, 2, 3]}}, r"\(3"),
+        ({"inputs": {"x": "text"}}, '"x"'),
+        ({"tolerance": float("nan")}, "tolerance"),
+    ],
+)
+def test_a_wrong_option(options, message):
+    with pytest.raises(aneext.InputError, match=message):
+        aneext.check(MIXED, **options)
+
+
+def test_every_rule_has_a_known_source_and_is_in_the_manual():
+    assert list(rules()) == [f"R{number}" for number in range(1, 64)]
+    tags = {source.partition("#")[0] for rule in rules().values() for source in rule.sources}
+    assert tags == set(sources())
+    command = [sys.executable, ROOT / "scripts" / "rule_docs.py", "--check"]
+    assert subprocess.run(command, check=False).returncode == 0, "run scripts/rule_docs.py"
