@@ -13,6 +13,7 @@
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "mil/builder.hpp"
+#include "mil/declared_shapes.hpp"
 #include "mil/op_table.hpp"
 #include "mil/walk.hpp"
 
@@ -29,6 +30,21 @@ mil::Type with_declared_dims(mil::Type inferred, const mil::Type& declared) {
     inferred.elements[0] = with_declared_dims(inferred.elements[0], declared.elements[0]);
   }
   return inferred;
+}
+
+// Where values alone decide a shape, a fixed declaration would go unchecked. Left free, the shape
+// is found from the values of each call.
+mil::Type result_type(const mil::Op& op, const mil::Type& inferred, const mil::Type& declared) {
+  mil::Type type = with_declared_dims(inferred, declared);
+  if (type == inferred || !type.is_tensor() || !is_static(type.shape) ||
+      mil::checks_declared_shape(op)) {
+    return type;
+  }
+  bool by_values = true;
+  mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
+    by_values = by_values && value->type.is_tensor() && is_static(value->type.shape);
+  });
+  return by_values ? inferred : type;
 }
 
 // `dequantize` of a weight is a compressed weight by another name.
@@ -174,7 +190,7 @@ class Specializer {
       }
       for (std::size_t i = 0; i < types.size(); ++i) {
         const mil::ValuePtr& result = source.results[i];
-        op.results.push_back(retype(result, with_declared_dims(std::move(types[i]), result->type)));
+        op.results.push_back(retype(result, result_type(op, types[i], result->type)));
       }
     } catch (const CompileError& error) {
       fail(op.describe(), ": ", error.what());

@@ -12,6 +12,7 @@
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
+#include "mil/declared_shapes.hpp"
 #include "mil/op_table.hpp"
 #include "mil/walk.hpp"
 
@@ -86,6 +87,7 @@ class CpuExecutable final : public Executable {
     mil::normalize(body_);
     inputs_ = port_layouts(body_.params);
     outputs_ = port_layouts(body_.results);
+    mil::require_true_shapes(body_);
     if (options_.emulate) apply_engine_numerics(body_, *options_.emulate);
     mark_state_updates(body_);
     if (!options_.emulate) fuse(body_);
