@@ -10,6 +10,8 @@
 namespace aneext::mil {
 namespace {
 
+constexpr std::string_view kTruncated = "; is the file truncated?";
+
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool starts_word(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 bool continues_word(char c) { return starts_word(c) || is_digit(c) || c == '@'; }
@@ -33,15 +35,17 @@ std::size_t character_length(std::string_view text) {
   const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
   if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
   const auto second = static_cast<unsigned char>(text[1]);
-  const bool overlong_or_reserved = (lead == 0xe0 && second < 0xa0) ||
-                                    (lead == 0xed && second > 0x9f) ||
-                                    (lead == 0xf0 && second < 0x90) || (lead == 0xf4 && second > 0x8f);
+  const bool overlong_or_reserved =
+      (lead == 0xe0 && second < 0xa0) || (lead == 0xed && second > 0x9f) ||
+      (lead == 0xf0 && second < 0x90) || (lead == 0xf4 && second > 0x8f);
   const std::string_view tail = text.substr(1, length - 1);
-  return !overlong_or_reserved && std::all_of(tail.begin(), tail.end(), continues_character) ? length
-                                                                                            : 0;
+  return !overlong_or_reserved && std::all_of(tail.begin(), tail.end(), continues_character)
+             ? length
+             : 0;
 }
 
-// One printable character for each of `text`, so that a message is valid UTF-8 and a caret lines up.
+// One printable character for each of `text`, so that a message is valid UTF-8 and a caret lines
+// up.
 std::string printable(std::string_view text) {
   std::string out;
   while (!text.empty()) {
@@ -65,8 +69,9 @@ void append_utf8(std::string& out, unsigned code) {
 }  // namespace
 
 bool is_identifier(std::string_view text) {
-  return !text.empty() && starts_word(text[0]) &&
-         std::all_of(text.begin(), text.end(), [](char c) { return c != '@' && continues_word(c); });
+  return !text.empty() && starts_word(text[0]) && std::all_of(text.begin(), text.end(), [](char c) {
+    return c != '@' && continues_word(c);
+  });
 }
 
 Lexer::Lexer(std::string_view text, std::string file) : text_(text), file_(std::move(file)) {
@@ -148,19 +153,22 @@ std::string Lexer::locate(const Token& token, std::string_view message) const {
   std::string_view after = text_.substr(offset, kContext);
   after = after.substr(0, after.find_first_of("\r\n"));
   const std::string lead = printable(before);
-  const auto width = lead.size() - static_cast<std::size_t>(
-                                       std::count_if(lead.begin(), lead.end(), continues_character));
+  const auto width = lead.size() - static_cast<std::size_t>(std::count_if(lead.begin(), lead.end(),
+                                                                          continues_character));
   return cat(file_, ":", token.line, ":", token.column, ": ", message, "\n    ", lead,
              printable(after), "\n    ", std::string(width, ' '), "^");
 }
 
 void Lexer::reject(const Token& token, std::string_view message) const {
-  throw ParseError(locate(token, message), token.line, token.column);
+  // A cut in the middle of a word shows as another fault, in one of the last tokens.
+  const bool cut = position_ == text_.size() && (token.kind == Token::Kind::End ||
+                                                 (!text_.ends_with('}') && !text_.ends_with('\n')));
+  throw ParseError(locate(token, cat(message, cut ? kTruncated : "")), token.line, token.column);
 }
 
 void Lexer::reject_next(std::string_view expected) const {
   const std::string found = current_.kind == Token::Kind::End
-                                ? "the end of the text; is the file truncated?"
+                                ? "the end of the text"
                                 : cat("'", printable(current_.text.substr(0, 40)), "'");
   reject(current_, cat("expected ", expected, ", found ", found));
 }
@@ -205,7 +213,9 @@ std::size_t Lexer::string_length() const {
     if (text_[end] == '"') return end + 1 - position_;
     if (text_[end] == '\\') ++end;
   }
-  reject(token_here(Token::Kind::String, 1), "this string never ends");
+  const bool last_line = text_.find('\n', position_) == std::string_view::npos;
+  reject(token_here(Token::Kind::String, 1),
+         cat("this string never ends", last_line ? kTruncated : ""));
 }
 
 Token Lexer::scan() {

@@ -71,7 +71,9 @@ Module load(const std::string& path, const std::map<std::string, Bytes>& weights
   if (text_path.filename() != kModelText || !is_present(manifest_path)) {
     return parse(text.text(), text_path.string(), &files);
   }
-  const Manifest manifest(Bytes::map_file(manifest_path.string()).text(), manifest_path.string(), files);
+  const Bytes manifest_text = Bytes::map_file(manifest_path.string());
+  refuse_lfs_pointer(manifest_text.text(), manifest_path.string());
+  const Manifest manifest(manifest_text.text(), manifest_path.string(), files);
   return manifest.apply(parse(text.text(), text_path.string(), &files));
 }
 

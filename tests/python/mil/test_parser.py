@@ -133,9 +133,9 @@ def test_an_error_names_its_cause_and_place(line, message, tmp_path):
     assert shown[caret.index("^") :].startswith(line[column:][:40])
 
 
-def test_text_cut_anywhere_is_refused():
+def test_text_cut_anywhere_is_named_as_truncated():
     for length in range(len(SCALES.rstrip())):
-        with pytest.raises(aneext.ParseError):
+        with pytest.raises(aneext.ParseError, match="truncated"):
             Module.parse(SCALES[:length])
 
 

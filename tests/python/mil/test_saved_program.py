@@ -89,3 +89,11 @@ def test_other_folders_are_explained(content, message, tmp_path):
     (tmp_path / content).touch()
     with pytest.raises(aneext.CompileError, match=message):
         aneext.compile(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["model.mil", "aneext.manifest", "weights/parameters.bin"])
+def test_a_git_lfs_pointer_is_named_in_place_of_any_file(name, tmp_path):
+    scaled_layer().save(tmp_path)
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(aneext.CompileError, match=f'{name}" is a Git LFS pointer'):
+        aneext.compile(tmp_path, device="cpu")
