@@ -110,6 +110,7 @@ def test_unsupported_ops_are_all_listed_at_once(tmp_path):
         ("y = Conv <mystery = 1> (x, x)", "Conv 'y'.*mystery"),
         ("y = MatMul(x, x)", "MatMul 'y'.*inner dimensions"),
         ("y = LpPool <kernel_shape = [999999999], p = 3> (x)", "kernel of over 1024"),
+        ("y = Split <num_outputs = 999999999> (x)", "but it has 1 output"),
         ("y = Add(x, nothing)", "'nothing' is not defined"),
         ("y = Add(x, z)\nz = Relu(y)", "cycle"),
         ("y = Cast <to = 17> (x)", "FLOAT8E4M3FN"),
@@ -122,6 +123,37 @@ def test_what_cannot_be_imported_is_named(tmp_path, body, message):
     model = parse(f"(float[1, 2, 3] x) => (float y) {{ {body} }}")
     with pytest.raises(aneext.CompileError, match=message):
         aneext.compile(save(model, tmp_path))
+
+
+def test_a_few_bytes_that_describe_too_much_are_refused_unbuilt(tmp_path):
+    function = '<domain: "local", opset_import: ["": 21, "local": 1]> f{} (a) => (c) {{ {} }}'
+    bodies = [f"b = local.f{i + 1}(a)\nc = local.f{i + 1}(b)" for i in range(25)] + ["c = Neg(a)"]
+    calls = "(float[1] x) => (float[1] y) { y = local.f0(x) }" + "".join(
+        function.format(*each) for each in enumerate(bodies)
+    )
+    grid = f"""(float{[1] * 11} x, float{[1] * 10 + [9]} at) => (float y) {{
+        y = GridSample <mode = "cubic"> (x, at) }}"""
+    sparse = parse("() => (float y) { y = Abs(s) }")
+    parts = map(onnx.numpy_helper.from_array, [np.ones(1), np.array([0])], "s_")
+    sparse.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2**30]))
+    for model, message in [
+        (parse(calls), "more than 1000000 nodes"),
+        (parse(grid), "over 4 axes"),
+        (sparse, "sparse elements"),
+        (parse("(float x, int64[65536] a) => (float y) { y = Unsqueeze(x, a) }"), "too long"),
+    ]:
+        with pytest.raises(aneext.CompileError, match=message):
+            aneext.compile(save(model, tmp_path))
+
+
+def test_nested_loops_are_not_all_unrolled(tmp_path):
+    nodes = "y4 = Add(x4, x4)"
+    for level in reversed(range(4)):
+        inner = level + 1
+        body = f"b (int64 i, bool c, float x{inner}) => (bool c, float y{inner}) {{ {nodes} }}"
+        nodes = f"y{level} = Loop <body = {body}> (n, , x{level})"
+    model = parse(f"(float x0) => (float y0) {{ {nodes} }}", n=np.int64(16))
+    assert check(model, tmp_path, {"x0": np.zeros((), np.float32)}).count("while_loop") == 16
 
 
 def test_float64_warns(tmp_path):

@@ -34,6 +34,7 @@ class Builder(Graph):
         # The operands of each `MatMulInteger`, by the id of its sums: input, weight, zero point.
         self.integer_products: dict[int, tuple[Value, Value, Value | None]] = {}
         self.is_assuming = False  # In a branch that is taken on trust, and checked in each run.
+        self.copies = 1  # Of the node that is being lowered, made by the unrolled loops around it.
         self.as_floats: dict[int, Value] = {}  # What quantised integers were cast from, by id.
         self._producers: dict[int, IrOp] = {}
         self._weights: set[int] = set()
@@ -91,6 +92,13 @@ class Builder(Graph):
         if size is None:
             raise CompileError(f"axis {axis} of {value!r} must have a fixed size; give shapes=")
         return size
+
+    def length(self, per_axis: Value) -> int:
+        """Of a vector with an element or two for each axis of a tensor."""
+        length = self.size(per_axis, 0)
+        if length > _SHAPE_LIMIT:
+            raise CompileError(f"{per_axis!r} is too long to describe the axes of a tensor")
+        return length
 
     def dim(self, x: Value, axis: int) -> Value:
         size = x.shape[axis]
@@ -154,7 +162,7 @@ class Builder(Graph):
     def known_dims(self, shape: Value) -> list[int | None]:
         elements = self._elements(shape._ir)
         if elements is None:
-            return [None] * self.size(shape, 0)
+            return [None] * self.length(shape)
         return [int(dim) if dim < _UNKNOWN else None for dim in elements]
 
     def same_size(self, a: Value, b: Value) -> bool:

@@ -68,6 +68,11 @@ def _in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
         raise CompileError("its nodes form a cycle") from None
 
 
+def _require_few_nodes(count: int) -> None:
+    if count > _MOST_NODES:
+        raise CompileError(f"the model expands to more than {_MOST_NODES} nodes")
+
+
 def _default_opset(imports: Iterable[onnx.OperatorSetIdProto], otherwise: int) -> int:
     return next((item.version for item in imports if item.domain in ("", "ai.onnx")), otherwise)
 
@@ -94,6 +99,7 @@ class Converter:
         model, g = self._file.model, self._g
         opset = _default_opset(model.opset_import, NEWEST_OPSET)
         self._refuse_unsupported(opset)
+        _require_few_nodes(self._expanded_count(model.graph.node, {}, 0))
         g._origin = Origin(printable(str(self._file.path)), 0)
         scope = _Scope(ChainMap(), opset, {})
         weights = {tensor.name for tensor in model.graph.initializer}
@@ -126,6 +132,16 @@ class Converter:
         if unknown:
             listed = ", ".join(sorted(map(str, unknown)))
             raise CompileError(f"it has ops that aneext does not support: {listed}")
+
+    def _expanded_count(self, nodes: Iterable[NodeProto], known: dict[Any, int], depth: int) -> int:
+        """With every call inlined. A few functions that each call the next twice make billions."""
+        count = 0
+        for node in _all_nodes(nodes):
+            key = node.domain, node.op_type, node.overload
+            if key in self._functions and key not in known and depth <= _DEEPEST:
+                known[key] = self._expanded_count(self._functions[key].node, known, depth + 1)
+            count += 1 + known.get(key, 0)
+        return count
 
     def _input(self, port: onnx.ValueInfoProto, wanted: Any) -> Value:
         dtype, declared = _port_type(port), port.type.tensor_type
@@ -194,8 +210,7 @@ class Converter:
 
     def _node(self, node: NodeProto, label: str, scope: _Scope) -> list[Value]:
         self._node_count += 1
-        if self._node_count > _MOST_NODES:
-            raise CompileError(f"the model expands to more than {_MOST_NODES} nodes")
+        _require_few_nodes(self._node_count)
         g, name = self._g, _op_name(node.domain, node.op_type)
         inputs = [_look_up(each, scope) if each else None for each in node.input]
         while inputs and inputs[-1] is None:

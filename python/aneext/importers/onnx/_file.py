@@ -38,6 +38,7 @@ _TYPES: dict[str, tuple[str, str]] = {
 _CORRUPT = "the file is truncated or is no ONNX model; download it again"
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # Field numbers, each in the message before.
 _SMALL = 1024
+_MOST_SPARSE_ELEMENTS = 2**28  # A few bytes describe them, and all are written out.
 
 
 def _type_row(code: int) -> tuple[str, str]:
@@ -176,6 +177,8 @@ class ModelFile:
 
     def _densify(self, sparse: onnx.SparseTensorProto) -> tuple[Array, str]:
         (values, dtype), (indices, _) = self.tensor(sparse.values), self.tensor(sparse.indices)
+        if math.prod(sparse.dims) > _MOST_SPARSE_ELEMENTS:
+            raise CompileError(f"it passes the limit of {_MOST_SPARSE_ELEMENTS} sparse elements")
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         if indices.ndim == 1:
             dense.reshape(-1)[indices] = values

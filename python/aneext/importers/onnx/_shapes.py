@@ -22,11 +22,11 @@ def axis_mask(g: Builder, axes: Value, rank: int) -> Value:
 
 def spread(g: Builder, values: Value, axes: Value | None, others: Value) -> Value:
     """`others`, one for each axis, with `values` at `axes`; by default at the leading ones."""
-    rank = g.size(others, 0)
+    rank = g.length(others)
     if axes is None:
-        return g.concat([values, others[g.size(values, 0) :]], 0)
+        return g.concat([values, others[g.length(values) :]], 0)
     hits = _hits(g, axes, rank).astype("int32")
-    places = g.reduce_sum(hits * g.count_to(g.size(axes, 0))[:, None], [0])
+    places = g.reduce_sum(hits * g.count_to(g.length(axes))[:, None], [0])
     return g.select(axis_mask(g, axes, rank), g.gather(values, places), others)
 
 
@@ -38,8 +38,8 @@ def positions_of(g: Builder, mask: Value, count: int) -> Value:
 
 def broadcast_to(g: Builder, x: Value, shape: Value) -> Value:
     """NumPy's broadcast of `x` with a tensor of that shape."""
-    rank = max(x.ndim, g.size(shape, 0))
-    x, shape = g.with_rank(x, rank), g.vector([1] * (rank - g.size(shape, 0)), shape)
+    rank = max(x.ndim, g.length(shape))
+    x, shape = g.with_rank(x, rank), g.vector([1] * (rank - g.length(shape)), shape)
     pairs = list(zip(x.shape, g.known_dims(shape), strict=True))
     if any(None not in pair and 1 not in pair and pair[0] != pair[1] for pair in pairs):
         raise CompileError(f"cannot broadcast {x.shape} to {tuple(dim for _, dim in pairs)}")

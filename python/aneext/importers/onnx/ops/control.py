@@ -58,12 +58,16 @@ def _repeat(
     With `stops_early`, the first state says whether to go on.
     """
     size, known = len(start), g.number(steps)
-    if known is not None and 0 < known <= _UNROLLED and not stops_early:
-        state, rows = start, []
-        for count in range(int(known)):
-            results = step(g.constant(count), *state)
-            state = results[:size]
-            rows.append(results[size:])
+    if known is not None and 0 < known * g.copies <= _UNROLLED and not stops_early:
+        state, rows, outer = start, [], g.copies
+        g.copies *= int(known)
+        try:
+            for count in range(int(known)):
+                results = step(g.constant(count), *state)
+                state = results[:size]
+                rows.append(results[size:])
+        finally:
+            g.copies = outer
         return state, [g.stack(list(column), 0) for column in zip(*rows, strict=True)]
 
     def goes_on(count: Value, *state: Value) -> Value:

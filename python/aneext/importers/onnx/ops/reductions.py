@@ -40,7 +40,7 @@ def _over_computed_axes(g: Builder, kind: str, x: Value, axes: Value, keep: bool
         x = g.reshaped(g._op(kind, around_axis(g, x, axis, mask[axis]), [1]), dims)
     if keep:
         return x
-    return g.reshaped(x, g.gather(g.shape(x), positions_of(g, ~mask, x.ndim - g.size(axes, 0))))
+    return g.reshaped(x, g.gather(g.shape(x), positions_of(g, ~mask, x.ndim - g.length(axes))))
 
 
 def _reduction(whole: str, before: Step, partial: str, after: Step) -> Callable[..., Value]:

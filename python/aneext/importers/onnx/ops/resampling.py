@@ -29,6 +29,7 @@ def _cubic(g: Builder, distance: Value, a: float) -> Value:
 
 # The weight of a sample by its distance, and the distance at which that ends.
 _FILTERS = {"nearest": None, "linear": (_triangle, 1), "cubic": (_cubic, 2)}
+_MOST_GRID_AXES = 4  # Each one multiplies the ops that sample the grid.
 
 
 @dataclass
@@ -172,7 +173,7 @@ def _resize(
     if (scales is None) == (sizes is None):
         raise CompileError("it needs either scales or sizes")
     axes = [normal_axis(axis, x.ndim) for axis in axes or range(x.ndim)]
-    if g.size(sizes if scales is None else scales, 0) != len(axes):
+    if g.length(sizes if scales is None else scales) != len(axes):
         raise CompileError(f"it needs a scale or a size for each of {len(axes)} axes")
     dims = g.gather(g.shape(x), axes)
     lengths = dims.astype("float32")
@@ -251,6 +252,8 @@ def grid_sample(
         unit = "normalized_minus_one_to_one"
         return g.resample(x, grid, "bilinear", padding, 0.0, unit, bool(align_corners))
     count, dims = x.ndim - 2, g.shape(x)
+    if count > _MOST_GRID_AXES:
+        raise CompileError(f"a grid of over {_MOST_GRID_AXES} axes is not supported")
     points = g.reshaped(g.to(grid, "float32"), dims[0], -1, count)
     sizes = dims[2:].astype("float32")
     axes = [
@@ -269,7 +272,7 @@ def grid_sample(
 @lowers("AffineGrid")
 def affine_grid(g: Builder, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     dims = size[2:]
-    count = g.size(dims, 0)
+    count = g.length(dims)
     coordinates = [g.filled(dims, 1, "float32")]
     for axis in range(count):
         steps, length = g.count_to(dims[axis]).astype("float32"), dims[axis].astype("float32")

@@ -50,7 +50,7 @@ def squeeze(g: Builder, x: Value, which: Any = None, *, axes: Any = None) -> Val
         which = [axis for axis in range(x.ndim) if g.size(x, axis) == 1]
     known = g.ints(which)
     if known is None:
-        kept = positions_of(g, ~axis_mask(g, which, x.ndim), x.ndim - g.size(which, 0))
+        kept = positions_of(g, ~axis_mask(g, which, x.ndim), x.ndim - g.length(which))
         return g.reshaped(x, g.gather(g.shape(x), kept))
     if any(x.shape[normal_axis(axis, x.ndim)] not in (1, None) for axis in known):
         raise CompileError(f"the axes {known} of {x.shape} are not all of size 1")
@@ -66,7 +66,7 @@ def unsqueeze(g: Builder, x: Value, which: Any = None, *, axes: Any = None) -> V
     known = g.ints(axes if which is None else which)
     if known is not None:
         return g.expand_dims(x, known) if known else x
-    added = axis_mask(g, which, x.ndim + g.size(which.reshape(-1), 0))
+    added = axis_mask(g, which, x.ndim + g.length(which.reshape(-1)))
     source = g.cumsum((~added).astype("int32"), exclusive=True)
     return g.reshaped(x, g.select(added, 1, g.gather(g.vector(g.shape(x), 1), source)))
 

@@ -32,7 +32,7 @@ def _slice(
 ) -> Value:
     rank = x.ndim
     place = {axis: index for index, axis in enumerate(axes)}
-    if not len(place) == len(axes) == len(steps) == g.size(starts, 0) == g.size(ends, 0):
+    if not len(place) == len(axes) == len(steps) == g.length(starts) == g.length(ends):
         raise CompileError("it needs one start, end and step for each axis, named once")
     order = [place.get(axis, len(axes)) for axis in range(rank)]
     begin, end = (g.gather(g.vector(bound, 0), order) for bound in (starts, ends))
@@ -78,7 +78,7 @@ def slice_(
     first, last = (
         _as_value(g, a if a is not None else b) for a, b in ((first, starts), (last, ends))
     )
-    count = g.size(first, 0)
+    count = g.length(first)
     which = _as_value(g, which if which is not None else axes or range(count))
     steps = _as_value(g, steps if steps is not None else [1] * count)
     known_axes, known_steps = g.ints(which), g.ints(steps)
@@ -101,7 +101,9 @@ def split(
     split: Any = None,
 ) -> list[Value]:
     if sizes is None and split is None:
-        count, size = num_outputs or g.output_count, g.dim(x, axis)
+        count, size = g.output_count, g.dim(x, axis)
+        if num_outputs not in (None, count):
+            raise CompileError(f"num_outputs is {num_outputs}, but it has {count} output(s)")
         ends = g.minimum((size + (count - 1)) // count * np.arange(count + 1), size)
         sizes = ends[1:] - ends[:-1]
     return g.several("split", x, split_sizes=split if sizes is None else sizes, axis=axis)
@@ -164,7 +166,7 @@ def pad(
     names = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": ""}
     mil_mode = choose("mode", mode, names)
     amounts = _as_value(g, pads if amounts is None else amounts)
-    half, zeros = g.size(amounts, 0) // 2, g.vector([0] * x.ndim)
+    half, zeros = g.length(amounts) // 2, g.vector([0] * x.ndim)
     if axes is None and half != x.ndim:
         raise CompileError(f"{2 * half} amounts do not suit rank {x.ndim}")
     before, after = (spread(g, part, axes, zeros) for part in (amounts[:half], amounts[half:]))
