@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import atheris
+import protobuf_mutations
 
 with atheris.instrument_imports(include=["aneext"]):
     import aneext
@@ -17,12 +18,12 @@ with atheris.instrument_imports(include=["aneext"]):
 
 # A file of each suffix is made from every input.
 TARGETS = {
-    "containers": (inspect.describe, [".hwx", ".bin", ".e5"]),
-    "models": (import_model, [".onnx", ".mlmodel"]),
+    "containers": (inspect.describe, [".hwx", ".bin", ".e5"], None),
+    "models": (import_model, [".onnx", ".mlmodel"], protobuf_mutations.mutate),
 }
 
 if __name__ == "__main__":
-    read, suffixes = TARGETS[sys.argv.pop(1)]
+    read, suffixes, mutate = TARGETS[sys.argv.pop(1)]
     folder = tempfile.TemporaryDirectory()
 
     def read_each_way(data):
@@ -33,5 +34,5 @@ if __name__ == "__main__":
                 read(path)
             path.unlink()
 
-    atheris.Setup(sys.argv, read_each_way)
+    atheris.Setup(sys.argv, read_each_way, **({"custom_mutator": mutate} if mutate else {}))
     atheris.Fuzz()

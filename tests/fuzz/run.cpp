@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "aneext/aneext.hpp"
@@ -12,10 +13,13 @@
 #include "mil/op_table.hpp"
 #include "mil/parser.hpp"
 #include "mil/walk.hpp"
+#include "mutations.hpp"
 
 namespace {
 
 using namespace aneext;
+
+constexpr std::int64_t kFreeSize = 2;
 
 bool is_large(const mil::Type& type) {
   double elements = 1;
@@ -25,28 +29,33 @@ bool is_large(const mil::Type& type) {
 
 // Large tensors and long loops are legal, but would only slow the search. Declared shapes can be
 // free, so the inferred ones are carried forward.
-bool is_slow(mil::Block body) {
+bool is_slow(mil::Block body, mil::Substitution inferred = {}) {
   mil::normalize(body);
-  bool slow = std::any_of(body.params.begin(), body.params.end(),
-                          [](const mil::ValuePtr& param) { return is_large(param->type); });
-  mil::Substitution inferred;
+  bool slow = false;
+  for (const mil::ValuePtr& param : body.params) {
+    mil::Type type = param->type;
+    std::replace(type.shape.begin(), type.shape.end(), kFreeDim, kFreeSize);
+    slow = slow || is_large(type);
+    inferred[param] = mil::make_value(type);
+  }
   for (mil::Op& op : body.ops) {
     mil::substitute(op, inferred);
+    for (const mil::Block& block : op.blocks) slow = slow || is_slow(block, inferred);
     const std::vector<mil::Type> types = mil::infer_types(op);
     for (std::size_t i = 0; i < types.size(); ++i) {
-      slow = slow || is_large(types[i]);
+      slow = slow || is_large(types[i]) || is_large(op.results[i]->type);
       inferred[op.results[i]] = mil::make_value(types[i]);
     }
   }
   return slow;
 }
 
-void compile_and_run(const std::string& text, const CompileOptions& options) {
+void compile_and_run(const std::string& text, const CompileOptions& options) try {
   const Program program = compile(text, options);
   Tensors inputs;
   for (const TensorSpec& spec : program.inputs()) {
     Shape shape = spec.shape;
-    std::replace(shape.begin(), shape.end(), kFreeDim, std::int64_t{2});
+    std::replace(shape.begin(), shape.end(), kFreeDim, kFreeSize);
     std::vector<std::int32_t> values(static_cast<std::size_t>(element_count(shape)));
     const std::size_t range = spec.dtype == DType::Bool ? 2 : 1 + text.size() % 7;
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int>(i % range);
@@ -55,18 +64,54 @@ void compile_and_run(const std::string& text, const CompileOptions& options) {
     inputs.emplace(spec.name, tensor);
   }
   program.run(inputs);
+} catch (const Error&) {
+  return;
+}
+
+std::string_view as_text(const std::uint8_t* data, std::size_t size) {
+  return {reinterpret_cast<const char*>(data), size};
+}
+
+std::size_t store(const std::string& text, std::uint8_t* data, std::size_t room) {
+  return text.copy(reinterpret_cast<char*>(data), room);
 }
 
 }  // namespace
 
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t room);
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size,
+                                               std::size_t room, unsigned seed) try {
+  fuzz::Dice dice(seed);
+  const std::size_t kind = dice.below(16);
+  if (kind == 0) return LLVMFuzzerMutate(data, size, room);
+  const auto change = kind < 3 ? fuzz::with_argument_changed : fuzz::with_word_changed;
+  return store(change(as_text(data, size), dice), data, room);
+} catch (const Error&) {
+  return 0;
+}
+
+extern "C" std::size_t LLVMFuzzerCustomCrossOver(const std::uint8_t* first, std::size_t first_size,
+                                                 const std::uint8_t* second,
+                                                 std::size_t second_size, std::uint8_t* out,
+                                                 std::size_t room, unsigned seed) try {
+  fuzz::Dice dice(seed);
+  return store(fuzz::chained(as_text(first, first_size), as_text(second, second_size), dice), out,
+               room);
+} catch (const Error&) {
+  return 0;
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  const std::string text(reinterpret_cast<const char*>(data), size);
+  const std::string text(as_text(data, size));
   try {
     if (is_slow(mil::parse(text).function().body)) return -1;
-    compile_and_run(text, {.device = Device::Cpu, .threads = 1});
-    compile_and_run(text, {.emulate = size % 2 == 0 ? "M1" : "M4", .threads = 1});
   } catch (const Error&) {
-    return 0;
+    return -1;
   }
+  const char* const chip = size % 2 == 0 ? "M1" : "M4";
+  compile_and_run(text, {.device = Device::Cpu, .threads = 1});
+  compile_and_run(text, {.emulate = chip, .threads = 1});
+  compile_and_run(text, {.emulate = chip, .verbatim = true, .threads = 1});
   return 0;
 }

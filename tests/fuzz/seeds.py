@@ -36,6 +36,8 @@ def add_program(text):
     """Declared results lose their dimensions, so that a changed input or argument still parses."""
     declared = re.compile(r"(?<=, \[)[\d, ]+(?=\]> \w+(, [^=()]*)? = (?!const\())")
     add("text", text.encode())
+    if len(text) % 4 == 0:  # `verbatim` takes only fixed ones.
+        add("run", text.encode())
     add("run", declared.sub(lambda dims: re.sub(r"\d+", "?", dims[0]), text).encode())
 
 
