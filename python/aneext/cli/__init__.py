@@ -11,20 +11,50 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from .. import _core
 from .._devices import is_available
-from .._errors import DeviceError, Error, InputError
+from .._errors import DeviceError, Error, InputError, ParseError
 from . import bench, cache, check, classes, config, convert, doctor, inspect, run, selftest
+from ._model import MODEL_KINDS
 from ._output import Exit, print_error, print_json
 
 _COMMANDS = [run, bench, check, convert, inspect, doctor, selftest, classes, cache, config]
 
 
+_BAD_PATHS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+
+
+class _Parser(argparse.ArgumentParser):
+    """Its errors are reported as any other."""
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+class _CommandParser(_Parser):
+    """Takes options between positional arguments too."""
+
+    _mixing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._mixing:  # The intermixed parser calls this one.
+            return super().parse_known_args(args, namespace)
+        self._mixing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._mixing = False
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
-    arguments = _parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    as_json = "--json" in words
     try:
+        arguments = _parser().parse_args(words)
+        as_json = arguments.json
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print_error("warning", message)
             code: int = arguments.run(arguments)
@@ -37,21 +67,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.FAILED
     except (Error, OSError, MemoryError) as error:
-        message = str(error) or type(error).__name__
+        message = _describe(error)
         print_error("error", message)
-        if arguments.json:
+        if as_json:
             print_json({"error": type(error).__name__, "message": message})
         return _exit_code(error)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="aneext",
         description="Run neural networks on the Apple Neural Engine, or on the CPU.",
         epilog="Exit codes: 0 success, 1 failure or a problem found, 2 bad usage, 3 no engine.",
     )
     parser.add_argument("--version", action="version", version=f"aneext {_core.version()}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    subparsers: Any = parser.add_subparsers(
+        parser_class=_CommandParser, title="commands", metavar="COMMAND", required=True
+    )
     for command in _COMMANDS:
         subparser = command.add_parser(subparsers)
         subparser.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -59,7 +91,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename!r}: {error.strerror}"
+    if isinstance(error, ParseError):
+        # The lines after the first quote the text, with a caret that one line would misplace.
+        hint = f" (a model is {MODEL_KINDS})" if (error.line, error.column) == (1, 1) else ""
+        return str(error).partition("\n")[0] + hint
+    return str(error) or type(error).__name__
+
+
 def _exit_code(error: BaseException) -> Exit:
     if isinstance(error, DeviceError) and not is_available():
         return Exit.NO_ENGINE
-    return Exit.USAGE if isinstance(error, (InputError, FileNotFoundError)) else Exit.FAILED
+    return Exit.USAGE if isinstance(error, (InputError, *_BAD_PATHS)) else Exit.FAILED

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 
 from .._errors import InputError
 from .._program import Program, compile
-from ._output import progress
+from ._output import print_line, progress
 
 Arrays = dict[str, NDArray[Any]]
+
+MODEL_KINDS = "a .mil or .onnx file, an .mlpackage, or a folder with model.mil"
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
@@ -24,7 +26,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, optional: bool = Fal
         "model",
         type=existing_path,
         nargs="?" if optional else None,
-        help="a .mil or .onnx file, an .mlpackage, or a folder with model.mil",
+        help=MODEL_KINDS,
     )
     parser.add_argument("--function", help="which of the model's functions (default: main)")
     parser.add_argument(
@@ -41,6 +43,7 @@ def add_inputs_argument(parser: argparse.ArgumentParser, *flags: str) -> None:
     parser.add_argument(
         *flags,
         nargs="*",
+        action="extend" if flags[0].startswith("-") else "store",
         default=[],
         metavar="INPUT",
         help="an .npz of arrays by name, NAME=FILE.npy, or .npy files in declared order",
@@ -48,7 +51,9 @@ def add_inputs_argument(parser: argparse.ArgumentParser, *flags: str) -> None:
 
 
 def add_device_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", choices=["auto", "ane", "cpu"], default="auto")
+    parser.add_argument(
+        "--device", choices=["auto", "ane", "cpu"], default="auto", help="auto: the engine, if any"
+    )
     parser.add_argument(
         "--allow-cpu", action="store_true", help="lets --device ane use the CPU too"
     )
@@ -65,6 +70,16 @@ def compile_model(arguments: argparse.Namespace) -> Program:
     device = {key: getattr(arguments, key) for key in ("device", "allow_cpu", "emulate", "threads")}
     with progress(f"Compiling {arguments.model}"):
         return compile(arguments.model, **model_options(arguments), **device)
+
+
+def describe_placement(program: Program) -> list[dict[str, Any]]:
+    return [{**part._asdict(), "ops": len(part.ops)} for part in program.placement]
+
+
+def print_placement(placement: Sequence[Mapping[str, Any]]) -> None:
+    for part in placement:
+        ops = f"{part['ops']} op{'s' * (part['ops'] != 1)}"
+        print_line(f"{ops} on {part['device']}: {part['reason']}")
 
 
 def existing_path(text: str) -> Path:

@@ -45,13 +45,13 @@ def run(arguments: argparse.Namespace) -> Exit:
         cache = describe_cache()
         cache["removed"] = len(before["programs"]) - len(cache["programs"])
 
+    removable = any(not program["in_use"] for program in cache["programs"])
+    if arguments.action != "list" and cache["bytes"] > target and removable:
+        raise PermissionError(f"some programs in {cache['folder']} could not be removed")
     if arguments.json:
         print_json(cache)
     else:
         _print_cache(cache)
-    removable = any(not program["in_use"] for program in cache["programs"])
-    if arguments.action != "list" and cache["bytes"] > target and removable:
-        raise PermissionError(f"some programs in {cache['folder']} could not be removed")
     return Exit.OK
 
 

@@ -19,9 +19,11 @@ from ._model import (
     add_inputs_argument,
     add_model_arguments,
     compile_model,
+    describe_placement,
+    print_placement,
     read_inputs,
 )
-from ._output import Exit, Subparsers, print_json, print_line, print_table, progress
+from ._output import Exit, Subparsers, print_json, print_table, progress
 
 
 def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
@@ -47,7 +49,7 @@ def run(arguments: argparse.Namespace) -> Exit:
         inputs = read_inputs(arguments.inputs, lambda: list(program.inputs))
         with progress("Running"):
             outputs = program.run(inputs)
-        placement = [{**part._asdict(), "ops": len(part.ops)} for part in program.placement]
+        placement = describe_placement(program)
         simulated = program.device == "ane" and devices()[0].simulated
     if target is not None:
         _write(target, outputs)
@@ -57,8 +59,7 @@ def run(arguments: argparse.Namespace) -> Exit:
         print_json({"simulated": simulated, "placement": placement, "outputs": summaries})
         return Exit.OK
     say_if_simulated(simulated)
-    for part in placement:
-        print_line(f"{part['ops']} ops on {part['device']}: {part['reason']}")
+    print_placement(placement)
     rows = [[name, *map(_cell, summary.values())] for name, summary in summaries.items()]
     print_table(("output", "dtype", "shape", "min", "max", "not finite"), rows)
     return Exit.OK

@@ -15,6 +15,7 @@ from .._program import compile
 from .._source import SourceLike, read_source
 from ..graph import Graph, Value
 from ..graph._arrays import Array
+from ._optimizers import require_count, require_number
 from ._rebuild import extract, unused_name
 
 Patterns = str | Sequence[str]
@@ -49,8 +50,8 @@ def adapt(
             the parameters "NAME.lora_a", which starts random, and "NAME.lora_b", which starts at 0.
         alpha: By default, `rank`.
     """
-    if not isinstance(rank, int) or rank < 1:
-        raise InputError(f"rank must be a positive integer, not {rank!r}")
+    rank, seed = require_count("rank", rank), require_count("seed", seed, least=0)
+    strength = 1 if alpha is None else require_number("alpha", alpha) / rank
     model = _open(source, function)
     named = _named_weights(model)
     factors = {value.id for op in model._body.ops if (value := _matrix(op)) is not None}
@@ -72,7 +73,7 @@ def adapt(
         if (matrix := _matrix(op)) is not None and matrix.id in adapted:
             (x,) = graph._inline(IrBlock([], [], dict(op.arguments)["x"]), known)
             down, up = _adapter(graph, adapted[matrix.id], x, results[0], rank, random)
-            narrow = graph.linear(x, down) * (1 if alpha is None else alpha / rank)
+            narrow = graph.linear(x, down) * strength
             known[op.results[0].id] = results[0] + graph.linear(narrow, up)
     ends = graph._inline(IrBlock([], [], [value._ir for value in model._outputs.values()]), known)
     graph._outputs = dict(zip(model._outputs, ends, strict=True))

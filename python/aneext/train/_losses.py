@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..graph import Value
+from ..graph import Graph, Value
 from ..graph._origin import error_here
 
 
 def mse(prediction: Value, target: Any) -> Value:
     """The mean of the squared differences. The shapes must be equal: nothing is broadcast."""
-    g = prediction._graph
-    target = g._as_value(target)
+    g = _graph_of("mse: the prediction", prediction)
+    target = g._as_value(target).astype(prediction.dtype)
     _require_shape("mse: the target", target, prediction.shape)
     if None in (*prediction.shape, *target.shape):
-        # Once the shapes are fixed, this does nothing, or refuses a target that would broadcast.
-        target = g.reshape(target, g.shape(prediction), name="the target of mse")
-    difference = prediction - target.astype(prediction.dtype)
+        # Once the shapes are fixed, this folds away, or the stack refuses shapes that differ.
+        both = g.stack([prediction, target], axis=0, name="the target of mse")
+        target = g.reshape(target, g.shape(both)[1:])
+    difference = prediction - target
     return g._op("reduce_mean", difference * difference)
 
 
@@ -25,7 +26,7 @@ def cross_entropy(logits: Value, labels: Any, *, ignore_index: int = -100) -> Va
 
     Labels equal to `ignore_index` do not count. Any other that is no class makes the run raise.
     """
-    g = logits._graph
+    g = _graph_of("cross_entropy: the logits", logits)
     labels = g._as_value(labels)
     if labels.dtype.kind not in "iu":
         raise error_here(f"cross_entropy: the labels must be integers, not {labels.dtype}")
@@ -39,6 +40,12 @@ def cross_entropy(logits: Value, labels: Any, *, ignore_index: int = -100) -> Va
     # Each loss is scaled before the sum, which could otherwise overflow fp16.
     count = g.maximum(g.reduce_sum(counted.astype("int32")), 1).astype("float32")
     return g._op("reduce_sum", losses * (counted.astype("float32") / count).astype(logits.dtype))
+
+
+def _graph_of(subject: str, value: object) -> Graph:
+    if not isinstance(value, Value):
+        raise error_here(f"{subject} must be a value of a graph, not {type(value).__name__}")
+    return value._graph
 
 
 def _require_shape(subject: str, value: Value, shape: tuple[int | None, ...]) -> None:

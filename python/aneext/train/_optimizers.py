@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
+from numbers import Integral, Real
 
 from .._errors import InputError
 from ..graph import Value
@@ -18,6 +18,12 @@ def require_number(name: str, value: object, *, below: float = math.inf) -> floa
     if not isinstance(value, Real) or not 0 <= float(value) < below:
         raise InputError(f"{name} must be a number from 0 up to {below}, not {value!r}")
     return float(value)
+
+
+def require_count(name: str, value: object, *, least: int = 1) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,8 @@ class SGD(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_number("momentum", self.momentum, below=1)
+        if require_number("momentum", self.momentum, below=1) == 0 and self.nesterov:
+            raise InputError("nesterov needs a momentum above 0")
 
     def _moments(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
@@ -96,10 +103,13 @@ class Adam(Optimizer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len([require_number("each of betas", beta, below=1) for beta in self.betas]) != 2:
+        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
             raise InputError(f"betas must be two numbers, not {self.betas!r}")
-        if require_number("eps", self.eps) == 0:
-            raise InputError("eps must be above 0")
+        for beta in self.betas:
+            require_number("each of betas", beta, below=1)
+        # Less would round to 0 in fp32, and a gradient of 0 would then make its weight NaN.
+        if require_number("eps", self.eps) < 1e-30:
+            raise InputError(f"eps must be at least 1e-30, not {self.eps!r}")
 
     def _moments(self) -> tuple[str, ...]:
         return ("mean", "square")
@@ -147,7 +157,8 @@ class AdamW(Adam):
 
 def cosine_schedule(peak: float, updates: int, *, warmup: int = 0, end: float = 0.0) -> Schedule:
     """A learning rate that rises to `peak` during `warmup`, and is `end` after `updates`."""
-    if not 0 <= warmup < updates:
+    peak, end = require_number("peak", peak), require_number("end", end)
+    if require_count("warmup", warmup, least=0) >= require_count("updates", updates):
         raise InputError(f"warmup must be from 0 up to updates, {updates}, not {warmup}")
 
     def rate(done: int) -> float:

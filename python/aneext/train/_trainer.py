@@ -19,7 +19,7 @@ from ..graph import Graph, Value
 from ..graph._arrays import Array
 from . import _checkpoint
 from ._gradient import Parameters, parameter_names
-from ._optimizers import AdamW, Optimizer, require_number
+from ._optimizers import AdamW, Optimizer, require_count, require_number
 from ._passes import Passes
 from ._rebuild import extract, specialize, with_parameters
 from ._scaling import LossScale
@@ -65,10 +65,11 @@ class Trainer:
             raise InputError(f"{plain[0]!r} is an input; only a Graph.parameter can be trained")
         if not isinstance(optimizer, Optimizer):
             raise InputError(f"the optimizer must be SGD(), Adam() or AdamW(), not {optimizer!r}")
-        if not isinstance(accumulate, int) or accumulate < 1:
-            raise InputError(f"accumulate must be a positive integer, not {accumulate!r}")
         self._clip_norm = math.inf if clip_norm is None else require_number("clip_norm", clip_norm)
-        self._accumulate = accumulate
+        if self._clip_norm == 0:
+            raise InputError("clip_norm=0 would stop all learning; None turns clipping off")
+        self._accumulate = require_count("accumulate", accumulate)
+        self._optimizer = optimizer
         self._options: dict[str, Any] = {
             "device": device,
             "allow_cpu": True,
@@ -97,6 +98,9 @@ class Trainer:
         self._closed = False
         if all(None not in value.shape for value in self._batch.values()):
             self._passes_for(tuple(tuple(value._ir.shape) for value in self._batch.values()))
+        else:
+            # With free dimensions this loads nothing, but it refuses wrong options now.
+            compile(self._objective, **self._options).close()
 
     @property
     def steps(self) -> int:
@@ -122,9 +126,10 @@ class Trainer:
         """Learn from one batch, given by input name, and return its loss before the update."""
         arrays = self._checked(batch)
         passes = self._passes_for(tuple(array.shape for array in arrays.values()))
+        updates = self._steps // self._accumulate
+        self._optimizer._rate(updates)  # A schedule that fails must do so before anything changes.
         passes.load(arrays, self._version)
         loss, scale, norm = self._differentiate(passes)
-        updates = self._steps // self._accumulate
         if self._accumulate == 1:
             passes.update(self._clipping(norm / scale) / scale, updates)
             self._version += 1
@@ -207,7 +212,13 @@ class Trainer:
         self._require_open()
         if batch.keys() - self._ignored != self._batch.keys():
             raise InputError(f"a batch has the inputs {list(self._batch)}, not {list(batch)}")
-        return {name: np.asarray(batch[name]) for name in self._batch}
+        arrays = {}
+        for name in self._batch:
+            try:
+                arrays[name] = np.asarray(batch[name])
+            except ValueError as error:
+                raise InputError(f"input {name!r} is no array: {error}") from None
+        return arrays
 
     def _passes_for(self, shapes: tuple[tuple[int, ...], ...]) -> Passes:
         passes = self._passes.pop(shapes, None)

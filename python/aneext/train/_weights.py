@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from .._core import Request, Tensor
+from .._errors import Error
 from .._program import Program, compile
 from ..graph import Graph, Value
 from ..graph._arrays import Array
@@ -51,13 +52,27 @@ class Weights:
             program.close()
 
     def publisher(self, targets: Tensors) -> Callable[[], None]:
-        """Rounds the master weights into `targets`."""
+        """Rounds the master weights into fp16 `targets`, and raises if one does not fit."""
 
         def build(g: Graph) -> None:
-            for index, weight in enumerate(self._inputs(g, MASTER, "float32")):
+            weights = self._inputs(g, MASTER, "float32")
+            for index, weight in enumerate(weights):
                 g.output(f"given{index}", weight.astype(targets[0].dtype))
+            g.output("peaks", g.stack([g.reduce_max(abs(x)) for x in weights], axis=0))
 
-        return self._request("publish", build, targets, [MASTER]).run
+        request = self._request("publish", build, targets, [MASTER])
+        peaks = np.asarray(request.outputs["peaks"])
+
+        def publish() -> None:
+            request.run()
+            # The engine makes no NaN, so infinite weights can give a loss that looks perfect.
+            if not peaks.max() <= np.finfo(np.float16).max:
+                raise Error(
+                    f"the weight {self.names[peaks.argmax()]!r} has reached {peaks.max():.3g}, "
+                    "which fp16 cannot hold; start again with a lower learning rate"
+                )
+
+        return publish
 
     def measurer(self, gradients: Tensors) -> Callable[[], tuple[float, float]]:
         """Gives the largest magnitude in `gradients`, and their norm."""

@@ -1,5 +1,6 @@
 """`aneext bench`. No test depends on how fast anything runs."""
 
+import functools
 import json
 import os
 import sys
@@ -106,10 +107,22 @@ def test_rates_count_two_operations_for_each_multiply_add(monkeypatch):
         assert found == pytest.approx([count / 1e-3 / 1e12 for count in counted])
 
 
-def test_int8_reaches_the_engine_as_int8(double):
-    source = _synthetic.convs(32, 4, 4, layers=3, int8_weights=True, int8_activations=True)
-    mil = aneext.check(source, chip="M4").mil
-    assert (mil.count("= quantize("), mil.count("= constexpr_")) == (2, 3)
+def test_int8_reaches_the_engine_as_int8(double, bench, monkeypatch, tmp_path):
+    monkeypatch.setenv("ANEEXT_CACHE_DIR", str(tmp_path / "kept"))
+    monkeypatch.setattr(Bench, "compile", functools.partialmethod(Bench.compile, cache=True))
+    bench("--only", "int8")
+    texts = [path.read_text() for path in tmp_path.glob("kept/**/model.mil")]
+    counts = {
+        (mil.count("= constexpr_affine_dequantize("), mil.count("= quantize(")) for mil in texts
+    }
+    assert counts == {(0, 0), (8, 0), (8, 7)}
+
+
+def test_a_busy_machine_is_pointed_out(here, monkeypatch):
+    for load in (0, 1000):
+        monkeypatch.setattr(os, "getloadavg", lambda load=load: (load, 0, 0))
+        output = here("bench", "--device", "cpu", "--only", "energy", *QUICK)[1]
+        assert ("busy" in output) == bool(load)
 
 
 def test_a_program_that_computes_nothing_gets_no_time():

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 from aneext._check.rules import rules
-from aneext.cli import main
+from aneext.cli import _COMMANDS, main
 from aneext.cli.selftest.privacy import anonymize
 from engine_cases import compile_affine, entries, run_python
 
@@ -35,17 +35,36 @@ def elsewhere(*arguments, **environment):
     return done.returncode, done.stdout, done.stderr
 
 
-@pytest.mark.parametrize("command", ["", "doctor", "selftest", "classes", "cache"])
+@pytest.mark.parametrize("command", ["", *(each.__name__.rpartition(".")[2] for each in _COMMANDS)])
 def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*command.split(), "--help"])
     assert ("--json" if command else "Exit codes") in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("arguments", ["", "nonsense", "cache trim --mb nan", "selftest --wait -1"])
-def test_bad_usage_exits_with_2(arguments):
-    with pytest.raises(SystemExit, match="2"):
-        main(arguments.split())
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "",
+        "nonsense",
+        "cache trim --mb nan",
+        "selftest --wait -1",
+        "run absent.mil",
+        "bench --depths 128",
+    ],
+)
+def test_bad_usage_is_an_error_like_any_other(here, arguments):
+    code, output, errors = here(*arguments.split(), "--json")
+    assert (code, json.loads(output)["error"], errors.count("\n")) == (2, "InputError", 1)
+    assert "--help" in errors
+
+
+def test_a_failed_clear_prints_one_json_document(here, monkeypatch):
+    stuck = [(b"/cache/key", "verified", 100, 0, False)]
+    monkeypatch.setattr("aneext._core.list_cache", lambda root: stuck)
+    monkeypatch.setattr("aneext._core.trim_cache", lambda root, limit: 0)
+    code, output, _ = here("cache", "clear", "--json")
+    assert (code, json.loads(output)["error"]) == (1, "PermissionError")
 
 
 def test_an_error_is_one_line_and_also_json(here):

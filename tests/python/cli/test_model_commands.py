@@ -38,6 +38,23 @@ def test_run_reads_and_writes_arrays(inputs, here, device):
     assert [part["device"] for part in result["placement"]] == [device]
 
 
+def test_options_can_come_between_the_files(here):
+    code, out, _ = here("run", "one.mil", "--device", "cpu", "a.npy", "-o", "y.npy", "b.npy")
+    assert (code, out[:12]) == (0, "1 op on cpu:")
+    np.testing.assert_array_equal(np.load("y.npy"), A - B)
+
+
+def test_repeated_inputs_add_up(here):
+    assert here("check", "one.mil", "--inputs", "a=a.npy", "--inputs", "b=b.npy")[0] == 0
+
+
+def test_a_file_that_is_no_model_gets_a_hint_and_is_not_quoted(here):
+    code, _, errors = here("run", "both.npz")
+    assert code == 1
+    assert errors.endswith("an .mlpackage, or a folder with model.mil)\n")
+    assert "^" not in errors
+
+
 def test_run_writes_several_outputs(here):
     code, out, _ = here("run", "two.mil", "both.npz", "-o", "out.npz", "--device", "cpu")
     assert code == 0
@@ -54,7 +71,8 @@ def test_run_writes_several_outputs(here):
         (["one.mil", "both.npz", "a=a.npy"], "given twice"),
         (["one.mil", "a.npy", "b.npy", "b.npy"], "have no name"),
         (["one.mil", "one.mil"], "no .npy or .npz"),
-        (["one.mil", "absent.npy"], "absent.npy"),
+        (["one.mil", "absent.npy"], "error: 'absent.npy': No such file"),
+        (["one.mil", "."], "error: '.': Is a directory"),
         (["one.mil", "both.npz", "-o", "y.csv"], "must end in"),
         (["two.mil", "both.npz", "-o", "y.npy"], "write them to an .npz"),
     ],

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import regression
 import safetensors.numpy
-from regression import batch_of, make_trainer
 
 import aneext
+import regression
 from aneext import train
+from regression import batch_of, make_trainer
 
 SAMPLES = Path(__file__).parent / "checkpoints"
 

@@ -41,6 +41,12 @@ def test_weights_are_listed_by_name(model):
         train.adapt(model, lora="body_bias")
 
 
+@pytest.mark.parametrize("option", [{"rank": 0}, {"alpha": np.nan}, {"alpha": "8"}, {"seed": -1}])
+def test_a_wrong_option_is_named(model, option):
+    with pytest.raises(aneext.InputError, match=next(iter(option))):
+        train.adapt(model, lora="*weight", **option)
+
+
 def test_chosen_weights_train_even_if_they_were_compressed(model, device):
     adapted = train.adapt(model, weights="body_*")
     original = np.tanh(X @ PACKED.T + BIAS) @ HEAD

@@ -53,5 +53,6 @@ def test_the_language_model_follows_pytorch(double):
 def test_the_example_runs_and_plots(name, tmp_path):
     script = sys.modules[name].__file__
     command = [sys.executable, script, "--steps=20", "--device=cpu", "--plot=loss.png"]
-    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    done = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert b"Trained on the CPU" in done.stdout
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")

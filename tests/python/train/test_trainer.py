@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from regression import batch_of, make_trainer, start
 
 import aneext
 from aneext import train
+from regression import batch_of, make_trainer, start
 
 OPTIMIZERS = [
     ("SGD", {}),
@@ -120,12 +120,57 @@ def test_the_export_holds_the_trained_weights_and_the_frozen_ones(device, tmp_pa
         ({"z": 1}, "has the inputs"),
         ({"x": np.ones((4, 7))}, "x"),
         ({"y": np.ones((1, 3))}, "shape"),
+        ({"x": [[1], [1, 2]]}, "'x' is no array"),
         ({"x": np.full((6, 8), "a")}, "'x'.*numbers"),
     ],
 )
 def test_a_wrong_batch_is_refused(change, message):
     with pytest.raises(aneext.InputError, match=message):
         make_trainer().step(**{**batch_of(0), **change})
+
+
+@pytest.mark.parametrize("shape", [(4, 2), (1, 8), (8, 1), (1, 4)])
+def test_mse_refuses_a_target_of_another_shape(shape):
+    g = aneext.Graph()
+    prediction = g.input("x", (None, None)) * g.parameter("w", np.ones(1))
+    trainer = train.Trainer(g, train.mse(prediction, g.input("y", (None, None))), device="cpu")
+    assert trainer.step(x=np.ones((2, 4)), y=np.full((2, 4), 3)) == 4
+    assert "stack" not in trainer.placement[0].ops
+    with pytest.raises(aneext.InputError, match="the target of mse"):
+        trainer.step(x=np.ones((2, 4)), y=np.ones(shape))
+
+
+@pytest.mark.parametrize("loss", [train.mse, train.cross_entropy])
+def test_a_loss_of_arrays_is_refused(loss):
+    with pytest.raises(aneext.CompileError, match="must be a value of a graph"):
+        loss(np.ones((2, 3)), np.ones(2, "int32"))
+
+
+def test_weights_that_outgrow_fp16_never_pass_for_a_perfect_fit(engine):
+    g = aneext.Graph()
+    hidden = g.relu(g.linear(g.input("x", (6, 8)), g.parameter("first", start()["first"])))
+    logits = hidden @ g.parameter("second", start()["second"])
+    loss = train.cross_entropy(logits, np.arange(6) % 3)
+    trainer = train.Trainer(g, loss, device=engine, optimizer=train.SGD(1e7))
+    trainer.step(x=batch_of(0)["x"])
+    for _ in range(2):
+        with pytest.raises(aneext.Error, match="fp16 cannot hold"):
+            trainer.step(x=batch_of(1)["x"])
+
+
+def test_a_failing_schedule_changes_nothing():
+    rate = [0.1]
+    failed, steady = (
+        make_trainer(optimizer=train.SGD(lambda _: rate[0]), accumulate=np.int64(2)) for _ in "ab"
+    )
+    failed.step(**batch_of(0))
+    rate[0] = math.nan
+    with pytest.raises(aneext.InputError, match="learning rate"):
+        failed.step(**batch_of(1))
+    rate[0] = 0.1
+    for trainer, seed in ((failed, 1), (steady, 0), (steady, 1)):
+        trainer.step(**batch_of(seed))
+    np.testing.assert_equal(failed.parameters, steady.parameters)
 
 
 @pytest.mark.parametrize("label", [3, -1, 0.5])
@@ -144,7 +189,14 @@ def test_a_label_that_is_no_class_is_refused(label, device):
         lambda: make_trainer(optimizer="adam"),
         lambda: make_trainer(accumulate=0),
         lambda: make_trainer(clip_norm=-1),
+        lambda: make_trainer(clip_norm=0),
         lambda: make_trainer(device="gpu"),
+        lambda: make_trainer(emulate="M9"),
+        lambda: make_trainer(threads=0),
+        lambda: train.SGD(nesterov=True),
+        lambda: train.Adam(eps=1e-50),
+        lambda: train.Adam(betas=0.9),
+        lambda: train.cosine_schedule(-1, 10),
         lambda: train.Adam(lr=math.nan),
         lambda: train.Adam(betas=(0.9, 1.0)),
         lambda: train.grad(aneext.Graph().parameter("w", np.ones(2))),
@@ -152,4 +204,4 @@ def test_a_label_that_is_no_class_is_refused(label, device):
 )
 def test_a_wrong_option_is_refused(mistake):
     with pytest.raises(aneext.InputError):
-        mistake().step(**batch_of(0))
+        mistake()

@@ -6,6 +6,7 @@ import argparse
 import dataclasses
 import importlib.util
 import json
+import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
     add_device_arguments(parser)
     add = parser.add_argument
     add("--list", action="store_true", help="list the experiments, and run none")
-    add("--only", nargs="+", default=[], metavar="NAME", help="run only these experiments")
+    add("--only", nargs="+", action="extend", default=[], metavar="NAME", help="run only these")
     add("--idle", action="store_true", help=f"also time calls after pauses; {_IDLE_RISK}")
     add("--depths", nargs="+", type=_depth, metavar="N", help="of the queue (1 2 4 ... 64 127)")
     add("--seconds", type=non_negative, help="how long to time each point (1)")
@@ -152,6 +153,7 @@ def _measure(
         "quick": bench.quick,
         "seconds": bench.seconds,
         "threads": bench.threads,
+        "load_per_core": os.getloadavg()[0] / (os.cpu_count() or 1),
         "machine": describe_machine(),
         "model": model,
         "experiments": [],

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..._errors import DeviceError, Error, InputError
 from ..._program import Program, TensorSpec
-from .._model import Arrays, compile_model, read_inputs
+from .._model import Arrays, compile_model, describe_placement, read_inputs
 from .._output import progress
 
 
@@ -82,5 +82,5 @@ def _describe(program: Program, inputs: Arrays, given: Arrays, name: str) -> dic
             key: {"shape": array.shape, "made_up": key not in given}
             for key, array in inputs.items()
         },
-        "placement": [{**part._asdict(), "ops": len(part.ops)} for part in program.placement],
+        "placement": describe_placement(program),
     }

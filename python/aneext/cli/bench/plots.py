@@ -99,14 +99,15 @@ def _draw_curves(axes: Axes, result: Row, points: list[Row], ours: str) -> None:
         xs, values = [f["x"] for f in group], [f["value"] for f in group]
         look: Row = {"color": _GREY, "linewidth": 0.9, "label": name}
         if len(group) == 1:
-            look["label"] += f" ({number(values[0] or xs[0])})"
+            amount = f"{values[0]:g} {result['unit']}" if values[0] else f"at {xs[0]:g}"
+            look["label"] += f" ({amount})"
         if xs[0] is None:
             axes.axhline(values[0], linestyle=next(dashes), **look)
         elif values[0] is None:
             axes.axvline(xs[0], linestyle=next(dashes), **look)
         else:
-            line = ":" if len(group) > 1 else ""
-            axes.plot(xs, values, line, marker=next(markers), markerfacecolor="white", **look)
+            look |= {"linestyle": ":" if len(group) > 1 else "none", "markerfacecolor": "white"}
+            axes.plot(xs, values, marker=next(markers), **look)
     axes.set_xscale("log")
     _label_log_axis(axes.xaxis, result["x"])
     sizes = {row["x"] for row in (*points, *result["published"]) if row["x"] is not None}

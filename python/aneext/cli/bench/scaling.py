@@ -23,10 +23,12 @@ def _rate(bench: Bench, build: Build, multiply_adds: int, *, verbatim: bool = Fa
     return Reading(2 * multiply_adds / timed.value / 1e9, {"ms": timed.value, **timed.details})
 
 
-def _chain_rate(bench: Bench, layers: int, height: int, width: int, **int8: bool) -> Reading:
+def _chain_rate(
+    bench: Bench, layers: int, height: int, width: int, *, verbatim: bool = False, **int8: bool
+) -> Reading:
     channels = bench.size(512)
     build = partial(convs, channels, height, width, layers=layers, **int8)
-    return _rate(bench, build, layers * channels**2 * height * width)
+    return _rate(bench, build, layers * channels**2 * height * width, verbatim=verbatim)
 
 
 def _dispatch(bench: Bench) -> Cases:
@@ -78,7 +80,8 @@ def _depth(bench: Bench) -> Cases:
 def _int8(bench: Bench) -> Cases:
     layers, side = bench.size(128), bench.size(64)
     series = f"{layers} 1x1 convs, {bench.size(512)} channels, {side}x{side}"
-    read = partial(_chain_rate, bench, layers, side, side)
+    # As written, since aneext's passes expand int8 weights that could overflow (R43).
+    read = partial(_chain_rate, bench, layers, side, side, verbatim=True)
     yield Case(series, "fp16", read)
     yield Case(series, "int8 weights", partial(read, int8_weights=True))
     both = partial(read, int8_weights=True, int8_activations=True)

@@ -43,7 +43,7 @@ def _ways_to_run(program: Program, inputs: Arrays) -> dict[str, Callable[[], obj
 def _latency(bench: Bench) -> Cases:
     with bench.subject(partial(_small, bench)) as (program, inputs):
         for name, call in _ways_to_run(program, inputs).items():
-            times = [seconds * 1e3 for seconds in time_runs(call, 2 * bench.seconds)]
+            times = [seconds * 1e3 for seconds in time_runs(call, 2 * bench.seconds, 100)]
             for label, percent in (("min", 0), ("p50", 50), ("p90", 90), ("p99", 99), ("max", 100)):
                 yield Case(name, label, partial(_percentile, times, percent))
 

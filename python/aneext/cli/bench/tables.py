@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._machine import say_if_simulated
+from .._model import print_placement
 from .._output import Cell, print_line, print_table
 
 
@@ -19,9 +20,10 @@ def print_heading(report: dict[str, Any]) -> None:
     print_line(f"Measured on: {report['measured_on']}", "bold")
     if report["quick"]:
         print_line("Quick mode: too short to compare with anything.", "yellow")
+    if report["load_per_core"] > 0.7:
+        print_line("The machine is busy, which will distort the times.", "yellow")
     if model := report["model"]:
-        for part in model["placement"]:
-            print_line(f"{part['ops']} ops on {part['device']}: {part['reason']}")
+        print_placement(model["placement"])
         if made_up := [name for name, port in model["inputs"].items() if port["made_up"]]:
             print_line(f"Made-up inputs: {', '.join(made_up)}")
 

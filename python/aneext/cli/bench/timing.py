@@ -17,10 +17,6 @@ from .._model import Arrays
 from .._synthetic import inputs_for
 from .experiment import Bench, Reading
 
-_FEWEST_RUNS = 3
-# A program that takes this long gets fewer.
-_PATIENCE = 5.0
-
 
 def time_once(call: Callable[[], object]) -> float:
     start = time.perf_counter()
@@ -28,15 +24,18 @@ def time_once(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def time_runs(call: Callable[[], object], seconds: float) -> list[float]:
-    """The time of each call in about `seconds`, after a tenth as long to warm up (R48)."""
+def time_runs(call: Callable[[], object], seconds: float, fewest: int = 3) -> list[float]:
+    """The time of each call in about `seconds`, after a tenth as long to warm up (R48).
+
+    To reach `fewest` calls, it takes up to five times as long.
+    """
     warm = time.perf_counter() + seconds / 10
     call()
     while time.perf_counter() < warm:
         call()
     start, times = time.perf_counter(), [time_once(call)]
     while (spent := time.perf_counter() - start) < seconds or (
-        len(times) < _FEWEST_RUNS and spent < _PATIENCE
+        len(times) < fewest and spent < 5 * seconds
     ):
         times.append(time_once(call))
     return times

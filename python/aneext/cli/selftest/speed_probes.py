@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from functools import partial
 
+from ..._errors import Error
 from .._synthetic import relu
 from ..bench import scaling, serving
-from ..bench.experiment import Bench, Case, Cases, Experiment
+from ..bench.experiment import Bench, Case, Cases, Experiment, Skipped
 from ..bench.timing import latency
 from .check import Observation, Observations, check
-from .trials import simulated
+from .trials import observe_error, simulated
 
 
 def _observe(experiment: Experiment) -> Observations:
     # The double computes on the CPU, and its times mean nothing, so it gets small programs.
     quick = simulated()
     bench = Bench("ane", seconds=0 if quick else 0.2, quick=quick, depths=(8,))
-    for point in experiment.run(bench):
-        subject = f"{point.series}; {experiment.x}: {point.x}" if point.series else ""
-        if point.value is not None:
-            label = " (simulated)" if quick else ""
-            yield Observation(subject, "observed", f"{point.value:.4g} {experiment.unit}{label}")
-        else:
-            outcome = "skipped" if point.skipped else "failed"
-            yield Observation(subject, outcome, point.skipped or point.error or "")
+    for case in experiment.cases(bench):
+        subject = f"{case.series}; {experiment.x}: {case.x}"
+        try:
+            found = f"{case.read().value:.4g} {experiment.unit}{' (simulated)' * quick}"
+            yield Observation(subject, "observed", found)
+        except Skipped as reason:
+            yield Observation(subject, "skipped", str(reason))
+        except Error as error:
+            yield observe_error(subject, error)
 
 
 def _ports(bench: Bench) -> Cases:
