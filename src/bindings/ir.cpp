@@ -279,6 +279,7 @@ void bind_ir_module(py::module_& module) {
            })
       .def_property_readonly("functions", [](const mil::Module& self) {
         std::vector<std::string> names;
+        names.reserve(self.functions.size());
         for (const mil::Function& function : self.functions) names.push_back(function.name);
         return names;
       });

@@ -45,6 +45,8 @@ Constants run_function(const mil::Function& function, const Constants& arguments
   };
   std::vector<backends::View> inputs;
   std::vector<backends::View> outputs;
+  inputs.reserve(function.body.params.size());
+  outputs.reserve(function.body.results.size());
   for (const ValuePtr& port : function.body.params) {
     inputs.push_back(view_in(port_type(port), shape_of(port), arguments[inputs.size()].get()));
   }

@@ -151,7 +151,7 @@ ValuePtr Emitter::reverse(const ValuePtr& x, std::size_t axis) {
 }
 
 ValuePtr Emitter::broadcast(const ValuePtr& x, const Shape& shape) {
-  const ValuePtr aligned = reshape(x, with_rank(shape_of(x), shape.size()));
+  ValuePtr aligned = reshape(x, with_rank(shape_of(x), shape.size()));
   if (shape_of(aligned) == shape) return aligned;
   Shape reps = shape;
   for (std::size_t axis = 0; axis < reps.size(); ++axis) reps[axis] /= shape_of(aligned)[axis];
