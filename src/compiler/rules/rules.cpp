@@ -137,7 +137,8 @@ std::span<const Rule> all_rules() {
       {32, Measured, "guide",
        "Subnormals survive elementwise ops. Inside a dot product, M1 flushes them and M5 keeps "
        "them.",
-       "Scales no operand of a product by less than 1/64."},
+       "Scales no operand of a product by less than 1/64. On M1, multiplies the weights of a "
+       "softmax over 256 values or more by 16 for their product."},
       {33, Measured, "guide",
        "Activations are interpolated tables, off by up to 0.0034 (`sigmoid`), 0.0017 (`tanh`), "
        "0.0059 (`gelu`) and 0.12 (`sin`, `cos`, `atan`).",

@@ -7,7 +7,7 @@
 
 namespace aneext::compiler {
 
-/// What the rules say of one chip. Where they leave it open, a field has the safer value.
+/// What the rules say of one chip.
 struct Target {
   Chip chip;
   std::int64_t extent;           ///< R24: the longest axis, channels apart, that is known to work.
@@ -16,6 +16,7 @@ struct Target {
   bool has_sine;                 ///< R14
   bool has_resize;               ///< R15
   bool scales_between_reshapes;  ///< R19
+  bool flushes_subnormals;       ///< R32
   bool slices_rows;              ///< R41, R42: a slice may start inside the last axis.
   bool streams_int8;             ///< R56
   double operand_bytes;          ///< R53: larger operands spill out of the on-chip memory.

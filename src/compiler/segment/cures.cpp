@@ -4,6 +4,7 @@
 #include "compiler/fold.hpp"
 #include "compiler/rewrite/constants.hpp"
 #include "compiler/segment/passes.hpp"
+#include "mil/ops/axes.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -83,6 +84,24 @@ ValuePtr cure_slice_of_rows(Editor& editor, const Op& op) {
   return editor.swap_axes(editor.slice(turned, last - 1, first, length), last - 1, last);
 }
 
+// The weights of a long softmax are so small that many are subnormal.
+ValuePtr cure_small_weights(Editor& editor, const Op& op) {
+  constexpr std::int64_t kShortestAffected = 256;
+  constexpr double kLift = 16;
+  for (const char* name : {"x", "y"}) {
+    const Op* softmax = computing_op(editor, op.input(name));
+    if (softmax == nullptr || softmax->kind != "softmax" ||
+        softmax->shape("x")[mil::axis_of(*softmax)] < kShortestAffected) {
+      continue;
+    }
+    editor.note(32, "this chip would flush small softmax weights to zero, so they are scaled up");
+    Op product{op.kind, op.args};
+    product.set({name, editor.scale(op.input(name), kLift)});
+    return editor.scale(editor.emit(product.kind, product.args), 1 / kLift);
+  }
+  return nullptr;
+}
+
 // Each output must be computed, and by an op of its own.
 void cure_outputs(Code& code) {
   std::unordered_map<const mil::Value*, const Node*> producers;
@@ -122,6 +141,7 @@ void cure_outputs(Code& code) {
 
 void cure_combinations(Code& code, const Target& target) {
   Editor::sweep(code, [&](Editor& editor, const Op& op) -> ValuePtr {
+    if (op.kind == "matmul" && target.flushes_subnormals) return cure_small_weights(editor, op);
     if (op.kind == "greater") return reuse_condition(editor, op);
     if (op.kind == "mul" || op.kind == "real_div") return cure_scaling(editor, op);
     if (op.kind == "reshape" && !target.scales_between_reshapes)

@@ -10,7 +10,8 @@ namespace aneext::compiler {
 /// ops that work in any order take that of their operands (R54). Ports keep their shapes.
 void choose_layouts(Code& code, const Target& target);
 
-/// Rewrites the combinations of legal ops that fail or give wrong values (R9, R19, R39, R41, R42).
+/// Rewrites the combinations of legal ops that fail or give wrong values (R9, R19, R32, R39, R41,
+/// R42).
 void cure_combinations(Code& code, const Target& target);
 
 /// Notes, with the verdict `Cpu`, every op that is still past a limit (R23 to R25).

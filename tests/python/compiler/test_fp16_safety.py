@@ -92,6 +92,14 @@ def test_large_values_that_are_no_mask_stay_as_they_are():
     assert_close(y, softmax(x))
 
 
+def test_long_attention_keeps_its_small_weights_on_m1():
+    scores, values = np.zeros((2, 4000), np.float32), np.ones((4000, 2), np.float32)
+    scores[:, 0], values[0] = 10, 0
+    y, report = on_engine(lambda g, s, v: g.matmul(g.softmax(s), v), s=scores, v=values)
+    assert "R32" in rules(report)
+    assert_close(y, softmax(scores) @ values, 0.002)
+
+
 def test_hand_built_softmax_and_its_logarithms():
     def build(g, x):
         total = g.reduce_sum(exponentials := g.exp(x), [-1], True)

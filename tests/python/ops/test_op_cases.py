@@ -123,3 +123,20 @@ def test_one_case_normalises_without_the_neighbouring_channels(cases):
         np.abs(right[name] - got).max() > 5e-3 for name, got in case.arrays("expected").items()
     )
     assert case.mismatch(right) is None
+
+
+def test_the_engine_compiler_keeps_the_meaning_of_every_case(cases):
+    """Against the CPU, which the tests above hold to the recorded values."""
+    on_engine = 0
+    for key, case in cases.items():
+        if key in REFUSED:
+            continue
+        module, inputs = import_model(case.package), case.arrays("inputs")
+        expected = aneext.compile(module, device="cpu", threads=1).run(inputs)
+        program = aneext.compile(module, emulate="M1", threads=1)
+        for name, got in program.run(inputs).items():
+            want = expected[name].astype(np.float64)
+            limit = 0.01 * np.abs(want).max(initial=1)
+            assert np.abs(got - want).max(initial=0) <= limit < np.inf, case.folder.name
+        on_engine += any("emulates" in segment.reason for segment in program.placement)
+    assert on_engine > CASE_COUNT / 2
