@@ -29,6 +29,7 @@ TEST_CASE("attention") {
 
     // Each query sees a stretch of the keys, which may be empty.
     op.boolean_mask = random.flip();
+    const bool finite_mask = !op.boolean_mask && random.flip();
     op.mask_key_stride = trial % 11 == 0 ? 0 : 1;
     op.mask_query_stride = op.mask_key_stride == 0 ? 1 : op.keys;
     const Guarded added(op.queries * op.mask_query_stride, random);
@@ -37,9 +38,9 @@ TEST_CASE("attention") {
       const Index k = i % op.mask_query_stride;
       if (k == 0) first = random.between(-op.keys, op.keys / 2);
       if (k == 0) end = random.between(0, op.keys);
-      seen[i] = k >= first && k < end ? 1 : 0;
+      seen[i] = (k >= first && k < end) || (finite_mask && k == 0) ? 1 : 0;
       if (op.boolean_mask) added[i] = 0;
-      if (seen[i] == 0) added[i] = kHidden;
+      if (seen[i] == 0) added[i] = finite_mask ? -1e4F : kHidden;
     }
     if (trial % 4 != 3) op.mask = op.boolean_mask ? static_cast<void*>(seen.data()) : added.data();
 

@@ -17,7 +17,7 @@ Gemm random_sizes(Random& random, int trial) {
   Gemm gemm = {random.between(1, trial % 2 == 0 ? 4 : 20), random.between(1, 50),
                random.between(1, 40)};
   if (trial % 13 == 0) gemm.rows += 400;
-  if (trial % 13 == 1 || trial % 13 == 2) gemm.depth += 800;
+  if (trial % 13 == 1 || trial % 13 == 2) gemm.depth += 1300 * (trial % 2 + 1);
   if (trial % 13 == 2 || trial % 13 == 3) gemm.columns += 280;
   return gemm;
 }

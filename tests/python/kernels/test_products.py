@@ -105,6 +105,21 @@ def test_attention(data):
     case.check(actual, attention(q.array, k.array, v.array, mask))
 
 
+@pytest.mark.parametrize("queries", [1, 30])
+def test_a_nan_score_spoils_its_query_alone(queries):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 70, 8), np.float32)
+    mask = np.full((queries, 70), -1e4, np.float32)
+    mask[:, :5], mask[0, -1] = 0, np.nan
+    feed = {"query": q[:, :queries], "key": k, "value": v, "attn_mask": mask}
+    g = aneext.Graph()
+    inputs = {name: g.input(name, x.shape) for name, x in feed.items()}
+    g.output("y", g.scaled_dot_product_attention(**inputs))
+    actual = aneext.compile(g, device="cpu")(**feed)
+    weights = torch.softmax(torch.from_numpy(q[:, :queries] @ k.swapaxes(1, 2) / 8**0.5 + mask), -1)
+    assert np.isnan(actual[0, 0]).all()
+    np.testing.assert_allclose(actual, weights.numpy() @ v, atol=1e-5)
+
+
 def test_decoding_with_shared_heads_from_an_fp16_state():
     heads, shared, length, depth = 6, 2, 40, 24
     rng = np.random.default_rng(0)
@@ -136,3 +151,15 @@ def test_decoding_with_shared_heads_from_an_fp16_state():
         request.run()
         actual = np.asarray(request.outputs["y"])[:, :, 0]
         np.testing.assert_allclose(actual, expected[:, :, step], atol=2e-3)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_mapped_weight_that_is_packed_in_several_steps(tmp_path, transposed):
+    rng = np.random.default_rng(0)
+    x, weight = (rng.standard_normal(shape, np.float32) for shape in ((3, 500), (500, 9001)))
+    g = aneext.Graph()
+    stored = weight.T if transposed else weight
+    g.output("y", g.matmul(g.input("x", x.shape), stored, transpose_y=transposed))
+    aneext.compile(g, device="cpu").save(tmp_path / "saved")
+    actual = aneext.compile(tmp_path / "saved", device="cpu")(x)
+    np.testing.assert_allclose(actual, x.astype(float) @ weight, atol=2e-4)

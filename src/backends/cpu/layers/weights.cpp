@@ -117,7 +117,8 @@ PackedWeights pack_constant(OpContext& context, const mil::ValuePtr& value,
   const mil::ConstantPtr constant = context.constant(value);
   const DType dtype = constant->type.dtype;
   if (dtype == DType::Float16 || dtype == DType::Float32) {
-    return pack_dense(constant->data.data(), dtype == DType::Float16, layout);
+    return pack_dense(constant->data.data(), dtype == DType::Float16, layout,
+                      [&] { constant->data.release_pages(); });
   }
   return pack_dense(constant->floats().data(), false, layout);
 }

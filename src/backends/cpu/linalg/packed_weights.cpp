@@ -10,6 +10,8 @@
 namespace aneext::backends::cpu {
 namespace {
 
+constexpr std::int64_t kPackingStepBytes = std::int64_t{8} << 20;
+
 PackedWeights allocate_panels(Panels panels, const WeightLayout& layout) {
   const std::int64_t bytes = checked_mul(panels.panel_bytes, ceil_div(layout.columns, kPanelWidth));
   auto memory = allocate_weights(static_cast<std::size_t>(checked_mul(bytes, layout.matrices)));
@@ -68,16 +70,25 @@ void write_scale(std::byte* to, std::int64_t index, float value, bool half) {
 
 }  // namespace
 
-PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout) {
+PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout,
+                         const std::function<void()>& release) {
   const std::int64_t item = half ? 2 : 4;
   PackedWeights packed = allocate_panels({.format = half ? PanelFormat::Half : PanelFormat::Float,
                                           .panel_bytes = layout.depth * kPanelWidth * item},
                                          layout);
-  for (std::int64_t matrix = 0; matrix < layout.matrices && layout.depth > 0; ++matrix) {
-    const Matrix from = {static_cast<const std::byte*>(data) + matrix * layout.matrix_stride * item,
-                         half, layout.depth_stride, layout.column_stride};
-    gemm_kernels().pack(from, layout.depth, layout.columns, layout.taps, half,
-                        packed.memory.get() + matrix * packed.matrix_bytes);
+  if (layout.depth == 0) return packed;
+  const std::int64_t panel_bytes = packed.first.panel_bytes;
+  const std::int64_t width = ceil_div(kPackingStepBytes, panel_bytes) * kPanelWidth;
+  for (std::int64_t matrix = 0; matrix < layout.matrices; ++matrix) {
+    std::byte* const panels = packed.memory.get() + matrix * packed.matrix_bytes;
+    for (std::int64_t column = 0; column < layout.columns; column += width) {
+      if (column > 0 && release) release();
+      const std::int64_t first = matrix * layout.matrix_stride + column * layout.column_stride;
+      const Matrix from = {static_cast<const std::byte*>(data) + first * item, half,
+                           layout.depth_stride, layout.column_stride};
+      gemm_kernels().pack(from, layout.depth, std::min(width, layout.columns - column), layout.taps,
+                          half, panels + column / kPanelWidth * panel_bytes);
+    }
   }
   return packed;
 }

@@ -59,7 +59,9 @@ struct Quantization {
 /// fp16 values, by code.
 using Palette = std::array<std::uint16_t, 16>;
 
-PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout);
+/// Calls `release` after every few megabytes, so that a mapped source need not stay in memory.
+PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout,
+                         const std::function<void()>& release = {});
 
 /// For codes of 4 or 8 bits.
 PackedWeights pack_quantized(const Codes& codes, const Quantization& quantization,

@@ -109,6 +109,18 @@ float highest_score(float* scores, std::int64_t count) {
   return max_lanes(max(max(parts[0], parts[1]), max(parts[2], parts[3])));
 }
 
+/// How many of the scores are left, and at least `least`, when those at the end are dropped whose
+/// weights would be exactly 0. Masks often hide keys with a large number rather than with -inf.
+std::int64_t weighty_scores(const float* scores, std::int64_t count, std::int64_t least,
+                            float highest, float rate) {
+  while (count > least) {
+    const std::int64_t last = (count - 1) / kLanes * kLanes;
+    if (any(~((load(scores + last) - highest) * rate < -127.0F))) break;
+    count = last;
+  }
+  return greater(count, least);
+}
+
 /// 2^(rate * difference), for a difference up to 0.
 template <class V>
 ANEEXT_INLINE V weight_of(V difference, float rate) {
@@ -176,23 +188,24 @@ void attend(const Attention& op, float* scratch) {
       score.left.data = op.query + row * op.query_stride;
       multiply(score, {0, band.size()}, {0, score.columns}, scratch + at.keys);
 
-      float peaks[kBandRows];
-      for (std::int64_t r = 0; r < band.size(); ++r) {
-        if (!plain) scale_and_mask(op, row + r, {first, first + keys}, scratch + r * width);
-        peaks[r] = highest_score(scratch + r * width, keys);
-      }
+      float shifts[kBandRows];
+      gather.depth = 0;
       for (std::int64_t r = 0, query = row; r < band.size(); ++r, ++query) {
-        if (peaks[r] > highest[query] && highest[query] > -kInfinity) {
-          const float factor = weight_of(splat(highest[query] - peaks[r]), rate)[0];
+        float* const scores = scratch + r * width;
+        if (!plain) scale_and_mask(op, query, {first, first + keys}, scores);
+        const float peak = highest_score(scores, keys);
+        if (peak > highest[query] && highest[query] > -kInfinity) {
+          const float factor = weight_of(splat(highest[query] - peak), rate)[0];
           totals[query] *= factor;
           scale_gathered(op.result + query * op.result_stride, op.value_depth, factor);
         }
-        highest[query] = greater(highest[query], peaks[r]);
-        const float shift = highest[query] > -kInfinity ? highest[query] : 0;
-        totals[query] += weigh_scores(scratch + r * width, keys, shift, rate);
+        highest[query] = greater(highest[query], peak);
+        shifts[r] = highest[query] > -kInfinity ? highest[query] : 0;
+        gather.depth = weighty_scores(scores, keys, gather.depth, shifts[r], rate);
       }
-
-      gather.depth = keys;
+      for (std::int64_t r = 0; r < band.size(); ++r) {
+        totals[row + r] += weigh_scores(scratch + r * width, gather.depth, shifts[r], rate);
+      }
       gather.residual = gather.result = op.result + row * op.result_stride;
       multiply(gather, {0, band.size()}, {0, op.value_depth}, scratch + at.keys);
     }

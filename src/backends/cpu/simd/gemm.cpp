@@ -7,8 +7,8 @@
 namespace aneext::backends::cpu::ANEEXT_ISA {
 namespace {
 
-constexpr std::int64_t kBlockBytes = std::int64_t{128} << 10;
-constexpr std::int64_t kBlockDepth = 768;
+constexpr std::int64_t kBlockBytes = std::int64_t{160} << 10;
+constexpr std::int64_t kLeastBlockPanels = 2;
 constexpr std::int64_t kTaskRows = 384;
 constexpr std::int64_t kTasksPerThread = 8;
 
@@ -30,9 +30,10 @@ Route route_of(const Gemm& gemm) {
     if (format == PanelFormat::Float || format == PanelFormat::Half) return Route::Direct;
     return gemm.rows <= 2 ? Route::RowCompressed : Route::Copied;
   }
-  const bool narrow = gemm.rows <= 4 || gemm.columns <= 2;
+  const bool narrow = gemm.rows <= kStridedRows || gemm.columns <= 2;
   if (narrow && gemm.matrix.depth_stride == 1) return Route::RowTransposed;
-  return gemm.rows <= 6 && gemm.matrix.column_stride == 1 ? Route::InPlace : Route::Copied;
+  return gemm.rows <= kStridedRows && gemm.matrix.column_stride == 1 ? Route::InPlace
+                                                                     : Route::Copied;
 }
 
 struct Blocking {
@@ -46,18 +47,19 @@ Blocking blocking_of(const Gemm& gemm, Route route) {
     return {gemm.depth + 1, pieces_of(gemm.columns, kPanelWidth) * kPanelWidth};
   }
   const bool half = route == Route::Direct && gemm.panels.format == PanelFormat::Half;
-  std::int64_t most = kBlockDepth;
+  const std::int64_t row_bytes = kPanelWidth * (half ? 2 : 4);
+  std::int64_t most = kBlockBytes / kLeastBlockPanels / row_bytes;
   // Rows that lie far apart are read a few at a time, each as a stream.
   if (route == Route::InPlace && gemm.matrix.depth_stride > 256) most = 16;
   std::int64_t depth = greater<std::int64_t>(gemm.depth, 1);
   if (depth > most) depth = pieces_of(depth, pieces_of(depth, most));
   depth = pieces_of(depth, 8) * 8;
-  const std::int64_t panels = kBlockBytes / (depth * kPanelWidth * (half ? 2 : 4));
+  const std::int64_t panels = kBlockBytes / (depth * row_bytes);
   return {depth, greater<std::int64_t>(panels, 1) * kPanelWidth};
 }
 
-/// Runs every strip over the block that `strip` has as its right operand. Its `prefetch` covers
-/// the next block, and each strip fetches a share.
+/// Runs every strip over the block that `strip` has as its right operand. Each strip fetches a
+/// share of its `next_block`.
 void multiply_block(const Gemm& gemm, Range rows, Range columns, Range depth, Strip strip) {
   static constexpr std::int64_t kOneRun = 0;
   const bool runs = gemm.left.run_offsets != nullptr && depth.size() > 0;
@@ -70,13 +72,21 @@ void multiply_block(const Gemm& gemm, Range rows, Range columns, Range depth, St
   strip.result_stride = gemm.result_stride;
   strip.bias = depth.begin == 0 && gemm.bias != nullptr ? gemm.bias + columns.begin : nullptr;
   strip.relu = last && gemm.activation == Activation::Relu;
-  strip.prefetch.step = pieces_of(strip.prefetch.step, pieces_of(rows.size(), kTileRows));
+  strip.next_block.step = pieces_of(strip.next_block.step, pieces_of(rows.size(), kTileRows));
   const float* const addend = depth.begin == 0 ? gemm.residual : gemm.result;
+
+  // Where rows follow one another, each strip fetches the next, which another core may hold.
+  const bool dense = gemm.left.stride == strip.depth || gemm.left.inner_strides[0] == strip.depth;
+  const std::int64_t panels = pieces_of(strip.columns, kPanelWidth);
+  strip.next_rows.step = dense ? lesser<std::int64_t>(pieces_of(kTileRows * 16, panels), 64) : 0;
+  strip.next_rows.panel_bytes = strip.next_rows.step * (strip.depth / 4);
 
   RowCursor cursor(gemm.left, rows.begin);
   for (std::int64_t row = rows.begin; row < rows.end;) {
     const std::int64_t count = strip_rows(rows.end - row);
     for (std::int64_t r = 0; r < count; ++r) strip.rows[r] = cursor.next();
+    strip.next_rows.address = reinterpret_cast<std::uintptr_t>(strip.rows[count - 1]) +
+                              (dense ? strip.depth * sizeof(float) : 0);
     const std::int64_t at = row * gemm.result_stride + columns.begin;
     strip.result = gemm.result + at;
     strip.addend = addend != nullptr ? addend + at : nullptr;
@@ -84,13 +94,13 @@ void multiply_block(const Gemm& gemm, Range rows, Range columns, Range depth, St
     if (last && !strip.relu && gemm.activation != Activation::None) {
       activate(gemm.activation, strip.result, strip.columns, count, gemm.result_stride);
     }
-    strip.prefetch.address += strip.prefetch.step * (strip.depth / 4);
+    strip.next_block.address += strip.next_block.step * (strip.depth / 4);
     row += count;
   }
 }
 
 /// The block of panels that follows this one: deeper in the same columns, or else further right.
-Prefetch next_block(const Gemm& gemm, Range columns, Range depth) {
+Prefetch block_after(const Gemm& gemm, Range columns, Range depth) {
   const Panels& panels = gemm.panels;
   const bool deeper = depth.end < gemm.depth;
   const std::int64_t panel = pieces_of(deeper ? columns.begin : columns.end, kPanelWidth);
@@ -108,10 +118,10 @@ void multiply_direct(const Gemm& gemm, Range rows, Range columns, Range depth) {
   strip.right_stride = kPanelWidth;
   strip.right = gemm.panels.data + columns.begin / kPanelWidth * strip.panel_bytes +
                 depth.begin * kPanelWidth * (strip.half ? 2 : 4);
-  strip.prefetch = next_block(gemm, columns, depth);
+  strip.next_block = block_after(gemm, columns, depth);
   if (rows.size() <= kTileRows) {
     // A single strip reads each weight once, so it fetches just ahead of itself.
-    strip.prefetch.address = reinterpret_cast<std::uintptr_t>(strip.right) + 2048;
+    strip.next_block.address = reinterpret_cast<std::uintptr_t>(strip.right) + 2048;
   }
   multiply_block(gemm, rows, columns, depth, strip);
 }
@@ -126,12 +136,12 @@ void multiply_copied(const Gemm& gemm, Range rows, Range columns, Range depth, f
       expand_panel(gemm.panels, columns.begin / kPanelWidth + i, depth, scratch + i * panel_size);
     }
     strip.panel_bytes = panel_size * 4;
-    strip.prefetch = next_block(gemm, columns, depth);
+    strip.next_block = block_after(gemm, columns, depth);
   } else {
     pack_panels(corner(gemm.matrix, depth.begin, columns.begin), depth.size(), columns.size(), 1,
                 false, scratch);
     strip.panel_bytes = depth.size() * kPanelWidth * 4;
-    strip.prefetch.address = reinterpret_cast<std::uintptr_t>(scratch);
+    strip.next_block.address = reinterpret_cast<std::uintptr_t>(scratch);
   }
   multiply_block(gemm, rows, columns, depth, strip);
 }
@@ -143,8 +153,8 @@ void multiply_in_place(const Gemm& gemm, Range rows, Range columns, Range depth,
   strip.half = gemm.matrix.half;
   strip.panel_bytes = kPanelWidth * (strip.half ? 2 : 4);
   strip.right_stride = gemm.matrix.depth_stride;
-  strip.prefetch.address = reinterpret_cast<std::uintptr_t>(strip.right);
-  multiply_block(gemm, rows, {columns.begin, edge}, depth, strip);
+  strip.next_block.address = reinterpret_cast<std::uintptr_t>(strip.right);
+  if (edge > columns.begin) multiply_block(gemm, rows, {columns.begin, edge}, depth, strip);
   if (edge < columns.end) multiply_copied(gemm, rows, {edge, columns.end}, depth, scratch);
 }
 
@@ -237,7 +247,7 @@ std::size_t multiply_scratch_bytes(const Gemm& gemm) {
   if (route_of(gemm) == Route::Direct) return 0;
   const std::int64_t depth = pieces_of(gemm.depth, 8) * 8;
   const std::int64_t columns = pieces_of(gemm.columns, kPanelWidth) * kPanelWidth;
-  const std::int64_t block = lesser(kBlockBytes, lesser(depth, kBlockDepth) * columns * 4);
+  const std::int64_t block = lesser(kBlockBytes, depth * columns * 4);
   return static_cast<std::size_t>(greater(block, (2 * depth + columns) * 4));
 }
 

@@ -18,6 +18,9 @@ inline constexpr int kTileRows = 2;
 inline constexpr int kTileRows = 6;
 #endif
 
+/// The most rows for which the right operand need not be in panels.
+inline constexpr int kStridedRows = 4;
+
 /// An fp16 element.
 using Half = std::uint16_t;
 
@@ -107,7 +110,8 @@ struct Strip {
   bool half;
   std::int64_t panel_bytes;
   std::int64_t right_stride;
-  Prefetch prefetch;
+  Prefetch next_block;
+  Prefetch next_rows;
 
   float* result;
   std::int64_t result_stride;

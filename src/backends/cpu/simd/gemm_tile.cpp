@@ -75,27 +75,39 @@ template <int kRows, class Element>
   constexpr int kUnroll = kStreams > 1 ? 2 : 4;
   const std::int64_t panels = pieces_of(strip.columns, kPanelWidth);
   const std::int64_t spacing = pieces_of(panels, kStreams);
-  const std::int64_t stride = strip.right_stride;
-  const std::uintptr_t step = strip.prefetch.step;
+  const std::int64_t stride = kRows > kStridedRows ? kPanelWidth : strip.right_stride;
+  const std::uintptr_t block_step = strip.next_block.step;
+  const std::uintptr_t rows_step = strip.next_rows.step;
+  const std::int64_t depth = strip.depth;
+  const std::int64_t first_length = lesser(depth, strip.run_length - strip.run_start);
+  const float* first_ends[kRows];
+  ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
+    first_ends[r] = strip.rows[r] + *strip.run_offsets + strip.run_start + first_length;
+  }
+
   for (std::int64_t first = 0; first < spacing; ++first) {
     const Element* right[kStreams];
     ANEEXT_UNROLL for (int s = 0; s < kStreams; ++s) {
       const std::int64_t panel = first + s * spacing < panels ? first + s * spacing : first;
       right[s] = reinterpret_cast<const Element*>(strip.right + panel * strip.panel_bytes);
     }
-    std::uintptr_t ahead = strip.prefetch.address + first * strip.prefetch.panel_bytes;
+    std::uintptr_t next_block = strip.next_block.address + first * strip.next_block.panel_bytes;
+    std::uintptr_t next_rows = strip.next_rows.address + first * strip.next_rows.panel_bytes;
     Tile<kRows> sums[kStreams] = {};
 
     const std::int64_t* run = strip.run_offsets;
-    for (std::int64_t rest = strip.depth, start = strip.run_start; rest > 0; start = 0, ++run) {
-      const std::int64_t length = lesser(rest, strip.run_length - start);
-      rest -= length;
-      // The index counts up to zero, which frees a register.
-      const float* left[kRows];
-      ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) left[r] = strip.rows[r] + *run + start + length;
+    std::int64_t rest = depth;
+    std::int64_t length = first_length;
+    // The index counts up to zero, which frees a register.
+    const float* left[kRows];
+    ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) left[r] = first_ends[r];
+    while (true) {
       std::int64_t k = -length;
-      for (; k <= -kUnroll; k += kUnroll, ahead += step) {
-        if constexpr (kStreams == 1) prefetch(ahead);
+      for (; k <= -kUnroll; k += kUnroll, next_block += block_step, next_rows += rows_step) {
+        if constexpr (kStreams == 1) {
+          prefetch(next_block);
+          prefetch(next_rows);
+        }
         ANEEXT_UNROLL for (int i = 0; i < kUnroll * kStreams; ++i) {
           add_outer_product(sums[i % kStreams], left, k + i / kStreams, right[i % kStreams],
                             stride);
@@ -106,6 +118,11 @@ template <int kRows, class Element>
           add_outer_product(sums[s], left, k, right[s], stride);
         }
       }
+      rest -= length;
+      if (rest == 0) break;
+      length = lesser(rest, strip.run_length);
+      ++run;
+      ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) left[r] = strip.rows[r] + *run + length;
     }
 
     ANEEXT_UNROLL for (int s = 0; s < kStreams; ++s) {
@@ -120,7 +137,7 @@ ANEEXT_INLINE void choose_tiles(const Strip& strip, std::int64_t rows) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return choose_tiles<kRows - 1>(strip, rows);
   }
-  strip.half ? multiply_tiles<kRows, Half>(strip) : multiply_tiles<kRows, float>(strip);
+  (strip.half ? multiply_tiles<kRows, Half> : multiply_tiles<kRows, float>)(strip);
 }
 
 }  // namespace

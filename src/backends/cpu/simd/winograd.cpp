@@ -192,8 +192,9 @@ void convolve_group(const Winograd& op, const WinogradSplit& split, std::int64_t
   strip.columns = strip.right_stride = strip.result_stride = kPanelWidth;
   // The next panel's weights arrive during this one's arithmetic.
   const std::int64_t steps = kPoints * pieces_of(tiles, kTileRows) * channels / 4;
-  strip.prefetch.address = reinterpret_cast<std::uintptr_t>(packed) + op.weights.panel_bytes;
-  strip.prefetch.step = pieces_of(op.weights.panel_bytes, steps);
+  strip.next_block.address = reinterpret_cast<std::uintptr_t>(packed) + op.weights.panel_bytes;
+  strip.next_block.step = pieces_of(op.weights.panel_bytes, steps);
+  strip.next_rows.step = 64;
 
   for (std::int64_t first = 0; first < channels; first += kChunkChannels) {
     const Range chunk = {first, lesser(channels, first + kChunkChannels)};
@@ -206,10 +207,12 @@ void convolve_group(const Winograd& op, const WinogradSplit& split, std::int64_t
         for (std::int64_t r = 0; r < count; ++r) {
           strip.rows[r] = transformed + (tile + r) * kChunkChannels;
         }
+        strip.next_rows.address =
+            reinterpret_cast<std::uintptr_t>(strip.rows[count - 1] + kChunkChannels);
         strip.result = sums + point * kSumStride + tile * kPanelWidth;
         strip.addend = first > 0 ? strip.result : nullptr;
         multiply_strip(strip, count);
-        strip.prefetch.address += strip.prefetch.step * (strip.depth / 4);
+        strip.next_block.address += strip.next_block.step * (strip.depth / 4);
         tile += count;
       }
     }
