@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(aneext VERSION 0.1.0 LANGUAGES CXX)
 
-option(ANEEXT_PYTHON "Build the Python module" ${SKBUILD})
+option(ANEEXT_PYTHON "Build the Python module" OFF)
 option(ANEEXT_DOUBLE "Development build: the engine backend can load the test double" OFF)
 option(ANEEXT_TESTS "Build the C++ tests" OFF)
 option(ANEEXT_FUZZ "Build the fuzz targets, with clang" OFF)
