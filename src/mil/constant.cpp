@@ -156,6 +156,9 @@ ConstantPtr make_constant(DType dtype, Shape shape, Bytes data) {
   if (data.size() != size) {
     fail("a ", dtype, " tensor of shape ", shape, " has ", size, " bytes, not ", data.size());
   }
+  // Kernels add strides to the address of even an empty tensor, which is undefined for null.
+  alignas(64) static constexpr std::byte kNothing{};
+  if (size == 0) data = Bytes(&kNothing, 0, nullptr);
   return std::make_shared<const Constant>(Constant{{dtype, std::move(shape)}, std::move(data)});
 }
 

@@ -163,3 +163,10 @@ def test_a_mapped_weight_that_is_packed_in_several_steps(tmp_path, transposed):
     aneext.compile(g, device="cpu").save(tmp_path / "saved")
     actual = aneext.compile(tmp_path / "saved", device="cpu")(x)
     np.testing.assert_allclose(actual, x.astype(float) @ weight, atol=2e-4)
+
+
+def test_a_product_with_an_empty_weight_is_zero():
+    g = aneext.Graph()
+    g.output("y", g.linear(g.input("x", (2, 0), "float32"), np.zeros((3, 0), np.float32)))
+    result = aneext.compile(g, device="cpu")(np.zeros((2, 0), np.float32))
+    np.testing.assert_array_equal(result, np.zeros((2, 3)))

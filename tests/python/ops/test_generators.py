@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import aneext
+from mil_text import program
 from one_op import assert_near, assert_same, compile_op, run_op
 
 COUNT = 40_000  # The standard error of a mean of these is 1/200 of their deviation.
@@ -17,6 +18,16 @@ def test_range(start, end, step):
     assert_same(
         run_op("range_1d", {}, start=start, end=end, step=step), np.arange(start, end, step)
     )
+
+
+def test_an_int64_range_past_int32_is_refused_and_not_wrapped():
+    body = """
+    tensor<int64, [2]> r = range_1d(
+        start = int64(0), end = int64(8000000000), step = int64(4000000000));
+    tensor<fp32, [2]> y = cast(x = r, dtype = string("fp32"));
+    """
+    with pytest.raises(aneext.CompileError, match="does not fit int32"):
+        aneext.compile(program(body), device="cpu")
 
 
 def test_fill_and_shape():

@@ -35,6 +35,11 @@ void plan_range(OpContext& context) {
   const Slot y = context.output();
   const std::int64_t count = context.output_shape()[0];
   const bool floats = is_float(context.output_dtype());
+  if (!floats && bit_width(context.output_dtype()) > 32) {
+    for (const double value : {start, start + static_cast<double>(count - 1) * step}) {
+      if (value < INT32_MIN || value > INT32_MAX) fail("the value ", value, " does not fit int32");
+    }
+  }
   context.emit([=](const Frame& frame) {
     for (std::int64_t i = 0; i < count; ++i) {
       const double value = start + static_cast<double>(i) * step;
