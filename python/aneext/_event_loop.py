@@ -9,7 +9,8 @@ import contextlib
 import math
 import numbers
 import os
-from collections.abc import Awaitable
+import types
+from collections.abc import Awaitable, Generator
 from typing import Any
 
 from . import _core
@@ -46,15 +47,32 @@ def _release(waiters: collections.deque[asyncio.Future[None]]) -> None:
             waiter.set_result(None)
 
 
+@types.coroutine
+def _yield_to_loop() -> Generator[None, None, None]:
+    """`asyncio.sleep(0)`, with one coroutine less."""
+    yield
+
+
 class _LoopQueue:
     """One event loop's use of one queue."""
 
-    def __init__(self, native: _core.Queue, depth: int, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self,
+        native: _core.Queue,
+        depth: int,
+        loop: asyncio.AbstractEventLoop,
+        by_loop: dict[asyncio.AbstractEventLoop, _LoopQueue],
+    ) -> None:
         self.loop = loop
-        self.tasks = 0
+        self._by_loop = by_loop  # It leaves this with its last task.
+        self._tasks = 0
         self._native = native
         # Any number of tasks may wait, but only this many hold a copy of their arrays.
-        self._turns = asyncio.Semaphore(depth)
+        # Counting them here is much cheaper than `asyncio.Semaphore`.
+        self._free_turns = depth
+        self._awaiting_turn: collections.OrderedDict[asyncio.Future[None], None] = (
+            collections.OrderedDict()
+        )
         self._finished: collections.deque[asyncio.Future[None]] = collections.deque()
         self._awaiting_room: collections.deque[asyncio.Future[None]] = collections.deque()
 
@@ -73,37 +91,62 @@ class _LoopQueue:
         signal: EventPoint | None,
     ) -> Any:
         until = None if timeout is None else self.loop.time() + timeout
-        # Those that have the turns may be waiting for this very signal.
-        takes_turn = signal is None
-        if takes_turn and self._turns.locked():
-            await self._wait_for_slot(self._turns.acquire(), until)
-        elif takes_turn:
-            await self._turns.acquire()
+        has_turn = False
+        self._tasks += 1
         try:
+            # Those that have the turns may be waiting for this very signal.
+            if signal is None:
+                if self._free_turns:
+                    self._free_turns -= 1
+                else:
+                    await self._wait_for_turn(until)
+                has_turn = True
             native = self._native
             ticket = native.stage(payload, wait, signal, True)
             if ticket is None:  # It has much to copy, or a shape to compile.
                 ticket = await self.loop.run_in_executor(
                     None, native.stage, payload, wait, signal, False
                 )
-            assert ticket is not None
+                assert ticket is not None
             while (future := native.start(ticket, payload, 0)) is None:
                 await self._wait_for_slot(self._room(), until)
 
             try:
                 # A small request ends within a turn of the loop, and then needs no waking.
-                await asyncio.sleep(0)
+                await _yield_to_loop()
                 if not future.done():
                     await self._ending(future)
+                return future.result()
             except asyncio.CancelledError:
                 future.cancel()
                 raise
-            if future.cancelled():
-                raise asyncio.CancelledError
-            return future.result()
+            except concurrent.futures.CancelledError:
+                raise asyncio.CancelledError from None
         finally:
-            if takes_turn and not self.loop.is_closed():
-                self._turns.release()
+            if has_turn:
+                self._pass_turn()
+            self._tasks -= 1
+            if not self._tasks:
+                self._by_loop.pop(self.loop, None)
+
+    async def _wait_for_turn(self, until: float | None) -> None:
+        waiter = self.loop.create_future()
+        self._awaiting_turn[waiter] = None
+        try:
+            await self._wait_for_slot(waiter, until)
+        except BaseException:
+            self._awaiting_turn.pop(waiter, None)
+            if waiter.done() and not waiter.cancelled():
+                self._pass_turn()
+            raise
+
+    def _pass_turn(self) -> None:
+        while self._awaiting_turn and not self.loop.is_closed():
+            waiter, _ = self._awaiting_turn.popitem(last=False)
+            if not waiter.done():
+                waiter.set_result(None)
+                return
+        self._free_turns += 1
 
     def _ending(self, future: concurrent.futures.Future[Any]) -> asyncio.Future[None]:
         waiter = self.loop.create_future()
@@ -139,13 +182,8 @@ class LoopQueues:
         self._depth = depth
         self._by_loop: dict[asyncio.AbstractEventLoop, _LoopQueue] = {}
 
-    async def run(
-        self,
-        payload: Any,
-        timeout: float | None,
-        wait: EventPoint | None,
-        signal: EventPoint | None,
-    ) -> Any:
+    def current(self, timeout: float | None) -> _LoopQueue:
+        """That of the running loop, for a request with this timeout."""
         if timeout is not None and (not isinstance(timeout, numbers.Real) or math.isnan(timeout)):
             raise InputError(f"timeout must be a number of seconds, not {timeout!r}")
         loop = asyncio.get_running_loop()
@@ -154,11 +192,5 @@ class LoopQueues:
             for other in tuple(self._by_loop):
                 if other.is_closed():
                     self._by_loop.pop(other, None)
-            queue = self._by_loop[loop] = _LoopQueue(self._native, self._depth, loop)
-        queue.tasks += 1
-        try:
-            return await queue.run(payload, timeout, wait, signal)
-        finally:
-            queue.tasks -= 1
-            if not queue.tasks:
-                self._by_loop.pop(loop, None)
+            queue = self._by_loop[loop] = _LoopQueue(self._native, self._depth, loop, self._by_loop)
+        return queue

@@ -68,7 +68,7 @@ class Queue:
             from ._event_loop import LoopQueues
 
             self._loops = LoopQueues(self._native, self._depth)
-        return await self._loops.run(payload, timeout, wait, signal)
+        return await self._loops.current(timeout).run(payload, timeout, wait, signal)
 
     def map(self, payloads: Iterable[Any]) -> Iterator[Any]:
         """Yield the result of each payload, in order, reading at most `depth` payloads ahead.

@@ -68,8 +68,12 @@ void Request::run() { impl_->run(); }
 
 void Request::reset() {
   const runtime::InFlight marked(*impl_);
+  // As any other write, it follows the queued requests that share a state, and ends its staleness.
+  runtime::Footprint written;
+  for (const NamedTensor& state : states())
+    written.uses.push_back({state.tensor.view().buffer, false, true});
+  const runtime::Slots::Run slot(impl_->core->slots, written);
   for (const NamedTensor& state : states()) runtime::zero_view(state.tensor.view());
-  runtime::forgive_stale_states(impl_->footprint);
 }
 
 }  // namespace aneext

@@ -39,7 +39,8 @@ const char* type_name(DType dtype) {
 
 Property describe_tensor(const Port& port, Side side) {
   const std::int64_t wrong = knobs().wrong_strides.whole();
-  const Geometry shown(port.type, wrong == 1 || wrong == side + 1 ? 64 : 0);
+  const Geometry shown(port.type,
+                       port.geometry.row_padding + (wrong == 1 || wrong == side + 1 ? 64 : 0));
   Property tensor;
   put(tensor, "Name", text(port.symbol));
   put(tensor, "Symbol", text(port.symbol));

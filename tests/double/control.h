@@ -52,12 +52,14 @@ int aneext_double_set(const char* setting, double value);
 //   out_of_order   the request lets the next one overtake it
 //   missing        the handler is released and the slot freed, with no call
 //   stuck          neither called nor released until aneext_double_let_go
+//   kept           completed as usual, but not released until aneext_double_let_go
 //   handler_and_failed_submit   the handler gets an error, in turn before and after the NO
 // Faults of any request:
 //   cancelled (code 34, status 0x12), no_resources (code 54): the backend retries these
 //   stalled (code 34, status 0xf), failed (code 8), refused (NO with no error), exception
 // Faults of compiling and loading:
 //   compile_refused, compile_exception, load_failed (code 6), load_no_resources (code 54)
+//   wider_rows     the program pads each row by 128 bytes more, and says so
 //
 // The next `count` chances are hit; then each is, with probability `rate`.
 int aneext_double_inject(const char* fault, int64_t count, double rate, uint64_t seed);
@@ -76,7 +78,7 @@ void aneext_double_hold(int synchronous);
 // opens it.
 void aneext_double_release(int64_t count, int newest_first);
 
-// Releases the handlers and slots of stuck requests, with no call.
+// Releases the handlers and slots of stuck requests, with no call, and the kept requests.
 void aneext_double_let_go(void);
 
 // Moves the misuses seen so far into `text`, one a line, and returns their number.

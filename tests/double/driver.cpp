@@ -25,6 +25,7 @@ struct Job {
   bool late = false;
   bool missing = false;
   bool stuck = false;
+  bool kept = false;
   Clock::time_point accepted = Clock::now();
   Clock::time_point not_before = {};
 };
@@ -84,6 +85,7 @@ struct Driver {
     }
     if (!job.program) return;
     const std::lock_guard lock(mutex);
+    if (job.kept) kept.push_back(job.owner);
     --job.program->slots_taken;
     --knobs().in_flight;
     freed.notify_all();
@@ -177,6 +179,7 @@ struct Driver {
     job.outcome = injected_outcome();
     job.missing = knobs().missing.strikes();
     job.stuck = knobs().stuck.strikes();
+    job.kept = knobs().kept.strikes();
     job.late = knobs().late.strikes();
     if (knobs().out_of_order.strikes()) job.not_before = job.accepted + kLongestOvertaking;
     const bool early = knobs().early.strikes() && gate_is_open() && waits_are_over(*job.request);
@@ -200,6 +203,7 @@ struct Driver {
   Jobs queued;
   Jobs delayed;  // Only their handlers are still to be called.
   Jobs stuck;
+  std::list<Object> kept;  // As by an autorelease pool that nobody drains.
   bool serving = false;
   std::int64_t allowance = -1;  // Jobs that may still pass the gate; negative while it is open.
   bool newest_first = false;
@@ -281,6 +285,7 @@ void release_requests(std::int64_t count, bool newest_first) {
 void let_stuck_requests_go() {
   std::unique_lock lock(driver().mutex);
   const Jobs jobs = std::exchange(driver().stuck, {});
+  const std::list<Object> kept = std::exchange(driver().kept, {});
   lock.unlock();
   for (const Job& job : jobs) {
     driver().complete(job);

@@ -40,14 +40,24 @@ const KnobNames<Setting>& setting_names() {
 }
 
 const KnobNames<Fault>& fault_names() {
-  static const KnobNames<Fault> names{KNOB(early),           KNOB(late),
-                                      KNOB(out_of_order),    KNOB(missing),
-                                      KNOB(stuck),           KNOB(handler_and_failed_submit),
-                                      KNOB(cancelled),       KNOB(no_resources),
-                                      KNOB(stalled),         KNOB(failed),
-                                      KNOB(refused),         KNOB(exception),
-                                      KNOB(compile_refused), KNOB(compile_exception),
-                                      KNOB(load_failed),     KNOB(load_no_resources)};
+  static const KnobNames<Fault> names{KNOB(early),
+                                      KNOB(late),
+                                      KNOB(out_of_order),
+                                      KNOB(missing),
+                                      KNOB(kept),
+                                      KNOB(stuck),
+                                      KNOB(handler_and_failed_submit),
+                                      KNOB(cancelled),
+                                      KNOB(no_resources),
+                                      KNOB(stalled),
+                                      KNOB(failed),
+                                      KNOB(refused),
+                                      KNOB(exception),
+                                      KNOB(compile_refused),
+                                      KNOB(compile_exception),
+                                      KNOB(load_failed),
+                                      KNOB(wider_rows),
+                                      KNOB(load_no_resources)};
   return names;
 }
 

@@ -58,9 +58,9 @@ struct Knobs {
       short_surface_code{42}, statistics{1}, refuse_version_1_3{0}, refuse_shared_weights{0},
       refuse_folder_route{0}, vm{0};
 
-  Fault early, late, out_of_order, missing, stuck, handler_and_failed_submit, cancelled,
+  Fault early, late, out_of_order, missing, stuck, kept, handler_and_failed_submit, cancelled,
       no_resources, stalled, failed, refused, exception, compile_refused, compile_exception,
-      load_failed, load_no_resources;
+      load_failed, load_no_resources, wider_rows;
 
   Counter compiles, refusals, loads, unloads, purges, evaluations, completions, faults,
       busy_nanoseconds, surface_locks, in_flight, peak_in_flight, blocked, stuck_requests, programs,

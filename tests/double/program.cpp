@@ -18,14 +18,16 @@ using aneext::backends::Layout;
 using aneext::backends::View;
 
 std::vector<Port> sorted_symbols(const std::vector<aneext::mil::ValuePtr>& values,
-                                 const std::string& suffix, std::vector<std::string>& symbols) {
+                                 const std::string& suffix, std::vector<std::string>& symbols,
+                                 std::int64_t row_padding) {
   const auto first = static_cast<std::ptrdiff_t>(symbols.size());
   for (const auto& value : values) symbols.push_back(value->name + suffix);
   std::sort(symbols.begin() + first, symbols.end());
   std::vector<Port> ports;
   for (const auto& value : values) {
     const auto symbol = std::find(symbols.begin() + first, symbols.end(), value->name + suffix);
-    ports.push_back({*symbol, symbol - symbols.begin(), value->type, Geometry(value->type, 0)});
+    ports.push_back(
+        {*symbol, symbol - symbols.begin(), value->type, Geometry(value->type, row_padding)});
   }
   return ports;
 }
@@ -64,7 +66,8 @@ Failure check_side(const std::vector<Port>& ports, const std::vector<BoundSurfac
 
 }  // namespace
 
-Geometry::Geometry(const aneext::mil::Type& type, std::int64_t extra_row_bytes) {
+Geometry::Geometry(const aneext::mil::Type& type, std::int64_t extra_row_bytes)
+    : row_padding(extra_row_bytes) {
   Shape axes = type.shape;
   if (axes.size() < 4) axes.insert(axes.begin(), 4 - axes.size(), 1);
   const bool has_depth = axes.size() == 5;
@@ -89,8 +92,9 @@ Geometry::Geometry(const aneext::mil::Type& type, std::int64_t extra_row_bytes) 
 Procedure::Procedure(const aneext::mil::Function& function, std::vector<std::string>& input_symbols,
                      std::vector<std::string>& output_symbols)
     : name_(function.name),
-      inputs_(sorted_symbols(function.body.params, "", input_symbols)),
-      outputs_(sorted_symbols(function.body.results, "@output", output_symbols)) {
+      row_padding_(knobs().wider_rows.strikes() ? 128 : 0),
+      inputs_(sorted_symbols(function.body.params, "", input_symbols, row_padding_)),
+      outputs_(sorted_symbols(function.body.results, "@output", output_symbols, row_padding_)) {
   const auto loaded =
       aneext::backends::cpu::load(function, {.threads = 1, .emulate = knobs().chip});
   dense_inputs_ = host_tensors(loaded->inputs());

@@ -20,6 +20,7 @@ struct Geometry {
 
   std::int64_t batches = 1, depth = 1, channels = 1, height = 1, width = 1;
   std::int64_t batch_stride, depth_stride, plane_stride, row_stride;
+  std::int64_t row_padding;         ///< The extra bytes.
   aneext::backends::Layout layout;  ///< The same, in the tensor's own shape.
 };
 
@@ -58,6 +59,7 @@ class Procedure {
 
  private:
   std::string name_;
+  std::int64_t row_padding_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::mutex computing_;

@@ -75,18 +75,30 @@ class EngineBinding final : public Binding {
   Object request_;
 };
 
-/// One asynchronous evaluation. The submitting thread and Apple's handler block share it: whichever
-/// hears of an outcome first settles it, and whichever lets go last ends it.
+/// One asynchronous evaluation. The submitting thread and Apple share it: whichever hears of an
+/// outcome first settles it, and whichever lets go last ends it. Apple lets go by calling the
+/// handler or else by releasing it, which an autorelease pool can put off for long.
 class EngineBinding::Attempt final : public Handler {
  public:
   Attempt(EngineBinding& binding, Submission submission)
-      : binding_(binding), submission_(std::move(submission)) {}
+      : binding_(binding),
+        submission_(std::move(submission)),
+        handlers_(binding.program_->handlers()) {
+    ++*handlers_;
+  }
 
   ~Attempt() override {
-    if (!worth_retrying_ || !retry_later()) submission_.completion->released();
+    --*handlers_;
+    if (!called_) let_go();
   }
 
   void finished(const DeviceError* error, RunReport report) noexcept override {
+    if (called_.exchange(true)) return;
+    settle(error, report);
+    let_go();
+  }
+
+  void settle(const DeviceError* error, RunReport report) noexcept {
     if (settled_.exchange(true)) return;
     if (error == nullptr) {
       binding_.take_back_outputs();
@@ -96,6 +108,12 @@ class EngineBinding::Attempt final : public Handler {
     } else {
       submission_.completion->completed(std::make_exception_ptr(*error), {});
     }
+  }
+
+  /// After the second call, the binding may be gone.
+  void let_go() noexcept {
+    if (--holders_ > 0) return;
+    if (!worth_retrying_ || !retry_later()) submission_.completion->released();
   }
 
  private:
@@ -112,12 +130,14 @@ class EngineBinding::Attempt final : public Handler {
 
   EngineBinding& binding_;
   Submission submission_;
+  std::shared_ptr<std::atomic<int>> handlers_;
+  std::atomic<int> holders_ = 2;
+  std::atomic<bool> called_ = false;
   std::atomic<bool> settled_ = false;
   bool worth_retrying_ = false;
 };
 
 void EngineBinding::start(const Submission& submission) noexcept {
-  // Once the attempt ends, this binding may be destroyed, so it must be the last thing to go.
   std::shared_ptr<Attempt> attempt;
   try {
     attempt = std::make_shared<Attempt>(*this, submission);
@@ -136,11 +156,12 @@ void EngineBinding::start(const Submission& submission) noexcept {
     program_->model().evaluate(
         make_request(arguments_, submission.wait, submission.signal, attempt, timed), timed);
   } catch (const DeviceError& error) {
-    attempt->finished(&error, {});
+    attempt->settle(&error, {});
   } catch (const std::exception& error) {
     const DeviceError failure(error.what());
-    attempt->finished(&failure, {});
+    attempt->settle(&failure, {});
   }
+  attempt->let_go();
 }
 
 }  // namespace

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <thread>
 
 #include "backends/ane/binding.hpp"
 #include "backends/ane/failures.hpp"
+#include "backends/ane/system.hpp"
 #include "core/text.hpp"
 
 namespace aneext::backends::ane {
@@ -55,6 +57,15 @@ EngineProgram::EngineProgram(std::unique_ptr<LoadedModel> loaded, Wiring wiring)
     : loaded_(std::move(loaded)),
       wiring_(std::move(wiring)),
       reports_time_(has_feature(feature::kStatistics)) {}
+
+// Apple frees a request's slot just after its handler returns. Every handler has been called by
+// now, so one that stays for longer is only waiting in some autorelease pool.
+EngineProgram::~EngineProgram() {
+  const auto until = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
+  while (*handlers_ > 0 && !is_forked_child() && std::chrono::steady_clock::now() < until) {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
 
 std::unique_ptr<Binding> EngineProgram::bind(std::vector<View> inputs, std::vector<View> outputs) {
   require_engine();

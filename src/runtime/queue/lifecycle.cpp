@@ -74,12 +74,6 @@ void Scheduler::count_memory_users() {
                                    std::memory_order_release);
 }
 
-void Scheduler::forgive_stale_states(const Footprint& footprint) {
-  const Lock held = lock();
-  stale_.forgive_states(footprint);
-  count_memory_users();
-}
-
 void Scheduler::queue_stage(Job& job) {
   job.lane_ = job.stage_on_engine() ? &job.queue_->engine_ : &job.queue_->cpu_;
   job.lane_->jobs.push_back(&job);

@@ -73,8 +73,6 @@ class Scheduler {
   void signal(Timeline& timeline, std::uint64_t value);
   bool wait(const Timeline& timeline, std::uint64_t value, std::optional<Seconds> timeout);
 
-  void forgive_stale_states(const Footprint& footprint);
-
  private:
   friend class Job;
   friend class Slots;

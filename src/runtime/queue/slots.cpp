@@ -7,10 +7,6 @@
 
 namespace aneext::runtime {
 
-void forgive_stale_states(const Footprint& footprint) {
-  Scheduler::instance().forgive_stale_states(footprint);
-}
-
 Slots::Slots() { Scheduler::instance().enroll(*this); }
 Slots::~Slots() { Scheduler::instance().withdraw(*this); }
 

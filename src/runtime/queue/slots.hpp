@@ -28,9 +28,6 @@ struct Footprint {
   std::uint64_t known_failure = 0;
 };
 
-/// Forgets that a failed request left stale data in these states. Call it on `reset`.
-void forgive_stale_states(const Footprint& footprint);
-
 /// The 127 slots of one program, all its specialisations together.
 class Slots {
  public:

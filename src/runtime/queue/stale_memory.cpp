@@ -33,7 +33,8 @@ bool StaleMemory::Mark::overlaps(const Footprint::Use& use) const {
   return memory_overlaps(data, size, *use.buffer);
 }
 
-void StaleMemory::mark(const Footprint& failed, std::uint64_t position, bool started, bool overtakes) {
+void StaleMemory::mark(const Footprint& failed, std::uint64_t position, bool started,
+                       bool overtakes) {
   for (const auto& use : failed.uses) {
     if (!use.writes || (use.reads && !started)) continue;
     if (!overtakes) forget(use, position);
@@ -63,14 +64,9 @@ void StaleMemory::check(Footprint& footprint, std::uint64_t position) {
   }
 }
 
-void StaleMemory::forgive_states(const Footprint& footprint) {
-  for (const auto& use : footprint.uses) {
-    if (use.reads && use.writes) forget(use, UINT64_MAX);
-  }
-}
-
 void StaleMemory::forget(const Footprint::Use& use, std::uint64_t before) {
-  std::erase_if(marks_, [&](const Mark& mark) { return mark.position < before && mark.overlaps(use); });
+  std::erase_if(marks_,
+                [&](const Mark& mark) { return mark.position < before && mark.overlaps(use); });
 }
 
 }  // namespace aneext::runtime

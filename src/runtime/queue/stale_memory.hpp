@@ -27,8 +27,6 @@ class StaleMemory {
   /// for an input, which the caller can refill unseen. Otherwise its outputs are fresh again.
   void check(Footprint& footprint, std::uint64_t position);
 
-  void forgive_states(const Footprint& footprint);
-
   std::size_t size() const { return marks_.size(); }
 
  private:

@@ -7,7 +7,7 @@ import pytest
 import aneext
 from queue_programs import eventually, full, request_of, sum_and_difference, value_of
 
-HARMLESS = ["early", "late", "out_of_order", "cancelled", "no_resources"]
+HARMLESS = ["early", "late", "out_of_order", "kept", "cancelled", "no_resources"]
 FATAL = ["missing", "handler_and_failed_submit", "stalled", "failed", "refused", "exception"]
 
 
@@ -87,6 +87,18 @@ def test_a_failure_reaches_the_request_that_reads_its_output(simulated, double):
         for request in (producer, middle, last):
             future = queue.submit(request)
         assert value_of(future.result().outputs["y"]) == 8
+
+
+def test_reset_follows_the_queued_requests_that_share_the_state(double):
+    with sum_and_difference("ane") as program, program.queue() as queue:
+        writer = program.request(carry={"y": "a"})
+        other = program.request(carry={"y": "a"}, bind=writer.states)
+        writer.inputs["b"][...] = 1
+        double.set(service_seconds=0.05)
+        future = queue.submit(writer)
+        other.reset()
+        assert future.done()
+        assert value_of(writer.states["a"]) == 0
 
 
 def test_a_failure_spoils_a_state_until_it_is_reset(double):
