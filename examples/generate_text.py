@@ -4,8 +4,8 @@
     python examples/generate_text.py "Why is the sky blue?"
 
 One graph gives two programs: prefill reads the prompt in chunks, and decode makes one token at a
-time. The keys and values are states, and both requests are bound to the same tensors, so the cache
-is never copied from one to the other.
+time. The keys and values are states, and both requests are bound to the same tensors. A run writes
+only its own rows, so the cache is never copied.
 """
 
 import argparse
@@ -48,7 +48,7 @@ def load_weights(path: str) -> dict[str, NDArray[np.float16]]:
 
 
 def build_decoder(config: dict[str, Any], weights: dict[str, NDArray[np.float16]]) -> aneext.Graph:
-    """Takes any number of tokens and their positions, and gives the logits after the last."""
+    """Takes any number of tokens and their consecutive positions, and gives the logits after the last."""
     heads, groups = config["num_attention_heads"], config["num_key_value_heads"]
     depth = config["hidden_size"] // heads
     g = aneext.Graph()
@@ -58,9 +58,8 @@ def build_decoder(config: dict[str, Any], weights: dict[str, NDArray[np.float16]
     angles = np.tile(np.outer(np.arange(CONTEXT), speeds), 2)
     cos, sin = (g.constant(wave(angles), "float16")[positions] for wave in (np.cos, np.sin))
     mask = g.constant(np.where(np.tri(CONTEXT), 0, -1e4), "float16")[positions]
-    # The engine cannot write at an offset that changes, but it can multiply by a one-hot matrix.
-    places = g.constant(np.eye(CONTEXT), "float16")[positions].T
-    untouched = 1 - g.reduce_sum(places, axes=[1], keep_dims=True)
+    begin = g.concat([[0], positions[:1], [0]], axis=0)
+    end = g.concat([[groups], positions[-1:] + 1, [depth]], axis=0)
 
     def norm(x: Value, name: str) -> Any:
         power = g.reduce_mean(x**2, axes=[-1], keep_dims=True) + config["rms_norm_eps"]
@@ -77,7 +76,7 @@ def build_decoder(config: dict[str, Any], weights: dict[str, NDArray[np.float16]
 
     def remember(name: str, new: Value) -> Any:
         state = g.state(name, (groups, CONTEXT, depth))
-        cache = g.read_state(state) * untouched + places @ new
+        cache = g.slice_update(g.read_state(state), new, begin, end)
         g.write_state(state, cache)
         return cache
 

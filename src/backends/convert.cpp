@@ -67,7 +67,9 @@ Wide widen_element(T value) {
 template <class T, class Wide>
 bool narrow_element(Wide value, T& result, Overflow overflow) {
   const auto tolerated = [&] {
-    return overflow == Overflow::ToInfinity || std::isinf(static_cast<double>(value));
+    const auto number = static_cast<double>(value);
+    return overflow == Overflow::ToInfinity || std::isinf(number) ||
+           (overflow == Overflow::RaiseAbove && number < 0);
   };
   if constexpr (std::is_same_v<T, HalfBits>) {
     result.bits = double_to_half(static_cast<double>(value));
@@ -194,9 +196,10 @@ void Conversion::choose_plane() {
   const bool floats = (from_half || from_ == DType::Float32) && (to_half || to_ == DType::Float32);
   if ((floats || (from_ == to_ && from_item == 4)) && axes_[rank_ - 1].to == to_item) {
     const cpu::ConvertKernels& kernels = cpu::convert_kernels();
-    const bool checked = !from_half && to_half && overflow_ == Overflow::Raise;
+    const bool checked = !from_half && to_half && overflow_ != Overflow::ToInfinity;
     if (axes_[rank_ - 1].from == from_item) {
-      plane_ = checked ? kernels.checked_narrow : kernels.straight[from_half][to_half];
+      plane_ = checked ? kernels.checked_narrow[overflow_ == Overflow::RaiseAbove]
+                       : kernels.straight[from_half][to_half];
       return;
     }
     for (std::size_t axis = 0; axis + 1 < rank_ && !checked; ++axis) {

@@ -10,8 +10,9 @@
 
 namespace aneext::backends {
 
-/// What becomes of a finite value that is too large for a narrower float type.
-enum class Overflow : std::uint8_t { ToInfinity, Raise };
+/// What becomes of a finite value that is too large for a narrower float type. `RaiseAbove` lets
+/// a negative one become -inf.
+enum class Overflow : std::uint8_t { ToInfinity, Raise, RaiseAbove };
 
 /// A copy between two layouts of one shape that converts the elements, in one pass. Neither making
 /// nor running it allocates, and it is safe from many threads.

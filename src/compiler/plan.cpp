@@ -83,12 +83,8 @@ class PlanBuilder {
     }
 
     const Values& results = compilation_.prepared().code.results;
-    for (std::size_t i = 0; i < results.size(); ++i) {
+    for (std::size_t i = 0; i < source.outputs.size(); ++i) {
       TensorId tensor = tensor_for_cpu(results[i]);
-      if (i >= source.outputs.size()) {
-        plan_.after.push_back({tensor, compilation_.prepared().states[i - source.outputs.size()]});
-        continue;
-      }
       if (plan_.tensors[tensor].dtype != results[i]->type.dtype) {
         plan_.after.push_back(
             {tensor, add_tensor(plan_, results[i]->type.dtype, shape_of(results[i]))});
@@ -96,10 +92,25 @@ class PlanBuilder {
       }
       plan_.outputs.push_back({source.outputs[i], tensor});
     }
+    add_state_writes();
     return std::move(plan_);
   }
 
  private:
+  void add_state_writes() {
+    const Prepared& prepared = compilation_.prepared();
+    const auto tensor_of = [&](std::size_t i) { return tensor_for_cpu(prepared.code.results[i]); };
+    for (const Copy& copy : prepared.replacements)
+      plan_.after.push_back({tensor_of(copy.from), copy.to});
+    for (Patch patch : prepared.patches) {
+      patch.from = tensor_of(patch.from);
+      for (Patch::Bound* bound : {&patch.begin, &patch.end}) {
+        if (bound->tensor) bound->tensor = tensor_of(*bound->tensor);
+      }
+      plan_.patches.push_back(std::move(patch));
+    }
+  }
+
   TensorId add_surface(const ValuePtr& value) {
     const auto own = own_.find(value.get());
     const bool shares = own != own_.end() && value->type.dtype == DType::Float16;

@@ -9,6 +9,7 @@
 #include "backends/layout.hpp"
 #include "core/chip.hpp"
 #include "mil/ir.hpp"
+#include "mil/ops/slice.hpp"
 
 // What the compiler hands to the runtime: tensors, and the steps that read and write them.
 namespace aneext::compiler {
@@ -41,8 +42,23 @@ struct NamedTensor {
 struct Copy {
   TensorId from = 0;
   TensorId to = 0;
-  /// It is bounded before it is used, so a value that fp16 cannot hold may become infinite.
+  /// It is bounded before it is used, so a value below fp16's range may become -inf.
   bool is_mask = false;
+};
+
+/// Writes `from` over a slice of the state `to`, as `slice_update` would. This is not a segment.
+struct Patch {
+  /// An index for each axis: known, or in an int32 tensor.
+  struct Bound {
+    Shape fixed = {};
+    std::optional<TensorId> tensor = {};
+  };
+
+  TensorId from = 0;
+  TensorId to = 0;
+  Bound begin = {};
+  Bound end = {};
+  std::vector<mil::SliceRule> rules = {};
 };
 
 enum class Device : std::uint8_t { Cpu, Engine };
@@ -70,7 +86,8 @@ struct Segment {
   double estimated_seconds = 0;  ///< Of an engine segment, from a cost model.
 };
 
-/// A run is: the copies of `before`, the segments in order, the copies of `after` in order.
+/// A run is: the copies of `before`, the segments, the copies of `after` and the `patches`, in
+/// order.
 struct Plan {
   std::vector<PlanTensor> tensors = {};
   /// In declared order, with the declared types. No tensor is in two of these places.
@@ -83,9 +100,10 @@ struct Plan {
   /// One from a parameter need only run when the parameter changes.
   std::vector<Copy> before = {};
   std::vector<Segment> segments = {};
-  /// From surfaces to the outputs that are not fp16; then to states. A state that the engine uses
-  /// is a plain input of its segments, its next value a plain output, and a copy here feeds that
-  /// back. Nothing else reads the next value, so the runtime may swap the two instead.
+  /// A state that the engine uses is a plain input of its segments. Where a run only replaces
+  /// slices of it, as of a KV cache, the segments give just those.
+  std::vector<Patch> patches = {};
+  /// From surfaces to the outputs that are not fp16; then to the states that are replaced whole.
   std::vector<Copy> after = {};
 };
 

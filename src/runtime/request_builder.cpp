@@ -6,6 +6,7 @@
 
 #include "core/dtype.hpp"
 #include "runtime/names.hpp"
+#include "runtime/patches.hpp"
 #include "runtime/views.hpp"
 
 namespace aneext::runtime {
@@ -152,6 +153,13 @@ class RequestBuilder {
   std::shared_ptr<RequestState> build() {
     auto request = std::make_shared<RequestState>(variant_.core);
     for (const Variant::Step& step : steps_) request->stages.push_back(make_stage(step));
+    if (!variant_.patches.empty()) {
+      request->stages.push_back({bind_patches(
+          variant_.patches, [&](TensorId id) { return view(id); },
+          [&](const compiler::Patch& patch) {
+            return variant_.describe_copy(patch.from, patch.to);
+          })});
+    }
     request->inputs = tensors_at(inputs_);
     request->outputs = tensors_at(outputs_);
     request->states = tensors_at(states_);

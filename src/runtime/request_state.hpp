@@ -13,11 +13,11 @@ namespace aneext::runtime {
 
 struct Variant;
 
-/// One step of a run: a segment, or on the CPU a conversion at a port or a carry.
+/// One step of a run: a segment, or on the CPU a conversion at a port or a write to a state.
 struct Stage {
   std::unique_ptr<backends::Binding> binding;
   Device device = Device::Cpu;
-  int segment = -1;  ///< Its index in the placement; -1 for a conversion or a carry.
+  int segment = -1;  ///< Its index in the placement; -1 for the others.
 };
 
 struct RequestState {

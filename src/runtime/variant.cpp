@@ -11,6 +11,7 @@ namespace aneext::runtime {
 Variant::Variant(LoadedPlan loaded, const ParameterValues& values,
                  std::shared_ptr<ProgramCore> program)
     : core(std::move(program)),
+      patches(std::move(loaded.plan.patches)),
       inputs(loaded.plan.inputs),
       outputs(loaded.plan.outputs),
       states(loaded.plan.states) {
@@ -70,18 +71,18 @@ void Variant::share_parameters(const compiler::Plan& plan, const ParameterValues
   for (const compiler::NamedTensor& parameter : plan.parameters) {
     const backends::View& value = values.at(parameter.name);
     const std::string what = cat("parameter ", quote(parameter.name));
-    const auto derive = [&](Storage& storage) {
+    const auto derive = [&](Storage& storage, bool is_mask) {
       storage.shared = allocate_view(storage.layout, storage.surface);
-      parameter_copies_.push_back(bind_copy(value, *storage.shared, what));
+      parameter_copies_.push_back(bind_copy(value, *storage.shared, what, is_mask));
     };
     Storage& own = tensors[parameter.tensor];
     if (own.port) {
-      derive(own);
+      derive(own, false);
     } else {
       own.shared = value;
     }
     for (const compiler::Copy& copy : plan.before) {
-      if (copy.from == parameter.tensor) derive(tensors[copy.to]);
+      if (copy.from == parameter.tensor) derive(tensors[copy.to], copy.is_mask);
     }
   }
   std::erase_if(steps, [&](const Step& step) {
@@ -104,6 +105,7 @@ void Variant::count_uses() {
     brief = brief && (step.executable ? backends::cpu::is_brief(*step.executable)
                                       : tensors[step.inputs[0]].layout.size <= kBriefBytes);
   }
+  brief = brief && patches.size() <= kBriefSteps;
 }
 
 void Variant::refresh_parameters() const {

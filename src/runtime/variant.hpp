@@ -52,6 +52,7 @@ struct Variant {
   std::shared_ptr<ProgramCore> core;
   std::vector<Storage> tensors;
   std::vector<Step> steps;
+  std::vector<compiler::Patch> patches;  ///< They follow the steps.
   std::vector<compiler::NamedTensor> inputs;
   std::vector<compiler::NamedTensor> outputs;
   std::vector<compiler::NamedTensor> states;

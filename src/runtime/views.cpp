@@ -17,7 +17,7 @@ namespace {
 using backends::Conversion;
 using backends::View;
 
-class CopyBinding final : public backends::Binding {
+class CopyBinding final : public HostBinding {
  public:
   CopyBinding(View from, View to, std::string what, backends::Overflow overflow)
       : from_(std::move(from)),
@@ -32,18 +32,6 @@ class CopyBinding final : public backends::Binding {
       fail<InputError>(what_, ": ", error.what());
     }
     return {};
-  }
-
-  void submit(backends::Completion& completion, const backends::FencePoint&,
-              const backends::FencePoint&) noexcept override {
-    std::exception_ptr error;
-    try {
-      run();
-    } catch (const std::exception&) {
-      error = std::current_exception();
-    }
-    completion.completed(std::move(error), {});
-    completion.released();
   }
 
  private:
@@ -65,6 +53,18 @@ std::pair<std::intptr_t, std::intptr_t> address_range(const ArrayRef& array) {
 }
 
 }  // namespace
+
+void HostBinding::submit(backends::Completion& completion, const backends::FencePoint&,
+                         const backends::FencePoint&) noexcept {
+  std::exception_ptr error;
+  try {
+    run();
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  }
+  completion.completed(std::move(error), {});
+  completion.released();
+}
 
 ArrayRef array_of(const View& view) {
   return {view.buffer->data(), view.layout.dtype, view.layout.shape, view.layout.strides};
@@ -108,7 +108,7 @@ bool ranges_overlap(const ArrayRef& a, const ArrayRef& b) {
 }
 
 std::unique_ptr<backends::Binding> bind_copy(View from, View to, std::string what, bool is_mask) {
-  const auto overflow = is_mask ? backends::Overflow::ToInfinity : backends::Overflow::Raise;
+  const auto overflow = is_mask ? backends::Overflow::RaiseAbove : backends::Overflow::Raise;
   return std::make_unique<CopyBinding>(std::move(from), std::move(to), std::move(what), overflow);
 }
 

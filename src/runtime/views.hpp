@@ -37,8 +37,15 @@ void write_view(const ArrayRef& from, const backends::View& to, const char* role
 /// Whether the ranges of addresses that the two span have a byte in common.
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);
 
-/// A stage that converts one view into another, naming `what` if a value does not fit. Such a
-/// value of a mask becomes infinite instead.
+/// A stage that the runtime does itself, on the caller's thread.
+class HostBinding : public backends::Binding {
+ public:
+  void submit(backends::Completion& completion, const backends::FencePoint& wait,
+              const backends::FencePoint& signal) noexcept final;
+};
+
+/// A stage that converts one view into another, naming `what` if a value does not fit. In a mask,
+/// one that is too low becomes -inf instead.
 std::unique_ptr<backends::Binding> bind_copy(backends::View from, backends::View to,
                                              std::string what, bool is_mask = false);
 

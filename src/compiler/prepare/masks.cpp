@@ -122,9 +122,12 @@ ValueSet find_masks(const Code& code) {
     const auto is_mask = [&](const ValuePtr& value) {
       return masks.contains(value.get()) && !others.contains(value.get());
     };
+    const auto scaled = as_scaled(op);
+    const bool keeps_masking =
+        only_moves(op) || op.kind == "add" || (scaled && scaled->factor >= 1.0 / 32);
     const bool bounds =
         (op.kind == "maximum" && scalar_of(op.input("y")) == kMaskValue) ||
-        (only_moves(op) && std::all_of(op.results.begin(), op.results.end(), is_mask));
+        (keeps_masking && std::all_of(op.results.begin(), op.results.end(), is_mask));
     mil::for_each_operand(op, [&](const ValuePtr& value) {
       if (value->constant) return;
       (bounds || (op.has("attn_mask") && value == op.input("attn_mask")) ? masks : others)

@@ -5,10 +5,11 @@
 namespace aneext::compiler {
 
 Prepared prepare(const mil::Function& function, const Target& target) {
-  Code code{function.body.params, {}, function.body.results};
+  Prepared prepared{{function.body.params, {}, function.body.results}};
+  Code& code = prepared.code;
   for (const Op& op : function.body.ops) code.nodes.push_back({op, code.nodes.size()});
 
-  std::vector<std::size_t> states = unfold_states(code);
+  unfold_states(prepared);
   simplify(code);
   mask_updates(code);
   bound_masks(code);
@@ -22,11 +23,11 @@ Prepared prepare(const mil::Function& function, const Target& target) {
     Op copy{"identity", {{"x", result}}, {mil::make_value(result->type, result->name)}};
     copy.origin.label = i < function.outputs.size()
                             ? function.outputs[i]
-                            : function.inputs[states[i - function.outputs.size()]].name;
+                            : function.inputs[prepared.states[i - function.outputs.size()]].name;
     result = copy.results[0];
     code.nodes.push_back({std::move(copy)});
   }
-  return {std::move(code), std::move(states)};
+  return prepared;
 }
 
 }  // namespace aneext::compiler

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "compiler/plan.hpp"
 #include "compiler/rewrite/code.hpp"
 #include "compiler/rules/target.hpp"
 
@@ -12,17 +13,20 @@ namespace aneext::compiler {
 
 /// A function made ready to be lowered op by op.
 struct Prepared {
-  /// Its results are the function's, then the next value of each of `states`. Each is defined by an
-  /// `identity` op of its own.
+  /// Its results are the function's, then those from which states get their next values. Each is
+  /// defined by an `identity` op of its own.
   Code code;
-  /// The parameters that were states, and are now tensors that hold the value before a run.
+  /// For each of the latter, the parameter that was the state. It now holds the value before a run.
   std::vector<std::size_t> states = {};
+  /// How states get them. Here a state is the index of a parameter, and all else that of a result.
+  std::vector<Copy> replacements = {};
+  std::vector<Patch> patches = {};
 };
 
 Prepared prepare(const mil::Function& function, const Target& target);
 
-/// Turns the states that no nested block touches into a parameter and a result each.
-std::vector<std::size_t> unfold_states(Code& code);
+/// Turns the states that no nested block touches into parameters and results.
+void unfold_states(Prepared& prepared);
 
 /// Replaces idioms by simpler or safer ops: hand-built softmax, NaN guards, empty operands.
 void simplify(Code& code);

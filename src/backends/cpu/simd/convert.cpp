@@ -37,7 +37,7 @@ ANEEXT_INLINE Vec convert_one(const std::byte* from, std::byte* to) {
   return v;
 }
 
-template <bool kFromHalf, bool kToHalf, bool kChecked = false>
+template <bool kFromHalf, bool kToHalf, Overflow kOverflow = Overflow::ToInfinity>
 bool convert_straight(const std::byte* from, std::byte* to, const CopyAxis& row_axis,
                       const CopyAxis& column_axis) {
   constexpr std::int64_t kFrom = kStoredBytes<kFromHalf>;
@@ -46,7 +46,8 @@ bool convert_straight(const std::byte* from, std::byte* to, const CopyAxis& row_
   const std::int64_t count = column_axis.size;
   IVec overflowed = {};
   const auto check = [&](Vec v) {
-    if (kChecked) overflowed |= (abs(v) >= 65520.0F) & (abs(v) < __builtin_inff());
+    if (kOverflow == Overflow::Raise) v = abs(v);
+    if (kOverflow != Overflow::ToInfinity) overflowed |= (v >= 65520.0F) & (v < __builtin_inff());
   };
   for (std::int64_t row = 0; row < rows.size; ++row) {
     const std::byte* const x = from + row * rows.from;
@@ -180,7 +181,8 @@ const ConvertKernels convert_kernels_table = {
      {convert_straight<true, false>, convert_straight<true, true>}},
     {{convert_transposed<false, false>, convert_transposed<false, true>},
      {convert_transposed<true, false>, convert_transposed<true, true>}},
-    convert_straight<false, true, true>,
+    {convert_straight<false, true, Overflow::Raise>,
+     convert_straight<false, true, Overflow::RaiseAbove>},
     find_number_plane,
     round_all_to_half};
 

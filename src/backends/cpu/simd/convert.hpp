@@ -10,7 +10,8 @@ namespace aneext::backends::cpu {
 struct ConvertKernels {
   Conversion::Plane straight[2][2];    ///< The source's columns are adjacent.
   Conversion::Plane transposed[2][2];  ///< The source's rows are adjacent.
-  Conversion::Plane checked_narrow;    ///< As `straight[0][1]`, and reports overflow.
+  /// As `straight[0][1]`, and reports overflow: of either sign, or only above.
+  Conversion::Plane checked_narrow[2];
   /// For adjacent columns of the other types that callers often have, or null.
   Conversion::Plane (*find_plane)(DType from, DType to);
   void (*round_to_half)(float* data, std::int64_t count);

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/backend.hpp"
+#include "compiler/plan.hpp"
+
+namespace aneext::runtime {
+
+/// A stage that writes each patch into its state, in place and in order. If the bounds of one do
+/// not fit, it writes none, and throws an `InputError` that starts with `describe(patch)`.
+std::unique_ptr<backends::Binding> bind_patches(
+    const std::vector<compiler::Patch>& patches,
+    const std::function<backends::View(compiler::TensorId)>& view_of,
+    const std::function<std::string(const compiler::Patch&)>& describe);
+
+}  // namespace aneext::runtime

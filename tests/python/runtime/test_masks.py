@@ -1,0 +1,56 @@
+"""An fp32 mask may hold values far below fp16's range, though the engine reads it as fp16."""
+
+import numpy as np
+import pytest
+
+import aneext
+
+LOWEST = np.finfo(np.float32).min
+KEEP = np.tri(12, dtype=bool)
+Q = np.random.default_rng(0).normal(size=(12, 4)).astype(np.float32)
+
+
+def attention(form):
+    g = aneext.Graph()
+    q = g.input("q", Q.shape)
+    if form == "parameter":
+        mask = g.parameter("mask", np.where(KEEP, 0, LOWEST).astype(np.float32))
+    else:
+        mask = g.input("mask", KEEP.shape)
+    if form == "biased":
+        mask = mask * 0.5 + 1
+    g.output("y", g.softmax(g.matmul(q, q, transpose_y=True) + mask))
+    return g
+
+
+def assert_attends(y, keep=KEEP):
+    weights = np.exp(Q @ Q.T) * keep
+    np.testing.assert_allclose(y, weights / weights.sum(-1, keepdims=True), atol=0.01)
+
+
+@pytest.mark.parametrize("form", ["plain", "biased"])
+@pytest.mark.parametrize("low", [LOWEST, -1e9, -np.inf])
+def test_a_mask_passes_by_every_route(device, form, low):
+    mask = np.where(KEEP, 0, low)
+    with aneext.compile(attention(form), device=device) as program, program.queue() as queue:
+        assert_attends(program(Q, mask))
+        assert_attends(queue.submit((Q, mask)).result())
+        request = program.request(bind={"q": Q, "mask": np.asfortranarray(mask, np.float32)})
+        request.run()
+        assert_attends(request.outputs["y"])
+
+
+def test_a_mask_as_a_parameter(device):
+    program = aneext.compile(attention("parameter"), device=device)
+    assert_attends(program(Q))
+    program.set_parameters({"mask": np.where(KEEP.T, 0, LOWEST)})
+    assert_attends(program(Q), KEEP.T)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_positive_value_is_no_mask(engine, order):
+    mask = np.where(KEEP, 0, LOWEST).astype(np.float32, order)
+    mask[5, 2] = 1e5
+    request = aneext.compile(attention("plain"), device=engine).request(bind={"mask": mask})
+    with pytest.raises(aneext.InputError, match='input "mask": the value 100000 does not fit'):
+        request.run()
