@@ -17,6 +17,16 @@ def parse(graph, opset=21, **weights):
     return model
 
 
+def one_node(node, inputs, free=False, **weights):
+    """A model of `node` for these inputs. With `free`, their first axes are symbolic."""
+    model = parse(f"() => ({node.partition(' = ')[0]}) {{ {node} }}", **weights)
+    for name, array in inputs.items():
+        shape = [None if free and axis == 0 else size for axis, size in enumerate(array.shape)]
+        code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, shape))
+    return model
+
+
 def save(model, folder):
     path = folder / "model.onnx"
     path.unlink(missing_ok=True)  # A program may still have the last one mapped.

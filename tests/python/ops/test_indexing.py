@@ -162,11 +162,17 @@ def test_cumsum(rng):
 @quick
 @given(generators)
 def test_one_hot(rng):
-    indices = rng.integers(-1, 5, some_shape(rng, 1, 3)).astype(np.int32)
+    indices = rng.integers(0, 4, some_shape(rng, 1, 3)).astype(np.int32)
     axis = int(rng.integers(-indices.ndim - 1, indices.ndim + 1))
     expected = np.moveaxis(np.where(indices[..., None] == np.arange(4), 2.5, -1), -1, axis)
     options = {"one_hot_vector_size": 4, "axis": axis, "on_value": 2.5, "off_value": -1.0}
     assert_same(run_op("one_hot", {"indices": indices}, **options), expected)
+
+
+@pytest.mark.parametrize("index", [-1, 4])
+def test_one_hot_refuses_an_index_out_of_range(index):
+    with pytest.raises(aneext.InputError, match=f"index {index} is out of range"):
+        run_op("one_hot", {"indices": np.int32([0, index])}, one_hot_vector_size=4)
 
 
 def test_non_zero_of_a_constant():

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import aneext
-from aneext.importers import import_model
+from exact_mil import exact_outputs
 from shared_files import needs_shared, shared
 
 pytestmark = needs_shared
@@ -45,12 +45,13 @@ class Case:
         with np.load(self.folder / f"{name}.npz") as stored:
             return dict(stored)
 
-    def mismatch(self, expected=None, tolerance=None):
+    def limits(self):
+        is_fp16 = self.facts["precision"] == "fp16"
+        return {key: 2e-2 if is_fp16 else self.facts[key] for key in ("atol", "rtol")}
+
+    def mismatch(self, expected=None, **options):
         """What is wrong with our outputs, or None."""
-        if tolerance is None and self.facts["precision"] == "fp16":
-            tolerance = 2e-2
-        limits = {key: tolerance or self.facts[key] for key in ("atol", "rtol")}
-        with aneext.compile(self.package, device="cpu", threads=1) as program:
+        with aneext.compile(self.package, device="cpu", threads=1, **options) as program:
             outputs = program.run(self.arrays("inputs"))
         expected = expected or self.arrays("expected")
         assert expected
@@ -58,7 +59,7 @@ class Case:
             got = outputs[name]
             if got.shape != want.shape:
                 return f"{name} has shape {got.shape}, not {want.shape}"
-            if not np.allclose(got.astype(np.float64), want.astype(np.float64), **limits):
+            if not np.allclose(got.astype(np.float64), want.astype(np.float64), **self.limits()):
                 return f"{name} is {got.ravel()[:8]}, not {want.ravel()[:8]}"
         return None
 
@@ -94,13 +95,20 @@ def test_the_unsupported_are_refused_by_name(cases):
 
 
 def test_some_cases_hold_fp16_values_to_an_fp32_tolerance(cases):
-    """Their programs or expected values are fp16. We agree to within a few of its roundings."""
+    """The exact result, in the type of its port, fails each. We meet it at the same tolerance."""
     for key in ROUNDED_TO_FP16:
         case = cases[key]
-        stored = {array.dtype.name for array in case.arrays("expected").values()}
-        assert "float16" in stored or "fp16" in str(import_model(case.package)), key
-        assert case.facts["rtol"] < np.finfo(np.float16).eps / 2, key
-        assert case.mismatch(tolerance=2e-3) is None, key
+        results, recorded = (
+            exact_outputs(case.package, case.arrays("inputs")),
+            case.arrays("expected"),
+        )
+        pairs = [
+            (y.astype(port).astype(float), recorded[name]) for name, (y, port) in results.items()
+        ]
+        assert not all(np.allclose(*pair, **case.limits()) for pair in pairs), key
+        assert all(np.allclose(*pair, atol=2e-3, rtol=2e-3) for pair in pairs), key
+        exact = {name: y for name, (y, _) in results.items()}
+        assert case.mismatch(exact, io_dtype="float32") is None, key
 
 
 def test_some_cases_expect_7_899_for_7_9(cases):

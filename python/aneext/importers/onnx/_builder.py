@@ -30,12 +30,15 @@ class Builder(Graph):
     def __init__(self) -> None:
         super().__init__()
         self.opset = 0
+        self.has_float64_ports = False
         self.output_count = 1  # Of the node that is being lowered.
         # The operands of each `MatMulInteger`, by the id of its sums: input, weight, zero point.
         self.integer_products: dict[int, tuple[Value, Value, Value | None]] = {}
         self.is_assuming = False  # In a branch that is taken on trust, and checked in each run.
         self.copies = 1  # Of the node that is being lowered, made by the unrolled loops around it.
         self.as_floats: dict[int, Value] = {}  # What quantised integers were cast from, by id.
+        # What takes the pieces of a sequence, by the id of the value that stands for it.
+        self.sequences: dict[int, Callable[[Value], Value]] = {}
         self._producers: dict[int, IrOp] = {}
         self._weights: set[int] = set()
         self._partial: dict[int, Array] = {}
@@ -252,6 +255,9 @@ def _has_unknowns(array: Array) -> bool:
 def _evaluate(kind: str, arguments: dict[str, Any], unknown: list[str], result: IrValue) -> Any:
     if unknown and not _may_be_shape(result):
         return None
+    if kind == "cast" and result.dtype == "int32" and arguments["x"].dtype.kind == "f":
+        # The compiler raises or saturates, where NumPy would give any number.
+        return arguments["x"] if (abs(arguments["x"].astype(float)) < 2**31).all() else None
     with np.errstate(all="ignore"):
         if unknown and kind in MOVES:
             return FOLDS[kind](**arguments) if {"x", "values"}.issuperset(unknown) else None

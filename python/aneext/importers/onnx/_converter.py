@@ -23,13 +23,14 @@ from ._definitions import BY_DEFINITION, definition
 from ._file import ModelFile, element_type
 from ._patterns import Fuser
 from ._registry import LOWERINGS, UseDefinition
+from ._unsigned import Unsigned
 
 NEWEST_OPSET = 29
 _DEEPEST = 32
 _MOST_NODES = 1_000_000
 _INT32 = np.iinfo(np.int32)
 # Exporters write "no limit" as the largest int64. These ops mean the same by the largest int32.
-_TAKE_LIMITS = {"Slice", "Loop"}
+_TAKE_LIMITS = {"Slice", "Loop", "NonMaxSuppression"}
 _PASS_LIMITS = {"Concat", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Cast", "CastLike"}
 # What Python and NumPy raise when a node's attributes and inputs contradict each other.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, MemoryError)
@@ -91,6 +92,7 @@ class Converter:
         self._file = file
         self._g = Builder()
         self._fuser = Fuser(self._g)
+        self._unsigned = Unsigned(self._g)
         self._functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
         self._clamped: dict[int, Value] = {}
         self._node_count = 0
@@ -101,20 +103,22 @@ class Converter:
         self._refuse_unsupported(opset)
         _require_few_nodes(self._expanded_count(model.graph.node, {}, 0))
         g._origin = Origin(printable(str(self._file.path)), 0)
+        ports = [*model.graph.input, *model.graph.output]
+        g.has_float64_ports = TensorProto.DOUBLE in map(_code, ports)
         scope = _Scope(ChainMap(), opset, {})
         weights = {tensor.name for tensor in model.graph.initializer}
         for port in model.graph.input:
             if port.name not in weights:
                 with _about(f"input {port.name!r}"):
-                    scope.values[port.name] = self._input(port, shapes.get(port.name))
+                    value = self._input(port, shapes.get(port.name))
+                    scope.values[port.name] = self._unsigned.typed(value, _code(port))
         for port, value in zip(model.graph.output, self._graph(model.graph, scope), strict=True):
             with _about(f"output {port.name!r}"):
-                if port.type.HasField("tensor_type") and port.type.tensor_type.elem_type:
+                if port.type.WhichOneof("value") not in (None, "tensor_type") or _code(port):
                     _port_type(port)
                 self._refuse_clamped([value])
                 g.output(port.name, value)
-        ports = [*model.graph.input, *model.graph.output]
-        if any(port.type.tensor_type.elem_type == TensorProto.DOUBLE for port in ports):
+        if g.has_float64_ports:
             warn(f"{str(self._file.path)!r} has float64 ports, but will run in float32")
         return g._to_module()
 
@@ -162,7 +166,10 @@ class Converter:
 
     def _constant(self, tensor: TensorProto | onnx.SparseTensorProto, name: str) -> Value:
         array, dtype = self._file.tensor(tensor)
-        return self._narrowed(array, dtype, name)
+        value = self._narrowed(array, dtype, name)
+        if array.dtype.kind == "u" and dtype == "int32":
+            self._unsigned.mark(value)
+        return value
 
     def _narrowed(self, array: Any, dtype: str, name: str) -> Value:
         if array.dtype == np.float64:
@@ -231,6 +238,8 @@ class Converter:
                 attributes = {key: self._attribute(item, scope) for key, item in given.items()}
                 result = LOWERINGS[name](g, inputs, attributes)
                 values = list(result) if isinstance(result, (list, tuple)) else [result]
+                if values:
+                    values[0] = self._unsigned.follow(name, inputs, attributes, values[0])
                 if is_clamped and name in _PASS_LIMITS and values[0].dtype == "int32":
                     self._clamped[values[0]._ir.id] = values[0]
                 elif is_clamped and name not in _TAKE_LIMITS:
@@ -305,6 +314,10 @@ def _is_newer(name: str, opset: int) -> bool:
     if opset > onnx.defs.onnx_opset_version():
         return True
     return onnx.defs.has(name) and onnx.defs.get_schema(name, opset).since_version > NEWEST_OPSET
+
+
+def _code(port: onnx.ValueInfoProto) -> int:
+    return port.type.tensor_type.elem_type
 
 
 def _port_type(port: onnx.ValueInfoProto) -> str:

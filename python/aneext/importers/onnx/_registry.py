@@ -64,6 +64,12 @@ def choose(what: str, value: str, options: dict[str, Any]) -> Any:
     return options[value]
 
 
+def refuse_given(**options: Any) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise CompileError(f"{name} is not supported")
+
+
 def normal_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise CompileError(f"axis {axis} is out of range for rank {rank}")

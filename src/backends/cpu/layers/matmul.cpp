@@ -5,6 +5,7 @@
 
 #include "backends/cpu/layers/layers.hpp"
 #include "backends/cpu/layers/product.hpp"
+#include "backends/cpu/tensor/integers.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
@@ -136,7 +137,7 @@ void plan_float_product(OpContext& context, const Factor& x, const Factor& y,
   emit_product(context, std::move(product));
 }
 
-/// Sums wrap around at 32 bits, as NumPy's do.
+/// Sums wrap around at 64 bits, as NumPy's do.
 void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) {
   const mil::Op& op = context.op();
   if (is_float(x.value->type.dtype) || is_float(y.value->type.dtype) ||
@@ -162,26 +163,34 @@ void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) 
   const std::int64_t left_step = left.strides[x.depth_axis];
   const std::int64_t right_step = right.strides[y.depth_axis];
   const std::int64_t column_step = y.stride(right.strides, y.free_axis);
+  const bool is_int32 = context.output_dtype() == DType::Int32;
+  const WorkerSlot scratch =
+      context.worker_scratch(static_cast<std::size_t>(columns) * sizeof(std::uint64_t));
   context.emit([=](const Frame& frame) {
-    const auto multiply_rows = [&](std::int64_t begin, std::int64_t end, int) {
+    const auto multiply_rows = [&](std::int64_t begin, std::int64_t end, int worker) {
       for (std::int64_t row = begin; row < end; ++row) {
-        const auto* a = frame.at<std::uint32_t>(left.slot);
-        const auto* b = frame.at<std::uint32_t>(right.slot);
+        const auto* a = frame.at<std::int32_t>(left.slot);
+        const auto* b = frame.at<std::int32_t>(right.slot);
         for (std::int64_t rest = row; const BatchAxis& axis : axes) {
           a += rest % axis.size * axis.left;
           b += rest % axis.size * axis.right;
           rest /= axis.size;
         }
-        auto* const sums = frame.at<std::uint32_t>(result) + row * columns;
+        auto* const sums = frame.at<std::uint64_t>(scratch, worker);
         for (std::int64_t n = 0; n < columns; ++n) {
-          sums[n] = (bias ? frame.at<std::uint32_t>(bias)[n] : 0) +
-                    (residual ? frame.at<std::uint32_t>(residual)[row * columns + n] : 0);
+          sums[n] = std::int64_t{bias ? frame.at<std::int32_t>(bias)[n] : 0} +
+                    (residual ? frame.at<std::int32_t>(residual)[row * columns + n] : 0);
         }
         for (std::int64_t k = 0; k < depth; ++k) {
-          const std::uint32_t factor = a[k * left_step];
+          const std::int64_t factor = a[k * left_step];
           for (std::int64_t n = 0; n < columns; ++n) {
             sums[n] += factor * b[k * right_step + n * column_step];
           }
+        }
+        for (std::int64_t n = 0; n < columns; ++n) {
+          const auto sum = static_cast<std::int64_t>(sums[n]);
+          frame.at<std::int32_t>(result)[row * columns + n] =
+              is_int32 ? exact_int32(sum) : static_cast<std::int32_t>(sum);
         }
       }
     };

@@ -52,7 +52,6 @@ void plan_range(OpContext& context) {
   });
 }
 
-// As in TensorFlow, whose op this is, an index outside the vector leaves all of it off.
 void plan_one_hot(OpContext& context) {
   const Shape& shape = context.output_shape();
   const Lanes lanes(shape, normalize_axis(context.op().integer("axis"), shape.size()));
@@ -67,7 +66,9 @@ void plan_one_hot(OpContext& context) {
     const auto* index = frame.at<std::int32_t>(indices);
     for (std::int64_t outer = 0; outer < lanes.outer; ++outer) {
       for (std::int64_t column = 0; column < lanes.inner; ++column, ++index) {
-        if (*index < 0 || *index >= lanes.size) continue;
+        if (*index < 0 || *index >= lanes.size) {
+          fail<InputError>("index ", *index, " is out of range for a vector of size ", lanes.size);
+        }
         out[(outer * lanes.size + *index) * lanes.inner + column] = *frame.at<std::uint32_t>(on);
       }
     }

@@ -9,6 +9,7 @@
 #include "backends/cpu/ops/lanes.hpp"
 #include "backends/cpu/ops/picks.hpp"
 #include "backends/cpu/ops/readers.hpp"
+#include "backends/cpu/tensor/integers.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
@@ -91,20 +92,23 @@ void plan_gather(OpContext& context) {
 
 enum class Merge : std::uint8_t { Update, Add, Sub, Mul, Div, Max, Min };
 
-// Integers are merged in 64 bits, so that overflow wraps.
+float narrowed(float value) { return value; }
+std::int32_t narrowed(std::int64_t value) { return exact_int32(value); }
+
+// Integers are merged in 64 bits, so that overflow shows.
 template <class T>
 T merged(Merge merge, T old, T update) {
   const std::conditional_t<std::is_integral_v<T>, std::int64_t, T> wide = old;
   switch (merge) {
     case Merge::Add:
-      return static_cast<T>(wide + update);
+      return narrowed(wide + update);
     case Merge::Sub:
-      return static_cast<T>(wide - update);
+      return narrowed(wide - update);
     case Merge::Mul:
-      return static_cast<T>(wide * update);
+      return narrowed(wide * update);
     case Merge::Div:
       if (std::is_integral_v<T> && update == 0) fail<InputError>("an integer is divided by zero");
-      return static_cast<T>(wide / update);
+      return narrowed(wide / update);
     case Merge::Max:
       return std::isnan(update) ? update : std::max(old, update);
     case Merge::Min:

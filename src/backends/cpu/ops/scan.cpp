@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <type_traits>
 
 #include "backends/cpu/ops/families.hpp"
 #include "backends/cpu/ops/lanes.hpp"
+#include "backends/cpu/tensor/integers.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "mil/ops/axes.hpp"
@@ -81,7 +83,12 @@ void accumulate_lanes(const T* x, T* y, Sum* sums, const Lanes& lanes, bool excl
       for (std::int64_t column = 0; column < lanes.inner; ++column) {
         const Sum before = sums[column];
         sums[column] += x[row + column];
-        y[row + column] = static_cast<T>(exclusive ? before : sums[column]);
+        const Sum sum = exclusive ? before : sums[column];
+        if constexpr (std::is_same_v<T, std::int32_t>) {
+          y[row + column] = exact_int32(sum);
+        } else {
+          y[row + column] = static_cast<T>(sum);
+        }
       }
     }
   }
@@ -92,13 +99,16 @@ void plan_cumsum(OpContext& context) {
   const Lanes lanes(op.shape("x"), mil::axis_of(op));
   const bool exclusive = op.flag("exclusive");
   const bool reverse = op.flag("reverse");
-  const bool floats = is_float(context.output_dtype());
+  const DType dtype = context.output_dtype();
   const Slot x = context.input("x");
   const Slot y = context.output();
   const Slot sums = context.scratch(static_cast<std::size_t>(lanes.inner) * sizeof(double));
   context.emit([=](const Frame& frame) {
-    if (floats) {
+    if (is_float(dtype)) {
       accumulate_lanes(frame.at(x), frame.at(y), frame.at<double>(sums), lanes, exclusive, reverse);
+    } else if (dtype == DType::Int32) {
+      accumulate_lanes(frame.at<std::int32_t>(x), frame.at<std::int32_t>(y),
+                       frame.at<std::int64_t>(sums), lanes, exclusive, reverse);
     } else {
       using Word = std::uint32_t;
       accumulate_lanes(frame.at<Word>(x), frame.at<Word>(y), frame.at<Word>(sums), lanes, exclusive,

@@ -120,12 +120,12 @@ ANEEXT_INLINE Vec tanh(Vec x) {
 }
 
 /// The chance that a standard normal variable is above `a`, which is not negative. The error is
-/// below 1e-7, but relatively large in the far tail.
+/// about 1e-7 at most, and up to 5.2 it is also below 1/2000 of the result.
 template <class V>
 ANEEXT_INLINE V normal_tail(V a) {
   // The tail's logarithm to base 2 is smooth, and falls without bound.
-  const V log2 = polynomial(a, -1.0F, -1.15111267F, -0.459124438F, -0.0527965805F, 0.00754738394F,
-                            -0.00053255975F, -1.74979442e-05F, 4.03757075e-06F);
+  const V log2 = polynomial(a, -1.0F, -1.15111696F, -0.459084114F, -0.0529132559F, 0.00769081391F,
+                            -0.000614493017F, 3.36637174e-06F, 2.21801642e-06F);
   const auto cut_off = [](Vec tail, Vec x) { return from_bits(as_bits(tail) & ~(x > 6.5F)); };
   return each(cut_off, exp2_bounded(log2), a);
 }

@@ -82,6 +82,7 @@ class ElementwiseLowering {
       return expression_.apply(is_float(from) ? "to_bool" : "to_bool_int", {term});
     }
     if (is_float(from)) {
+      if (to == DType::Int32) return expression_.apply("cast_int32", {term});
       term = expression_.apply(to == DType::UInt32 ? "to_unsigned" : "to_int", {term});
     }
     return wrap(term, to);
@@ -106,6 +107,9 @@ class ElementwiseLowering {
     });
     if (integers && !is_float(result)) {
       if (op.kind == "ceil" || op.kind == "floor" || op.kind == "round") return read(op.input("x"));
+      if (result == DType::Int32 && Expression::has_map(op.kind + "_int32")) {
+        return lower_integers(op, op.kind + "_int32", names);
+      }
       const std::string map = op.kind == "threshold" ? "maximum_int" : op.kind + "_int";
       if (Expression::has_map(map)) return lower_integers(op, map, names);
     }

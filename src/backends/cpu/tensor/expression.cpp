@@ -6,6 +6,7 @@
 
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
+#include "backends/cpu/tensor/integers.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/text.hpp"
 
@@ -21,6 +22,7 @@ const Map* find_map(std::string_view name) {
     const ElementwiseKernels& kernels = elementwise_kernels();
     auto* const all = new Maps;
     for (std::size_t i = 0; i < kernels.count; ++i) (*all)[kernels.maps[i].name] = kernels.maps + i;
+    for (const Map& map : int32_maps()) (*all)[map.name] = &map;
     return all;
   }();
   const auto found = maps->find(name);
@@ -85,8 +87,9 @@ struct TiledLoop {
     MapOperand sources[Expression::kMaxOperands];
     for (std::size_t k = 0; k < operands.size(); ++k) {
       const std::int64_t* const strides = operands[k].strides.data() + row_axis;
-      sources[k] = {frame.at<std::int32_t>(operands[k].slot) + row * strides[0] + column * strides[1],
-                    strides[0], strides[1] == 0};
+      sources[k] = {
+          frame.at<std::int32_t>(operands[k].slot) + row * strides[0] + column * strides[1],
+          strides[0], strides[1] == 0};
     }
     std::int64_t rest = plane;
     for (std::size_t axis = row_axis; rest != 0; rest /= sizes[axis]) {
@@ -122,7 +125,8 @@ struct TiledLoop {
 
   void operator()(const Frame& frame) const {
     if (tiles == 1) return run_tile(frame, 0, 0);
-    parallel_ranges(frame.threads(), tiles, kTilesInGrain * kTileElements / (tile_rows * tile_columns),
+    parallel_ranges(frame.threads(), tiles,
+                    kTilesInGrain * kTileElements / (tile_rows * tile_columns),
                     [&](std::int64_t begin, std::int64_t end, int worker) {
                       for (; begin < end; ++begin) run_tile(frame, begin, worker);
                     });
@@ -147,7 +151,8 @@ Expression::Term Expression::operand(const mil::ValuePtr& value, std::size_t tra
 Expression::Term Expression::apply(std::string_view map, const std::vector<Term>& terms) {
   const Map* const found = find_map(map);
   if (found == nullptr) fail("the CPU cannot compute ", map, " on these types");
-  Instruction& instruction = instructions_.emplace_back(Instruction{found->apply, terms.size(), {}});
+  Instruction& instruction =
+      instructions_.emplace_back(Instruction{found->apply, terms.size(), {}});
   std::copy(terms.begin(), terms.end(), instruction.terms);
   return {false, instructions_.size() - 1};
 }

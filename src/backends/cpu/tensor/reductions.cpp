@@ -5,6 +5,7 @@
 #include "backends/cpu/simd/reduce.hpp"
 #include "backends/cpu/tensor/axis_groups.hpp"
 #include "backends/cpu/tensor/families.hpp"
+#include "backends/cpu/tensor/integers.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
@@ -83,7 +84,7 @@ Step fold_columns_step(Reduction reduction, const AxisGroups& groups, Slot x, Sl
   };
 }
 
-/// Sums and products wrap, as NumPy's do; the other results are truncated.
+/// Sums and products wrap at 64 bits, as NumPy's do; the other results are truncated.
 std::int64_t fold_integers(Reduction reduction, const std::int32_t* x, std::int64_t size,
                            IntegerRange range) {
   const bool is_unsigned = range.min == 0;
@@ -129,8 +130,10 @@ Step fold_integers_step(Reduction reduction, const AxisGroups& groups, IntegerRa
                         Slot y) {
   return [=](const Frame& frame) {
     for (std::int64_t row = 0; row < groups.outer; ++row) {
-      const auto bits = static_cast<std::uint64_t>(fold_integers(
-          reduction, frame.at<std::int32_t>(x) + row * groups.size, groups.size, range));
+      const std::int64_t wide = fold_integers(
+          reduction, frame.at<std::int32_t>(x) + row * groups.size, groups.size, range);
+      const auto bits =
+          static_cast<std::uint64_t>(range.min == INT32_MIN ? exact_int32(wide) : wide);
       const auto low = static_cast<std::uint64_t>(range.min);
       const auto mask = static_cast<std::uint64_t>(range.max) - low;
       frame.at<std::int32_t>(y)[row] = static_cast<std::int32_t>(((bits - low) & mask) + low);

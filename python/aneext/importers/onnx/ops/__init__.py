@@ -5,7 +5,9 @@ from .._registry import LOWERINGS
 from . import (  # noqa: F401
     attention,
     control,
+    detection,
     elementwise,
+    fused_attention,
     indexing,
     linear,
     normalization,
@@ -14,6 +16,7 @@ from . import (  # noqa: F401
     reductions,
     resampling,
     shapes,
+    signals,
     slicing,
     windows,
 )

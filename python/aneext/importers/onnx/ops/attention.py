@@ -12,10 +12,14 @@ from .._builder import Builder
 from .._registry import lowers
 
 
-def _split_heads(g: Builder, x: Value, heads: int) -> Value:
+def split_heads(g: Builder, x: Value, heads: int | Value) -> Value:
     if x.ndim == 4:
         return x
     return g.reshaped(x, g.shape(x)[:2], heads, g.dim(x, 2) // heads).transpose(0, 2, 1, 3)
+
+
+def merge_heads(g: Builder, x: Value) -> Value:
+    return g.reshaped(x.transpose(0, 2, 1, 3), g.dim(x, 0), g.dim(x, 2), g.dim(x, 1) * g.dim(x, 3))
 
 
 def _repeat_heads(g: Builder, x: Value, heads: Value) -> Value:
@@ -25,7 +29,7 @@ def _repeat_heads(g: Builder, x: Value, heads: Value) -> Value:
     return g.reshaped(copies, g.dim(x, 0), heads, g.shape(x)[2:])
 
 
-def _visible(
+def visible(
     g: Builder, queries: Value, keys: Value, offset: Any, before: int, after: int
 ) -> Value | None:
     """Which keys each query may see, in a window around it. A negative reach has no limit."""
@@ -64,8 +68,8 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> list[Value]:
-    q = _split_heads(g, query, q_num_heads)
-    k, v = (_split_heads(g, x, kv_num_heads) for x in (key, value))
+    q = split_heads(g, query, q_num_heads)
+    k, v = (split_heads(g, x, kv_num_heads) for x in (key, value))
     offset: Any = 0
     if past_key is not None:
         offset, k, v = g.dim(past_key, 2), g.concat([past_key, k], 2), g.concat([past_value, v], 2)
@@ -77,7 +81,7 @@ def attention(
     stages = [g.matmul(q * factor, _repeat_heads(g, k, heads), transpose_y=True)]
     stages.append(g.tanh(stages[0] / softcap) * softcap if softcap else stages[0])
     reach = 0 if is_causal else right_window_size
-    masks = [mask, _visible(g, g.dim(q, 2), keys, offset, left_window_size, reach)]
+    masks = [mask, visible(g, g.dim(q, 2), keys, offset, left_window_size, reach)]
     if lengths is not None:
         masks.append(g.count_to(keys) < g.along(lengths, 0, 4))
     biases = [_bias(g, each, keys, q.dtype) for each in masks if each is not None]
@@ -90,5 +94,5 @@ def attention(
 
     y = g.matmul(g.to(weights, v.dtype), _repeat_heads(g, v, heads))
     if query.ndim == 3:
-        y = g.reshaped(y.transpose(0, 2, 1, 3), g.shape(query)[:2], heads * g.dim(y, 3))
+        y = merge_heads(g, y)
     return [g.to(y, q.dtype), k, v, stages[qk_matmul_output_mode]]

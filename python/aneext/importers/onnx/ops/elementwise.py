@@ -41,6 +41,25 @@ lowers("Not")(_direct("logical_not"))
 lowers("Where")(_direct("select"))
 
 
+def _bitwise(kind: str) -> Callable[..., Value]:
+    """MIL has no bitwise ops, so each bit becomes a bool. The last is the sign."""
+
+    def bits(g: Builder, x: Value) -> Value:
+        return g.concat([x[..., None] // 2 ** np.arange(31) % 2 == 1, x[..., None] < 0], -1)
+
+    def lower(g: Builder, x: Value, y: Value) -> Value:
+        if x.dtype == "bool":
+            return g._op(kind, x, y)
+        worth = g.constant(np.append(2 ** np.arange(31), -(2**31)), "int32")
+        return g.reduce_sum(g.select(g._op(kind, bits(g, x), bits(g, y)), worth, 0), [-1])
+
+    return lower
+
+
+for _name in ("And", "Or", "Xor"):
+    lowers(f"Bitwise{_name}", widen=True)(_bitwise(_BINARY[_name]))
+
+
 @lowers("Identity")
 def identity(g: Builder, x: Value) -> Value:
     return x
@@ -85,7 +104,7 @@ def div(g: Builder, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
         return reciprocal(g, y) if g.number(x) == 1 and x.ndim <= y.ndim else x / y
     floor = x // y
-    return floor + ((floor < 0) & (floor * y != x)).astype("int32")
+    return floor + ((floor < 0) & (x % y != 0)).astype("int32")
 
 
 @lowers("Mod", widen=True)
@@ -115,6 +134,12 @@ def log(g: Builder, x: Value) -> Value:
 
 
 @lowers("Log1p")
+def checked_log1p(g: Builder, x: Value) -> Value:
+    if g.has_float64_ports:
+        raise CompileError("float64 is not supported: float32 would round values near -1 to -1")
+    return log1p(g, x)
+
+
 def log1p(g: Builder, x: Value) -> Value:
     # Dividing by what was really added cancels the rounding of the sum.
     total = x + 1

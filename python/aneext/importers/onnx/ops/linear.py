@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import string
 from collections.abc import Sequence
+from typing import Any
 
 from ...._errors import CompileError
 from ....graph import Value
@@ -58,6 +59,19 @@ def gemm(
     if alpha != 1:
         product *= alpha
     return product if c is None or beta == 0 else product + (c if beta == 1 else c * beta)
+
+
+@lowers("com.microsoft.FusedMatMul")
+def fused_matmul(
+    g: Builder, a: Value, b: Value, *, transBatchA: int = 0, transBatchB: int = 0, **attributes: Any
+) -> Value:
+    a, b = (
+        x.transpose(*range(1, x.ndim - 1), 0, -1) if moves else x
+        for x, moves in ((a, transBatchA), (b, transBatchB))
+    )
+    if attributes.pop("transB", 0) and b.ndim > 1:
+        b = b.transpose(*range(b.ndim - 2), b.ndim - 1, b.ndim - 2)
+    return gemm(g, a, b, **attributes)
 
 
 def _spell_out(equation: str, inputs: Sequence[Value]) -> tuple[list[str], str]:

@@ -187,6 +187,33 @@ def _rows(packed: Array, dtype: str, rows: int) -> Array:
     return values.reshape(rows, -1)
 
 
+@lowers("com.microsoft.GatherBlockQuantized")
+def gather_quantized(
+    g: Builder,
+    table: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    if table._ir.dtype == "uint8":  # Packed as for `MatMulNBits`.
+        if table.ndim != 2 or quantize_axis not in (1, -1):
+            raise CompileError("a packed table must be a matrix with its blocks along the rows")
+        dtype = choose("bits", str(bits), {"2": "uint2", "4": "uint4", "8": "uint8"})
+        rows, blocks = g.size(scales, 0), g.size(scales, 1)
+        points = np.full((rows, blocks), 1 << bits - 1)
+        if zeros is not None:
+            points = _rows(g.required(zeros, "a zero point"), dtype, rows)[:, :blocks]
+        data = _rows(g.required(table, "the table"), dtype, rows)
+        table, zeros = g.constant(data, dtype, name=table._ir.name), g.constant(points, dtype)
+    floats = dequantize(g, table, scales, zeros, axis=quantize_axis, block_size=block_size)
+    return g.gather(floats, indices, gather_axis)
+
+
 @lowers("com.microsoft.MatMulNBits")
 def matmul_nbits(
     g: Builder,

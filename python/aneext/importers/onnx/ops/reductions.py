@@ -104,7 +104,13 @@ def _softmax(g: Builder, x: Value, axis: int) -> Value:
 
 def _log_softmax(g: Builder, x: Value, axis: int) -> Value:
     shifted = x - g.reduce_max(x, [axis], True)
-    return shifted - g.reduce_log_sum_exp(shifted, [axis], True)
+    # The maximum adds 1 to the sum, which would round the others away. They are the whole of a
+    # small loss, so they are summed apart, and what the logarithm's operand lost is put back.
+    powers = g.exp(shifted)
+    ones = g.floor(powers)
+    rest = g.reduce_sum(powers - ones, [axis], True) + (g.reduce_sum(ones, [axis], True) - 1)
+    total = rest + 1
+    return shifted - (g.log(total, 0.0) + (rest - (total - 1)) / total)
 
 
 def _hardmax(g: Builder, x: Value, axis: int) -> Value:

@@ -54,7 +54,7 @@ def _slice_by_gathers(g: Builder, x: Value, starts: Value, ends: Value, steps: V
     """MIL's strides are constants. Here there is a start, an end and a step for every axis."""
     dims, low = g.shape(x), g.select(steps < 0, -1, 0)
     first, last = (
-        g.minimum(g.maximum(g.select(bound < 0, bound + dims, bound), low), low + dims)
+        g.minimum(g.maximum(bound + g.select(bound < 0, dims, 0), low), low + dims)
         for bound in (starts, ends)
     )
     for axis in range(x.ndim):
@@ -107,6 +107,34 @@ def split(
         ends = g.minimum((size + (count - 1)) // count * np.arange(count + 1), size)
         sizes = ends[1:] - ends[:-1]
     return g.several("split", x, split_sizes=split if sizes is None else sizes, axis=axis)
+
+
+@lowers("SplitToSequence")
+def split_to_sequence(
+    g: Builder, x: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
+) -> Value:
+    """PyTorch writes `unbind` and `split` so. Only `SequenceAt` can read the result."""
+
+    def piece(position: Value) -> Value:
+        if sizes is None:
+            return g.gather(x, position[None] if keepdims else position, axis)
+        if sizes.ndim:
+            begin, size = g.cumsum(sizes, 0, True)[position], sizes[position]
+        else:
+            begin, size = g.range_1d(start=0, end=g.dim(x, axis), step=sizes)[position], sizes
+        return take_range(g, x, axis, begin, begin + size)
+
+    sequence = g.constant(np.zeros(0, bool))
+    g.sequences[sequence._ir.id] = piece
+    g._alive.append(sequence)
+    return sequence
+
+
+@lowers("SequenceAt")
+def sequence_at(g: Builder, sequence: Value, position: Value) -> Value:
+    if sequence._ir.id not in g.sequences:
+        raise CompileError("only a sequence that comes straight from SplitToSequence is supported")
+    return g.sequences[sequence._ir.id](g.scalar(position))
 
 
 def _source_indices(g: Builder, size: Value, before: Value, after: Value, mode: str) -> Value:

@@ -142,6 +142,25 @@ def conv_transpose(
     return y if bias is None else y + g.along(bias, 1, y.ndim)
 
 
+@lowers("Col2Im")
+def col2im(g: Builder, x: Value, image: Value, block: Value, **attributes: Any) -> Value:
+    """Each element of each block is added to its place in the padded image."""
+    count = g.size(image, 0)
+    w = _window([1] * count, **attributes)
+    padded = image + np.add(w.pads[:count], w.pads[count:])
+    places = g.constant(0)
+    for axis, (stride, dilation) in enumerate(zip(w.strides, w.dilations, strict=True)):
+        within = g.count_to(block[axis]) * dilation
+        end = padded[axis] - (block[axis] - 1) * dilation
+        starts = g.along(g.range_1d(start=0, end=end, step=stride), count + axis, 2 * count)
+        places = places * padded[axis] + g.along(within, axis, 2 * count) + starts
+    outer = g.vector(g.dim(x, 0), g.dim(x, 1) // g.product(block))
+    zeros = g.filled(g.vector(outer, g.product(padded)), 0, x.dtype)
+    sums = g.scatter(zeros, places.reshape(-1), g.reshaped(x, outer, -1), 2, "add")
+    cuts = (slice(w.pads[axis], -w.pads[count + axis] or None) for axis in range(count))
+    return g.reshaped(sums, outer, padded)[(..., *cuts)]
+
+
 def _explicit(g: Builder, x: Value, w: _Window, ceil_mode: int) -> _Window:
     explicit = w.rounded_up() if ceil_mode else replace(w, pads=list(w.pads))
     explicit.resolve(g, x)

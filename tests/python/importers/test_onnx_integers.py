@@ -1,0 +1,76 @@
+"""int64 runs as int32: each result is right, or raises."""
+
+import numpy as np
+import pytest
+
+import aneext
+from onnx_models import check, parse, save
+
+MOST = 2**31 - 1
+CONSTANTS = {"zero": 0, "three": 3, "minus": -1, "twice": [0, 0]}
+
+
+# Each with the last operand whose result fits, and the first whose result does not.
+@pytest.mark.parametrize(
+    ("body", "fits", "overflows"),
+    [
+        ("y = Add(x, three)", MOST - 3, MOST - 2),
+        ("y = Sub(x, three)", 2 - MOST, 1 - MOST),
+        ("y = Mul(x, x)", -46340, -46341),
+        ("t = Mul(x, x)\ny = Mod(t, three)", 46340, 46341),
+        ("y = Neg(x)", -MOST, -MOST - 1),
+        ("y = Abs(x)", -MOST, -MOST - 1),
+        ("y = Div(x, minus)", -MOST, -MOST - 1),
+        ("y = Pow(three, x)", 19, 20),
+        ("y = ReduceSum(x)", 2**30 - 1, 2**30),
+        ("y = ReduceProd(x)", 46340, 46341),
+        ("y = ReduceSumSquare(x)", 32767, 32768),
+        ("y = CumSum(x, zero)", -(2**30), -(2**30) - 1),
+        ("y = MatMul(x, x)", 32767, 32768),
+        ('y = ScatterElements <reduction = "add"> (x, twice, x)', MOST // 3, MOST // 3 + 1),
+        ("f = Cast <to = 1> (x)\nt = Mul(f, f)\ny = Cast <to = 7> (t)", 46340, 46341),
+    ],
+)
+def test_a_result_that_does_not_fit_raises(tmp_path, body, fits, overflows):
+    model = parse(f"(int64[2] x) => (y) {{ {body} }}", **CONSTANTS)
+    check(model, tmp_path, {"x": np.full(2, fits)}, tolerance=0)
+    program = aneext.compile(save(model, tmp_path), device="cpu")
+    with pytest.raises(aneext.InputError, match="does not fit in int32"):
+        program(np.full(2, overflows))
+
+    folded = parse(f"() => (y) {{ {body} }}", x=np.full(2, overflows), **CONSTANTS)
+    with pytest.raises(aneext.CompileError, match="fit"):
+        aneext.compile(save(folded, tmp_path), device="cpu")
+
+
+def test_the_importers_own_arithmetic_stays_in_range(tmp_path):
+    model = parse("(int64[2] x) => (y) { y = Div(x, three) }", three=3)
+    check(model, tmp_path, {"x": np.array([-MOST - 1, MOST])}, tolerance=0)
+    graph = "(int64[4] x, int64[1] step) => (y) { y = Slice(x, zero, end, zero, step) }"
+    model = parse(graph, zero=[0], end=[2**63 - 1])
+    check(model, tmp_path, {"x": np.arange(4), "step": np.array([2])})
+
+
+def test_one_hot_leaves_an_index_out_of_range_off_as_onnx_defines(tmp_path):
+    model = parse("(int64[4] x) => (y) { y = OneHot(x, n, v) }", n=3, v=np.float32([2, 5]))
+    check(model, tmp_path, {"x": np.array([-4, -1, 2, 3])})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "u = Cast <to = 13> (x)\nt = Max(u, u)\ny = Sub(t, one)",
+        "t = Add(x, minus)\ny = Cast <to = 12> (t)",
+        "t = Add(x, minus)\ny = CastLike(t, one)",
+    ],
+)
+def test_an_unsigned_result_below_zero_raises(tmp_path, body):
+    model = parse(f"(int64[1] x) => (y) {{ {body} }}", one=np.uint64(1), minus=-1)
+    check(model, tmp_path, {"x": np.array([1])}, {"x": np.array([MOST])}, tolerance=0)
+    with pytest.raises(aneext.InputError, match="does not fit in int32"):
+        aneext.compile(save(model, tmp_path), device="cpu")(np.array([0]))
+
+
+def test_an_unsigned_value_that_is_cast_back_has_a_sign_again(tmp_path):
+    model = parse("(uint32[1] x) => (y) { t = Cast <to = 7> (x)\ny = Sub(t, one) }", one=1)
+    check(model, tmp_path, {"x": np.uint32([0])})
