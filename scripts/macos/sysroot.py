@@ -20,8 +20,9 @@ OBJC_SYMBOLS = """
     OBJC_EHTYPE_id __objc_personality_v0 class_copyMethodList class_getClassMethod
     class_getInstanceMethod class_getName method_getName method_getTypeEncoding objc_alloc
     objc_alloc_init objc_autorelease objc_autoreleasePoolPop objc_autoreleasePoolPush
-    objc_begin_catch objc_end_catch objc_enumerationMutation objc_exception_rethrow
-    objc_exception_throw objc_getClass objc_getClassList objc_msgSend objc_opt_class
+    objc_begin_catch objc_ehtype_vtable objc_end_catch objc_enumerationMutation
+    objc_exception_rethrow objc_exception_throw objc_getClass objc_getClassList objc_lookUpClass
+    objc_msgSend objc_opt_class
     objc_opt_isKindOfClass objc_opt_new objc_opt_respondsToSelector objc_release objc_retain
     objc_terminate object_getClass sel_getName sel_registerName
 """
@@ -62,6 +63,10 @@ def copy_headers(root: Path, zig: Path) -> None:
     site = include / "c++/v1/__config_site"
     lines = site.read_text().splitlines(keepends=True)
     site.write_text("".join(line for line in lines if "HAS_NO_VENDOR_AVAILABILITY" not in line))
+
+    # Apple's header leaves these to a newer compiler's <float.h>.
+    with open(include / "math.h", "a") as math:
+        math.write('#define INFINITY HUGE_VALF\n#define NAN __builtin_nanf("")\n')
 
     python = Path(sysconfig.get_path("include"))
     shutil.copytree(python, root / "python")
