@@ -9,7 +9,6 @@
 #include "compiler/list_shapes.hpp"
 #include "compiler/wide_indices.hpp"
 #include "core/dtype.hpp"
-#include "core/limits.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "mil/builder.hpp"
@@ -19,6 +18,8 @@
 
 namespace aneext::compiler {
 namespace {
+
+constexpr std::int64_t kVisitsOfAnOp = 64;
 
 // The model can know a dimension that inference cannot, such as the length of a slice that moves.
 mil::Type with_declared_dims(mil::Type inferred, const mil::Type& declared) {
@@ -88,6 +89,7 @@ class Specializer {
   }
 
   mil::Block rewrite_body(const mil::Block& body, std::vector<mil::ValuePtr> params) {
+    mil::for_each_op(body, [&](const mil::Op&) { visits_left_ += kVisitsOfAnOp; });
     std::unordered_map<const mil::Value*, const mil::Op*> last_reader;
     for (const mil::Op& op : body.ops) {
       mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
@@ -172,7 +174,7 @@ class Specializer {
   }
 
   void rewrite(const mil::Op& source, std::vector<mil::Op>& out) {
-    if (++visits_ > 4 * limits::kOps) fail("the shapes of the nested loops do not settle");
+    if (--visits_left_ < 0) fail("the shapes of the nested loops do not settle");
     mil::Op op{source.kind, source.args, {}, {}, source.attributes, source.origin};
     for (mil::Argument& argument : op.args) argument.values = look_up(std::move(argument.values));
     if (inline_known_branch(source, op, out)) return;
@@ -206,7 +208,8 @@ class Specializer {
 
   Folder folder_;
   std::unordered_map<const mil::Value*, mil::ValuePtr> current_;
-  std::size_t visits_ = 0;
+  // A loop is rewritten until its shapes settle, so nested ones multiply the work.
+  std::int64_t visits_left_ = 50'000;
   int depth_ = 0;
 };
 

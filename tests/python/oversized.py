@@ -8,6 +8,18 @@ int32 y = while_loop(loop_vars = (x))
   (int32 b) { int32 next = add(x = b, y = int32(1)); } -> (next);
 """
 
+
+def _growing_loops(depth):
+    free, text = "tensor<fp32, [?]>", ""
+    for i in reversed(range(depth)):
+        text = f"""{free} y{i} = while_loop(loop_vars = (x))
+          ({free} a{i}) {{ bool more = identity(x = bool(false)); }} -> (more)
+          ({free} b{i}) {{ {text}
+            {free} c{i} = concat(values = (b{i}, {f"y{i + 1}" if text else "x"}), axis = int32(0));
+          }} -> (c{i});"""
+    return program(text, results="y0")
+
+
 OVERSIZED = {
     "text": (lambda: program("").ljust((256 << 20) + 1), "limit of 256 MiB"),
     "nesting": (lambda: program("fp32 y = relu(x = " + "(" * 100_000), "limit of 64"),
@@ -25,5 +37,6 @@ OVERSIZED = {
         ),
         "limit of 16 GiB",
     ),
+    "nested loops": (lambda: _growing_loops(30), "do not settle"),
     "loop iterations": (lambda: program(_LOOP, "int32 x"), "1000000"),
 }

@@ -146,14 +146,20 @@ def test_a_few_bytes_that_describe_too_much_are_refused_unbuilt(tmp_path):
             aneext.compile(save(model, tmp_path))
 
 
-def test_nested_loops_are_not_all_unrolled(tmp_path):
-    nodes = "y4 = Add(x4, x4)"
-    for level in reversed(range(4)):
+def nested_loops(depth):
+    nodes = f"y{depth} = Add(x{depth}, x{depth})"
+    for level in reversed(range(depth)):
         inner = level + 1
         body = f"b (int64 i, bool c, float x{inner}) => (bool c, float y{inner}) {{ {nodes} }}"
         nodes = f"y{level} = Loop <body = {body}> (n, , x{level})"
-    model = parse(f"(float x0) => (float y0) {{ {nodes} }}", n=np.int64(16))
-    assert check(model, tmp_path, {"x0": np.zeros((), np.float32)}).count("while_loop") == 16
+    return parse(f"(float x0) => (float y0) {{ {nodes} }}", n=np.int64(16))
+
+
+def test_nested_loops_are_not_all_unrolled(tmp_path):
+    ops = check(nested_loops(4), tmp_path, {"x0": np.zeros((), np.float32)})
+    assert ops.count("while_loop") == 16
+    with pytest.raises(aneext.CompileError, match="limit of 6"):
+        aneext.compile(save(nested_loops(20), tmp_path))
 
 
 def test_float64_warns(tmp_path):

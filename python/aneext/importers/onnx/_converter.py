@@ -27,6 +27,7 @@ from ._unsigned import Unsigned
 
 NEWEST_OPSET = 29
 _DEEPEST = 32
+_DEEPEST_LOOPS = 6  # A body is lowered several times, so each level multiplies the work.
 _MOST_NODES = 1_000_000
 _INT32 = np.iinfo(np.int32)
 # Exporters write "no limit" as the largest int64. These ops mean the same by the largest int32.
@@ -85,6 +86,7 @@ class _Scope:
     attributes: Mapping[str, AttributeProto]  # Of the call, inside a function.
     depth: int = 0
     label: str = ""  # Likewise.
+    loops: int = 0
 
 
 class Converter:
@@ -227,6 +229,10 @@ class Converter:
             return self._call(function, inputs, given, replace(scope, label=label))
         g._origin = Origin(g._origin.file if g._origin else "", 0, label)
         g.opset, g.output_count = scope.opset, len(node.output)
+        if name in ("Loop", "Scan"):
+            if scope.loops == _DEEPEST_LOOPS:
+                raise CompileError(f"loops nest deeper than the limit of {_DEEPEST_LOOPS}")
+            scope = replace(scope, loops=scope.loops + 1)
         if name == "Constant":
             return [self._constant_node(node.output[0], *given.values())]
         if name not in LOWERINGS and name not in BY_DEFINITION:
@@ -293,7 +299,9 @@ class Converter:
         values.update(zip(function.input, inputs, strict=False))
         attributes = {**{item.name: item for item in function.attribute_proto}, **given}
         opset = _default_opset(function.opset_import, caller.opset)
-        scope = _Scope(ChainMap(values), opset, attributes, caller.depth + 1, caller.label)
+        scope = _Scope(
+            ChainMap(values), opset, attributes, caller.depth + 1, caller.label, caller.loops
+        )
         results = list(function.output)
         if wanted:  # A definition leaves out what was not asked for; any value fills the gap.
             results = [n if keep else results[0] for n, keep in zip(results, wanted, strict=False)]
