@@ -48,7 +48,7 @@ def load_weights(path: str) -> dict[str, NDArray[np.float16]]:
 
 
 def build_decoder(config: dict[str, Any], weights: dict[str, NDArray[np.float16]]) -> aneext.Graph:
-    """Takes any number of tokens and their consecutive positions, and gives the logits after the last."""
+    """Takes a run of tokens and their positions, and gives the logits after the last."""
     heads, groups = config["num_attention_heads"], config["num_key_value_heads"]
     depth = config["hidden_size"] // heads
     g = aneext.Graph()

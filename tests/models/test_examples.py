@@ -89,3 +89,22 @@ def test_generation_is_one_engine_segment_after_the_lookups():
     for length in (script.CHUNK, 1):
         fixed = program.specialize({"tokens": (length,), "positions": (length,)})
         assert [segment.device for segment in fixed.placement] == ["cpu", "ane"]
+
+
+def test_the_engine_fills_the_cache_as_the_cpu_does():
+    script = example("generate_text")
+    config = {"num_attention_heads": 9, "num_key_value_heads": 3, "hidden_size": 576}
+    config |= {"num_hidden_layers": 2, "rope_theta": 1e5, "rms_norm_eps": 1e-5}
+    weights = script.load_weights(hf_hub_download(script.MODEL, "model.safetensors"))
+    graph = script.build_decoder(config, weights)
+    shapes = dict.fromkeys(("tokens", "positions"), (script.CHUNK,))
+    caches = []
+    for device in ("ane", "cpu"):
+        request = aneext.compile(graph, device=device, allow_cpu=True, shapes=shapes).request()
+        for start in (0, script.CHUNK):
+            request.inputs["positions"][...] = positions = np.arange(script.CHUNK) + start
+            request.inputs["tokens"][...] = positions * 37 + 1000
+            request.run()
+        caches.append(np.array(list(request.states.values()), np.float32))
+    assert caches[1][:, :, : 2 * script.CHUNK].any(axis=-1).all()
+    assert np.linalg.norm(caches[0] - caches[1]) < 0.02 * np.linalg.norm(caches[1])

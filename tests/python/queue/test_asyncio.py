@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import gc
+import random
 import threading
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 import aneext
 import mil_text
-from queue_programs import PATIENCE, full, request_of, value_of
+from queue_programs import PATIENCE, eventually, full, request_of, value_of
 
 
 async def until(condition):
@@ -152,3 +153,26 @@ def test_a_loop_that_closes_with_work_in_flight_harms_nothing(program, gate, cap
         del tasks
         gc.collect()
     assert not caplog.records
+
+
+def test_cancelled_and_timed_out_tasks_give_their_turns_back(simulated, double):
+    async def main(queue, event):
+        # It keeps the loop's count of turns alive from one round to the next.
+        anchor = asyncio.ensure_future(queue.run(full(0), wait=(event, 1)))
+        rng = random.Random(0)
+        for _ in range(10):
+            timeouts = rng.choices([None, 0, 1e-4], k=20)
+            tasks = [asyncio.ensure_future(queue.run(full(1), timeout=t)) for t in timeouts]
+            for task in rng.sample(tasks, 10):
+                await asyncio.sleep(0)
+                task.cancel()
+            await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 10)
+        await asyncio.to_thread(eventually, lambda: queue.in_flight == 1)
+        with double.held():
+            tasks = [asyncio.ensure_future(queue.run(full(i))) for i in range(2)]
+            await asyncio.to_thread(eventually, lambda: queue.in_flight == 3)
+        event.signal(1)
+        return await asyncio.gather(anchor, *tasks)
+
+    with simulated.queue(depth=3) as queue:
+        assert [value_of(y) for y in asyncio.run(main(queue, aneext.Event()))] == [0, 0, 2]

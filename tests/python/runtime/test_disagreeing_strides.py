@@ -1,4 +1,4 @@
-"""Each engine segment reports its own strides, so two may disagree about a tensor that they share."""
+"""Each engine segment reports its own strides, so two may disagree about a shared tensor."""
 
 import numpy as np
 import pytest

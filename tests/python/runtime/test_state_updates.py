@@ -95,7 +95,7 @@ def test_bounds_that_the_mask_cannot_check_are_checked_before_any_write(engine):
     g.output("y", g.relu(new))
     request = aneext.compile(g, device=engine, allow_cpu=True).request()
     request.inputs["new"][...], request.inputs["end"][...] = 1, [1, 3]
-    with pytest.raises(aneext.InputError, match='state "second".* does not hold 5'):
+    with pytest.raises(aneext.InputError, match=r'state "second".* does not hold 5'):
         request.run()
     assert not any(np.any(state) for state in request.states.values())
 
