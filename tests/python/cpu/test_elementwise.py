@@ -91,10 +91,11 @@ def test_binary_ops_on_every_pair_of_special_floats(kind):
 def test_integer_ops_wrap_and_floor_as_numpy_does(kind, dtype):
     limits = np.iinfo(dtype)
     ends = [-46340, 46340] if dtype == "int32" else [limits.min, limits.max]  # int32 raises.
-    y = np.array([0, 1, -1, 2, 7, -7, 100, *ends]).astype(dtype)
+    x = np.array([0, 1, -1, 2, 7, -7, 100, *ends]).astype(dtype)
+    y = x[1:] if dtype == "int32" and kind in ("mod", "floor_div") else x
     with np.errstate(all="ignore"):
-        expected = {**BINARY, "floor_div": np.floor_divide}[kind](y[:, None], y)
-    assert_same(run(lambda g, x, y: getattr(g, kind)(x, y), y[:, None], y), expected)
+        expected = {**BINARY, "floor_div": np.floor_divide}[kind](x[:, None], y)
+    assert_same(run(lambda g, x, y: getattr(g, kind)(x, y), x[:, None], y), expected)
 
 
 @pytest.mark.parametrize("kind", ["sin", "cos"])

@@ -33,7 +33,7 @@ def test_reductions_over_every_set_of_axes(kind, order):
 
 @pytest.mark.parametrize("kind", ["reduce_sum", "reduce_max", "reduce_min", "reduce_prod"])
 def test_integer_reductions_are_exact(kind):
-    x = (normal(4, 9) * 1e7).astype(np.int32)
+    x = (normal(4, 9) * (70 if kind == "reduce_prod" else 1e7)).astype(np.int32)
     expected = REDUCTIONS[kind](x, axis=0).astype(np.int32)
     assert_same(run(lambda g, x: getattr(g, kind)(x, [0]), x), expected)
 

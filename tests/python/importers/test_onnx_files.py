@@ -168,6 +168,12 @@ def test_float64_warns(tmp_path):
         check(model, tmp_path, {"x": np.array([1.0, -2.0])})
 
 
+def test_float64_inside_a_model_warns(tmp_path):
+    model = parse("(int64[2] x) => (int64[2] y) { d = Cast <to = 11> (x)\ny = Cast <to = 7> (d) }")
+    with pytest.warns(Warning, match="will run in float32"):
+        aneext.compile(save(model, tmp_path), device="cpu")
+
+
 def test_port_names_are_kept_and_nodes_may_be_unsorted(tmp_path):
     model = parse("(float[2] x) => (float[2] y) { y = Neg(t)\nt = Exp(x) }")
     model.graph.input[0].name = model.graph.node[1].input[0] = 'onnx::In "1"'

@@ -43,6 +43,20 @@ def test_a_result_that_does_not_fit_raises(tmp_path, body, fits, overflows):
         aneext.compile(save(folded, tmp_path), device="cpu")
 
 
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+def test_a_division_by_zero_raises(tmp_path, op):
+    model = parse(f"(int64[1] x) => (y) {{ y = {op}(three, x) }}", three=3)
+    with pytest.raises(aneext.InputError, match="divided by zero"):
+        aneext.compile(save(model, tmp_path), device="cpu")(np.array([0]))
+    with pytest.raises(aneext.CompileError, match="divided by zero"):
+        aneext.compile(save(parse(f"() => (y) {{ y = {op}(x, x) }}", x=0), tmp_path), device="cpu")
+
+
+def test_a_whole_power_is_exact_even_as_a_float(tmp_path):
+    model = parse("(int64[3] x) => (y) { y = Pow(x, p) }", p=np.float32([11, 1, 2.5]))
+    check(model, tmp_path, {"x": np.array([7, MOST, 5])}, tolerance=0)
+
+
 def test_the_importers_own_arithmetic_stays_in_range(tmp_path):
     model = parse("(int64[2] x) => (y) { y = Div(x, three) }", three=3)
     check(model, tmp_path, {"x": np.array([-MOST - 1, MOST])}, tolerance=0)

@@ -369,3 +369,22 @@ def test_einsum(folder, equation, shapes):
     ports = ", ".join(f"float{list(x.shape)} {name}" for name, x in feed.items())
     node = f'Einsum <equation = "{equation}"> ({", ".join(feed)})'
     check(parse(f"({ports}) => (y) {{ y = {node} }}"), folder, feed)
+
+
+@pytest.mark.parametrize(("node", "size"), [("Squeeze(x, zero)", 1), ("Expand(x, wanted)", 3)])
+def test_a_free_dimension_that_does_not_suit_an_op_raises(folder, node, size):
+    model = unary(f"y = {node}", shape="n, 4", zero=[0], wanted=[3, 4])
+    check(model, folder, {"x": normal(size, 4)})
+    with pytest.raises(aneext.InputError, match="does not take inputs of these shapes"):
+        aneext.compile(save(model, folder), device="cpu")(normal(2, 4))
+
+
+@pytest.mark.parametrize("step", ["back", "step"])
+def test_a_backward_slice_from_before_the_start_takes_the_first_element(folder, step):
+    graph = f"(float[n] x, int64[1] step) => (y) {{ y = Slice(x, far, far, zero, {step}) }}"
+    model = parse(graph, far=[-9], zero=[0], back=[-1])
+    check(model, folder, {"x": normal(3), "step": np.array([-1])})
+
+
+def test_a_range_whose_end_is_a_rounding_away_from_a_step(folder):
+    check(unary("y = Range(a, b, c)", a=F(0), b=F(0.3), c=F(0.1)), folder, X)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import aneext
+from aneext.importers import import_model
 from exact_mil import exact_outputs
 from shared_files import needs_shared, shared
 

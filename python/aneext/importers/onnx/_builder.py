@@ -30,7 +30,7 @@ class Builder(Graph):
     def __init__(self) -> None:
         super().__init__()
         self.opset = 0
-        self.has_float64_ports = False
+        self.has_float64 = False  # At a port, or in a cast so far.
         self.output_count = 1  # Of the node that is being lowered.
         # The operands of each `MatMulInteger`, by the id of its sums: input, weight, zero point.
         self.integer_products: dict[int, tuple[Value, Value, Value | None]] = {}
@@ -258,6 +258,8 @@ def _evaluate(kind: str, arguments: dict[str, Any], unknown: list[str], result: 
     if kind == "cast" and result.dtype == "int32" and arguments["x"].dtype.kind == "f":
         # The compiler raises or saturates, where NumPy would give any number.
         return arguments["x"] if (abs(arguments["x"].astype(float)) < 2**31).all() else None
+    if kind in ("floor_div", "mod") and not arguments["y"].all():
+        return None
     with np.errstate(all="ignore"):
         if unknown and kind in MOVES:
             return FOLDS[kind](**arguments) if {"x", "values"}.issuperset(unknown) else None

@@ -106,7 +106,7 @@ class Converter:
         _require_few_nodes(self._expanded_count(model.graph.node, {}, 0))
         g._origin = Origin(printable(str(self._file.path)), 0)
         ports = [*model.graph.input, *model.graph.output]
-        g.has_float64_ports = TensorProto.DOUBLE in map(_code, ports)
+        g.has_float64 = TensorProto.DOUBLE in map(_code, ports)
         scope = _Scope(ChainMap(), opset, {})
         weights = {tensor.name for tensor in model.graph.initializer}
         for port in model.graph.input:
@@ -120,8 +120,8 @@ class Converter:
                     _port_type(port)
                 self._refuse_clamped([value])
                 g.output(port.name, value)
-        if g.has_float64_ports:
-            warn(f"{str(self._file.path)!r} has float64 ports, but will run in float32")
+        if g.has_float64:
+            warn(f"{str(self._file.path)!r} uses float64, but will run in float32")
         return g._to_module()
 
     def _refuse_unsupported(self, opset: int) -> None:

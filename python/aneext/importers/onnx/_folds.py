@@ -71,7 +71,7 @@ ELEMENTWISE: dict[str, Fold] = {
 }
 
 OTHERS: dict[str, Fold] = {
-    "range_1d": lambda start, end, step: np.arange(start, end, step),
+    "range_1d": lambda start, end, step: np.arange(start.item(), end.item(), step.item()),
     "fill": lambda shape, value: np.full(shape, value),
     "reduce_max": _reduce(np.max),
     "reduce_min": _reduce(np.min),

@@ -43,7 +43,11 @@ def broadcast_to(g: Builder, x: Value, shape: Value) -> Value:
     pairs = list(zip(x.shape, g.known_dims(shape), strict=True))
     if any(None not in pair and 1 not in pair and pair[0] != pair[1] for pair in pairs):
         raise CompileError(f"cannot broadcast {x.shape} to {tuple(dim for _, dim in pairs)}")
-    repeats = g.select(g.shape(x) == 1, shape, 1)
+    dims = g.shape(x)
+    repeats = g.select(dims == 1, shape, 1)
+    if any(None in pair and 1 not in pair for pair in pairs):
+        # Sizes that turn out to disagree give a count that `tile` refuses.
+        repeats = g.select((dims == 1) | (shape == 1) | (dims == shape), repeats, -1)
     if g.ints(repeats) == [1] * rank:
         return x
     return g.refined(g.tile(x, repeats), [dim if own == 1 else own for own, dim in pairs])

@@ -36,11 +36,17 @@ Wide wide_sum(Wide x, Wide y) { return x + y; }
 Wide wide_difference(Wide x, Wide y) { return x - y; }
 Wide wide_product(Wide x, Wide y) { return x * y; }
 
-// As in NumPy, an integer divided by zero is zero.
-Wide wide_quotient(Wide x, Wide y) { return y == 0 ? 0 : x / y; }
-Wide wide_floored_quotient(Wide x, Wide y) {
-  return y == 0 ? 0 : x / y - (x % y != 0 && (x < 0) != (y < 0) ? 1 : 0);
+Wide wide_quotient(Wide x, Wide y) {
+  if (y == 0) fail<InputError>("an integer is divided by zero");
+  return x / y;
 }
+
+Wide wide_floored_quotient(Wide x, Wide y) {
+  const Wide quotient = wide_quotient(x, y);
+  return quotient * y != x && (x < 0) != (y < 0) ? quotient - 1 : quotient;
+}
+
+Wide wide_modulus(Wide x, Wide y) { return x - wide_floored_quotient(x, y) * y; }
 
 Wide wide_power(Wide x, Wide y) {
   if (x == 1 || x == -1) return y % 2 == 0 ? 1 : x;
@@ -63,6 +69,7 @@ constexpr Map kInt32Maps[] = {
     {"add_int32", map_exactly<2, wide_sum>},
     {"cast_int32", map_exactly<1, wide_truncation>},
     {"floor_div_int32", map_exactly<2, wide_floored_quotient>},
+    {"mod_int32", map_exactly<2, wide_modulus>},
     {"mul_int32", map_exactly<2, wide_product>},
     {"pow_int32", map_exactly<2, wide_power>},
     {"real_div_int32", map_exactly<2, wide_quotient>},

@@ -16,7 +16,7 @@ inline std::int32_t exact_int32(std::int64_t value) {
   return static_cast<std::int32_t>(value);
 }
 
-/// The maps that can overflow. Each is named for its op, followed by "_int32".
+/// The maps that can fail. Each is named for its op, followed by "_int32".
 std::span<const Map> int32_maps();
 
 }  // namespace aneext::backends::cpu

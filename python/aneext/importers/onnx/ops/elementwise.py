@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from ...._errors import CompileError
 from ....graph import Value
@@ -79,6 +80,7 @@ def cast(g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = 
     dtype = element_type(to)
     if dtype in ("int4", "uint4", "uint2"):
         raise CompileError(f"the element type {dtype.upper()} is not supported in a cast")
+    g.has_float64 |= to == TensorProto.DOUBLE
     return g.to(x, dtype)
 
 
@@ -119,7 +121,10 @@ def mod(g: Builder, x: Value, y: Value, *, fmod: int = 0) -> Value:
 def power(g: Builder, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f" or y.dtype.kind != "f":
         return x ** g.to(y, x.dtype)
-    return (x.astype("float32") ** g.to(y, "float32")).astype(x.dtype)
+    # float32 would lose the last digits of a whole power.
+    whole = y == g.floor(y)
+    rough = x.astype("float32") ** g.select(whole, 0, g.to(y, "float32"))
+    return x ** g.select(whole, y, 0).astype(x.dtype) * rough.astype(x.dtype)
 
 
 @lowers("Reciprocal")
@@ -135,7 +140,7 @@ def log(g: Builder, x: Value) -> Value:
 
 @lowers("Log1p")
 def checked_log1p(g: Builder, x: Value) -> Value:
-    if g.has_float64_ports:
+    if g.has_float64:
         raise CompileError("float64 is not supported: float32 would round values near -1 to -1")
     return log1p(g, x)
 

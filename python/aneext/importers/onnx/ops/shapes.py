@@ -54,11 +54,14 @@ def squeeze(g: Builder, x: Value, which: Any = None, *, axes: Any = None) -> Val
         return g.reshaped(x, g.gather(g.shape(x), kept))
     if any(x.shape[normal_axis(axis, x.ndim)] not in (1, None) for axis in known):
         raise CompileError(f"the axes {known} of {x.shape} are not all of size 1")
-    if g.is_assuming and None in (x.shape[axis] for axis in known):
+    dropped = [axis % x.ndim for axis in known]
+    if None not in (x.shape[axis] for axis in dropped):
+        return g.squeeze(x, known) if known else x
+    if g.is_assuming:
         # This keeps its rank where the assumption is wrong, until the check says so.
-        dropped = [axis % x.ndim for axis in known]
         return x[tuple(0 if axis in dropped else slice(None) for axis in range(x.ndim))]
-    return g.squeeze(x, known) if known else x
+    # MIL's squeeze would pass over an axis that turns out not to have size 1.
+    return g.reshaped(x, *(g.dim(x, axis) for axis in range(x.ndim) if axis not in dropped))
 
 
 @lowers("Unsqueeze")

@@ -37,6 +37,9 @@ def _slice(
     order = [place.get(axis, len(axes)) for axis in range(rank)]
     begin, end = (g.gather(g.vector(bound, 0), order) for bound in (starts, ends))
     stride = [steps[place[axis]] if axis in place else 1 for axis in range(rank)]
+    firsts = g.known_dims(begin)
+    if any(step < 0 and (at is None or at < -1) for step, at in zip(stride, firsts, strict=True)):
+        begin = g.maximum(begin, -g.shape(x))  # Backwards from before the first element takes it.
     to_end = [
         axis not in place or (stop is not None and stop * np.sign(stride[axis]) >= _NO_LIMIT)
         for axis, stop in enumerate(g.known_dims(end))
@@ -57,6 +60,7 @@ def _slice_by_gathers(g: Builder, x: Value, starts: Value, ends: Value, steps: V
         g.minimum(g.maximum(bound + g.select(bound < 0, dims, 0), low), low + dims)
         for bound in (starts, ends)
     )
+    first = g.select(dims > 0, g.maximum(first, 0), first)
     for axis in range(x.ndim):
         x = g.gather(x, g.range_1d(start=first[axis], end=last[axis], step=steps[axis]), axis)
     return x
