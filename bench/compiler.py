@@ -25,11 +25,12 @@ WIDTH = 32
 
 
 def best_of(rounds: int, call: Callable[[], object]) -> float:
+    """In processor time: everything that is timed runs on one thread."""
     times = []
     for _ in range(rounds):
-        start = time.perf_counter()
+        start = time.process_time()
         result = call()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
         del result
     return min(times)
 
