@@ -65,7 +65,7 @@ Compilation::Compilation(const mil::Function& function, Chip chip)
     unit.multiply_adds = multiply_adds(node.op);
     unit.lowered = lowering_.lower(node.op);
   }
-  keep_integers_exact(prepared_.code, units_);
+  keep_values_exact(prepared_.code, units_);
 
   // Some limits show only once a segment has its layouts. What they refuse changes the segments,
   // which rarely shows more; the bound keeps the time linear even so.
@@ -82,6 +82,11 @@ bool Compilation::legalize_parts() {
   functions_.clear();
   std::vector<std::pair<std::size_t, Note>> notes;
   for (const Part& part : parts_) {
+    if (part.has_too_many_ports()) {
+      notes.emplace_back(
+          part.units[0],
+          Note{Verdict::Cpu, 21, "it needs more than the 255 inputs or outputs of a program"});
+    }
     functions_.push_back(part.device == Device::Engine ? legalize(part, notes) : mil::Function{});
   }
   bool settled = true;

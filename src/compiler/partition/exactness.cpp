@@ -56,11 +56,36 @@ void pin_what_feeds_integers(const Code& code, std::vector<Unit>& units) {
   }
 }
 
+// The engine turns a NaN into a number, so a test for one needs the CPU, and so does what it tests.
+// Behind a product that would cost the whole model, so there it is only doubted.
+void pin_tests_for_nan(const Code& code, std::vector<Unit>& units) {
+  const ValueSet activations = find_activations(code);
+  ValueSet tested;
+  for (auto unit = units.rbegin(); unit != units.rend(); ++unit) {
+    const Op& op = unit->op();
+    const bool tests =
+        (op.kind == "not_equal" || op.kind == "equal") && op.input("x") == op.input("y");
+    if (tests && activations.contains(op.input("x").get())) {
+      if (!unit->suits_engine()) continue;
+      unit->lowered.notes.push_back(
+          {Verdict::Uncertain, 31, "it tests for NaN, which the engine never gives"});
+    } else if (tests ||
+               std::any_of(op.results.begin(), op.results.end(),
+                           [&](const ValuePtr& value) { return tested.contains(value.get()); })) {
+      unit->send_to_cpu(31, "the model tests for NaN here, which the engine never gives");
+      mil::for_each_operand(op, [&](const ValuePtr& value) {
+        if (is_float(value->type.dtype)) tested.insert(value.get());
+      });
+    }
+  }
+}
+
 }  // namespace
 
-void keep_integers_exact(const Code& code, std::vector<Unit>& units) {
+void keep_values_exact(const Code& code, std::vector<Unit>& units) {
   pin_what_integers_feed(units);
   pin_what_feeds_integers(code, units);
+  pin_tests_for_nan(code, units);
 }
 
 }  // namespace aneext::compiler

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <unordered_map>
+#include <utility>
 
 #include "compiler/fold.hpp"
 #include "compiler/rewrite/work.hpp"
@@ -168,6 +169,25 @@ std::int64_t count_new_weights(const Unit& unit, ValueSet& counted) {
   return bytes;
 }
 
+// If it splits any part, it clears the ports of all.
+bool halve_crowded_parts(std::vector<Part>& parts, const std::vector<Unit>& units) {
+  const auto is_crowded = [](const Part& part) {
+    return part.has_too_many_ports() && part.units.size() > 1;
+  };
+  if (std::none_of(parts.begin(), parts.end(), is_crowded)) return false;
+  for (const Part& part : std::exchange(parts, {})) {
+    const std::size_t half = is_crowded(part) ? part.units.size() / 2 : 0;
+    for (std::size_t i = 0; i < part.units.size(); ++i) {
+      if (i == 0 || i == half)
+        parts.push_back(
+            {.device = part.device, .follows_port_limit = i > 0 || part.follows_port_limit});
+      parts.back().units.push_back(part.units[i]);
+      parts.back().multiply_adds += units[part.units[i]].multiply_adds;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 std::vector<Part> partition(const Code& code, std::vector<Unit>& units, const Target& target) {
@@ -193,7 +213,9 @@ std::vector<Part> partition(const Code& code, std::vector<Unit>& units, const Ta
       parts.back().multiply_adds += units[index].multiply_adds;
     }
   }
-  connect(parts, units, code.results);
+  do {
+    connect(parts, units, code.results);
+  } while (halve_crowded_parts(parts, units));
   return parts;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -34,10 +35,17 @@ struct Part {
   Values inputs = {};
   Values outputs = {};
   std::int64_t multiply_adds = 0;
+  bool follows_port_limit = false;  ///< It was split from the part before it for that reason.
+
+  /// Apple's requests index their ports with one byte.
+  bool has_too_many_ports() const {
+    return device == Device::Engine && std::max(inputs.size(), outputs.size()) > 255;
+  }
 };
 
-/// Keeps token ids, positions and indices that are held as floats away from fp16.
-void keep_integers_exact(const Code& code, std::vector<Unit>& units);
+/// Keeps token ids, positions and indices that are held as floats away from fp16, and tests for NaN
+/// away from the engine.
+void keep_values_exact(const Code& code, std::vector<Unit>& units);
 
 /// Groups the units into as few parts as pay for their dispatch, in an order in which they can run.
 /// Those that could run on the engine but do not are given the reason.

@@ -133,7 +133,8 @@ std::span<const Rule> all_rules() {
       {31, Measured, "guide",
        "On M1 no NaN comes out: a NaN input acts as inf; inf - inf, 0 x inf and the root or "
        "logarithm of a negative give 0.",
-       "Drops NaN guards after a softmax, and looks for overflow by magnitude."},
+       "Drops NaN guards after a softmax, runs other tests for NaN on the CPU unless they follow a "
+       "product, and looks for overflow by magnitude."},
       {32, Measured, "guide",
        "Subnormals survive elementwise ops. Inside a dot product, M1 flushes them and M5 keeps "
        "them.",

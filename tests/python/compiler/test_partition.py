@@ -156,3 +156,24 @@ def test_over_a_hundred_ports_keep_their_order(engine):
     feed = {f"x{index}": np.float16([index]) for index in range(120)}
     g = model(lambda g, *values: [value + 1.0 for value in values], **feed)
     assert np.ravel(aneext.compile(g, device=engine)(**feed)).tolist() == list(range(1, 121))
+
+
+def test_a_segment_with_too_many_ports_is_split(engine):
+    feed = {f"x{index}": np.float16([index % 5]) for index in range(300)}
+    total = aneext.compile(model(lambda g, *xs: sum(xs[1:], xs[0]), **feed), device=engine)
+    assert [segment.device for segment in total.placement] == ["ane", "ane"]
+    assert "255" in total.placement[1].reason
+    assert total(**feed) == 600
+    each = aneext.compile(model(lambda g, *xs: [x + 1.0 for x in xs], **feed), device=engine)
+    assert np.ravel(each(**feed)).tolist() == [index % 5 + 1 for index in range(300)]
+    joined = model(lambda g, *xs: g.concat(list(xs), axis=0), **feed)
+    assert devices(aneext.check(joined)) == ["cpu"]
+
+
+def test_a_test_for_nan_finds_it_or_is_doubted():
+    x = np.float32([-1, 1])
+    g = model(lambda g, x: g.not_equal(y := g.log(x), y), x=x)
+    assert aneext.compile(g, emulate="M4")(x).tolist() == [True, False]
+    late = model(lambda g, x: g.not_equal(y := g.log(g.linear(x, WEIGHT)), y), x=X)
+    last = aneext.check(late).findings[-1]
+    assert (last.verdict, last.rule) == ("uncertain", "R31")
