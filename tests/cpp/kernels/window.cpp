@@ -59,7 +59,7 @@ TEST_CASE("pooling and depthwise convolution") {
   Random random;
   for (int trial = 0; trial < 24; ++trial) {
     const Window window = {trial % 3 == 0 ? random_axis(random, 2) : WindowAxis{},
-                           random_axis(random, 3), random_axis(random, 3), random.between(1, 45)};
+                           random_axis(random, 3), random_axis(random, 3), random.between(1, 125)};
     const Index channels = window.channels;
     const Index pixels = 2 * output_pixels(window);
     const Guarded x(2 * input_pixels(window) * channels, random);

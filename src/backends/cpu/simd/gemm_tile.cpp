@@ -7,6 +7,14 @@ namespace {
 template <int kRows>
 using Tile = Vec[kRows][kPanelVecs];
 
+/// Keeps GCC from putting off the step that gives `v`, which spills sums from AVX2's 16 registers.
+ANEEXT_INLINE Vec in_order(Vec v) {
+#if defined(ANEEXT_ISA_AVX2) && !defined(__clang__)
+  __asm__ volatile("" : "+x"(v));
+#endif
+  return v;
+}
+
 /// Also moves `right` on to its next row.
 template <int kRows, class Element>
 ANEEXT_INLINE void add_outer_product(Tile<kRows>& sums, const float* const (&left)[kRows],
@@ -16,7 +24,9 @@ ANEEXT_INLINE void add_outer_product(Tile<kRows>& sums, const float* const (&lef
   right += stride;
   ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
     const Vec x = splat(left[r][k]);
-    ANEEXT_UNROLL for (int v = 0; v < kPanelVecs; ++v) sums[r][v] = fma(x, weights[v], sums[r][v]);
+    ANEEXT_UNROLL for (int v = 0; v < kPanelVecs; ++v) {
+      sums[r][v] = in_order(fma(x, weights[v], sums[r][v]));
+    }
   }
 }
 

@@ -6,8 +6,6 @@
 namespace aneext::backends::cpu::ANEEXT_ISA {
 namespace {
 
-constexpr int kWindowVecs = 4;
-
 /// The taps of an output along one axis that fall inside the input.
 struct Reach {
   std::int64_t origin;  ///< The input index of tap 0.
@@ -69,22 +67,25 @@ ANEEXT_INLINE void for_each_tap(const Window& window, const Patch& patch, Visit 
 }
 
 /// Folds a patch's taps with `step(total, input, weight, count)` and then calls
-/// `finish(total, channel, count)`, for each vector of `count` channels.
-template <class Step, class Finish>
+/// `finish(total, channel, count)`, for each vector of `count` channels from `c` on. As many
+/// vectors as possible share one walk over the taps.
+template <int kVecs = 8, class Step, class Finish>
 ANEEXT_INLINE void fold_patch(const Window& window, const Patch& patch, Vec start, Step step,
-                              Finish finish) {
-  std::int64_t c = 0;
-  for (; c + kWindowVecs * kLanes <= window.channels; c += kWindowVecs * kLanes) {
-    Vec totals[kWindowVecs] = {start, start, start, start};
+                              Finish finish, std::int64_t c = 0) {
+  constexpr std::int64_t kChannels = std::int64_t{kVecs} * kLanes;
+  for (; c + kChannels <= window.channels; c += kChannels) {
+    Vec totals[kVecs];
+    ANEEXT_UNROLL for (Vec& total : totals) total = start;
     for_each_tap(window, patch, [&](std::int64_t input, std::int64_t weight) {
-      ANEEXT_UNROLL for (std::int64_t v = 0; v < kWindowVecs; ++v) {
+      ANEEXT_UNROLL for (std::int64_t v = 0; v < kVecs; ++v) {
         totals[v] = step(totals[v], input + c + v * kLanes, weight + c + v * kLanes, kLanes);
       }
     });
-    ANEEXT_UNROLL for (std::int64_t v = 0; v < kWindowVecs; ++v) {
+    ANEEXT_UNROLL for (std::int64_t v = 0; v < kVecs; ++v) {
       finish(totals[v], c + v * kLanes, kLanes);
     }
   }
+  if constexpr (kVecs > 2) return fold_patch<kVecs / 2>(window, patch, start, step, finish, c);
   for (; c < window.channels; c += kLanes) {
     const std::int64_t count = lesser<std::int64_t>(kLanes, window.channels - c);
     Vec total = start;
