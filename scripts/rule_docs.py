@@ -1,4 +1,4 @@
-"""Writes the rules that end docs/checker.md from the compiler's data. With --check, only compares."""
+"""Writes the rules at the end of docs/checker.md from our data. With --check, only compares."""
 
 import sys
 from pathlib import Path

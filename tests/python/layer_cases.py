@@ -67,7 +67,7 @@ class Case:
         return value, expected
 
     def check(self, *pairs, tolerance=1e-5):
-        """Takes values and their expected arrays in turn. The tolerance is of the largest element."""
+        """Takes values and their expected arrays in turn. The tolerance is of the largest one."""
         for i, value in enumerate(pairs[::2]):
             self.g.output(f"y{i}", value)
         program = aneext.compile(self.g, device="cpu", threads=self.pick(1, 2, 3))
