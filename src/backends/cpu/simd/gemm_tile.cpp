@@ -7,12 +7,15 @@ namespace {
 template <int kRows>
 using Tile = Vec[kRows][kPanelVecs];
 
-/// Keeps GCC from putting off the step that gives `v`, which spills sums from AVX2's 16 registers.
-ANEEXT_INLINE Vec in_order(Vec v) {
+/// Left to itself, GCC reorders these and moves their results, and so spills sums from AVX2's 16
+/// registers.
+ANEEXT_INLINE Vec accumulate(Vec x, Vec weight, Vec sum) {
 #if defined(ANEEXT_ISA_AVX2) && !defined(__clang__)
-  __asm__ volatile("" : "+x"(v));
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weight));
+  return sum;
+#else
+  return fma(x, weight, sum);
 #endif
-  return v;
 }
 
 /// Also moves `right` on to its next row.
@@ -25,7 +28,7 @@ ANEEXT_INLINE void add_outer_product(Tile<kRows>& sums, const float* const (&lef
   ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
     const Vec x = splat(left[r][k]);
     ANEEXT_UNROLL for (int v = 0; v < kPanelVecs; ++v) {
-      sums[r][v] = in_order(fma(x, weights[v], sums[r][v]));
+      sums[r][v] = accumulate(x, weights[v], sums[r][v]);
     }
   }
 }
