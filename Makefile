@@ -40,7 +40,7 @@ demo: .venv-demo/.ready
 dev: .venv/.has-build
 	$(NEED) double
 	$(PIP) install --no-build-isolation --editable '.[mlpackage,onnx]' -Cbuild-dir=build/dev \
-	  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON $(DEV_OPTIONS)
+	  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON $(DEV_OPTIONS) $(DEV_PIP_OPTIONS)
 
 test: .venv/.has-test dev
 	$(WITH_ENGINE) .venv/bin/ctest --test-dir build/dev --output-on-failure --parallel $(JOBS)
