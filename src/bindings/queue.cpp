@@ -204,7 +204,8 @@ void bind_queue(py::module_& module) {
       .def("started", [](const FutureTicket& self) { return self.job->started(); })
       .def("poll", [](const FutureTicket& self) { self.job->resolve(); })
       .def("expedite", [](const FutureTicket& self) { Scheduler::instance().expedite(*self.job); })
-      .def("add_callback", [](const FutureTicket& self, py::handle callback) { return self.job->add_callback(callback); })
+      .def("add_callback", [](const FutureTicket& self,
+                              py::handle callback) { return self.job->add_callback(callback); })
       .def("require_own",
            [](const FutureTicket& self) { Scheduler::instance().wait(*self.job, Seconds(0)); })
       .def("wait",

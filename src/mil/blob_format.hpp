@@ -33,9 +33,10 @@ static_assert(sizeof(BlobHeader) == kBlobAlignment && sizeof(BlobRecord) == kBlo
 
 /// The types that a weight file can hold, in the order of their codes, which start at 1.
 inline constexpr std::array kBlobTypes{
-    DType::Float16, DType::Float32, DType::UInt8,  DType::Int8,       DType::BFloat16,  DType::Int16,
-    DType::UInt16,  DType::Int4,    DType::UInt1,  DType::UInt2,      DType::UInt4,     DType::UInt3,
-    DType::UInt6,   DType::Int32,   DType::UInt32, DType::Float8E4M3, DType::Float8E5M2};
+    DType::Float16,    DType::Float32,   DType::UInt8, DType::Int8,  DType::BFloat16,
+    DType::Int16,      DType::UInt16,    DType::Int4,  DType::UInt1, DType::UInt2,
+    DType::UInt4,      DType::UInt3,     DType::UInt6, DType::Int32, DType::UInt32,
+    DType::Float8E4M3, DType::Float8E5M2};
 
 constexpr std::optional<std::uint32_t> blob_code(DType dtype) {
   for (std::uint32_t i = 0; i < kBlobTypes.size(); ++i) {

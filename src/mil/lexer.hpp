@@ -18,7 +18,8 @@ struct Token {
 
 bool is_identifier(std::string_view text);
 
-/// MIL text as tokens, with two of look-ahead. Every failure is a `ParseError` that shows the place.
+/// MIL text as tokens, with two of look-ahead. Every failure is a `ParseError` that shows the
+/// place.
 class Lexer {
  public:
   Lexer(std::string_view text, std::string file);

@@ -30,7 +30,8 @@ std::vector<ModelFile> manifest_files(const Function& function) {
   std::vector<Attribute> entries;
   std::vector<std::string> inputs;
   for (const Input& input : function.inputs) {
-    if (input.initial) entries.push_back({cat("parameter_", inputs.size()), blobs.store(input.initial)});
+    if (input.initial)
+      entries.push_back({cat("parameter_", inputs.size()), blobs.store(input.initial)});
     inputs.push_back(input.name);
   }
   entries.push_back({"inputs", string_tensor(std::move(inputs))});
@@ -40,7 +41,9 @@ std::vector<ModelFile> manifest_files(const Function& function) {
   return files;
 }
 
-ModelFile unfinished_manifest() { return manifest_of({{"unfinished", bool_value(true)->constant}}); }
+ModelFile unfinished_manifest() {
+  return manifest_of({{"unfinished", bool_value(true)->constant}});
+}
 
 Manifest::Manifest(std::string_view text, std::string file, WeightFiles& weights)
     : file_(std::move(file)), entries_(parse_attributes(text, file_, &weights)) {

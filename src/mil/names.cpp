@@ -26,8 +26,8 @@ void define_constant_results(Block& block, std::unordered_set<const Value*>& def
 
 bool is_keyword(std::string_view name) {
   constexpr std::array<std::string_view, 14> kKeywords{
-      "any",  "BLOBFILE", "dict",  "false",  "func", "inf",   "list",
-      "nan",  "program",  "state", "tensor", "true", "tuple", "const"};
+      "any", "BLOBFILE", "dict",  "false",  "func", "inf",   "list",
+      "nan", "program",  "state", "tensor", "true", "tuple", "const"};
   const std::optional<DType> dtype = dtype_from_name(name);
   return (dtype && mil_name(*dtype) == name) ||
          std::find(kKeywords.begin(), kKeywords.end(), name) != kKeywords.end();
@@ -84,11 +84,13 @@ Names assign_names(const Function& function) {
   const Block& body = function.body;
   for (std::size_t i = 0; i < body.params.size(); ++i) {
     const bool named = i < function.inputs.size();
-    ports.emplace_back(body.params[i].get(), named ? &function.inputs[i].name : &body.params[i]->name);
+    ports.emplace_back(body.params[i].get(),
+                       named ? &function.inputs[i].name : &body.params[i]->name);
   }
   for (std::size_t i = 0; i < body.results.size(); ++i) {
     const bool named = i < function.outputs.size();
-    ports.emplace_back(body.results[i].get(), named ? &function.outputs[i] : &body.results[i]->name);
+    ports.emplace_back(body.results[i].get(),
+                       named ? &function.outputs[i] : &body.results[i]->name);
   }
   std::vector<Hint> inner;
   for_each_op(body, [&](const Op& op) {

@@ -17,6 +17,7 @@ Module parse(std::string_view text, const std::string& file = "<text>",
              WeightFiles* weights = nullptr);
 
 /// Parses one attribute list, `[name = value, ...]`.
-std::vector<Attribute> parse_attributes(std::string_view text, const std::string& file, WeightFiles* weights = nullptr);
+std::vector<Attribute> parse_attributes(std::string_view text, const std::string& file,
+                                        WeightFiles* weights = nullptr);
 
 }  // namespace aneext::mil

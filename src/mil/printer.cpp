@@ -25,7 +25,8 @@ std::string hex_float(double value) {
   for (auto bits = std::bit_cast<std::uint64_t>(fraction) << 12; bits != 0; bits <<= 4) {
     digits += "0123456789abcdef"[bits >> 60];
   }
-  return cat(sign, "0x1", digits.empty() ? "" : ".", digits, exponent >= 1 ? "p+" : "p", exponent - 1);
+  return cat(sign, "0x1", digits.empty() ? "" : ".", digits, exponent >= 1 ? "p+" : "p",
+             exponent - 1);
 }
 
 bool operands_are_attributes(const Op& op) {
@@ -46,7 +47,8 @@ bool takes_list(const Op& op, const Argument& argument) {
 
 template <class Named>
 std::vector<Named> sorted_by_name(std::vector<Named> items) {
-  std::sort(items.begin(), items.end(), [](const Named& a, const Named& b) { return a.name < b.name; });
+  std::sort(items.begin(), items.end(),
+            [](const Named& a, const Named& b) { return a.name < b.name; });
   return items;
 }
 
@@ -152,8 +154,9 @@ class TextWriter {
     out_ += cat(to_string(value.type, scalars_as_tensors_), "(");
     if (value.blob) {
       out_ += cat("BLOBFILE(path = ", to_string({DType::String}, scalars_as_tensors_), "(",
-                  quote(value.blob->path), "), offset = ",
-                  to_string({DType::UInt64}, scalars_as_tensors_), "(", value.blob->offset, "))");
+                  quote(value.blob->path),
+                  "), offset = ", to_string({DType::UInt64}, scalars_as_tensors_), "(",
+                  value.blob->offset, "))");
     } else {
       write_literal(value);
     }

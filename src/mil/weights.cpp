@@ -17,7 +17,8 @@ std::string relative_blob_path(std::string_view path) {
   return std::string(path.substr(path.starts_with(kPrefix) ? kPrefix.size() : 0));
 }
 
-Bytes blob_range(const Bytes& file, const std::string& path, std::uint64_t offset, std::size_t size) {
+Bytes blob_range(const Bytes& file, const std::string& path, std::uint64_t offset,
+                 std::size_t size) {
   if (offset > file.size() || size > file.size() - offset) {
     fail("weight file ", quote(path), " is truncated: it has ", file.size(), " bytes, but ", size,
          " are needed at offset ", offset);
@@ -43,7 +44,8 @@ const Bytes& WeightFiles::file(const std::string& path) {
   const std::string relative = relative_blob_path(path);
   if (const auto found = files_.find(relative); found != files_.end()) return found->second;
   if (folder_.empty()) {
-    fail("weight file ", quote(path), " is missing: pass its bytes in weights=, or compile a folder");
+    fail("weight file ", quote(path),
+         " is missing: pass its bytes in weights=, or compile a folder");
   }
   return files_.emplace(relative, Bytes::map_file(path_inside(folder_, relative))).first->second;
 }

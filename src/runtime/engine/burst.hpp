@@ -24,8 +24,8 @@ struct BurstResult {
   bool cache_hit = false;
   std::string wiring;
   int peak_in_flight = 0;
-  std::vector<int> order;            ///< The requests, as their handlers were called.
-  std::vector<float> first_values;   ///< Of each request's output; the first input is zeros.
+  std::vector<int> order;           ///< The requests, as their handlers were called.
+  std::vector<float> first_values;  ///< Of each request's output; the first input is zeros.
   std::vector<std::string> errors;
 };
 

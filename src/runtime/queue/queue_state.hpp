@@ -76,7 +76,7 @@ class QueueState {
   int in_flight_ = 0;
   int overdue_ = 0;
   std::uint64_t submitted_ = 0;
-  std::uint64_t draining_ = 0;  ///< The last serial number that `drain` has waited for.
+  std::uint64_t draining_ = 0;            ///< The last serial number that `drain` has waited for.
   std::list<std::uint64_t> undelivered_;  ///< Serial numbers, rising.
   Lane cpu_;
   Lane engine_;

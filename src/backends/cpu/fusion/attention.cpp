@@ -69,7 +69,8 @@ mil::ValuePtr transposed_matrices(Rewriter& graph, const mil::ValuePtr& value) {
   const mil::ValuePtr source = before_reshapes(graph, value);
   const Shape& inner = source->type.shape;
   const mil::Op* const op = graph.producer(source, "transpose");
-  if (op != nullptr && inner.size() >= 2 && std::equal(shape.end() - 2, shape.end(), inner.end() - 2)) {
+  if (op != nullptr && inner.size() >= 2 &&
+      std::equal(shape.end() - 2, shape.end(), inner.end() - 2)) {
     Shape perm = op->integers("perm");
     for (std::int64_t& axis : perm) axis += axis < 0 ? std::ssize(perm) : 0;
     if (perm == matrix_transposition(inner.size())) {
@@ -130,10 +131,12 @@ Scores find_scores(Rewriter& graph, const mil::ValuePtr& value, int masks) {
     Scores scores = find_scores(graph, kept, 0);
     if (scores.product == nullptr) return {};
     const mil::ValuePtr zero = mil::scalar_value(DType::Float32, 0);
-    scores.masks.push_back(graph.insert(
-        "select",
-        {{"cond", op->input("cond")}, {"a", keeps_a ? zero : filler}, {"b", keeps_a ? filler : zero}},
-        {DType::Float32, broadcast_shapes(op->shape("cond"), filler->type.shape)}));
+    scores.masks.push_back(
+        graph.insert("select",
+                     {{"cond", op->input("cond")},
+                      {"a", keeps_a ? zero : filler},
+                      {"b", keeps_a ? filler : zero}},
+                     {DType::Float32, broadcast_shapes(op->shape("cond"), filler->type.shape)}));
     return scores;
   }
   Scores scores;
@@ -146,8 +149,9 @@ mil::ValuePtr combined_mask(Rewriter& graph, const std::vector<mil::ValuePtr>& m
   for (const mil::ValuePtr& mask : masks) {
     if (is_all_zero(mask)) continue;
     total = !total ? mask
-                   : graph.insert("add", {{"x", total}, {"y", mask}},
-                                  {DType::Float32, broadcast_shapes(total->type.shape, mask->type.shape)});
+                   : graph.insert(
+                         "add", {{"x", total}, {"y", mask}},
+                         {DType::Float32, broadcast_shapes(total->type.shape, mask->type.shape)});
   }
   return total;
 }
@@ -205,8 +209,7 @@ RepeatedHeads find_repeats(const Rewriter& graph, const mil::ValuePtr& value) {
   const Shape& own = tile->shape("x");
   const Shape& tiled = tile->results[0]->type.shape;
   const auto differs = std::mismatch(own.begin(), own.end(), tiled.begin());
-  if (differs.first == own.end() ||
-      !std::equal(differs.first + 1, own.end(), differs.second + 1)) {
+  if (differs.first == own.end() || !std::equal(differs.first + 1, own.end(), differs.second + 1)) {
     return {};
   }
   const std::int64_t repeats = *differs.second / *differs.first;

@@ -95,13 +95,13 @@ bool scale_channels(Rewriter& graph, mil::Op& conv, std::vector<float> factors) 
   const mil::Op* const scaled = graph.producer(conv.input("weight"), kScaledWeight);
   const mil::ValuePtr weight = scaled != nullptr ? scaled->input("x") : conv.input("weight");
   std::optional<std::vector<float>> bias = known_bias(conv);
-  if (!bias || !weight->constant || weight->type.dtype != DType::Float32)
-    return false;
+  if (!bias || !weight->constant || weight->type.dtype != DType::Float32) return false;
   for (std::size_t i = 0; i < factors.size(); ++i) {
     if (!std::isfinite(factors[i])) return false;
     (*bias)[i] *= factors[i];
     if (scaled == nullptr) continue;
-    factors[i] *= static_cast<float>(scaled->constant("scale").number(static_cast<std::int64_t>(i)));
+    factors[i] *=
+        static_cast<float>(scaled->constant("scale").number(static_cast<std::int64_t>(i)));
   }
   conv.set({"bias", float_vector(std::move(*bias))});
   conv.set(

@@ -48,7 +48,8 @@ Strided allocate_variable(Planner& planner, const mil::Type& type) {
   return {planner.storages().allocate(ListLayout(type).bytes()), {}, DType::Int32};
 }
 
-void copy_variable(Planner& planner, const mil::Type& type, const Strided& from, const Strided& to) {
+void copy_variable(Planner& planner, const mil::Type& type, const Strided& from,
+                   const Strided& to) {
   if (type.is_tensor()) return planner.copy(type.shape, from, to);
   if (from.slot == to.slot) return;
   planner.emit([layout = ListLayout(type), source = planner.storages().use(from.slot),

@@ -15,7 +15,9 @@ class ListLayout {
   std::int64_t bytes() const { return kHeaderBytes + capacity_ * element_bytes_; }
   std::int64_t element_bytes() const { return element_bytes_; }
 
-  static std::int32_t& length(const Frame& frame, Slot list) { return *frame.at<std::int32_t>(list); }
+  static std::int32_t& length(const Frame& frame, Slot list) {
+    return *frame.at<std::int32_t>(list);
+  }
 
   std::byte* element(const Frame& frame, Slot list, std::int64_t index) const {
     return frame.at<std::byte>(list) + kHeaderBytes + index * element_bytes_;
