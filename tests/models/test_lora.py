@@ -22,8 +22,9 @@ def pytorch_loss(logits, targets):
 @pytest.mark.parametrize(("form", "device"), [("onnx", "cpu"), ("mlpackage", "ane")])
 def test_lora_lowers_the_held_out_loss_and_exports(form, device, tmp_path):
     text = " ".join(" ".join(topics.values()).split())
-    ids = transformers.AutoTokenizer.from_pretrained(NAME)(text[:16000], verbose=False).input_ids
-    rows = np.reshape(ids[: 48 * 65], (48, 1, 65))
+    ids = transformers.AutoTokenizer.from_pretrained(NAME)(text[:50000], verbose=False).input_ids
+    rows = np.reshape(ids[: 128 * 65], (128, 1, 65))
+    held_out, taught = rows[40:48], [*rows[:40], *rows[48:]]
     mask = np.ones((1, 64), np.int32)
 
     model = getattr(zoo, form)("distilgpt2")
@@ -36,11 +37,13 @@ def test_lora_lowers_the_held_out_loss_and_exports(form, device, tmp_path):
     assert len(trainer.parameters) == 12
 
     def held_out_loss():
-        logits = (trainer.predict(input_ids=row[:, :-1], attention_mask=mask) for row in rows[40:])
-        return np.mean([pytorch_loss(*pair) for pair in zip(logits, rows[40:, :, 1:], strict=True)])
+        logits = (trainer.predict(input_ids=row[:, :-1], attention_mask=mask) for row in held_out)
+        return np.mean(
+            [pytorch_loss(*pair) for pair in zip(logits, held_out[:, :, 1:], strict=True)]
+        )
 
     before = held_out_loss()
-    for row in [*rows[:40]] * 2:
+    for row in taught:
         trainer.step(input_ids=row[:, :-1], attention_mask=mask, targets=row[:, 1:])
     after = held_out_loss()
     print(f"held-out loss: {before:.3f} before, {after:.3f} after")
