@@ -10,7 +10,7 @@ import math
 import numbers
 import os
 import types
-from collections.abc import Awaitable, Generator
+from collections.abc import Generator
 from typing import Any
 
 from . import _core
@@ -53,6 +53,43 @@ def _yield_to_loop() -> Generator[None, None, None]:
     yield
 
 
+async def _wait_for_slot(slot: asyncio.Future[None], until: float | None) -> None:
+    try:
+        await asyncio.wait_for(slot, None if until is None else until - slot.get_loop().time())
+    except asyncio.TimeoutError:
+        raise QueueFull("no slot came free in time") from None
+
+
+class _Turns:
+    """A semaphore that serves its waiters in order, and is much cheaper than asyncio's."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, count: int) -> None:
+        self.free = count  # A task that finds one free takes it itself, which saves a call.
+        self._loop = loop
+        self._waiters: collections.OrderedDict[asyncio.Future[None], None] = (
+            collections.OrderedDict()
+        )
+
+    async def wait(self, until: float | None) -> None:
+        waiter = self._loop.create_future()
+        self._waiters[waiter] = None
+        try:
+            await _wait_for_slot(waiter, until)
+        except BaseException:
+            self._waiters.pop(waiter, None)
+            if waiter.done() and not waiter.cancelled():
+                self.pass_on()
+            raise
+
+    def pass_on(self) -> None:
+        while self._waiters and not self._loop.is_closed():
+            waiter, _ = self._waiters.popitem(last=False)
+            if not waiter.done():
+                waiter.set_result(None)
+                return
+        self.free += 1
+
+
 class _LoopQueue:
     """One event loop's use of one queue."""
 
@@ -68,11 +105,9 @@ class _LoopQueue:
         self._tasks = 0
         self._native = native
         # Any number of tasks may wait, but only this many hold a copy of their arrays.
-        # Counting them here is much cheaper than `asyncio.Semaphore`.
-        self._free_turns = depth
-        self._awaiting_turn: collections.OrderedDict[asyncio.Future[None], None] = (
-            collections.OrderedDict()
-        )
+        self._array_turns = _Turns(loop, depth)
+        # Requests can share memory, so each keeps those behind it waiting until it has its slot.
+        self._request_turn = _Turns(loop, 1)
         self._finished: collections.deque[asyncio.Future[None]] = collections.deque()
         self._awaiting_room: collections.deque[asyncio.Future[None]] = collections.deque()
 
@@ -91,16 +126,17 @@ class _LoopQueue:
         signal: EventPoint | None,
     ) -> Any:
         until = None if timeout is None else self.loop.time() + timeout
-        has_turn = False
+        held: _Turns | None = None
         self._tasks += 1
         try:
             # Those that have the turns may be waiting for this very signal.
             if signal is None:
-                if self._free_turns:
-                    self._free_turns -= 1
+                turns = self._request_turn if type(payload) is _core.Request else self._array_turns
+                if turns.free:
+                    turns.free -= 1
                 else:
-                    await self._wait_for_turn(until)
-                has_turn = True
+                    await turns.wait(until)
+                held = turns
             native = self._native
             ticket = native.stage(payload, wait, signal, True)
             if ticket is None:  # It has much to copy, or a shape to compile.
@@ -109,7 +145,10 @@ class _LoopQueue:
                 )
                 assert ticket is not None
             while (future := native.start(ticket, payload, 0)) is None:
-                await self._wait_for_slot(self._room(), until)
+                await _wait_for_slot(self._room(), until)
+            if held is self._request_turn:
+                held = None
+                self._request_turn.pass_on()
 
             try:
                 # A small request ends within a turn of the loop, and then needs no waking.
@@ -123,30 +162,11 @@ class _LoopQueue:
             except concurrent.futures.CancelledError:
                 raise asyncio.CancelledError from None
         finally:
-            if has_turn:
-                self._pass_turn()
+            if held is not None:
+                held.pass_on()
             self._tasks -= 1
             if not self._tasks:
                 self._by_loop.pop(self.loop, None)
-
-    async def _wait_for_turn(self, until: float | None) -> None:
-        waiter = self.loop.create_future()
-        self._awaiting_turn[waiter] = None
-        try:
-            await self._wait_for_slot(waiter, until)
-        except BaseException:
-            self._awaiting_turn.pop(waiter, None)
-            if waiter.done() and not waiter.cancelled():
-                self._pass_turn()
-            raise
-
-    def _pass_turn(self) -> None:
-        while self._awaiting_turn and not self.loop.is_closed():
-            waiter, _ = self._awaiting_turn.popitem(last=False)
-            if not waiter.done():
-                waiter.set_result(None)
-                return
-        self._free_turns += 1
 
     def _ending(self, future: concurrent.futures.Future[Any]) -> asyncio.Future[None]:
         waiter = self.loop.create_future()
@@ -166,12 +186,6 @@ class _LoopQueue:
         _hungry.add(self)
         self._native.announce_room()
         return waiter
-
-    async def _wait_for_slot(self, slot: Awaitable[object], until: float | None) -> None:
-        try:
-            await asyncio.wait_for(slot, None if until is None else until - self.loop.time())
-        except asyncio.TimeoutError:
-            raise QueueFull("no slot came free in time") from None
 
 
 class LoopQueues:

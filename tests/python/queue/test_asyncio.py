@@ -81,6 +81,25 @@ def test_tasks_that_hold_every_slot_let_their_signaller_in(program, gate):
     assert value_of(asyncio.run(main())) == 2
 
 
+def test_a_request_does_not_overtake_one_that_waits_for_a_slot(program, gate):
+    producer = request_of(program, 3)
+    consumer = program.request(bind={"x": producer.outputs["y"]})
+
+    async def main():
+        holders = [queue.submit(full(0), wait=(gate, 1)) for _ in range(2)]
+        waiting = asyncio.create_task(queue.run(producer))
+        await asyncio.sleep(0)
+        gate.signal(1)
+        for holder in holders:
+            holder.result(PATIENCE)  # The slots come free while the loop cannot wake the task.
+        await queue.run(consumer)
+        await waiting
+
+    with program.queue(depth=2) as queue:
+        asyncio.run(main())
+    assert value_of(consumer.outputs["y"]) == 12
+
+
 def test_cancelling_a_task_cancels_its_request(program, gate):
     async def main():
         tasks = [asyncio.create_task(queue.run(full(1), wait=(gate, 1))) for _ in range(5)]
