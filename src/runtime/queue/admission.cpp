@@ -9,10 +9,6 @@ namespace aneext::runtime {
 
 namespace {
 
-bool same_event(const std::optional<EventPoint>& a, const std::optional<EventPoint>& b) {
-  return a && b && a->event.timeline() == b->event.timeline();
-}
-
 bool holds_job(const std::vector<Job*>& jobs, const Job* job) {
   return std::find(jobs.begin(), jobs.end(), job) != jobs.end();
 }

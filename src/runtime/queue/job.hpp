@@ -21,6 +21,10 @@ namespace aneext::runtime {
 class QueueState;
 struct Lane;
 
+inline bool same_event(const std::optional<EventPoint>& a, const std::optional<EventPoint>& b) {
+  return a && b && a->event.timeline() == b->event.timeline();
+}
+
 /// One submission of a request. It ends exactly once, and is then delivered exactly once. It gives
 /// up its slot when it ends or, if it is overdue, when the device lets go.
 class Job : public backends::Completion {

@@ -65,8 +65,23 @@ void StaleMemory::check(Footprint& footprint, std::uint64_t position) {
 }
 
 void StaleMemory::forget(const Footprint::Use& use, std::uint64_t before) {
-  std::erase_if(marks_,
-                [&](const Mark& mark) { return mark.position < before && mark.overlaps(use); });
+  const auto refreshed = [&](const Mark& mark) {
+    return mark.position < before && mark.overlaps(use);
+  };
+  // What lies on either side of a partial write stays stale.
+  const std::byte* const begin = use.buffer->data();
+  const std::byte* const end = begin + use.buffer->size();
+  for (std::size_t i = marks_.size(); i-- > 0;) {
+    if (!refreshed(marks_[i])) continue;
+    const Mark mark = marks_[i];
+    const auto keep = [&](const std::byte* from, const std::byte* to) {
+      if (from >= to) return;
+      marks_.push_back({mark.buffer, from, static_cast<std::size_t>(to - from), mark.position});
+    };
+    keep(mark.data, begin);
+    keep(end, mark.data + mark.size);
+  }
+  std::erase_if(marks_, refreshed);
 }
 
 }  // namespace aneext::runtime

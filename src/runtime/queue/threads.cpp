@@ -143,7 +143,11 @@ void Scheduler::submit_to_engine(Lock& lock, Job& job) {
   backends::FencePoint signal;
   if (!job.event_reached()) wait = job.wait_->event.timeline()->for_engine(job.wait_->value);
   if (job.signal_ && job.stage_ == stages.size()) {
-    signal = job.signal_->event.timeline()->for_engine(job.signal_->value);
+    Timeline& timeline = *job.signal_->event.timeline();
+    const std::uint64_t awaited = same_event(job.wait_, job.signal_) ? job.wait_->value : 0;
+    if (timeline.engine_may_signal(job.signal_->value, awaited)) {
+      signal = timeline.for_engine(job.signal_->value);
+    }
   }
   // The engine's hold. It can end before `submit` returns, which is why this thread has one too.
   ++job.holds_;

@@ -31,6 +31,12 @@ backends::FencePoint Timeline::for_engine(std::uint64_t value) {
   return {fence_, value};
 }
 
+bool Timeline::engine_may_signal(std::uint64_t value, std::uint64_t awaited) const {
+  // A caller's event must rise with no CPU thread in between, so there we trust the engine's order.
+  const auto next = owed_.upper_bound(std::max(awaited, foreign_ ? promised_ : 0));
+  return next == owed_.end() || next->first >= value;
+}
+
 void Timeline::promise(std::uint64_t value) { promised_ = std::max(promised_, value); }
 
 bool Timeline::engine_may_await(std::uint64_t value) const {

@@ -36,6 +36,10 @@ class Timeline {
   /// What the engine needs in order to signal or await `value`; empty if the system cannot.
   backends::FencePoint for_engine(std::uint64_t value);
 
+  /// Whether the engine may signal `value` itself, which it does whatever lower values are owed.
+  /// `awaited` is the value of this event that the request waits for first, or 0.
+  bool engine_may_signal(std::uint64_t value, std::uint64_t awaited) const;
+
   /// Notes that the engine has accepted a request that signals `value`.
   void promise(std::uint64_t value);
 

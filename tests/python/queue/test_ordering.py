@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import aneext
 from queue_programs import PATIENCE, SHAPE, doubling, eventually, full, request_of, value_of
+from small_programs import doubling as doubling_text
 
 
 def test_an_event_only_rises():
@@ -54,6 +55,19 @@ def test_a_cancelled_request_does_not_signal_ahead_of_an_earlier_one(program, ga
     gate.signal(1)
     first.result()
     assert done.value == 2
+
+
+def test_a_later_signal_does_not_release_the_waiter_of_an_earlier_one(program, gate):
+    event, reader = aneext.Event(), request_of(program, 1)
+    queue = program.queue()
+    queue.submit(full(1), wait=(gate, 1), signal=(event, 1))
+    queue.submit(full(2), signal=(event, 2)).result(PATIENCE)
+    waiter = queue.submit(reader, wait=(event, 1))
+    queue.submit(full(3)).result(PATIENCE)  # It would have started after the waiter.
+    assert not waiter.running() and not waiter.done()
+    reader.inputs["x"][...] = 4
+    gate.signal(1)
+    assert value_of(waiter.result(PATIENCE).outputs["y"]) == 8
 
 
 @pytest.mark.parametrize("depth", [1, 127])
@@ -191,6 +205,19 @@ def test_a_failed_request_releases_the_gpu(simulated, double, metal, fault):
         assert isinstance(future.exception(), aneext.DeviceError)
 
 
+def test_the_engine_does_not_signal_the_gpu_ahead_of_a_request_that_it_lacks(
+    simulated, double, metal
+):
+    event, gate = aneext.Event.from_metal(metal), aneext.Event()
+    queue = simulated.queue()
+    first = queue.submit(full(1), wait=(gate, 1), signal=(event, 1))
+    queue.submit(full(2), signal=(event, 2)).result(PATIENCE)
+    assert double.event_value(metal) == 0
+    gate.signal(1)
+    first.result(PATIENCE)
+    assert event.wait(2, PATIENCE)
+
+
 def test_from_metal_refuses_what_is_no_event(double):
     surface = double.create_surface(64)
     for handle in (0, surface, "event"):
@@ -210,6 +237,19 @@ def test_a_cancelled_writer_fails_the_readers_after_it_and_none_before(program, 
     gate.signal(1)
     assert "stale" in str(readers[1].exception())
     assert [value_of(readers[i].result().outputs["y"]) for i in (0, 2)] == [4, 12]
+
+
+def test_writing_part_of_a_stale_tensor_leaves_the_rest_stale():
+    whole, part = (aneext.compile(doubling_text((n,)), device="cpu") for n in (6, 2))
+    shared = aneext.Tensor((6,), "float16", "cpu")
+    with whole.queue() as queue:
+        assert queue.submit(whole.request(bind={"y": shared}), wait=(aneext.Event(), 1)).cancel()
+    for start in (2, 0, 4):
+        with pytest.raises(aneext.DeviceError, match="stale"):
+            whole.request(bind={"x": shared}).run()
+        part.request(bind={"y": shared[start : start + 2]}).run()
+        part.request(bind={"x": shared[start : start + 2]}).run()
+    whole.request(bind={"x": shared}).run()
 
 
 def test_a_failed_signaller_fails_a_reader_that_was_submitted_before_it(simulated, double):
