@@ -25,12 +25,8 @@ def read_source(
     shapes: Mapping[str, Sequence[int | None]] | None = None,
 ) -> _core.Source:
     """Read MIL text, a path to a model of any kind, or a `Graph`."""
-    if isinstance(source, bytes | bytearray | memoryview):
-        return _core.Source.from_text(bytes(source), weights)
-    if isinstance(source, str):
-        text = source.encode(errors="surrogatepass")
-        if _core.Source.is_text(text):
-            return _core.Source.from_text(text, weights)
+    if (text := _text_of(source)) is not None:
+        return _core.Source.from_text(text, weights)
     if isinstance(source, str | os.PathLike):
         from . import importers
 
@@ -59,12 +55,23 @@ def read_structure(
         return _core.parse_without_weights(*mil), [f"read without its weights: {error}"]
 
 
+def _text_of(source: object) -> bytes | None:
+    """The bytes of a source that is MIL text, and not a path."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, str):
+        return None
+    try:
+        text = source.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # No path has such a character.
+        return source.encode(errors="surrogatepass")
+    return text if _core.Source.is_text(text) else None
+
+
 def _mil_of(source: SourceLike) -> tuple[bytes, bytes] | None:
     """The text of a source that is MIL, and its name for messages."""
-    if isinstance(source, str) and _core.Source.is_text(source.encode(errors="surrogateescape")):
-        source = source.encode(errors="surrogateescape")
-    if isinstance(source, bytes):
-        return source, b"<text>"
+    if (text := _text_of(source)) is not None:
+        return text, b"<text>"
     if not isinstance(source, str | os.PathLike):
         return None
     path = Path(source)

@@ -5,12 +5,35 @@
 #include <utility>
 #include <vector>
 
+#include "core/text.hpp"
+#include "core/warning.hpp"
 #include "mil/model_files.hpp"
 #include "mil/parser.hpp"
 #include "mil/saved_program.hpp"
 #include "mil/weights.hpp"
 
 namespace aneext::runtime {
+namespace {
+
+// A misspelt path would otherwise leave the folder's own weights in use, with no sign of it.
+void warn_of_unknown_weights(const engine::Verbatim& model) {
+  constexpr std::string_view kPrefix = "@model_path/";
+  for (const auto& entry : model.weights) {
+    const std::string& path = entry.first;
+    const std::string relative = path.substr(path.starts_with(kPrefix) ? kPrefix.size() : 0);
+    const auto is_named_after = [&](std::string_view prefix) {
+      return model.text.text().find(cat("\"", prefix, relative, "\"")) != std::string_view::npos;
+    };
+    // A saved program names the file of its parameters only in its manifest.
+    struct stat status {};
+    const bool is_file =
+        stat(cat(model.folder, "/", relative).c_str(), &status) == 0 && S_ISREG(status.st_mode);
+    if (is_file || is_named_after(kPrefix) || is_named_after("")) continue;
+    warn(cat("the weights ", quote(path), " are not used: the model reads no such file"));
+  }
+}
+
+}  // namespace
 
 Source Source::from_text(Bytes text, Files weights) {
   mil::WeightFiles files("", weights);
@@ -25,7 +48,9 @@ Source Source::from_path(const std::string& path, Files weights) {
   const std::string file = is_folder ? path + "/model.mil" : path;
   const std::size_t slash = file.rfind('/');
   std::string folder = slash == std::string::npos ? "." : file.substr(0, slash + 1);
-  return {std::move(module), {Bytes::map_file(file), std::move(weights), std::move(folder)}};
+  Source source{std::move(module), {Bytes::map_file(file), std::move(weights), std::move(folder)}};
+  warn_of_unknown_weights(source.written);
+  return source;
 }
 
 engine::Verbatim Source::as_written(const mil::Function& function) const {

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -28,6 +29,18 @@ def test_every_form_of_mil(tmp_path):
         program = aneext.compile(source, weights={WEIGHT_PATH: weights}, device="cpu")
         weights[128:] = bytes(8)
         np.testing.assert_array_equal(program(W), 0 * W)
+
+
+def test_weights_that_would_leave_the_folders_own_in_use_warn(tmp_path):
+    (tmp_path / "model.mil").write_text(adds_weight())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for path in (WEIGHT_PATH, "weights/weight.bin"):
+            aneext.compile(tmp_path, weights={path: blob_file(-W)}, device="cpu")
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "weights/weight.bin").write_bytes(blob_file(W))
+    with pytest.warns(RuntimeWarning, match=r'the weights "weight\.bin" are not used'):
+        aneext.compile(tmp_path, weights={"weight.bin": blob_file(-W)}, device="cpu")
 
 
 def test_a_function_by_name(device):
@@ -71,8 +84,9 @@ def test_wrong_sources(tmp_path):
         aneext.compile(3)
     with pytest.raises(aneext.CompileError, match=r"absent\.mil"):
         aneext.compile(tmp_path / "absent.mil")
-    with pytest.raises(aneext.ParseError):
-        aneext.compile("")
+    for text in ("", "\ud800"):
+        with pytest.raises(aneext.ParseError):
+            aneext.compile(text)
     with pytest.raises(aneext.ParseError) as error:
         aneext.compile(mil("tensor<fp32, [2]> y = relu(x = z);"))
     assert error.value.line == 3
