@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "aneext/program.hpp"
+#include "aneext/tensor.hpp"
 #include "bindings/bindings.hpp"
 #include "runtime/views.hpp"
 
@@ -21,21 +21,6 @@ py::object numpy_dtype(DType dtype);
 
 /// From anything that `numpy.dtype` takes. Throws `InputError`.
 DType dtype_from_python(py::handle dtype);
-
-/// From a sequence of integers, and None for free dimensions. Throws `InputError`, naming `what`.
-Shape shape_from_python(py::handle shape, const std::string& what);
-
-/// From a mapping of names to shapes, or None.
-Shapes shapes_from_python(py::handle shapes);
-
-/// From "auto", "ane" or "cpu". Throws `InputError`.
-Device device_from_python(py::handle device);
-
-/// The UTF-8 of a `str`. Throws `InputError`, naming `what`, for anything else.
-std::string text_from_python(py::handle text, const char* what);
-
-/// A copy of a mapping; None is an empty one. Throws `InputError`, naming `what`.
-py::dict dict_from_python(py::handle mapping, const char* what);
 
 /// The tensor itself, or one over the memory of an object that has `__dlpack__`.
 Tensor tensor_from_dlpack(py::handle source);

@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 
 #include <exception>
+#include <string_view>
 
 namespace aneext::bindings {
 
@@ -16,9 +17,13 @@ void bind_tensor(py::module_& module);
 void bind_request(py::module_& module);
 void bind_program(py::module_& module);
 void bind_source(py::module_& module);
+void bind_event(py::module_& module);
 void bind_queue(py::module_& module);
 void bind_diagnostics(py::module_& module);
 void bind_check(py::module_& module);
+
+/// For text that quotes models or paths, which need not be valid UTF-8.
+py::str lenient_text(std::string_view text);
 
 /// The Python exception that stands for `error`: one of `aneext._errors` for ours.
 py::object to_python_exception(const std::exception_ptr& error);

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/without_gil.hpp"
 #include "compiler/check/numerics.hpp"
@@ -22,12 +23,6 @@ namespace {
 
 using Arguments = std::map<std::string, mil::ConstantPtr>;
 
-mil::ConstantPtr constant_in(const backends::View& view) {
-  const backends::Layout& layout = view.layout;
-  return mil::make_constant(layout.dtype, layout.shape,
-                            Bytes(view.buffer->data(), layout.size, view.buffer));
-}
-
 Arguments read_arguments(const mil::Function& function, py::handle inputs) {
   Arguments arguments;
   for (const auto& [key, value] : dict_from_python(inputs, "inputs")) {
@@ -40,10 +35,7 @@ Arguments read_arguments(const mil::Function& function, py::handle inputs) {
         function.body.params[static_cast<std::size_t>(input - function.inputs.begin())]->type.dtype;
     py::object owner;
     const runtime::ArrayRef array = borrow_array(value, owner, "input", name);
-    const backends::View view = runtime::allocate_view(
-        backends::Layout::dense(dtype, {array.shape.begin(), array.shape.end()}));
-    runtime::write_view(array, view, "input", name);
-    arguments[name] = constant_in(view);
+    arguments[name] = runtime::constant_of(runtime::dense_copy(array, dtype, "input", name));
   }
   return arguments;
 }
@@ -72,8 +64,8 @@ std::vector<mil::ConstantPtr> complete_arguments(const mil::Function& function,
     } else if (input.initial) {
       arguments.push_back(input.initial);
     } else if (type.is_state()) {
-      arguments.push_back(
-          constant_in(runtime::allocate_view(backends::Layout::dense(type.dtype, type.shape))));
+      arguments.push_back(runtime::constant_of(
+          runtime::allocate_view(backends::Layout::dense(type.dtype, type.shape))));
     } else {
       fail<InputError>("input ", quote(input.name), " is missing");
     }
@@ -81,14 +73,8 @@ std::vector<mil::ConstantPtr> complete_arguments(const mil::Function& function,
   return arguments;
 }
 
-// Names in a model need not be UTF-8.
-py::object readable(const std::string& text) {
-  return py::reinterpret_steal<py::object>(
-      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
-}
-
 py::tuple note_row(const compiler::Note& note) {
-  return py::make_tuple(static_cast<int>(note.verdict), note.rule, readable(note.message));
+  return py::make_tuple(static_cast<int>(note.verdict), note.rule, lenient_text(note.message));
 }
 
 py::list note_rows(const std::vector<compiler::Note>& notes) {
@@ -100,7 +86,7 @@ py::list note_rows(const std::vector<compiler::Note>& notes) {
 py::object numerics_row(const compiler::Numerics& numerics, const mil::Function& function) {
   py::dict errors;
   for (std::size_t i = 0; i < function.outputs.size(); ++i)
-    errors[readable(function.outputs[i])] = numerics.output_errors[i];
+    errors[lenient_text(function.outputs[i])] = numerics.output_errors[i];
   if (!numerics.first) return py::make_tuple(py::none(), errors);
   const compiler::Divergence& first = *numerics.first;
   const py::object op =
@@ -135,15 +121,15 @@ py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py
   py::list finding_rows;
   for (const compiler::Finding& finding : findings) {
     const mil::Origin& origin = finding.op.origin;
-    finding_rows.append(py::make_tuple(finding.op.kind, readable(origin.label),
-                                       readable(origin.file ? *origin.file : ""), origin.line,
+    finding_rows.append(py::make_tuple(finding.op.kind, lenient_text(origin.label),
+                                       lenient_text(origin.file ? *origin.file : ""), origin.line,
                                        finding.segment, note_rows(finding.notes)));
   }
   py::list segment_rows;
   for (const compiler::SegmentReport& segment : segments) {
     segment_rows.append(py::make_tuple(segment.device == compiler::Device::Engine ? "ane" : "cpu",
-                                       readable(segment.reason), segment.multiply_adds,
-                                       segment.estimated_seconds, readable(segment.mil),
+                                       lenient_text(segment.reason), segment.multiply_adds,
+                                       segment.estimated_seconds, lenient_text(segment.mil),
                                        note_rows(segment.warnings)));
   }
   return py::make_tuple(chip_name(chip), finding_rows, segment_rows,

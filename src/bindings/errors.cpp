@@ -9,14 +9,6 @@ namespace aneext::bindings {
 
 namespace {
 
-// Messages quote models and paths, which need not be valid UTF-8.
-py::str message_text(std::string_view text) {
-  PyObject* decoded =
-      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace");
-  if (decoded == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::str>(decoded);
-}
-
 py::object from_errors_module(const char* name) {
   return py::module_::import("aneext._errors").attr(name);
 }
@@ -25,18 +17,18 @@ py::object our_exception(const std::exception_ptr& error) {
   try {
     std::rethrow_exception(error);
   } catch (const ParseError& e) {
-    return from_errors_module("ParseError")(message_text(e.what()), e.line(), e.column());
+    return from_errors_module("ParseError")(lenient_text(e.what()), e.line(), e.column());
   } catch (const DeviceError& e) {
-    return from_errors_module("DeviceError")(message_text(e.what()), message_text(e.domain()),
-                                             e.code(), message_text(e.text()));
+    return from_errors_module("DeviceError")(lenient_text(e.what()), lenient_text(e.domain()),
+                                             e.code(), lenient_text(e.text()));
   } catch (const CompileError& e) {
-    return from_errors_module("CompileError")(message_text(e.what()));
+    return from_errors_module("CompileError")(lenient_text(e.what()));
   } catch (const InputError& e) {
-    return from_errors_module("InputError")(message_text(e.what()));
+    return from_errors_module("InputError")(lenient_text(e.what()));
   } catch (const QueueFull& e) {
-    return from_errors_module("QueueFull")(message_text(e.what()));
+    return from_errors_module("QueueFull")(lenient_text(e.what()));
   } catch (const Error& e) {
-    return from_errors_module("Error")(message_text(e.what()));
+    return from_errors_module("Error")(lenient_text(e.what()));
   }
 }
 
@@ -46,10 +38,17 @@ void raise_exception(const py::object& exception) {
 
 void warn_in_python(const std::string& message) {
   const py::gil_scoped_acquire gil;
-  from_errors_module("warn")(message_text(message));
+  from_errors_module("warn")(lenient_text(message));
 }
 
 }  // namespace
+
+py::str lenient_text(std::string_view text) {
+  PyObject* decoded =
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace");
+  if (decoded == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::str>(decoded);
+}
 
 py::object to_python_exception(const std::exception_ptr& error) {
   try {
@@ -62,7 +61,7 @@ py::object to_python_exception(const std::exception_ptr& error) {
   } catch (const std::bad_alloc&) {
     return py::handle(PyExc_MemoryError)();
   } catch (const std::exception& e) {
-    return py::handle(PyExc_RuntimeError)(message_text(e.what()));
+    return py::handle(PyExc_RuntimeError)(lenient_text(e.what()));
   }
 }
 

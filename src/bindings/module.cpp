@@ -1,4 +1,23 @@
+#include <string>
+
 #include "bindings/bindings.hpp"
+
+namespace aneext::bindings {
+namespace {
+
+// Left to itself, pybind11 aborts the process under pickle's protocols 0 and 1.
+void refuse_pickling(const py::module_& module) {
+  const auto refuse = [](py::handle self) {
+    throw py::type_error(std::string("cannot pickle or copy a ") + Py_TYPE(self.ptr())->tp_name);
+  };
+  for (const auto& [name, member] : py::dict(module.attr("__dict__"))) {
+    if (!PyType_Check(member.ptr())) continue;
+    member.attr("__reduce__") = py::cpp_function(refuse, py::is_method(member));
+  }
+}
+
+}  // namespace
+}  // namespace aneext::bindings
 
 PYBIND11_MODULE(_core, module) {
   namespace bindings = aneext::bindings;
@@ -10,7 +29,9 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_request(module);
   bindings::bind_program(module);
   bindings::bind_source(module);
+  bindings::bind_event(module);
   bindings::bind_queue(module);
   bindings::bind_diagnostics(module);
   bindings::bind_check(module);
+  bindings::refuse_pickling(module);
 }

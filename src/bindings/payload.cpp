@@ -1,5 +1,6 @@
 #include "bindings/payload.hpp"
 
+#include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/without_gil.hpp"
 #include "runtime/names.hpp"
@@ -82,9 +83,7 @@ void Payload::add(std::size_t index, py::handle value) {
 
 void Payload::require_all() const {
   for (std::size_t i = 0; i < owners_.size(); ++i) {
-    if (owners_[i]) continue;
-    fail<InputError>("the input ", quote(program_.inputs()[i].name),
-                     " is missing; the inputs are: ", runtime::list_names(program_.inputs()));
+    if (!owners_[i]) runtime::fail_missing_input(program_.inputs(), program_.inputs()[i].name);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/native_methods.hpp"
 #include "bindings/payload.hpp"
@@ -56,10 +57,6 @@ py::list spec_rows(const std::vector<TensorSpec>& specs) {
                                spec.strides));
   }
   return rows;
-}
-
-py::str lenient_text(const std::string& text) {
-  return py::bytes(text).attr("decode")("utf-8", "backslashreplace");
 }
 
 py::list placement_rows(const Program& program) {

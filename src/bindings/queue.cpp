@@ -3,19 +3,17 @@
 #include <array>
 #include <climits>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <optional>
-#include <string>
 #include <utility>
 
 #include "aneext/program.hpp"
-#include "bindings/bindings.hpp"
+#include "bindings/arguments.hpp"
 #include "bindings/future_job.hpp"
 #include "bindings/interpreter.hpp"
 #include "bindings/payload.hpp"
 #include "core/limits.hpp"
-#include "core/text.hpp"
+#include "runtime/program_state.hpp"
 #include "runtime/queue/scheduler.hpp"
 
 namespace aneext::bindings {
@@ -26,44 +24,6 @@ using runtime::Scheduler;
 
 /// Called after each batch, so that an event loop is woken once for all its results. Never freed.
 py::handle batch_listener;
-
-[[noreturn]] void refuse_queue_argument(const char* name, const char* expected, py::handle value) {
-  PyErr_Clear();
-  fail<InputError>(name, " must be ", expected, ", not ", std::string(py::repr(value)));
-}
-
-Seconds seconds_argument(const char* name, py::handle value) {
-  const double seconds = PyFloat_AsDouble(value.ptr());
-  if (PyErr_Occurred() != nullptr) refuse_queue_argument(name, "a number of seconds", value);
-  return Seconds(seconds);
-}
-
-std::optional<Seconds> timeout_argument(py::handle value) {
-  if (value.is_none()) return {};
-  return seconds_argument("timeout", value);
-}
-
-std::uint64_t unsigned_argument(const char* name, const char* expected, py::handle value,
-                                std::uint64_t most = UINT64_MAX) {
-  const auto index = py::reinterpret_steal<py::object>(PyNumber_Index(value.ptr()));
-  const std::uint64_t number = index ? PyLong_AsUnsignedLongLong(index.ptr()) : 0;
-  if (PyErr_Occurred() != nullptr || number > most) refuse_queue_argument(name, expected, value);
-  return number;
-}
-
-std::uint64_t event_value_argument(py::handle value) {
-  return unsigned_argument("an event's value", "an integer from 0 to 2**64 - 1", value);
-}
-
-std::optional<EventPoint> event_point_argument(const char* name, py::handle value) {
-  if (value.is_none()) return {};
-  if (!PyTuple_Check(value.ptr()) || PyTuple_GET_SIZE(value.ptr()) != 2 ||
-      !py::isinstance<Event>(PyTuple_GET_ITEM(value.ptr(), 0))) {
-    refuse_queue_argument(name, "a pair (event, value)", value);
-  }
-  return EventPoint{py::handle(PyTuple_GET_ITEM(value.ptr(), 0)).cast<Event>(),
-                    event_value_argument(PyTuple_GET_ITEM(value.ptr(), 1))};
-}
 
 void deliver_with_gil(runtime::Borrowed<void> deliver) {
   with_interpreter([&] {
@@ -83,10 +43,10 @@ class FutureQueue {
   FutureQueue(Program program, py::handle depth, py::handle deadline, py::type future_type)
       : program_(std::move(program)), future_type_(std::move(future_type)) {
     const QueueOptions options{
-        static_cast<int>(unsigned_argument("depth", "from 1 to 127", depth, INT_MAX)),
-        seconds_argument("deadline", deadline)};
-    state_ = std::make_shared<runtime::QueueState>(runtime::core_of(*program_.impl()), options,
-                                                   deliver_with_gil);
+        static_cast<int>(unsigned_from_python(depth, "depth", "from 1 to 127", INT_MAX)),
+        seconds_from_python(deadline, "deadline")};
+    state_ =
+        std::make_shared<runtime::QueueState>(program_.impl()->core, options, deliver_with_gil);
     Scheduler::instance().open(state_);
   }
   FutureQueue(const FutureQueue&) = delete;
@@ -95,8 +55,8 @@ class FutureQueue {
 
   /// A ticket that holds a copy of the payload's arrays. With `quick`, None where that is slow.
   py::object stage(py::handle payload, py::handle wait, py::handle signal, bool quick) const {
-    auto after = event_point_argument("wait", wait);
-    auto then = event_point_argument("signal", signal);
+    auto after = event_point_from_python(wait, "wait");
+    auto then = event_point_from_python(signal, "signal");
     if (PyObject_TypeCheck(payload.ptr(), request_type_)) {
       return py::cast(FutureTicket{std::make_shared<FutureJob>(payload.cast<const Request&>(),
                                                                std::move(after), std::move(then))});
@@ -111,7 +71,7 @@ class FutureQueue {
   /// The future of a staged payload, or None if no slot came free in time.
   py::object start(const py::object& ticket, py::handle payload, py::handle timeout) {
     if (interpreter_exiting()) throw Error("cannot submit: the interpreter is exiting");
-    const std::optional<Seconds> patience = timeout_argument(timeout);
+    const std::optional<Seconds> patience = timeout_from_python(timeout);
     const std::shared_ptr<FutureJob>& job = ticket.cast<FutureTicket&>().job;
     // The base class's __init__ builds a lock, which costs more than all the rest.
     auto future = py::reinterpret_steal<py::object>(PyBaseObject_Type.tp_new(
@@ -161,44 +121,10 @@ class FutureQueue {
   std::size_t next_recent_ = 0;
 };
 
-void bind_event(py::module_& module) {
-  py::class_<Event> event(module, "Event", R"(A timeline fence: a counter that only rises, from 0.
-
-Queued requests wait for it and signal it: `queue.submit(x, wait=(event, 1), signal=(event, 2))`.)");
-  event.attr("__module__") = "aneext";
-  event.def(py::init<>())
-      .def_static(
-          "from_metal",
-          [](py::handle handle) {
-            // An integer, or ctypes' `c_void_p`.
-            const auto address = static_cast<std::uintptr_t>(
-                unsigned_argument("handle", "the address of an MTLSharedEvent",
-                                  py::getattr(handle, "value", handle)));
-            // NOLINTNEXTLINE(performance-no-int-to-ptr)
-            return Event::from_metal(reinterpret_cast<void*>(address));
-          },
-          py::arg("handle"), "Wrap and retain the `MTLSharedEvent` at this address.")
-      .def_property_readonly("value", &Event::value)
-      .def(
-          "signal",
-          [](const Event& self, py::handle value) { self.signal(event_value_argument(value)); },
-          py::arg("n"), "Raise the counter to `n`, if it is lower.")
-      .def(
-          "wait",
-          [](const Event& self, py::handle value, py::handle timeout) {
-            return self.wait(event_value_argument(value), timeout_argument(timeout));
-          },
-          py::arg("n"), py::arg("timeout") = py::none(),
-          "Block until the counter is at least `n`. Return False if `timeout` seconds pass first.")
-      .def("__repr__",
-           [](const Event& self) { return cat("<aneext.Event at value ", self.value(), ">"); });
-}
-
 }  // namespace
 
 void bind_queue(py::module_& module) {
   attach_to_interpreter();
-  bind_event(module);
 
   py::class_<FutureTicket>(module, "Ticket")
       .def("started", [](const FutureTicket& self) { return self.job->started(); })
@@ -210,7 +136,7 @@ void bind_queue(py::module_& module) {
            [](const FutureTicket& self) { Scheduler::instance().wait(*self.job, Seconds(0)); })
       .def("wait",
            [](const FutureTicket& self, py::handle timeout) {
-             Scheduler::instance().wait(*self.job, timeout_argument(timeout));
+             Scheduler::instance().wait(*self.job, timeout_from_python(timeout));
              self.job->resolve();
            })
       .def("cancel", [](const FutureTicket& self) {

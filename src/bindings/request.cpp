@@ -3,9 +3,11 @@
 #include <utility>
 #include <vector>
 
+#include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/native_methods.hpp"
 #include "bindings/without_gil.hpp"
+#include "core/text.hpp"
 
 namespace aneext::bindings {
 namespace {
@@ -45,8 +47,13 @@ void run_from_python(runtime::RequestState& request) {
 
 py::object make_request(const Program& program, py::handle bind, py::handle carry) {
   RequestOptions options;
-  for (const auto& [name, tensor] : dict_from_python(bind, "bind")) {
-    options.bind.emplace(text_from_python(name, "a name in bind"), tensor_from_dlpack(tensor));
+  for (const auto& [key, tensor] : dict_from_python(bind, "bind")) {
+    const std::string name = text_from_python(key, "a name in bind");
+    try {
+      options.bind.emplace(name, tensor_from_dlpack(tensor));
+    } catch (const InputError& error) {
+      fail<InputError>("cannot bind ", quote(name), ": ", error.what());
+    }
   }
   for (const auto& [output, input] : dict_from_python(carry, "carry")) {
     options.carry.emplace(text_from_python(output, "a name in carry"),

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/without_gil.hpp"
 #include "core/text.hpp"

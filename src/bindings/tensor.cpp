@@ -7,6 +7,7 @@
 
 #include "backends/buffer.hpp"
 #include "backends/convert.hpp"
+#include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
@@ -53,18 +54,6 @@ void assign_to_tensor(const py::object& self, py::handle key, py::handle value) 
   }
 }
 
-// From an integer, or from ctypes' `c_void_p`.
-void* surface_from_python(py::handle handle) {
-  const py::object address = py::getattr(handle, "value", handle);
-  void* surface = address.is_none() ? nullptr : PyLong_AsVoidPtr(address.ptr());
-  if (surface == nullptr) {
-    PyErr_Clear();
-    fail<InputError>("expected the address of an IOSurfaceRef, got ",
-                     std::string(py::repr(handle)));
-  }
-  return surface;
-}
-
 Tensor tensor_from_surface(py::handle handle, py::handle spec) {
   if (!py::hasattr(spec, "shape") || !py::hasattr(spec, "dtype")) {
     fail<InputError>("spec must be a TensorSpec, not a ", Py_TYPE(spec.ptr())->tp_name);
@@ -73,7 +62,8 @@ Tensor tensor_from_surface(py::handle handle, py::handle spec) {
                     .dtype = dtype_from_python(spec.attr("dtype"))};
   const py::object strides = py::getattr(spec, "strides", py::none());
   if (!strides.is_none()) layout.strides = shape_from_python(strides, "the strides");
-  return Tensor::from_surface(surface_from_python(handle), layout);
+  return Tensor::from_surface(address_from_python(handle, "the address of an IOSurfaceRef"),
+                              layout);
 }
 
 }  // namespace

@@ -104,6 +104,4 @@ void Lease::give_back() noexcept {
   if (idle.size() < kIdleRequests) idle.push_back(std::move(request_));
 }
 
-const std::shared_ptr<ProgramCore>& core_of(const ProgramState& program) { return program.core; }
-
 }  // namespace aneext::runtime

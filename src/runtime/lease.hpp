@@ -43,7 +43,4 @@ class Lease {
   std::shared_ptr<RequestState> request_;
 };
 
-/// What `program` shares with its requests.
-const std::shared_ptr<ProgramCore>& core_of(const ProgramState& program);
-
 }  // namespace aneext::runtime

@@ -37,4 +37,9 @@ std::size_t require_name(const std::vector<Named>& items, std::string_view name,
   return index;
 }
 
+template <class Named>
+[[noreturn]] void fail_missing_input(const std::vector<Named>& inputs, std::string_view name) {
+  fail<InputError>("the input ", quote(name), " is missing; the inputs are: ", list_names(inputs));
+}
+
 }  // namespace aneext::runtime

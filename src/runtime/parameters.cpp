@@ -28,9 +28,7 @@ ParameterValues Parameters::stage(const NamedArrays& arrays) const {
       fail<InputError>("parameter ", quote(name), ": expected the shape ", spec.shape, ", got ",
                        array.shape);
     }
-    const backends::View view = allocate_view(values_.at(name).layout);
-    write_view(array, view, "parameter", name);
-    staged.emplace(name, view);
+    staged.emplace(name, dense_copy(array, spec.dtype, "parameter", name));
   }
   return staged;
 }

@@ -16,10 +16,7 @@ runtime::Lease lease_for_tensors(runtime::ProgramState& program, const Tensors& 
   std::vector<runtime::ArrayRef> arrays;
   for (const TensorSpec& input : program.inputs) {
     const auto given = tensors.find(input.name);
-    if (given == tensors.end()) {
-      fail<InputError>("the input ", quote(input.name),
-                       " is missing; the inputs are: ", runtime::list_names(program.inputs));
-    }
+    if (given == tensors.end()) runtime::fail_missing_input(program.inputs, input.name);
     arrays.push_back(runtime::array_of(given->second.view()));
   }
   return {program, arrays};

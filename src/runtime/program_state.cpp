@@ -35,14 +35,6 @@ void require_shape(const char* role, const TensorSpec& spec, Dims shape) {
   }
 }
 
-mil::ConstantPtr constant_from(const ArrayRef& array, const TensorSpec& spec) {
-  const backends::View view = allocate_view(
-      backends::Layout::dense(spec.dtype, Shape(array.shape.begin(), array.shape.end())));
-  write_view(array, view, "input", spec.name);
-  return mil::make_constant(spec.dtype, view.layout.shape,
-                            Bytes(view.buffer->data(), view.layout.size, view.buffer));
-}
-
 bool same_specialization(const compiler::Specialization& a, const compiler::Specialization& b) {
   return a.shapes == b.shapes && std::equal(a.values.begin(), a.values.end(), b.values.begin(),
                                             b.values.end(), [](const auto& x, const auto& y) {
@@ -88,10 +80,6 @@ void ProgramState::describe_ports() {
   is_fixed_ = by_shapes_ && all_static(inputs);
 }
 
-void ProgramState::require_open() const {
-  if (core->slots.closed()) throw Error("the program is closed");
-}
-
 const std::shared_ptr<Variant>* ProgramState::find_by_shapes(std::span<const ArrayRef> arrays) {
   if (!by_shapes_) return nullptr;
   for (const std::shared_ptr<Variant>& variant : variants_) {
@@ -127,7 +115,7 @@ std::shared_ptr<Variant> ProgramState::variant_for(std::span<const ArrayRef> arr
   }
   for (const std::string& name : shape_inputs_) {
     const std::size_t index = find_name(inputs, name);
-    fixed.values[name] = constant_from(arrays[index], inputs[index]);
+    fixed.values[name] = constant_of(dense_copy(arrays[index], inputs[index].dtype, "input", name));
   }
   return find_or_load(fixed);
 }

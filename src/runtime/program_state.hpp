@@ -51,7 +51,7 @@ class ProgramState {
 
  private:
   void describe_ports();
-  void require_open() const;
+  void require_open() const { core->slots.require_open(); }
   std::shared_ptr<Variant> find_or_load(const compiler::Specialization& fixed);
   std::shared_ptr<Variant> find(const compiler::Specialization& fixed);
   std::shared_ptr<Variant> load(const compiler::Specialization& fixed,

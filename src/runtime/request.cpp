@@ -29,6 +29,7 @@ RequestState::~RequestState() {
 
 void RequestState::begin() {
   if (in_flight.exchange(true, std::memory_order_acquire)) {
+    core->slots.require_open();  // `close` marks each idle request for a moment.
     fail<InputError>("the request is in flight; wait for it, or use another");
   }
 }

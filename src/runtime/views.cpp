@@ -101,6 +101,17 @@ void write_view(const ArrayRef& from, const View& to, const char* role, const st
   }
 }
 
+View dense_copy(const ArrayRef& from, DType dtype, const char* role, const std::string& name) {
+  View view = allocate_view(backends::Layout::dense(dtype, {from.shape.begin(), from.shape.end()}));
+  write_view(from, view, role, name);
+  return view;
+}
+
+mil::ConstantPtr constant_of(const View& view) {
+  return mil::make_constant(view.layout.dtype, view.layout.shape,
+                            Bytes(view.buffer->data(), view.layout.size, view.buffer));
+}
+
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b) {
   const auto first = address_range(a);
   const auto second = address_range(b);

@@ -7,6 +7,7 @@
 #include "aneext/tensor.hpp"
 #include "backends/backend.hpp"
 #include "core/shape.hpp"
+#include "mil/constant.hpp"
 
 // Making, zeroing and copying the memory of tensors.
 namespace aneext::runtime {
@@ -33,6 +34,13 @@ void zero_view(const backends::View& view);
 /// starts with `role` and `name`, as in `input "x"`.
 void write_view(const ArrayRef& from, const backends::View& to, const char* role,
                 const std::string& name);
+
+/// A new dense tensor of `dtype`, written as by `write_view`.
+backends::View dense_copy(const ArrayRef& from, DType dtype, const char* role,
+                          const std::string& name);
+
+/// A constant that shares the memory of a dense view.
+mil::ConstantPtr constant_of(const backends::View& view);
 
 /// Whether the ranges of addresses that the two span have a byte in common.
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);

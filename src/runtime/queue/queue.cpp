@@ -5,7 +5,7 @@
 
 #include "aneext/program.hpp"
 #include "core/text.hpp"
-#include "runtime/lease.hpp"
+#include "runtime/program_state.hpp"
 #include "runtime/queue/scheduler.hpp"
 
 namespace aneext {
@@ -84,7 +84,7 @@ bool Ticket::cancel() const { return Scheduler::instance().cancel(*job_); }
 
 Queue Program::queue(const QueueOptions& options) const {
   auto state = std::make_shared<runtime::QueueState>(
-      runtime::core_of(*impl_), options, [](runtime::Borrowed<void> deliver) { deliver(); });
+      impl_->core, options, [](runtime::Borrowed<void> deliver) { deliver(); });
   Scheduler::instance().open(state);
   return Queue(std::move(state));
 }

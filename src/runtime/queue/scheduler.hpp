@@ -151,7 +151,7 @@ class Scheduler {
   void enter(Slots& slots, Footprint& footprint);
   void pause(Slots& slots);
   void resume(Slots& slots);
-  bool close(Slots& slots);
+  void close(Slots& slots);
 
   std::mutex mutex_;
   std::uint64_t generation_ = 0;  ///< Rises in a forked child.

@@ -13,7 +13,11 @@ Slots::~Slots() { Scheduler::instance().withdraw(*this); }
 Slots::Pause::Pause(Slots& slots) : slots_(slots) { Scheduler::instance().pause(slots); }
 Slots::Pause::~Pause() { Scheduler::instance().resume(slots_); }
 
-bool Slots::close() { return Scheduler::instance().close(*this); }
+void Slots::close() { Scheduler::instance().close(*this); }
+
+void Slots::require_open() const {
+  if (closed()) throw Error("the program is closed");
+}
 
 void Slots::enter_slowly(Footprint& footprint) { Scheduler::instance().enter(*this, footprint); }
 
@@ -33,7 +37,7 @@ bool Slots::try_take() {
 }
 
 void Slots::require_usable() const {
-  if (closed()) throw Error("the program is closed");
+  require_open();
   if (overdue_ >= kCapacity) {
     fail<DeviceError>("overdue requests hold all ", kCapacity,
                       " slots of the program: the device is not answering");
@@ -98,18 +102,11 @@ void Scheduler::resume(Slots& slots) {
   slots.wake();
 }
 
-bool Scheduler::close(Slots& slots) {
+void Scheduler::close(Slots& slots) {
   slots.word_ |= Slots::kClosed;
   slots.wake();
-  const bool may_wait = !in_callback();
-  bool idle = false;
-  const auto settled = [&] {
-    const std::uint32_t used = slots.used();
-    idle = used == 0;
-    return used <= slots.overdue_ || !may_wait;
-  };
-  await(settled, {"for the work in flight", kNever, &slots});
-  return idle;
+  if (in_callback()) return;
+  await([&] { return slots.used() <= slots.overdue_; }, {"for the work in flight", kNever, &slots});
 }
 
 }  // namespace aneext::runtime

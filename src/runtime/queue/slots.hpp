@@ -74,11 +74,12 @@ class Slots {
   };
 
   /// Refuses new work, and waits for what is in flight, each request until its deadline at most.
-  /// Inside a callback it does not wait. False if some request is still in flight, whose stages
-  /// must then be left alone: it keeps them alive itself, for ever if need be. Repeatable.
-  bool close();
+  /// Inside a callback it does not wait. The stages of a request that is still in flight must be
+  /// left alone: it keeps them alive itself, for ever if need be. Repeatable.
+  void close();
 
-  bool closed() const { return (word_.load() & kClosed) != 0; }
+  /// Throws `Error` once the program is closed.
+  void require_open() const;
 
  private:
   friend class Scheduler;
@@ -94,6 +95,7 @@ class Slots {
   void enter_slowly(Footprint& footprint);
   void wake() noexcept;
 
+  bool closed() const { return (word_.load() & kClosed) != 0; }
   std::uint32_t used() const { return word_.load() & kCountMask; }
   bool has_room() const { return (word_.load() & ~kWatched) < kCapacity; }
   bool try_take();

@@ -62,6 +62,16 @@ def test_a_pickle_keeps_options_and_states():
     assert list(restored.request().states) == ["total"]
 
 
+@pytest.mark.parametrize("protocol", [0, 1, pickle.HIGHEST_PROTOCOL])
+def test_only_a_program_can_be_pickled(protocol):
+    program = aneext.compile(TEXT, device="cpu")
+    request = program.request()
+    for handle in (request, request.inputs["x"], program.queue(), aneext.Event()):
+        with pytest.raises(TypeError, match="cannot pickle"):
+            pickle.dumps(handle, protocol)
+    assert (pickle.loads(pickle.dumps(program, protocol))(ONES) == 2).all()
+
+
 def test_a_process_pool(device):
     program = aneext.compile(TEXT, device=device)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

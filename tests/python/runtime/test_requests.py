@@ -120,7 +120,7 @@ REPEATED = np.lib.stride_tricks.as_strided(ONE, SHAPE, (0, 0, 10, 2))
         ({"bind": {"z": X}}, 'cannot bind "z": the inputs are "x", "h_in"; the outputs, "y"'),
         ({"bind": {"x": X[0]}}, "expected float16 (1, 4, 2, 5), got float16 (4, 2, 5)"),
         ({"bind": {"x": X.astype("f4")}}, "expected float16 (1, 4, 2, 5), got float32"),
-        ({"bind": {"x": [1]}}, "expected a Tensor or an array with __dlpack__, got a list"),
+        ({"bind": {"x": [1]}}, 'bind "x": expected a Tensor or an array with __dlpack__'),
         ({"bind": {"x": ONE, "y": ONE}}, "to the same memory"),
         ({"bind": {"y": ONE, "h_out": ONE[...]}}, "to the same memory"),
         ({"bind": {"x": ONE, "h_in": ONE}, "carry": {"h_out": "h_in"}}, "to the same memory"),

@@ -21,7 +21,8 @@ def test_runs_are_counted_whichever_way_they_ran(device):
     with program.queue() as queue:
         queue.submit(ONES)
     stats = program.stats
-    assert (stats.runs, stats.failures) == (3, 0) and stats.compile_time > 0 < stats.load_time
+    assert (stats.runs, stats.failures) == (3, 0)
+    assert stats.compile_time > 0 and stats.load_time > 0
     assert device == "ane" or stats.engine_time is None
 
 

@@ -118,7 +118,7 @@ def test_padded_rows_never_pass_for_contiguous_bytes(engine):
     [
         (lambda: aneext.Tensor((2, -1), "float16"), "cannot have the shape"),
         (lambda: aneext.Tensor((2.5,), "float16"), "a sequence of integers"),
-        (lambda: aneext.Tensor((2**40, 2**40), "float16"), ""),
+        (lambda: aneext.Tensor((2**40, 2**40), "float16"), "passes the limit"),
         (lambda: aneext.Tensor((1,) * 13, "float16"), "rank is at most 12"),
         (lambda: aneext.Tensor((2,), "complex64"), "expected a dtype"),
         (lambda: aneext.Tensor((2,), "float16", "gpu"), "device must be"),
@@ -130,7 +130,7 @@ def test_padded_rows_never_pass_for_contiguous_bytes(engine):
     ],
 )
 def test_wrong_tensors(make, message):
-    with pytest.raises(aneext.InputError, match=re.escape(message) or None):
+    with pytest.raises(aneext.InputError, match=re.escape(message)):
         make()
 
 
