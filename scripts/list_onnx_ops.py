@@ -1,14 +1,14 @@
-"""Rewrites the list of ONNX ops in docs/models.md from the importer's table."""
+"""Writes the ONNX ops in docs/models.md from the importer's table. With --check, only compares."""
 
-import re
+import sys
 import textwrap
-from pathlib import Path
+
+from generated_docs import rewrite
 
 from aneext.importers.onnx import ops
 
-page = Path(__file__).parents[1] / "docs" / "models.md"
-listed = textwrap.fill(", ".join(ops.supported()) + ".", 100)
-text = re.sub(
-    r"(?s)(?<=<!-- onnx ops -->).*(?=<!-- end -->)", f"\n{listed}\n", page.read_text("utf-8")
-)
-page.write_text(text, "utf-8")
+if __name__ == "__main__":
+    listed = textwrap.fill(", ".join(ops.supported()) + ".", 100)
+    sys.exit(
+        rewrite("models.md", f"\n{listed}\n", after="<!-- onnx ops -->", before="<!-- end -->")
+    )

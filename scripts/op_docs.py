@@ -1,11 +1,11 @@
 """Writes the table that ends docs/ops.md from the op table. With --check, only compares them."""
 
 import sys
-from pathlib import Path
+
+from generated_docs import rewrite
 
 from aneext import _core
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "ops.md"
 MARKER = "<!-- scripts/op_docs.py writes everything below. -->\n"
 
 
@@ -21,14 +21,5 @@ def table() -> str:
     return "\n".join(lines) + "\n"
 
 
-def main() -> int:
-    current = PAGE.read_text(encoding="utf-8")
-    wanted = current[: current.index(MARKER)] + MARKER + table()
-    if sys.argv[1:] == ["--check"]:
-        return int(current != wanted)
-    PAGE.write_text(wanted, encoding="utf-8")
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(rewrite("ops.md", table(), after=MARKER))

@@ -1,11 +1,11 @@
 """Writes the rules at the end of docs/checker.md from our data. With --check, only compares."""
 
 import sys
-from pathlib import Path
+
+from generated_docs import rewrite
 
 from aneext._check.rules import rules, sources
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "checker.md"
 MARKER = "<!-- scripts/rule_docs.py writes everything below. -->\n"
 
 
@@ -29,14 +29,5 @@ def tables() -> str:
     return "\n".join(lines) + "\n"
 
 
-def main() -> int:
-    current = PAGE.read_text(encoding="utf-8")
-    wanted = current[: current.index(MARKER)] + MARKER + tables()
-    if sys.argv[1:] == ["--check"]:
-        return int(current != wanted)
-    PAGE.write_text(wanted, encoding="utf-8")
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(rewrite("checker.md", tables(), after=MARKER))
