@@ -15,7 +15,8 @@ Array = NDArray[Any]
 PORT_DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "float16", "float32")
 PACKED_BITS = {"uint1": 1, "uint2": 2, "uint3": 3, "int4": 4, "uint4": 4, "uint6": 6}
 _NARROWED = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
-_MIL_SPELLINGS = {"fp16": "float16", "fp32": "float32"}
+MIL_NAMES = {"float16": "fp16", "float32": "fp32"}
+_NUMPY_NAMES = {mil: name for name, mil in MIL_NAMES.items()}
 
 
 def dtype_name(dtype: Any, *, packed: bool = False) -> str:
@@ -23,8 +24,8 @@ def dtype_name(dtype: Any, *, packed: bool = False) -> str:
     if isinstance(dtype, str) and packed and dtype in PACKED_BITS:
         return dtype
     try:
-        name = np.dtype(_MIL_SPELLINGS.get(dtype, dtype)).name
-    except TypeError:
+        name = np.dtype(_NUMPY_NAMES.get(dtype, dtype)).name
+    except (TypeError, ValueError, SyntaxError):
         name = repr(dtype)
     name = _NARROWED.get(name, name)
     if name not in PORT_DTYPES:
@@ -34,7 +35,7 @@ def dtype_name(dtype: Any, *, packed: bool = False) -> str:
 
 def convert(array: Array, dtype: str) -> Array:
     """`array` as `dtype`, a packed type as bytes. A value that does not fit raises."""
-    if array.dtype == (dtype if dtype in PORT_DTYPES else None):
+    if dtype in PORT_DTYPES and array.dtype == dtype:
         return array
     if array.dtype.kind not in "biuf":
         raise CompileError(f"a constant must hold numbers, not {array.dtype}")

@@ -13,7 +13,7 @@ from .._core import IrBlock, IrOp, IrValue, Module
 from .._errors import CompileError
 from ._arrays import dtype_name, to_constant
 from ._operands import as_array, bind, op_table, to_constant_operand
-from ._origin import Origin, caller, error_here
+from ._origin import Origin, caller, error_here, printable
 from ._value import Value
 
 
@@ -66,6 +66,7 @@ class Graph:
     def constant(self, array: Any, dtype: Any = None, *, name: str = "") -> Value:
         """A copy of `array` of exactly this type, which may be a packed one such as "int4"."""
         with self._explained("constant"):
+            _require_text(name)
             array = as_array(array)
             stored = dtype_name(array.dtype if dtype is None else dtype, packed=True)
             return Value(self, self._body, to_constant(array, stored, name))
@@ -187,8 +188,7 @@ class Graph:
         label: str = "",
     ) -> list[Value]:
         with self._explained(kind):
-            if not isinstance(label, str):
-                raise CompileError(f"a name must be text, not {label!r}")
+            _require_text(label)
             given = bind(kind, positional, named)
             arguments = [
                 (name, [self._operand(kind, name, item, given) for item in items])
@@ -247,8 +247,7 @@ class Graph:
     def _check_name(self, name: str, taken: dict[str, Value]) -> None:
         if self._scope is not self._body:
             raise CompileError("cannot be declared inside a branch or loop")
-        if not isinstance(name, str) or any("\ud800" <= char <= "\udfff" for char in name):
-            raise CompileError(f"a name must be text, not {name!r}")
+        _require_text(name)
         if name in taken:
             raise CompileError(f"the name {name!r} is taken")
 
@@ -260,6 +259,11 @@ class Graph:
         except CompileError as error:
             message = f"{subject}: {error}"
             raise (CompileError(message) if self._origin else error_here(message)) from None
+
+
+def _require_text(name: object) -> None:
+    if not isinstance(name, str) or printable(name) != name:
+        raise CompileError(f"a name must be text, not {name!r}")
 
 
 def _as_list(items: Any) -> list[Any]:

@@ -60,6 +60,10 @@ class Linker:
         both_float = given.dtype.startswith("float") and param.dtype.startswith("float")
         if not fits or not (both_float or given.dtype == param.dtype):
             raise CompileError(f"input {name!r} takes {param.type}, but is given {given.type}")
+        for axis, size in enumerate(param.shape):
+            if size >= 0 and given.shape[axis] < 0:
+                # A split into one piece changes nothing, but refuses any other length.
+                value = self.graph.split(value, split_sizes=[size], axis=axis, name=f"input {name}")
         return value if given.dtype == param.dtype else value.astype(param.dtype)
 
 
@@ -69,7 +73,7 @@ def _module_of(source: Program | SourceLike) -> Module:
 
 def _match(inputs: list[str], outputs: list[str], links: Mapping[str, str]) -> dict[str, str]:
     """The output that feeds each input: by link or by name, or else all of them in order."""
-    named = {name: links.get(name, name) for name in inputs}
+    named = {name: links[name] if links.get(name) in outputs else name for name in inputs}
     matched = {name: output for name, output in named.items() if output in outputs}
     return matched or dict(zip(inputs, outputs, strict=False))
 

@@ -45,7 +45,7 @@ def _slice(x: Value, items: list[Any]) -> Value:
     for axis, (item, size) in enumerate(zip(items, x.shape, strict=True)):
         if _is_integer(item) and size is not None and not -size <= item < size:
             raise error_here(f"index {item} is out of range for axis {axis} of size {size}")
-        slices.append(slice(item, item + 1 or None) if _is_integer(item) else item)
+        slices.append(slice(item, int(item) + 1 or None) if _is_integer(item) else item)
     return x._graph._op(
         "slice_by_index",
         x,

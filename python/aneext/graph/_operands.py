@@ -10,7 +10,8 @@ import numpy as np
 
 from .. import _core
 from .._errors import CompileError
-from ._arrays import Array, dtype_name, to_constant
+from ._arrays import MIL_NAMES, Array, dtype_name, to_constant
+from ._origin import printable
 from ._value import Value
 
 
@@ -89,12 +90,11 @@ def to_constant_operand(
     kind: str, name: str, operand: Any, arguments: dict[str, list[Any]]
 ) -> _core.IrValue:
     """A constant of the element type that suits the op's other operands."""
-    if name in ("dtype", "output_dtype"):
-        mil = {"float16": "fp16", "float32": "fp32"}
-        spelled = operand if isinstance(operand, str) else dtype_name(operand)
-        return _core.IrValue.text(mil.get(spelled, spelled))
+    if name.endswith("dtype"):
+        spelled = dtype_name(operand, packed=True)
+        return _core.IrValue.text(MIL_NAMES.get(spelled, spelled))
     if isinstance(operand, str):
-        return _core.IrValue.text(operand)
+        return _core.IrValue.text(printable(operand))
     array = as_array(operand)
     dtype = dtype_name(array.dtype)
     if name.startswith(_FLOAT32) and array.dtype.kind == "f":
@@ -113,6 +113,6 @@ def to_constant_operand(
         dtype = float_type
     elif array.dtype.kind in "iu" and untyped and _holds_data(kind, name):
         dtype = float_type if peer == "float" else peer
-    if name == "epsilon" and dtype == "float16" and array > 0:
+    if name == "epsilon" and dtype == "float16" and (array > 0).all():
         array = np.maximum(array, 2.0**-24)  # A guard against zero must not round to zero.
     return to_constant(np.asarray(array), dtype)

@@ -50,7 +50,7 @@ class Value:
 
     @property
     def T(self) -> Value:
-        return self.transpose(*reversed(range(self.ndim)))
+        return self.transpose()
 
     def astype(self, dtype: Any) -> Value:
         return self._graph._op("cast", self, dtype=dtype)
@@ -59,7 +59,9 @@ class Value:
         return self._graph._op("reshape", self, shape=_spread(shape))
 
     def transpose(self, *axes: Any) -> Value:
-        return self._graph._op("transpose", self, perm=_spread(axes))
+        """With no axes, it reverses them."""
+        perm = _spread(axes) if axes else list(reversed(range(self.ndim)))
+        return self._graph._op("transpose", self, perm=perm)
 
     def _array(self) -> Array | None:
         """The elements, if this is a constant."""

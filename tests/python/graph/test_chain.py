@@ -89,3 +89,18 @@ def test_loops_and_free_dimensions_carry_over():
 def test_ports_that_do_not_fit_are_named(other):
     with pytest.raises(aneext.CompileError, match=r"program 2 of the chain: input 'p' takes"):
         aneext.chain(graph("x", y=lambda x: x), graph("p", q=lambda p: p, **other))
+
+
+def test_a_free_output_must_fit_a_fixed_input_when_it_runs(device):
+    free = graph("x", shape=(None, 4), y=lambda x: x + 1)
+    program = aneext.compile(aneext.chain(free, graph("p", q=lambda p: p * 2)), device=device)
+    np.testing.assert_array_equal(program(X), (X + 1) * 2)
+    with pytest.raises(aneext.InputError, match=r"input p.*3 and 1"):
+        program(X.repeat(3, 0))
+
+
+def test_a_link_leaves_the_other_joints_to_match_by_name():
+    first = graph("x", high=lambda x: x + 1)
+    second = graph("p", other=lambda p: -p, p=lambda p: p * 2)
+    chained = aneext.chain(first, second, graph("p", y=lambda p: p + 1), links={"p": "high"})
+    assert run(chained, x=X)["y"] == ((X + 1) * 2 + 1).tolist()
