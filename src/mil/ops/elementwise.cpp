@@ -19,6 +19,12 @@ Types infer_select(const Op& op) {
            broadcast_shapes(op.shape("cond"), broadcast_shapes(op.shape("a"), op.shape("b")))}};
 }
 
+Types infer_bounded(const Op& op) {
+  expect_element_of_x(op, "alpha");
+  expect_element_of_x(op, "beta");
+  return same_as_x(op);
+}
+
 Types infer_gelu(const Op& op) {
   expect_choice(op, "mode", {"EXACT", "TANH_APPROXIMATION", "SIGMOID_APPROXIMATION"});
   return same_as_x(op);
@@ -53,8 +59,8 @@ void add_elementwise_ops(Table& table) {
   for (const char* name : {"clamped_relu", "linear_activation", "scaled_tanh", "sigmoid_hard"}) {
     add_row(table, name, {kX, kAlpha, kBeta}, same_as_x);
   }
-  add_row(table, "clip", {kNumbers, kAlpha, kBeta}, same_as_x);
-  add_row(table, "threshold", {kNumbers, kAlpha}, same_as_x);
+  add_row(table, "clip", {kNumbers, kAlpha, kBeta}, infer_bounded);
+  add_row(table, "threshold", {kNumbers, kAlpha}, infer_bounded);
   add_row(table, "inverse",
           {kX, scalar("epsilon", Float, [](const Op& op) { return float_like_x(op, 1e-4); })},
           same_as_x);

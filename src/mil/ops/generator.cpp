@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/half.hpp"
 #include "core/limits.hpp"
 #include "mil/ops/schema.hpp"
 
@@ -18,12 +19,21 @@ Types infer_generated(const Op& op) {
 Types infer_fill_like(const Op& op) { return {{op.type("value").dtype, op.shape("ref_tensor")}}; }
 Types infer_shape(const Op& op) { return {{DType::Int32, {std::ssize(op.shape("x"))}}}; }
 
+// In the operands' own precision, as coremltools counts: fp32's 0.01 fits into 1 a hundred times.
+double range_length(const Op& op) {
+  const auto rounded = [dtype = op.type("start").dtype](double value) -> double {
+    if (dtype == DType::Float16) return half_to_float(double_to_half(value));
+    return dtype == DType::Float32 ? static_cast<float>(value) : value;
+  };
+  return std::ceil(rounded(rounded(op.number("end") - op.number("start")) / op.number("step")));
+}
+
 Types infer_range(const Op& op) {
   expect_same_dtype(op, "end", "start");
   expect_same_dtype(op, "step", "start");
   Type type{op.type("start").dtype, {kFreeDim}};
   if (op.known("start") != nullptr && op.known("end") != nullptr && op.known("step") != nullptr) {
-    const double count = std::ceil((op.number("end") - op.number("start")) / op.number("step"));
+    const double count = range_length(op);
     if (!std::isfinite(count) || count > static_cast<double>(limits::kTensorBytes)) {
       fail("the range from ", op.number("start"), " to ", op.number("end"), " in steps of ",
            op.number("step"), " is too long");

@@ -88,6 +88,7 @@ Types infer_tile(const Op& op) {
 
 Types infer_pad(const Op& op) {
   expect_choice(op, "mode", {"constant", "reflect", "replicate"});
+  expect_element_of_x(op, "constant_val");
   Shape shape = op.shape("x");
   if (op.known("pad") == nullptr) {
     std::fill_n(shape.rbegin(), std::min(vector_length(op, "pad") / 2, shape.size()), kFreeDim);

@@ -1,6 +1,7 @@
 #include "mil/ops/schema.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <optional>
@@ -85,6 +86,21 @@ void expect_same_dtype(const Op& op, std::string_view name, std::string_view oth
   if (op.has(name) && op.type(name).dtype != op.type(other).dtype) {
     fail(quote(other), " is ", op.type(other).dtype, " but ", quote(name), " is ",
          op.type(name).dtype, "; cast one of them");
+  }
+}
+
+void expect_element_of_x(const Op& op, std::string_view name) {
+  const DType dtype = op.type("x").dtype;
+  if (!op.has(name) || is_float(dtype) || op.type(name).dtype == dtype) return;
+  if (op.known(name) == nullptr) {
+    if (is_float(op.type(name).dtype)) expect_same_dtype(op, name, "x");
+    return;
+  }
+  const double value = op.number(name);
+  const IntegerRange range = integer_range(dtype);
+  if (value != std::trunc(value) || value < static_cast<double>(range.min) ||
+      value > static_cast<double>(range.max)) {
+    fail(quote(name), " is ", value, ", which does not fit ", dtype, ", the type of x");
   }
 }
 

@@ -82,6 +82,8 @@ const Shape& ranked(const Op& op, std::string_view name, std::size_t least, std:
 const Shape& ranked(const Op& op, std::string_view name, std::size_t rank);
 void expect_shape(const Op& op, std::string_view name, const Shape& shape);
 void expect_same_dtype(const Op& op, std::string_view name, std::string_view other);
+/// Beside an `x` of integers or bools, a single value must be one that `x` could hold.
+void expect_element_of_x(const Op& op, std::string_view name);
 void expect_choice(const Op& op, std::string_view name,
                    std::initializer_list<std::string_view> choices);
 std::int64_t at_least(const Op& op, std::string_view name, std::int64_t least);

@@ -134,6 +134,14 @@ Types infer_conv(const Op& op) {
 ValuePtr spatial_ones(const Op& op) {
   return ints_value(Shape(ranked(op, "x", 3, 5).size() - 2, 1));
 }
+ValuePtr valid_padding(const Op& op) {
+  const Shape pad = op.has("pad") ? op.integers("pad") : Shape();
+  if (std::any_of(pad.begin(), pad.end(), [](std::int64_t amount) { return amount != 0; })) {
+    fail("\"pad\" counts only with pad_type=\"custom\"");
+  }
+  return text_value("valid");
+}
+
 ValuePtr no_padding(const Op& op) {
   return ints_value(Shape(2 * ranked(op, "x", 3, 5).size() - 4));
 }
@@ -150,20 +158,19 @@ void add_window_ops(Table& table) {
   constexpr Parameter kGroups = scalar("groups", Integer, int_default<1>);
   constexpr Parameter kSizes = tensor("kernel_sizes", Integer);
   constexpr Parameter kCeil = scalar("ceil_mode", Bool, no);
-  const Parameter pad_type =
-      scalar("pad_type", Text, [](const Op&) { return text_value("valid"); });
-  add_row(table, "conv", {kX, kWeight, kBias, kStrides, pad_type, kPad, kDilations, kGroups},
+  constexpr Parameter kPadType = scalar("pad_type", Text, valid_padding);
+  add_row(table, "conv", {kX, kWeight, kBias, kStrides, kPadType, kPad, kDilations, kGroups},
           infer_conv);
   add_row(table, "conv_transpose",
-          {kX, kWeight, kBias, kPad, omissible(tensor("output_shape", Integer)), pad_type, kStrides,
+          {kX, kWeight, kBias, kPad, omissible(tensor("output_shape", Integer)), kPadType, kStrides,
            kDilations, kGroups},
           infer_conv);
   add_row(table, "avg_pool",
-          {kX, kSizes, kStrides, pad_type, kPad, kCeil,
+          {kX, kSizes, kStrides, kPadType, kPad, kCeil,
            scalar("exclude_padding_from_average", Bool, no)},
           infer_pool);
   for (const char* name : {"l2_pool", "max_pool"}) {
-    add_row(table, name, {kX, kSizes, kStrides, pad_type, kPad, kCeil}, infer_pool);
+    add_row(table, name, {kX, kSizes, kStrides, kPadType, kPad, kCeil}, infer_pool);
   }
 }
 

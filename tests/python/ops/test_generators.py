@@ -20,6 +20,13 @@ def test_range(start, end, step):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(("end", "step", "length"), [(1, 0.01, 100), (1, 0.1, 10), (2, 0.2, 10)])
+def test_a_step_that_was_rounded_down_adds_no_element(dtype, end, step, length):
+    found = run_op("range_1d", {}, start=dtype(0), end=dtype(end), step=dtype(step))
+    assert_near(found, np.arange(length) * step, 2e-3)
+
+
 def test_an_int64_range_past_int32_is_refused_and_not_wrapped():
     body = """
     tensor<int64, [2]> r = range_1d(
