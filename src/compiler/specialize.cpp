@@ -173,11 +173,33 @@ class Specializer {
     }
   }
 
+  // A `matmul` of two dtypes has that of its variable operand, and folding changes which that is.
+  void keep_product_dtype(mil::Op& op, DType declared, std::vector<mil::Op>& out) {
+    const bool x_is_declared = op.type("x").dtype == declared;
+    if (x_is_declared == (op.type("y").dtype == declared) ||
+        x_is_declared != (op.input("x")->constant && !op.input("y")->constant)) {
+      return;
+    }
+    const std::string other = x_is_declared ? "y" : "x";
+    const mil::ValuePtr dtype = mil::text_value(std::string(mil_name(declared)));
+    mil::Builder builder;
+    builder.set_origin(op.origin);
+    op.set({other, builder.add("cast", {{"x", op.input(other)}, {"dtype", dtype}})});
+    mil::Op cast = std::move(builder.take()[0]);
+    const std::vector<mil::ConstantPtr> folded = try_fold(cast);
+    if (folded.empty()) {
+      out.push_back(std::move(cast));
+    } else {
+      op.set({other, mil::make_value(folded[0])});
+    }
+  }
+
   void rewrite(const mil::Op& source, std::vector<mil::Op>& out) {
     if (--visits_left_ < 0) fail("the shapes of the nested loops do not settle");
     mil::Op op{source.kind, source.args, {}, {}, source.attributes, source.origin};
     for (mil::Argument& argument : op.args) argument.values = look_up(std::move(argument.values));
     if (inline_known_branch(source, op, out)) return;
+    if (op.kind == "matmul") keep_product_dtype(op, source.results[0]->type.dtype, out);
 
     std::vector<mil::Type> types;
     if (op.kind == "while_loop" && source.blocks.size() == 2) {
