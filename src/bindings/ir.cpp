@@ -7,7 +7,6 @@
 
 #include <cstdint>
 #include <cstring>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,14 +17,13 @@
 #include "bindings/bindings.hpp"
 #include "core/dtype.hpp"
 #include "core/files.hpp"
-#include "core/limits.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
+#include "mil/blob_format.hpp"
 #include "mil/builder.hpp"
 #include "mil/op_table.hpp"
 #include "mil/parser.hpp"
 #include "mil/printer.hpp"
-#include "mil/saved_program.hpp"
 #include "mil/walk.hpp"
 #include "mil/weights.hpp"
 
@@ -38,7 +36,6 @@ struct IrValue {
 };
 using IrValues = std::vector<IrValue>;
 using IrArguments = std::vector<std::pair<std::string, IrValues>>;
-using IrFiles = std::map<std::string, Bytes>;
 
 IrValues wrap_values(const std::vector<mil::ValuePtr>& values) {
   IrValues wrapped;
@@ -57,14 +54,12 @@ std::vector<mil::ValuePtr> unwrap_values(const IrValues& wrapped) {
 mil::Type ir_tensor_type(const std::string& dtype_text, Shape shape) {
   const std::optional<DType> dtype = dtype_from_name(dtype_text);
   if (!dtype) fail("MIL has no element type ", quote(dtype_text));
-  if (shape.size() > limits::kRank) {
-    fail("rank ", shape.size(), " is past the limit of ", limits::kRank);
-  }
   for (const std::int64_t dim : shape) {
     if (dim < kFreeDim) fail("a shape cannot have the dimension ", dim);
   }
-  if (is_static(shape)) byte_size(*dtype, shape);
-  return {*dtype, std::move(shape)};
+  mil::Type type{*dtype, std::move(shape)};
+  mil::require_within_limits(type);
+  return type;
 }
 
 Bytes copy_python_bytes(const py::buffer& source) {
@@ -98,6 +93,10 @@ void bind_ir_bytes(py::module_& module) {
         const auto* data = reinterpret_cast<const std::uint8_t*>(bytes.data());
         return py::buffer_info(data ? data : &kNothing, static_cast<py::ssize_t>(bytes.size()));
       });
+  module.def("blob_dtype", [](std::uint32_t code) -> std::optional<std::string_view> {
+    const std::optional<DType> dtype = mil::blob_dtype(code);
+    return dtype ? std::optional(mil_name(*dtype)) : std::nullopt;
+  });
 }
 
 void bind_ir_value(py::module_& module) {
@@ -146,7 +145,7 @@ mil::Op make_ir_op(std::string kind, const IrArguments& arguments, std::vector<m
   for (const auto& [name, values] : arguments) op.args.emplace_back(name, unwrap_values(values));
   op.blocks = std::move(blocks);
   op.results = {mil::make_value(mil::Type{}, label)};
-  op.origin = {file.empty() ? nullptr : std::make_shared<const std::string>(file), line, 0,
+  op.origin = {file.empty() ? nullptr : std::make_shared<const std::string>(file), line,
                std::move(label)};
   mil::Builder builder;
   builder.add(std::move(op));
@@ -241,7 +240,7 @@ py::tuple open_function(const mil::Module& module, const std::string& name) {
 
 void forget_lines(mil::Block& block) {
   for (mil::Op& op : block.ops) {
-    op.origin.line = op.origin.column = 0;
+    op.origin.line = 0;
     for (mil::Block& inner : op.blocks) forget_lines(inner);
   }
 }
@@ -257,10 +256,9 @@ void name_ports(mil::Module& module, std::size_t index, std::string name,
   function.outputs = std::move(outputs);
 }
 
-mil::Module parse_ir_module(const std::string& text, const std::string& file, std::string folder,
-                            const IrFiles& weights) {
+mil::Module parse_ir_module(const std::string& text, const std::string& file, std::string folder) {
   const py::gil_scoped_release unlocked;
-  mil::WeightFiles files(std::move(folder), weights);
+  mil::WeightFiles files(std::move(folder));
   return mil::parse(text, file, &files);
 }
 
@@ -268,8 +266,7 @@ void bind_ir_module(py::module_& module) {
   py::class_<mil::Module, std::shared_ptr<mil::Module>>(module, "Module")
       .def(py::init(&module_of_block))
       .def_static("parse", &parse_ir_module, py::arg("text"), py::arg("file") = "<text>",
-                  py::arg("folder") = "", py::arg("weights") = IrFiles{})
-      .def_static("load", &mil::load, py::arg("path"), py::arg("weights") = IrFiles{})
+                  py::arg("folder") = "")
       .def("__str__", &mil::print)
       .def("function", &open_function, py::arg("name") = "")
       .def("rename", &name_ports)

@@ -45,4 +45,9 @@ constexpr std::optional<std::uint32_t> blob_code(DType dtype) {
   return std::nullopt;
 }
 
+constexpr std::optional<DType> blob_dtype(std::uint32_t code) {
+  if (code < 1 || code > kBlobTypes.size()) return std::nullopt;
+  return kBlobTypes[code - 1];
+}
+
 }  // namespace aneext::mil

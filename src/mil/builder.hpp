@@ -37,7 +37,6 @@ class Builder {
   /// Adds a well-formed op as it is, results included.
   void keep(Op op) { ops_.push_back(std::move(op)); }
 
-  const std::vector<Op>& ops() const { return ops_; }
   std::vector<Op> take() { return std::exchange(ops_, {}); }
 
  private:

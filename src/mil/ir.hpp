@@ -44,8 +44,7 @@ struct Attribute {
 /// The place in the user's model that an op came from. Passes hand it on to the ops they make.
 struct Origin {
   std::shared_ptr<const std::string> file = {};
-  int line = 0;  ///< 0 where the source has no lines.
-  int column = 0;
+  int line = 0;            ///< 0 where the source has no lines.
   std::string label = {};  ///< The user's name for the op or its result.
 };
 

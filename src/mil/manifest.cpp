@@ -53,7 +53,7 @@ Manifest::Manifest(std::string_view text, std::string file, WeightFiles& weights
     fail(file_, " has format version ", version->integer(), ", but this aneext reads version ",
          kManifestVersion, "; upgrade aneext");
   }
-  if (find("unfinished")) fail(file_, ": saving this program was interrupted; save it again");
+  if (find("unfinished")) fail(file_, ": this program is being saved, or its save was interrupted");
 }
 
 Module Manifest::apply(Module module) const {

@@ -83,7 +83,7 @@ std::vector<ModelFile> to_files(Module module, WeightForm form) {
   }
   if (module.attributes.empty()) module.attributes.push_back(empty_build_info());
   std::vector<ModelFile> files = blobs.take_files();
-  files.insert(files.begin(), {"model.mil", {Bytes::copy_of(print(module))}});
+  files.insert(files.begin(), {kModelText, {Bytes::copy_of(print(module))}});
   return files;
 }
 

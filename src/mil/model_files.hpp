@@ -8,6 +8,8 @@
 
 namespace aneext::mil {
 
+inline constexpr const char* kModelText = "model.mil";
+
 /// One file of a model's folder. Its content is the pieces in order, so weights are never copied.
 struct ModelFile {
   std::string path;  ///< Relative to the folder: "model.mil", "weights/weight.bin".

@@ -4,7 +4,6 @@
 #include <array>
 #include <string>
 
-#include "core/limits.hpp"
 #include "mil/ops/schema.hpp"
 
 namespace aneext::mil {
@@ -87,16 +86,6 @@ void check_arguments(const OpSchema& schema, const Op& op) {
   }
 }
 
-void check_result(const Type& type) {
-  for (const Type& element : type.elements) check_result(element);
-  if (type.rank() > limits::kRank) {
-    fail("the result's rank of ", type.rank(), " passes the limit of ", limits::kRank);
-  }
-  Shape least = type.shape;
-  std::replace(least.begin(), least.end(), kFreeDim, std::int64_t{1});
-  byte_size(type.dtype, least);
-}
-
 }  // namespace
 
 std::span<const OpSchema> op_table() {
@@ -130,7 +119,7 @@ std::vector<Type> infer_types(const Op& op) {
   const std::size_t blocks = op.kind == "cond" || op.kind == "while_loop" ? 2 : 0;
   if (op.blocks.size() != blocks) fail("it takes ", blocks, " blocks, not ", op.blocks.size());
   std::vector<Type> types = schema.infer(op);
-  for (const Type& type : types) check_result(type);
+  for (const Type& type : types) require_within_limits(type);
   return types;
 }
 

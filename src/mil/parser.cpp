@@ -109,15 +109,14 @@ class ProgramParser {
     }
     const Token kind = lexer_.expect(Token::Kind::Word, "the name of an op");
     Op op{std::string(kind.text)};
-    op.origin = {file_, kind.line, kind.column,
-                 declared.empty() ? "" : std::string(declared[0].name.text)};
+    op.origin = {file_, kind.line, declared.empty() ? "" : std::string(declared[0].name.text)};
     parse_arguments(op);
     op.attributes = parse_attribute_list(lexer_, weights_);
     while (lexer_.at("(")) op.blocks.push_back(parse_block(nullptr));
     lexer_.expect(";");
 
     const ConstantPtr constant = op.kind == "const" ? take_value(op, kind) : nullptr;
-    if (op.kind.starts_with("constexpr_")) move_operands_to_arguments(op);
+    move_operands_to_arguments(op, kind);
     check_declared(kind, declared, constant ? std::vector{constant->type} : infer(op, kind));
     for (Declaration& result : declared) {
       std::string name(result.name.text);
@@ -182,12 +181,21 @@ class ProgramParser {
     return value;
   }
 
-  static void move_operands_to_arguments(Op& op) {
+  // Only the ios16 `constexpr_*` ops have operands among their attributes. Any other op would
+  // take the default in place of such a value.
+  void move_operands_to_arguments(Op& op, const Token& kind) const {
     const OpSchema* schema = find_op(op.kind);
     if (schema == nullptr) return;
     for (const Parameter& parameter : schema->parameters) {
       std::erase_if(op.attributes, [&](const Attribute& attribute) {
         if (attribute.name != parameter.name) return false;
+        if (op.has(attribute.name)) {
+          lexer_.reject(kind, cat("argument ", quote(attribute.name), " is given twice"));
+        }
+        if (!op.kind.starts_with("constexpr_")) {
+          lexer_.reject(kind, cat(quote(attribute.name), " is an argument of ", op.kind,
+                                  ", not an attribute; write it inside the parentheses"));
+        }
         op.set({attribute.name, make_value(attribute.value)});
         return true;
       });

@@ -1,7 +1,13 @@
 #include "mil/saved_program.hpp"
 
-#include <filesystem>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include <filesystem>
+#include <optional>
+#include <utility>
+
+#include "core/file_lock.hpp"
 #include "core/files.hpp"
 #include "core/text.hpp"
 #include "mil/manifest.hpp"
@@ -12,8 +18,6 @@ namespace aneext::mil {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kModelText = "model.mil";
 
 bool is_present(const fs::path& path) {
   std::error_code ignored;
@@ -35,10 +39,65 @@ bool is_present(const fs::path& path) {
   fail("the folder ", name, " holds no model.mil");
 }
 
+Bytes map_text(const fs::path& path) {
+  Bytes text = Bytes::map_file(path.string());
+  refuse_lfs_pointer(text.text(), path.string());
+  return text;
+}
+
+// 0 for a missing file. A file that is mapped keeps its number, so no other can be given it.
+ino_t file_number(const fs::path& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
+/// Reads a folder's `model.mil`, with the manifest if there is one.
+Module read_folder(const fs::path& text_path, const fs::path& manifest_path, WeightFiles& weights) {
+  // Each save replaces the manifest before any other file.
+  const ino_t before = file_number(manifest_path);
+  const Bytes manifest_text = before != 0 ? map_text(manifest_path) : Bytes();
+  std::optional<Manifest> manifest;
+  if (before != 0) manifest.emplace(manifest_text.text(), manifest_path.string(), weights);
+  Module module = parse(map_text(text_path).text(), text_path.string(), &weights);
+  if (file_number(manifest_path) != before) {
+    fail(quote(text_path.string()), " was saved again while it was being read; read it again");
+  }
+  if (manifest) module = manifest->apply(std::move(module));
+  return module;
+}
+
+/// Makes the saves to one folder take turns, where its file system has locks.
+class SaveLock {
+ public:
+  explicit SaveLock(const fs::path& folder) : path_((folder / ".aneext-saving.lock").string()) {
+    std::error_code ignored;
+    fs::create_directories(folder, ignored);
+    try {
+      // The holder removes the file, so a wait can end with nothing.
+      for (int wait = 0; !lock_ && wait < kWaits; ++wait) {
+        lock_ = FileLock::take(path_, FileLock::Mode::Exclusive);
+      }
+    } catch (const Error&) {
+      return;  // If the folder cannot be written, the save says so.
+    }
+  }
+  SaveLock(const SaveLock&) = delete;
+  SaveLock& operator=(const SaveLock&) = delete;
+  ~SaveLock() { ::unlink(path_.c_str()); }
+
+ private:
+  static constexpr int kWaits = 100'000;  // Ends the loop where no file can be made.
+
+  std::string path_;
+  std::optional<FileLock> lock_;
+};
+
 void write_saved_files(const std::vector<ModelFile>& files, const fs::path& folder) {
   const fs::path staging = folder / ".aneext-saving";
   try {
     for (const ModelFile& file : files) write_file(staging.string(), file);
+    // A program that was built in memory can pass the limits on text.
+    load(staging.string());
     // Renames cannot replace several files at once, so a reader must see when it has a mixture.
     write_file(folder.string(), unfinished_manifest());
     for (const ModelFile& file : files) {
@@ -64,17 +123,12 @@ Module load(const std::string& path, const std::map<std::string, Bytes>& weights
     text_path /= kModelText;
   }
   const fs::path folder = text_path.has_parent_path() ? text_path.parent_path() : ".";
-  const Bytes text = Bytes::map_file(text_path.string());
-  refuse_lfs_pointer(text.text(), text_path.string());
   WeightFiles files(folder.string(), weights);
-  const fs::path manifest_path = folder / kManifestFile;
-  if (text_path.filename() != kModelText || !is_present(manifest_path)) {
-    return parse(text.text(), text_path.string(), &files);
-  }
-  const Bytes manifest_text = Bytes::map_file(manifest_path.string());
-  refuse_lfs_pointer(manifest_text.text(), manifest_path.string());
-  const Manifest manifest(manifest_text.text(), manifest_path.string(), files);
-  return manifest.apply(parse(text.text(), text_path.string(), &files));
+  Module module = text_path.filename() == kModelText
+                      ? read_folder(text_path, folder / kManifestFile, files)
+                      : parse(map_text(text_path).text(), text_path.string(), &files);
+  files.refuse_misnamed();
+  return module;
 }
 
 std::vector<ModelFile> to_saved_files(const Function& function) {
@@ -98,6 +152,7 @@ void save(const Function& function, const std::string& folder) {
   }
   const std::vector<ModelFile> files = to_saved_files(function);
   const fs::path root(folder);
+  const SaveLock lock(root);
   for (const ModelFile& file : files) {
     if (is_present(root / file.path) && !is_present(root / kManifestFile)) {
       fail<InputError>("cannot save to ", quote(folder), ": its ", file.path,

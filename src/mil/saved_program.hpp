@@ -9,8 +9,7 @@
 namespace aneext::mil {
 
 /// Reads a `.mil` file, or a folder with `model.mil` and, if it was saved by us, a manifest.
-/// `weights` is as for `WeightFiles`. Other kinds of model get a `CompileError` that says what to
-/// do.
+/// `weights` is as for `WeightFiles`. Throws `CompileError`, with advice for other kinds of model.
 Module load(const std::string& path, const std::map<std::string, Bytes>& weights = {});
 
 /// `function` as plain MIL and weights, and a versioned manifest of its names and parameters.
@@ -19,7 +18,8 @@ std::vector<ModelFile> to_saved_files(const Function& function);
 /// The inverse of `to_saved_files`, from each file's content by its path.
 Module from_saved_files(const std::map<std::string, Bytes>& files);
 
-/// Writes `to_saved_files` into `folder`. It replaces a saved program, but no one else's files.
+/// Writes `to_saved_files` into `folder`. It replaces a saved program, but no one else's files,
+/// and only by a program that loads.
 void save(const Function& function, const std::string& folder);
 
 }  // namespace aneext::mil

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/dtype.hpp"
+#include "core/limits.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 
@@ -34,6 +35,16 @@ bool compatible(const Type& a, const Type& b) {
   return (a.length == b.length || a.length == kFreeDim || b.length == kFreeDim) &&
          std::equal(a.elements.begin(), a.elements.end(), b.elements.begin(), b.elements.end(),
                     [](const Type& x, const Type& y) { return compatible(x, y); });
+}
+
+void require_within_limits(const Type& type) {
+  for (const Type& element : type.elements) require_within_limits(element);
+  if (type.rank() > limits::kRank) {
+    fail("a rank of ", type.rank(), " passes the limit of ", limits::kRank);
+  }
+  Shape smallest = type.shape;
+  std::replace(smallest.begin(), smallest.end(), kFreeDim, std::int64_t{1});
+  byte_size(type.dtype, smallest);
 }
 
 std::string to_string(const Type& type, bool scalars_as_tensors) {

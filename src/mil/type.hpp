@@ -27,6 +27,9 @@ struct Type {
 /// Whether the types are equal but for dimensions and lengths that one of them leaves free.
 bool compatible(const Type& a, const Type& b);
 
+/// Throws `CompileError` past the limits on rank and size. A free dimension counts as 1.
+void require_within_limits(const Type& type);
+
 /// The type as MIL 1.3 spells it, or as 1.0 does, where a scalar is `tensor<fp16, []>`.
 std::string to_string(const Type& type, bool scalars_as_tensors = false);
 

@@ -6,12 +6,10 @@
 #include <xlocale.h>
 #endif
 
-#include <algorithm>
 #include <charconv>
 #include <unordered_set>
 
 #include "core/dtype.hpp"
-#include "core/limits.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "mil/weights.hpp"
@@ -67,17 +65,10 @@ Type parse_tensor_type(Lexer& lexer) {
   lexer.enter("<");
   type.dtype = parse_dtype(lexer);
   lexer.expect(",");
-  lexer.list("[", "]", [&] {
-    if (type.rank() == limits::kRank) {
-      lexer.reject(start, cat("the rank passes the limit of ", limits::kRank));
-    }
-    type.shape.push_back(parse_dim(lexer));
-  });
+  lexer.list("[", "]", [&] { type.shape.push_back(parse_dim(lexer)); });
   lexer.leave(">");
   try {
-    Shape smallest = type.shape;
-    std::replace(smallest.begin(), smallest.end(), kFreeDim, std::int64_t{1});
-    byte_size(type.dtype, smallest);
+    require_within_limits(type);
   } catch (const CompileError& error) {
     lexer.reject(start, error.what());
   }

@@ -63,6 +63,7 @@ def test_operators_agree_with_numpy(name, x):
         lambda x: x @ x.T + X @ x.T,
         lambda x: ((x > 0) & ~(x > 2)) | ((x < -1) ^ True),
         lambda x: x.reshape(3, -1).transpose(1, 0).astype(np.int32),
+        lambda x: x.transpose().astype("int64"),
         lambda x: sum(x),
         lambda x: x[:, [2, 0]] + x[np.array([1])][..., :2],
         lambda x: x[None, :, :, None][0, :, [1, 2]],
@@ -103,6 +104,11 @@ def test_a_value_as_an_index_is_checked_when_it_runs():
         (lambda g, x: g.add(x, object()), "object"),
         (lambda g, x: g.reshape(x, [2**40]), "does not fit in int32"),
         (lambda g, x: g.constant([16], "uint4"), "does not fit in uint4"),
+        (lambda g, x: g.constant([0.5], "int4"), "does not fit in int4"),
+        (lambda g, x: g.constant(1, name=3), "must be text"),
+        (lambda g, x: g.relu(x, name="\ud800"), "must be text"),
+        (lambda g, x: g.rsqrt(x, [0.1, 0.1]), "single value"),
+        (lambda g, x: g.input("z", (None, 2**40)), "limit"),
         (lambda g, x: g.relu(aneext.Graph().input("x", ())), "another graph"),
         (lambda g, x: g.input("x", (1,)), "'x' is taken"),
         (lambda g, x: g.input("z", (1.5,)), "no shape"),
@@ -178,8 +184,9 @@ def test_constants_are_copies_and_parameters_can_change(device):
 @pytest.mark.parametrize(
     ("dtype", "low", "high"), [("int4", -8, 8), ("uint3", 0, 8), ("int8", -9, 9)]
 )
-def test_packed_weights(dtype, low, high):
-    levels = np.random.default_rng(0).integers(low, high, (5, 3))
+@pytest.mark.parametrize("given_as", ["int64", "int8", "float32", "float64"])
+def test_packed_weights(dtype, low, high, given_as):
+    levels = np.random.default_rng(0).integers(low, high, (5, 3)).astype(given_as)
 
     def build(g, x):
         return g.linear(x, g.constexpr_blockwise_shift_scale(g.constant(levels, dtype), [[0.5]]))
@@ -256,3 +263,13 @@ def test_a_cast_to_16_bits_cannot_wrap_an_index_into_range(narrow):
     np.testing.assert_array_equal(evaluate(look_up, X, np.int32([1, 0])), X[::-1])
     with pytest.raises(aneext.InputError):
         evaluate(look_up, X, np.int32([2**16 + 1]))
+
+
+@pytest.mark.parametrize("folded", ["x", "y"])
+def test_folding_an_operand_does_not_change_a_products_dtype(folded):
+    g = aneext.Graph()
+    left = g.constant(X, "float16")
+    product = (left + 0) @ g.parameter("w", X.T) if folded == "x" else left @ (g.constant(X.T) + 0)
+    g.output("y", product)
+    expected = (X @ X.T).astype(product.dtype)
+    np.testing.assert_array_equal(aneext.compile(g, device="cpu")(), expected, strict=True)

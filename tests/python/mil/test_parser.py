@@ -100,6 +100,8 @@ MISTAKES = [
     (Y + "§relu(input = x);", "input"),
     (Y + "§add(x = x);", "y"),
     (Y + "relu(x = x, §x = x);", "given twice"),
+    (Y + "§softmax(x = x)[axis = int32(0)];", "an argument of softmax, not an attribute"),
+    (Y + "§relu(x = x)[x = fp32(0)];", "given twice"),
     (Y + "relu(x = x) §tensor", "expected ';'"),
     ("§tensor<fp32, [3]> y = relu(x = x);", r"declared tensor<fp32, \[3\]>, but relu gives"),
     ("§tensor<fp16, [2]> y = relu(x = x);", "declared tensor<fp16"),

@@ -1,5 +1,7 @@
 """What `program.save` writes, and what becomes of folders that are old, foreign or damaged."""
 
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +56,40 @@ def test_a_program_can_be_saved_over_the_files_that_it_maps(tmp_path):
     program.save(tmp_path)
     for loaded in (program, aneext.compile(tmp_path, device="cpu")):
         np.testing.assert_array_equal(loaded(X), WEIGHT.T * SCALE * 2)
+
+
+def test_a_program_that_could_not_be_loaded_does_not_replace_one_that_can(tmp_path):
+    def nested(depth):
+        return g.cond(flag, lambda: nested(depth - 1), lambda: flag) if depth else ~flag
+
+    g = aneext.Graph()
+    flag = g.input("flag", (), "bool")
+    g.output("y", nested(70))
+    scaled_layer().save(tmp_path)
+    with pytest.raises(aneext.Error, match=r"cannot save.*limit of 64"):
+        aneext.compile(g, device="cpu").save(tmp_path)
+    np.testing.assert_array_equal(aneext.compile(tmp_path, device="cpu")(X), WEIGHT.T * SCALE)
+
+
+def test_saves_and_loads_at_the_same_time_never_mix_two_programs(tmp_path):
+    def gives_zero(value):
+        g = aneext.Graph()
+        g.output("y", g.parameter("p", np.full(16, value)) - np.full(16, value))
+        return aneext.compile(g, device="cpu")
+
+    def keep_saving(program):
+        for _ in range(100):
+            program.save(tmp_path)
+
+    gives_zero(0.0).save(tmp_path)
+    with ThreadPoolExecutor() as pool:
+        savers = [pool.submit(keep_saving, gives_zero(value)) for value in (1.0, 2.0, 3.0)]
+        while not all(saver.done() for saver in savers):
+            with contextlib.suppress(aneext.CompileError):
+                assert not aneext.compile(tmp_path, device="cpu")().any()
+    assert [saver.exception() for saver in savers] == [None] * 3
+    assert not aneext.compile(tmp_path, device="cpu")().any()
+    assert {path.name for path in tmp_path.iterdir()} == {"aneext.manifest", "model.mil", "weights"}
 
 
 def test_someone_elses_model_is_not_overwritten(tmp_path):

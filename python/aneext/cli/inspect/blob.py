@@ -1,14 +1,13 @@
-"""Weight files."""
+"""Weight files, walked record by record. The core reads only the records that MIL points at."""
 
 from __future__ import annotations
 
+from ..._core import blob_dtype
 from ..._errors import CompileError
 from .binary import Binary, Facts
 
 _SENTINEL = 0xDEADBEEF
 _BLOCK = 64
-_TYPES = """fp16 fp32 uint8 int8 bf16 int16 uint16 int4 uint1 uint2 uint4 uint3 uint6 int32 uint32
-    fp8e4m3fn fp8e5m2"""
 
 
 def recognizes(content: Binary, suffix: str) -> bool:
@@ -19,12 +18,11 @@ def recognizes(content: Binary, suffix: str) -> bool:
 
 def describe(content: Binary) -> Facts:
     headless = content.has_word(0, _SENTINEL)
-    names = dict(enumerate(_TYPES.split(), 1))
     records, remarks = [], ["it has no header"] if headless else []
     offset = 0 if headless else _BLOCK
     while content.has_word(offset, _SENTINEL):
         code, size, start = content.unpack("IQQ", offset + 4)
-        records.append({"offset": offset, "dtype": names.get(code, code), "bytes": size})
+        records.append({"offset": offset, "dtype": blob_dtype(code) or code, "bytes": size})
         if start == 0:
             remarks.append(f"the record at {offset} has no data offset; only its MIL can size it")
             break
