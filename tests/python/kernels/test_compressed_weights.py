@@ -1,9 +1,11 @@
 """Layers whose weights stay compressed, against PyTorch on the weights expanded by NumPy."""
 
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 
+import aneext
 from layer_cases import Case, examples
 
 RANGES = {"int4": (-8, 8), "uint4": (0, 16), "int8": (-128, 128), "uint8": (0, 256)}
@@ -75,3 +77,18 @@ def test_compressed_weights(data):
         pair = g.matmul(g.cast(weight, "fp32"), x.value), dense @ x.array
     # A weight that is expanded at load is rounded to its own type.
     case.check(*pair, tolerance=1e-3 if weight.dtype == np.float16 else 1e-5)
+
+
+@pytest.mark.parametrize("length", [1, 9])
+@pytest.mark.parametrize("groups", [2, 3, 6])
+def test_blocks_that_straddle_the_groups_of_a_transposed_convolution(groups, length):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(-128, 128, (48, 5, 3), np.int8)
+    scale = np.float32([1, 2, 4]).reshape(3, 1, 1)
+    x = np.float32(rng.integers(-4, 5, (1, 48, length)))
+    g = aneext.Graph()
+    weight = g.constexpr_blockwise_shift_scale(codes, scale)
+    g.output("y", g.conv_transpose(g.input("x", x.shape), weight, groups=groups))
+    dense = torch.from_numpy(codes * spread(scale, codes.shape))
+    expected = F.conv_transpose1d(torch.from_numpy(x), dense, groups=groups)
+    np.testing.assert_array_equal(aneext.compile(g, device="cpu")(x), expected)

@@ -50,7 +50,9 @@ std::optional<PackedWeights> pack_if_quantized(const mil::Op& op, const WeightLa
   }
   const bool whole = grid.blocks[depth_axis] == 1;
   const std::int64_t rows = whole ? layout.depth : grid.shape[depth_axis] / grid.blocks[depth_axis];
-  if (grid.splits_taps(layout, depth_axis) || (!whole && rows % 8 != 0)) return std::nullopt;
+  // A block can straddle two groups of a transposed convolution, whose depth axis they share.
+  if (!whole && (rows % 8 != 0 || layout.depth % rows != 0)) return std::nullopt;
+  if (grid.splits_taps(layout, depth_axis)) return std::nullopt;
 
   const std::vector<float> scales = scale.floats();
   const std::vector<float> offsets = offset ? offset->floats() : std::vector<float>{0};
