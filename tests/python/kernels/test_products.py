@@ -65,12 +65,48 @@ def test_integer_products_are_exact(constant):
     np.testing.assert_array_equal(linear, x @ y.T + bias)
 
 
-def test_a_product_over_no_depth_is_its_bias():
+def product_of(x, y, bias=None):
+    """`linear` on inputs, as fp32, which shows a value that has left the range of its type."""
+    feed = {"x": x, "weight": y} | ({} if bias is None else {"bias": bias})
     g = aneext.Graph()
-    bias = np.arange(20, dtype=np.float32)
-    g.output("y", g.linear(g.input("x", (9, 0)), np.zeros((20, 0), np.float32), bias))
-    actual = aneext.compile(g, device="cpu")(np.zeros((9, 0), np.float32))
-    np.testing.assert_array_equal(actual, np.broadcast_to(bias, (9, 20)))
+    inputs = {name: g.input(name, array.shape, array.dtype) for name, array in feed.items()}
+    g.output("y", g.cast(g.linear(**inputs), "fp32"))
+    return aneext.compile(g, device="cpu")(**feed)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.uint32])
+def test_integer_products_wrap_in_every_type_but_int32(dtype):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    x, y, bias = (rng.integers(limits.min, limits.max, s, dtype) for s in ((6, 7), (5, 7), 5))
+    np.testing.assert_array_equal(product_of(x, y, bias), np.float32(x @ y.T + bias))
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (np.int32([[2**16]]), np.int32([[2**15]])),
+        (np.int32([[-(2**31)] * 4]), np.int32([[-(2**31)] * 4])),
+        (np.int32([[1]]), np.uint32([[2**32 - 1]])),
+    ],
+    ids=["2**31", "2**64", "uint32"],
+)
+def test_an_int32_product_that_does_not_fit_raises(x, y):
+    with pytest.raises(aneext.InputError, match=r"linear.*does not fit in int32"):
+        product_of(x, y)
+
+
+def test_uint32_operands_of_a_float_product_stay_positive():
+    large = np.uint32([3 * 2**30])
+    assert product_of(np.float32([[2]]), large[None], large) == 9 * 2.0**30
+
+
+@pytest.mark.parametrize("rows", [2, 9])
+@pytest.mark.parametrize("bias", [None, np.arange(20, dtype=np.float32)], ids=["bare", "bias"])
+def test_a_product_over_no_depth_is_its_bias(rows, bias):
+    g = aneext.Graph()
+    g.output("y", g.linear(g.input("x", (rows, 0)), np.zeros((20, 0), np.float32), bias))
+    actual = aneext.compile(g, device="cpu")(np.zeros((rows, 0), np.float32))
+    np.testing.assert_array_equal(actual, np.full((rows, 20), 0 if bias is None else bias))
 
 
 @pytest.mark.parametrize("rows", [1, 30])
@@ -163,10 +199,3 @@ def test_a_mapped_weight_that_is_packed_in_several_steps(tmp_path, transposed):
     aneext.compile(g, device="cpu").save(tmp_path / "saved")
     actual = aneext.compile(tmp_path / "saved", device="cpu")(x)
     np.testing.assert_allclose(actual, x.astype(float) @ weight, atol=2e-4)
-
-
-def test_a_product_with_an_empty_weight_is_zero():
-    g = aneext.Graph()
-    g.output("y", g.linear(g.input("x", (2, 0), "float32"), np.zeros((3, 0), np.float32)))
-    result = aneext.compile(g, device="cpu")(np.zeros((2, 0), np.float32))
-    np.testing.assert_array_equal(result, np.zeros((2, 3)))

@@ -50,8 +50,13 @@ Slot float_input(OpContext& context, const mil::ValuePtr& value, const AxisOrder
   if (is_float(value->type.dtype)) return given;
   const std::int64_t count = element_count(value->type.shape);
   const Slot floats = context.scratch(count * sizeof(float));
+  const bool is_uint32 = value->type.dtype == DType::UInt32;
   context.emit([=](const Frame& frame) {
-    std::copy_n(frame.at<std::int32_t>(given), count, frame.at(floats));
+    if (is_uint32) {
+      std::copy_n(frame.at<std::uint32_t>(given), count, frame.at(floats));
+    } else {
+      std::copy_n(frame.at<std::int32_t>(given), count, frame.at(floats));
+    }
   });
   return floats;
 }
@@ -137,7 +142,12 @@ void plan_float_product(OpContext& context, const Factor& x, const Factor& y,
   emit_product(context, std::move(product));
 }
 
-/// Sums wrap around at 64 bits, as NumPy's do.
+/// The bits that count when an element is widened, since a run keeps a uint32 in an int32.
+std::int64_t value_mask(const mil::ValuePtr& value) {
+  return value->type.dtype == DType::UInt32 ? std::int64_t{UINT32_MAX} : -1;
+}
+
+/// A result that int32 cannot hold raises, and the other types wrap.
 void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) {
   const mil::Op& op = context.op();
   if (is_float(x.value->type.dtype) || is_float(y.value->type.dtype) ||
@@ -147,7 +157,6 @@ void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) 
   const Strided left = context.view(x.value);
   const Strided right = context.view(y.value);
   const Slot bias = context.input("bias");
-  const Slot residual = context.input("residual");
   const Slot result = context.output();
   const std::int64_t depth = x.size(x.depth_axis);
   const std::int64_t columns = y.size(y.free_axis);
@@ -163,9 +172,13 @@ void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) 
   const std::int64_t left_step = left.strides[x.depth_axis];
   const std::int64_t right_step = right.strides[y.depth_axis];
   const std::int64_t column_step = y.stride(right.strides, y.free_axis);
+  const std::int64_t left_mask = value_mask(x.value);
+  const std::int64_t right_mask = value_mask(y.value);
+  const std::int64_t bias_mask = bias ? value_mask(op.input("bias")) : 0;
+  const IntegerRange range = integer_range(context.output_dtype());
   const bool is_int32 = context.output_dtype() == DType::Int32;
   const WorkerSlot scratch =
-      context.worker_scratch(static_cast<std::size_t>(columns) * sizeof(std::uint64_t));
+      context.worker_scratch(static_cast<std::size_t>(columns) * sizeof(std::int64_t));
   context.emit([=](const Frame& frame) {
     const auto multiply_rows = [&](std::int64_t begin, std::int64_t end, int worker) {
       for (std::int64_t row = begin; row < end; ++row) {
@@ -176,21 +189,24 @@ void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) 
           b += rest % axis.size * axis.right;
           rest /= axis.size;
         }
-        auto* const sums = frame.at<std::uint64_t>(scratch, worker);
+        auto* const sums = frame.at<std::int64_t>(scratch, worker);
         for (std::int64_t n = 0; n < columns; ++n) {
-          sums[n] = std::int64_t{bias ? frame.at<std::int32_t>(bias)[n] : 0} +
-                    (residual ? frame.at<std::int32_t>(residual)[row * columns + n] : 0);
+          sums[n] = bias ? frame.at<std::int32_t>(bias)[n] & bias_mask : 0;
         }
+        bool wrapped = false;
         for (std::int64_t k = 0; k < depth; ++k) {
-          const std::int64_t factor = a[k * left_step];
+          const auto factor = static_cast<std::uint64_t>(a[k * left_step] & left_mask);
           for (std::int64_t n = 0; n < columns; ++n) {
-            sums[n] += factor * b[k * right_step + n * column_step];
+            const std::uint64_t term = factor * (b[k * right_step + n * column_step] & right_mask);
+            wrapped |= __builtin_add_overflow(sums[n], static_cast<std::int64_t>(term), &sums[n]);
           }
         }
+        if (wrapped && is_int32) fail_int32_overflow();
         for (std::int64_t n = 0; n < columns; ++n) {
-          const auto sum = static_cast<std::int64_t>(sums[n]);
+          const std::int64_t low = sums[n] & (range.max - range.min);
           frame.at<std::int32_t>(result)[row * columns + n] =
-              is_int32 ? exact_int32(sum) : static_cast<std::int32_t>(sum);
+              is_int32 ? exact_int32(sums[n])
+                       : static_cast<std::int32_t>((low ^ -range.min) + range.min);
         }
       }
     };
