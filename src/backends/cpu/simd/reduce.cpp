@@ -161,14 +161,22 @@ std::int64_t find_row_extreme(Fold fold, const float* x, std::int64_t size) {
   return i;
 }
 
+ANEEXT_INLINE float squared_deviations(const float* x, std::int64_t size, float mean) {
+  return fold_row<Fold::Sum>(x, size, [&](Vec v) { return (v - mean) * (v - mean); });
+}
+
 void normalize_each_row(const RowNorm& settings, const float* x, std::int64_t rows,
                         std::int64_t size, float* y) {
   const RowNorm norm = settings;
   for (std::int64_t row = 0; row < rows; ++row, x += size, y += size) {
-    const float mean =
-        norm.centered ? fold_plain_row<Fold::Sum>(x, size) / static_cast<float>(size) : 0;
-    const float squares =
-        fold_row<Fold::Sum>(x, size, [&](Vec v) { return (v - mean) * (v - mean); });
+    const auto count = static_cast<float>(size);
+    float mean = norm.centered ? fold_plain_row<Fold::Sum>(x, size) / count : 0;
+    float squares = squared_deviations(x, size, mean);
+    // In a nearly level row, the rounding error of the mean would pass for the row's spread.
+    if (1024 * squares < mean * mean * count) {
+      mean += fold_row<Fold::Sum>(x, size, [&](Vec v) { return v - mean; }) / count;
+      squares = squared_deviations(x, size, mean);
+    }
     const float scale = norm.scale / __builtin_sqrtf(norm.weight * squares + norm.epsilon);
     write_row(y, size, [&](auto read) {
       Vec v = fma(read(x) - mean, splat(scale), splat(norm.shift));
