@@ -57,7 +57,7 @@ def test_conv_transpose(data):
     case = Case(data)
     rank = data.draw(sizes(3))
     groups, inputs, outputs = channels_of(case)
-    kernel, strides, dilations = (per_axis(data, rank, 1, high) for high in (4, 3, 2))
+    kernel, strides, dilations = (per_axis(data, rank, 1, high) for high in (4, 3, 4))
     pad = per_axis(data, rank, 0, 1)
     x = case.operand((case.pick(1, 2), groups * inputs, *per_axis(data, rank, 3, 5)))
     weight = case.operand((groups * inputs, outputs, *kernel))

@@ -13,6 +13,16 @@ namespace {
 template <class Visit>
 void for_each_source(const WindowAxis& axis, std::int64_t output, Visit visit) {
   const std::int64_t place = output + axis.before;
+  // Most inputs within reach of a widely dilated kernel fall between its taps.
+  if (axis.dilation > axis.stride) {
+    for (std::int64_t tap = 0; tap < axis.taps && tap * axis.dilation <= place; ++tap) {
+      const std::int64_t start = place - tap * axis.dilation;
+      if (start % axis.stride == 0 && start / axis.stride < axis.input) {
+        visit(start / axis.stride, tap);
+      }
+    }
+    return;
+  }
   std::int64_t input = std::min(place / axis.stride, axis.input - 1);
   for (; input >= 0; --input) {
     const std::int64_t distance = place - input * axis.stride;
