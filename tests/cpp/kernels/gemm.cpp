@@ -141,7 +141,7 @@ TEST_CASE("a product with packed weights") {
     const Numbers weights(gemm.depth * gemm.columns, random);
     const bool half = random.flip();
     const PackedWeights packed = pack_dense(weights.data(half), half, layout);
-    gemm.panels = packed[0];
+    gemm.panels = packed.first;
     check_product(
         gemm, layout.taps,
         [&](Index k, Index n) { return weights.floats[element_of(layout, k, n)]; }, random);
@@ -172,7 +172,7 @@ TEST_CASE("a product with quantised weights") {
     quantization.block_of = [&](Index element) { return blocks[element]; };
     const PackedWeights packed =
         pack_quantized({codes.packed.data(), bits, is_signed}, quantization, layout);
-    gemm.panels = packed[0];
+    gemm.panels = packed.first;
     const auto weight = [&](Index k, Index n) {
       const Index at = element_of(layout, k, n);
       Index code = codes.values[at];
@@ -197,7 +197,7 @@ TEST_CASE("a product with palettised weights") {
       return palette;
     };
     const PackedWeights packed = pack_palettized({codes.packed.data(), bits}, palette_of, layout);
-    gemm.panels = packed[0];
+    gemm.panels = packed.first;
     const auto weight = [&](Index k, Index n) {
       return tables.floats[n / 16 * 16 + codes.values[element_of(layout, k, n)]];
     };

@@ -123,7 +123,7 @@ TEST_CASE("Winograd convolution") {
         pack_dense(weights.data(half), half, {depth, sizes.outputs, 1, depth, 1, 0, 9});
     Winograd op = {window,          sizes.images,
                    sizes.outputs,   x.data(),
-                   packed[0],       bias.data(),
+                   packed.first,    bias.data(),
                    residual.data(), sizes.padding == 1 ? Activation::Relu : Activation::Tanh};
 
     std::vector<double> expected;

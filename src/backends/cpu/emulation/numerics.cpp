@@ -82,8 +82,8 @@ void set_last(Op& op, const char* name, std::int64_t last) {
 
 ValuePtr without_subnormals(const ValuePtr& value) {
   const mil::Constant& constant = *value->constant;
+  if (constant.count() == 0 || !constant.has_data()) return value;
   std::vector<std::uint16_t> halves(static_cast<std::size_t>(constant.count()));
-  if (halves.empty()) return value;
   std::memcpy(halves.data(), constant.data.data(), constant.data.size());
   constant.data.release_pages();
   for (std::uint16_t& half : halves) half = (half & 0x7c00U) == 0 ? 0 : half;

@@ -6,6 +6,7 @@
 #include "backends/cpu/emulation/emulation.hpp"
 #include "backends/cpu/ops/constexpr.hpp"
 #include "backends/cpu/plan/planner.hpp"
+#include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/registry.hpp"
 #include "core/dtype.hpp"
 #include "mil/ops/window.hpp"
@@ -30,16 +31,6 @@ struct ProductAxes {
   ProductAxis depth;
 };
 
-/// Dense strides, with zeros for the axes that broadcast to `rank`.
-Shape broadcast_strides(const Shape& shape, std::size_t rank) {
-  Shape strides = dense_strides(shape);
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) strides[axis] = 0;
-  }
-  strides.insert(strides.begin(), rank - shape.size(), 0);
-  return strides;
-}
-
 ProductAxes matrix_axes(const mil::Op& op, Shape x, Shape y, Shape shape, Shape result) {
   const auto insert_unit = [](Shape& dims, std::ptrdiff_t from_end) {
     dims.insert(dims.end() - from_end, 1);
@@ -51,8 +42,8 @@ ProductAxes matrix_axes(const mil::Op& op, Shape x, Shape y, Shape shape, Shape 
     for (Shape* dims : {&x, &shape, &result}) insert_unit(*dims, 1);
   }
   const std::size_t last = shape.size() - 1;
-  Shape left = broadcast_strides(x, shape.size());
-  Shape right = broadcast_strides(y, shape.size());
+  Shape left = broadcast_strides(x, dense_strides(x), shape.size());
+  Shape right = broadcast_strides(y, dense_strides(y), shape.size());
   const bool transpose_x = op.kind == "matmul" && op.flag("transpose_x");
   if (transpose_x) std::swap(left[last - 1], left[last]);
   if (op.kind == "linear" || op.flag("transpose_y")) std::swap(right[last - 1], right[last]);
@@ -146,7 +137,7 @@ void plan_saturating_product(OpContext& context) {
       conv ? pointwise_axes(op.shape("x"), context.output_shape(), result.strides)
            : matrix_axes(op, op.shape("x"), factor->type.shape, context.output_shape(),
                          result.strides);
-  if (axes.depth.size < 2 || !is_float(factor->type.dtype)) return;
+  if (axes.depth.size < 2 || !is_float(op.type("x").dtype) || !is_float(factor->type.dtype)) return;
   const Slot left = context.input("x");
   if (context.is_constant(factor)) {
     const mil::ConstantPtr weights = context.constant(factor);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/cpu/layers/layers.hpp"
+#include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/thread_pool.hpp"
 
 namespace aneext::backends::cpu {
@@ -31,12 +32,8 @@ struct HeadAxis {
 /// The mask, with strides that broadcast it to the scores.
 Strided broadcast_mask(OpContext& context, std::size_t rank) {
   if (!context.op().has("attn_mask")) return {{}, Shape(rank)};
-  const Shape& shape = context.op().shape("attn_mask");
   Strided mask = context.view("attn_mask", {.any_last_stride = false});
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) mask.strides[axis] = 0;
-  }
-  mask.strides.insert(mask.strides.begin(), rank - shape.size(), 0);
+  mask.strides = broadcast_strides(context.op().shape("attn_mask"), mask.strides, rank);
   return mask;
 }
 
@@ -68,12 +65,8 @@ void plan_attention(OpContext& context) {
   // Models next join the heads of each query, which in this order moves nothing.
   AxisOrder order(rank);
   std::iota(order.begin(), order.end(), 0);
-  Shape result_strides = dense_strides(shape);
-  if (rank == 4) {
-    std::swap(order[1], order[2]);
-    result_strides[1] = shape[3];
-    result_strides[2] = shape[1] * shape[3];
-  }
+  if (rank == 4) std::swap(order[1], order[2]);
+  const Shape result_strides = strides_in_order(shape, order);
   const Slot result = context.output(0, order);
 
   std::vector<HeadAxis> axes;

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/layers/layers.hpp"
 #include "backends/cpu/layers/product.hpp"
+#include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/tensor/integers.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
@@ -35,15 +36,6 @@ AxisOrder innermost(std::int64_t axis, std::size_t rank) {
   return order;
 }
 
-Shape strides_in(const Shape& shape, const AxisOrder& order) {
-  Shape strides(shape.size());
-  std::int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); stride *= shape[*axis], ++axis) {
-    strides[*axis] = stride;
-  }
-  return strides;
-}
-
 /// An operand dense in `order`, as floats even if it is of an integer type.
 Slot float_input(OpContext& context, const mil::ValuePtr& value, const AxisOrder& order = {}) {
   const Slot given = context.input(value, order);
@@ -67,7 +59,7 @@ Strided left_operand(OpContext& context, const Factor& x) {
     if (x.size(x.depth_axis) <= 1 || view.strides[x.depth_axis] == 1) return view;
   }
   const AxisOrder order = innermost(x.depth_axis, x.shape().size());
-  return {float_input(context, x.value, order), strides_in(x.shape(), order)};
+  return {float_input(context, x.value, order), strides_in_order(x.shape(), order)};
 }
 
 /// Sets the product's right operand, and gives the strides of its batch axes.

@@ -26,12 +26,6 @@ struct PackedWeights {
   std::shared_ptr<std::byte> memory;
   Panels first;
   std::int64_t matrix_bytes = 0;
-
-  Panels operator[](std::int64_t matrix) const {
-    Panels panels = first;
-    panels.data += matrix * matrix_bytes;
-    return panels;
-  }
 };
 
 /// Integers of up to 8 bits, packed from the lowest bit.

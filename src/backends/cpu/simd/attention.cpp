@@ -14,10 +14,6 @@ constexpr std::int64_t kBandRows = 24;
 /// With no more queries than this, keys and values are read where they lie.
 constexpr std::int64_t kFewQueries = 4;
 
-constexpr std::int64_t whole_panels(std::int64_t count) {
-  return pieces_of(count, kPanelWidth) * kPanelWidth;
-}
-
 /// A whole number of panels and of `Wide`s.
 std::int64_t block_keys(const Attention& op) {
   const std::int64_t keys = greater<std::int64_t>(op.keys, 1);

@@ -44,7 +44,7 @@ struct Blocking {
 Blocking blocking_of(const Gemm& gemm, Route route) {
   // A single strip reads each weight once, so nothing is gained by keeping a block in the cache.
   if (route == Route::Direct && gemm.rows <= kTileRows) {
-    return {gemm.depth + 1, pieces_of(gemm.columns, kPanelWidth) * kPanelWidth};
+    return {gemm.depth + 1, whole_panels(gemm.columns)};
   }
   const bool half = route == Route::Direct && gemm.panels.format == PanelFormat::Half;
   const std::int64_t row_bytes = kPanelWidth * (half ? 2 : 4);
@@ -246,7 +246,7 @@ void run_gemm(const Gemm& gemm, const GemmSplit& split, std::int64_t task, float
 std::size_t multiply_scratch_bytes(const Gemm& gemm) {
   if (route_of(gemm) == Route::Direct) return 0;
   const std::int64_t depth = pieces_of(gemm.depth, 8) * 8;
-  const std::int64_t columns = pieces_of(gemm.columns, kPanelWidth) * kPanelWidth;
+  const std::int64_t columns = whole_panels(gemm.columns);
   const std::int64_t block = lesser(kBlockBytes, depth * columns * 4);
   return static_cast<std::size_t>(greater(block, (2 * depth + columns) * 4));
 }

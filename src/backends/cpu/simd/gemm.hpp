@@ -28,6 +28,10 @@ constexpr std::int64_t pieces_of(std::int64_t count, std::int64_t size) {
   return (count + size - 1) / size;
 }
 
+constexpr std::int64_t whole_panels(std::int64_t count) {
+  return pieces_of(count, kPanelWidth) * kPanelWidth;
+}
+
 struct Range {
   std::int64_t begin;
   std::int64_t end;

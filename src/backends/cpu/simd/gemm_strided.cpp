@@ -57,7 +57,7 @@ template <class From, class To>
 void pack_as(const Matrix& matrix, std::int64_t depth, std::int64_t columns, std::int64_t taps,
              To* to) {
   const auto* const from = static_cast<const From*>(matrix.data);
-  const std::int64_t padded = pieces_of(columns, kPanelWidth) * kPanelWidth;
+  const std::int64_t padded = whole_panels(columns);
   const auto target = [&](std::int64_t column) {
     return to + column / kPanelWidth * depth * kPanelWidth + column % kPanelWidth;
   };

@@ -161,9 +161,6 @@ ANEEXT_INLINE float sum_lanes(Vec v) {
 ANEEXT_INLINE float max_lanes(Vec v) {
   return reduce_lanes(v, [](Vec a, Vec b) { return max(a, b); });
 }
-ANEEXT_INLINE float min_lanes(Vec v) {
-  return reduce_lanes(v, [](Vec a, Vec b) { return min(a, b); });
-}
 
 /// Transposes a square of `kLanes` rows in place.
 ANEEXT_INLINE void transpose(Vec (&rows)[kLanes]) {
@@ -254,14 +251,6 @@ ANEEXT_INLINE IVec load_widened(const std::int8_t* from) {
   return __builtin_convertvector(load_as<Narrow>(from), IVec);
 #endif
 }
-ANEEXT_INLINE IVec load_widened(const std::uint8_t* from) {
-#if defined(ANEEXT_ISA_AVX2)
-  return reinterpret_cast<IVec>(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
-#else
-  using Narrow = std::uint8_t __attribute__((vector_size(kLanes)));
-  return __builtin_convertvector(load_as<Narrow>(from), IVec);
-#endif
-}
 
 /// The bits of `kLanes` fp16 values.
 using HalfVec = std::uint16_t __attribute__((vector_size(2 * kLanes)));
@@ -305,9 +294,9 @@ ANEEXT_INLINE Vec load_half(const std::uint16_t* from, std::int64_t count) {
   __builtin_memcpy(&half, from, static_cast<std::size_t>(count) * 2);
   return from_half(half);
 }
-ANEEXT_INLINE void store_half(std::uint16_t* to, Vec v, std::int64_t count = kLanes) {
+ANEEXT_INLINE void store_half(std::uint16_t* to, Vec v) {
   const HalfVec half = to_half(v);
-  __builtin_memcpy(to, &half, static_cast<std::size_t>(count) * 2);
+  __builtin_memcpy(to, &half, sizeof half);
 }
 
 }  // namespace aneext::backends::cpu::ANEEXT_ISA
