@@ -7,7 +7,6 @@ are simulated: they show what aneext adds, and say nothing of the Neural Engine.
 import argparse
 import asyncio
 import contextlib
-import os
 import statistics
 import sys
 import threading
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from peers import onnxruntime_session
 from timing import Call, duration, machine, print_table
 
 import aneext
@@ -50,17 +50,8 @@ def onnx_model() -> bytes:
     return bytes(model.SerializeToString())
 
 
-def ort_session(threads: int) -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(onnx_model(), options, ["CPUExecutionProvider"])
-
-
 def ort_calls() -> dict[str, Call]:
-    session = ort_session(1)
+    session = onnxruntime_session(onnx_model(), 1)
     out = np.zeros_like(X)
     binding = session.io_binding()
     binding.bind_cpu_input("x", X)
@@ -83,7 +74,7 @@ def our_calls(program: aneext.Program) -> dict[str, Call]:
 
 
 def ort_stream() -> Stream:
-    session = ort_session(2)  # run_async needs a thread of its own.
+    session = onnxruntime_session(onnx_model(), 2)  # run_async needs a thread of its own.
     feed = {"x": X}
 
     def stream(count: int) -> list[Any]:
@@ -104,7 +95,6 @@ def ort_stream() -> Stream:
 
 
 def openvino_stream() -> Stream:
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     core = openvino.Core()

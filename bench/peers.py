@@ -67,10 +67,9 @@ def load_coreml(package: Path) -> Runner:
     return run
 
 
-def check_answer(who: str, actual: Array, expected: Array, tolerance: float) -> float:
-    """The relative L2 error. A wrong answer ends the benchmark, since its speed means nothing."""
+def check_answer(who: str, actual: Array, expected: Array, tolerance: float) -> None:
+    """Ends the benchmark above a relative L2 error: a wrong answer's speed means nothing."""
     difference = actual.astype(np.float64).ravel() - expected.ravel()
     error = float(np.linalg.norm(difference) / np.linalg.norm(expected.astype(np.float64)))
     if not error <= tolerance:
         raise SystemExit(f"{who} is wrong: its relative error is {error:.2g}, above {tolerance}")
-    return error
