@@ -95,6 +95,16 @@ def test_an_int32_product_that_does_not_fit_raises(x, y):
         product_of(x, y)
 
 
+def test_an_int64_product_is_not_cut_to_32_bits():
+    text = """program(1.3) { func main<ios18>(tensor<int32, [1, 1]> weight) {
+        tensor<int64, [1, 1]> x = const()[val = tensor<int64, [1, 1]>([[1048576]])];
+        tensor<int64, [1, 1]> product = linear(x = x, weight = weight);
+        tensor<fp32, [1, 1]> y = cast(x = product, dtype = string("fp32"));
+    } -> (y); }"""
+    with pytest.raises(aneext.InputError, match="does not fit in int32"):
+        aneext.compile(text, device="cpu")(np.int32([[2**20]]))
+
+
 def test_uint32_operands_of_a_float_product_stay_positive():
     large = np.uint32([3 * 2**30])
     assert product_of(np.float32([[2]]), large[None], large) == 9 * 2.0**30

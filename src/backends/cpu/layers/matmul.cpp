@@ -139,7 +139,12 @@ std::int64_t value_mask(const mil::ValuePtr& value) {
   return value->type.dtype == DType::UInt32 ? std::int64_t{UINT32_MAX} : -1;
 }
 
-/// A result that int32 cannot hold raises, and the other types wrap.
+std::int32_t wrapped_into(IntegerRange range, std::int64_t value) {
+  const std::int64_t low_bits = value & (range.max - range.min);
+  return static_cast<std::int32_t>((low_bits ^ -range.min) + range.min);
+}
+
+/// Narrow types and uint32 wrap. Any other result raises if int32 cannot hold it.
 void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) {
   const mil::Op& op = context.op();
   if (is_float(x.value->type.dtype) || is_float(y.value->type.dtype) ||
@@ -168,7 +173,8 @@ void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) 
   const std::int64_t right_mask = value_mask(y.value);
   const std::int64_t bias_mask = bias ? value_mask(op.input("bias")) : 0;
   const IntegerRange range = integer_range(context.output_dtype());
-  const bool is_int32 = context.output_dtype() == DType::Int32;
+  const bool exact =
+      context.output_dtype() == DType::Int32 || bit_width(context.output_dtype()) > 32;
   const WorkerSlot scratch =
       context.worker_scratch(static_cast<std::size_t>(columns) * sizeof(std::int64_t));
   context.emit([=](const Frame& frame) {
@@ -185,20 +191,19 @@ void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) 
         for (std::int64_t n = 0; n < columns; ++n) {
           sums[n] = bias ? frame.at<std::int32_t>(bias)[n] & bias_mask : 0;
         }
-        bool wrapped = false;
+        bool overflowed = false;
         for (std::int64_t k = 0; k < depth; ++k) {
           const auto factor = static_cast<std::uint64_t>(a[k * left_step] & left_mask);
           for (std::int64_t n = 0; n < columns; ++n) {
             const std::uint64_t term = factor * (b[k * right_step + n * column_step] & right_mask);
-            wrapped |= __builtin_add_overflow(sums[n], static_cast<std::int64_t>(term), &sums[n]);
+            overflowed |=
+                __builtin_add_overflow(sums[n], static_cast<std::int64_t>(term), &sums[n]);
           }
         }
-        if (wrapped && is_int32) fail_int32_overflow();
+        if (overflowed && exact) fail_int32_overflow();
         for (std::int64_t n = 0; n < columns; ++n) {
-          const std::int64_t low = sums[n] & (range.max - range.min);
           frame.at<std::int32_t>(result)[row * columns + n] =
-              is_int32 ? exact_int32(sums[n])
-                       : static_cast<std::int32_t>((low ^ -range.min) + range.min);
+              exact ? exact_int32(sums[n]) : wrapped_into(range, sums[n]);
         }
       }
     };
