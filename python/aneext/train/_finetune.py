@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +14,9 @@ from .._errors import InputError
 from .._program import compile
 from .._source import SourceLike, read_source
 from ..graph import Graph, Value
-from ..graph._arrays import Array
+from ..graph._arrays import Array, from_constant
 from ._optimizers import require_count, require_number
-from ._rebuild import extract, unused_name
+from ._rebuild import unused_name
 
 Patterns = str | Sequence[str]
 
@@ -25,6 +25,14 @@ class Adapted(NamedTuple):
     graph: Graph
     outputs: dict[str, Value]
     """The model's outputs, to build a loss on."""
+
+
+class _Product(NamedTuple):
+    """`x @ matrix`, or if `transposed`, `x @ matrix.T`."""
+
+    x: IrValue
+    matrix: IrValue
+    transposed: bool
 
 
 def weight_shapes(source: SourceLike, *, function: str | None = None) -> dict[str, tuple[int, ...]]:
@@ -54,7 +62,7 @@ def adapt(
     strength = 1 if alpha is None else require_number("alpha", alpha) / rank
     model = _open(source, function)
     named = _named_weights(model)
-    factors = {value.id for op in model._body.ops if (value := _matrix(op)) is not None}
+    factors = {product.matrix.id for product in map(_product, model._body.ops) if product}
     matrices = [name for name, value in named.items() if value.id in factors]
     adapted = {named[name].id: name for name in _matching(lora, matrices, "multiplied matrix")}
 
@@ -66,18 +74,45 @@ def adapt(
         for name in _matching(weights, list(named), "weight")
     }
     random = np.random.default_rng(seed)
+    adapters: dict[int, _Adapter] = {}
+
+    def copy_of(value: IrValue) -> Value:
+        return known[value.id] if value.id in known else graph._wrap(value)
+
     for op in model._body.ops:
         if op.results and op.results[0].id in known:
             continue
         results = graph._inline(IrBlock([], [op], op.results), known)
-        if (matrix := _matrix(op)) is not None and matrix.id in adapted:
-            (x,) = graph._inline(IrBlock([], [], dict(op.arguments)["x"]), known)
-            down, up = _adapter(graph, adapted[matrix.id], x, results[0], rank, random)
-            narrow = graph.linear(x, down) * strength
-            known[op.results[0].id] = results[0] + graph.linear(narrow, up)
-    ends = graph._inline(IrBlock([], [], [value._ir for value in model._outputs.values()]), known)
-    graph._outputs = dict(zip(model._outputs, ends, strict=True))
+        if (product := _product(op)) and (key := product.matrix.id) in adapted:
+            if key not in adapters:
+                adapters[key] = _Adapter(graph, adapted[key], product, rank, random)
+            change = adapters[key].change(copy_of(product.x), product.transposed, strength)
+            known[op.results[0].id] = results[0] + change
+    graph._outputs = {name: copy_of(value._ir) for name, value in model._outputs.items()}
     return Adapted(graph, dict(graph._outputs))
+
+
+class _Adapter:
+    """The low-rank change of one matrix, which all the products with it share."""
+
+    def __init__(
+        self, graph: Graph, name: str, first: _Product, rank: int, random: np.random.Generator
+    ) -> None:
+        down, up = f"{name}.lora_a", f"{name}.lora_b"
+        if down in graph._inputs or up in graph._inputs:
+            raise InputError(f"{name!r} has adapters already; leave it out of lora to train them")
+        inputs, outputs = first.matrix.shape[:: -1 if first.transposed else 1]
+        start = random.uniform(-1, 1, (rank, inputs)) / math.sqrt(inputs)
+        self._down = graph.parameter(down, start.astype(first.x.dtype))
+        self._up = graph.parameter(up, np.zeros((outputs, rank), first.x.dtype))
+        self._transposed = first.transposed
+
+    def change(self, x: Value, transposed: bool, strength: float) -> Value:
+        """What a product of `x` with the matrix gains."""
+        if transposed != self._transposed:
+            return ((x @ self._up) * strength) @ self._down
+        g = x._graph
+        return g._op("linear", g.linear(x, self._down) * strength, self._up)
 
 
 def _open(source: SourceLike, function: str | None) -> Graph:
@@ -104,16 +139,20 @@ def _named_weights(model: Graph) -> dict[str, IrValue]:
     return dict(found.values())
 
 
-def _matrix(op: IrOp) -> IrValue | None:
-    """The matrix that `op` multiplies the rows of its `x` by."""
+def _product(op: IrOp) -> _Product | None:
+    """None unless `op` multiplies the rows of its `x` by a matrix."""
     arguments = {name: values[0] for name, values in op.arguments if values}
-    if op.kind == "matmul" and len(arguments["y"].shape) == 2:
-        flipped = arguments["transpose_x"].data
-        return None if flipped is None or any(memoryview(flipped)) else arguments["y"]  # type: ignore[arg-type]
-    return arguments["weight"] if op.kind == "linear" else None
+    if op.kind == "linear":
+        return _Product(arguments["x"], arguments["weight"], transposed=True)
+    if op.kind != "matmul" or len(arguments["y"].shape) != 2:
+        return None
+    flip_x, flip_y = (from_constant(arguments[f"transpose_{side}"]) for side in "xy")
+    if flip_x is None or flip_y is None or flip_x:
+        return None
+    return _Product(arguments["x"], arguments["y"], bool(flip_y))
 
 
-def _matching(patterns: Patterns, names: Sequence[str], noun: str) -> Iterable[str]:
+def _matching(patterns: Patterns, names: Sequence[str], noun: str) -> list[str]:
     chosen = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         hits = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
@@ -124,21 +163,10 @@ def _matching(patterns: Patterns, names: Sequence[str], noun: str) -> Iterable[s
 
 
 def _elements(model: Graph, weight: IrValue) -> Array:
-    value = model._wrap(weight)
-    if (array := value._array()) is not None:
+    if (array := from_constant(weight)) is not None:
         return array
-    with compile(extract(model, {"dense": value}, keep=()), device="cpu") as expansion:
-        return np.asarray(expansion())
-
-
-def _adapter(
-    graph: Graph, name: str, x: Value, y: Value, rank: int, random: np.random.Generator
-) -> tuple[Value, Value]:
-    """The two factors; a matrix that several ops share has one pair."""
-    down, up = f"{name}.lora_a", f"{name}.lora_b"
-    inputs, outputs = x._ir.shape[-1], y._ir.shape[-1]
-    if down not in graph._inputs:
-        start = random.uniform(-1, 1, (rank, inputs)) / math.sqrt(inputs)
-        graph.parameter(down, start.astype(x.dtype))
-        graph.parameter(up, np.zeros((outputs, rank), x.dtype))
-    return graph._inputs[down], graph._inputs[up]
+    expansion = Graph()
+    expansion._body.ops = [op for op in model._body.ops if op.kind.startswith("constexpr_")]
+    expansion.output("dense", expansion._wrap(weight))
+    with compile(expansion, device="cpu") as program:
+        return np.asarray(program())

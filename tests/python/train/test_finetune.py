@@ -77,3 +77,30 @@ def test_adapters_are_swapped_in_a_running_program(model, device):
         expected = np.tanh(X @ (PACKED + body).T + BIAS) @ (HEAD + head.T)
         np.testing.assert_allclose(program(X), expected, atol=0.02)
     assert program.stats.compile_time == compile_time
+
+
+@pytest.mark.parametrize("columns", [8, 12])
+def test_tied_products_share_one_change_of_their_matrix(columns):
+    g, matrix = aneext.Graph(), PACKED[:columns]
+    tied = g.constant(matrix, name="tied")
+    g.output("y", g.linear(g.input("x", (None, None)), tied) @ tied)
+    program = aneext.compile(train.adapt(g, lora="tied", rank=4).graph, device="cpu")
+    down, up = X[:4], HEAD[:columns]
+    program.set_parameters({"tied.lora_a": down, "tied.lora_b": up})
+    changed = matrix + up @ down
+    np.testing.assert_allclose(program(X), X @ changed.T @ changed, atol=1e-3)
+
+
+def test_adapters_are_not_added_twice(model):
+    with pytest.raises(aneext.InputError, match="'head_weight' has adapters already"):
+        train.adapt(train.adapt(model, lora="head*").graph, lora="*weight")
+
+
+def test_a_compressed_weight_of_a_model_with_states_becomes_a_parameter():
+    g = aneext.Graph()
+    scale = np.full((1, 1), 0.125, np.float32)
+    packed = g.constexpr_blockwise_shift_scale(g.constant(CODES, "int4"), scale, name="w")
+    x = g.coreml_update_state(g.state("s", X.shape, "float32"), g.input("x", X.shape))
+    g.output("y", g.linear(x, packed))
+    program = aneext.compile(train.adapt(g, weights="w").graph, device="cpu")
+    np.testing.assert_allclose(program(X), X @ PACKED.T, atol=1e-5)
