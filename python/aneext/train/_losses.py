@@ -37,9 +37,16 @@ def cross_entropy(logits: Value, labels: Any, *, ignore_index: int = -100) -> Va
     classes = g.select(counted, g.select(labels < 0, 2**31 - 1, labels), 0)
     chosen = g.gather_along_axis(logits, classes, axis=-1, name="the labels of cross_entropy")
     losses = g.reduce_log_sum_exp(logits, axes=[-1], keep_dims=True) - chosen
-    # Each loss is scaled before the sum, which could otherwise overflow fp16.
-    count = g.maximum(g.reduce_sum(counted.astype("int32")), 1).astype("float32")
-    return g._op("reduce_sum", losses * (counted.astype("float32") / count).astype(logits.dtype))
+    # Neither the count nor the plain sum need fit in fp16, so divide both before and after.
+    before, after = _factors(g.maximum(g.reduce_sum(counted.astype("int32")), 1))
+    shares = g.select(counted, losses, 0) / before.astype(logits.dtype)
+    return g._op("reduce_sum", shares) / after.astype(logits.dtype)
+
+
+def _factors(count: Value) -> tuple[Value, Value]:
+    """Two numbers whose product is `count`, the first below 1,024. Only integers see `count`."""
+    second = count // 1024 + 1
+    return (count // second).astype("float32") + (count % second) / second, second
 
 
 def _graph_of(subject: str, value: object) -> Graph:

@@ -61,5 +61,6 @@ class Passes:
     def run(self, scale: float) -> float:
         """Give the loss, and leave its gradients, times `scale`, in place."""
         self._request.inputs[self._scale_name][...] = scale
+        self._request.reset()  # A batch that runs again must find the same states.
         self._request.run()
         return float(np.asarray(self._loss).item())

@@ -130,14 +130,14 @@ class Trainer:
         self._optimizer._rate(updates)  # A schedule that fails must do so before anything changes.
         passes.load(arrays, self._version)
         loss, scale, norm = self._differentiate(passes)
+        updating = (self._steps + 1) % self._accumulate == 0
+        self._version += updating  # Beforehand, so that Ctrl-C leaves no stale copy in use.
         if self._accumulate == 1:
             passes.update(self._clipping(norm / scale) / scale, updates)
-            self._version += 1
         else:
             passes.accumulate(1 / scale / self._accumulate)
-            if (self._steps + 1) % self._accumulate == 0:
+            if updating:
                 self._update_from_total(self._clipping(self._measure_total()[1]), updates)
-                self._version += 1
                 for total in self._weights.views(ACCUMULATED).values():
                     total.fill(0)
         self._steps += 1

@@ -92,6 +92,7 @@ CASES = {
     "relu6": (lambda g, x: g.relu6(x * 8), lambda x: F.relu6(x * 8), CUBE),
     "sigmoid_hard": (op("sigmoid_hard", 0.5, 0.5), lambda x: F.hardsigmoid(3 * x), CUBE),
     "prelu": (op("prelu"), F.prelu, IMAGE, (8,)),
+    "prelu of fp16": (lambda g, x, a: g.prelu(x, a.astype("float16")), F.prelu, IMAGE, (8,)),
     "select": (
         lambda g, a, b: g.select(KEEP, a, b),
         lambda a, b: a.where(torch.tensor(KEEP), b),
@@ -145,6 +146,12 @@ CASES = {
         lambda x: F.layer_norm(x * 1024, (16,)),
         (2, 16),
     ),
+    "layer_norm of fp16": (
+        lambda g, x, gamma: g.layer_norm(x, [2], gamma.astype("float16")),
+        lambda x, gamma: F.layer_norm(x, (4,), gamma),
+        CUBE,
+        (4,),
+    ),
     "instance_norm": (
         op("instance_norm"),
         lambda x, w, b: F.instance_norm(x, weight=w, bias=b),
@@ -188,6 +195,7 @@ CASES = {
         CUBE,
         CUBE,
     ),
+    "concat scalars": (lambda g, *xs: g.concat(xs, 0), lambda *xs: torch.stack(xs), (), ()),
     "stack": (lambda g, *xs: g.stack(xs, -1), lambda *xs: torch.stack(xs, -1), CUBE, CUBE),
     "split": (
         lambda g, x: g.split(x, split_sizes=[1, 2, 1], axis=2)[1],
@@ -232,6 +240,11 @@ CASES = {
         (2,),
     ),
     "max_pool": (op("max_pool", (2, 2), (2, 2)), lambda x: F.max_pool2d(x, 2), IMAGE),
+    "max_pool global": (
+        lambda g, x: g.max_pool(g.relu(x - 2), (5, 6), (5, 6)),
+        lambda x: F.max_pool2d((x - 2).relu(), (5, 6)),
+        (2, 3, 6, 7),
+    ),
     "avg_pool": (op("avg_pool", (2, 2), (1, 1)), lambda x: F.avg_pool2d(x, 2, 1), IMAGE),
     "mse": (lambda g, x, y: train.mse(x, y), F.mse_loss, CUBE, CUBE),
     "cross_entropy": (
@@ -321,6 +334,17 @@ def test_pools(window, pool, ceil_mode):
         lambda x: function(x, kernel, strides, pad, ceil_mode=ceil_mode, **theirs),
         normal(0, (2, 2, *size))[0].round(),  # Rounding makes ties.
     )
+
+
+def test_a_global_pool_gives_its_gradient_to_the_first_of_equal_taps():
+    ties = normal(0, (2, 3, 40, 40))[0].clip(max=1)
+    compare(op("max_pool", (40, 40), (1, 1)), lambda x: F.max_pool2d(x, 40), ties)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_padding_a_recording_needs_no_square_matrix(mode):
+    (audio,) = normal(0, (1, 2, 160_000))
+    compare(op("pad", (200, 199), mode), lambda x: F.pad(x, (200, 199), mode), audio)
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,55 @@ def test_loss_scaling_keeps_a_gradient_that_fp16_would_lose(factor, x, engine):
     assert (trainer.loss_scale < 1024) == (factor[0] > 1)
 
 
+@pytest.mark.parametrize(
+    ("loss", "dtype", "rows"),
+    [
+        (lambda g, x: g.reduce_mean(x), "float16", 600),
+        (lambda g, x: g.reduce_max(x), "float32", 70),
+    ],
+    ids=["mean", "ties"],
+)
+def test_a_gradient_shared_by_more_elements_than_fp16_counts(loss, dtype, rows, device):
+    g = aneext.Graph()
+    x = g.input("x", (rows, 2, 1000), dtype) + g.parameter("w", np.zeros((), dtype))
+    trainer = train.Trainer(g, loss(g, x), optimizer=train.SGD(1.0), device=device)
+    trainer.step(x=np.zeros(x.shape, dtype))
+    assert trainer.parameters["w"] == pytest.approx(-1, rel=3e-3)
+
+
+def test_cross_entropy_of_more_labels_than_fp16_counts(device):
+    g = aneext.Graph()
+    logits = g.input("x", (701, 101, 2)) + g.parameter("w", np.zeros(2))
+    loss = train.cross_entropy(logits, g.input("labels", (701, 101), "int32"))
+    trainer = train.Trainer(g, loss, optimizer=train.SGD(1.0), device=device)
+    tolerance = 1e-4 if device == "cpu" else 3e-3
+    found = trainer.step(x=np.zeros(logits.shape), labels=np.zeros((701, 101), int))
+    assert found == pytest.approx(math.log(2), rel=tolerance)
+    assert trainer.parameters["w"] == pytest.approx([0.5, -0.5], rel=tolerance)
+
+
+def test_an_ignored_label_adds_nothing_even_if_a_class_is_masked():
+    g = aneext.Graph()
+    logits = g.parameter("w", np.ones((2, 3))) + np.array([-np.inf, 0, 0])
+    loss = train.cross_entropy(logits, np.array([1, -100]))
+    assert train.Trainer(g, loss, device="cpu").step() == pytest.approx(math.log(2))
+
+
+def test_each_step_starts_from_zeroed_states(device):
+    g = aneext.Graph()
+    state = g.state("s", (2,), "float32")
+    total = g.coreml_update_state(state, g.read_state(state) + g.input("x", (2,)))
+    loss = g.reduce_sum(total * g.parameter("w", np.ones(2)))
+    trainer = train.Trainer(g, loss, optimizer=train.SGD(0.0), device=device)
+    # In fp16 the first batch overflows, and so runs more than once.
+    assert [trainer.step(x=[100, 100]) for _ in range(2)] == [200, 200]
+
+
+def test_the_mean_of_an_empty_batch_is_refused():
+    with pytest.raises(aneext.Error, match="its loss is nan"):
+        make_trainer().step(**batch_of(0, rows=0))
+
+
 def test_the_loss_scale_grows_while_gradients_are_small():
     trainer = scaled_product((2**-8, 1.0), emulate="M4")
     for _ in range(50):

@@ -111,7 +111,7 @@ def _select(n: Node, dy: Value) -> Gradients:
 @rule("prelu")
 def _prelu(n: Node, dy: Value) -> Gradients:
     x = n["x"]
-    alpha = n["alpha"].reshape(-1, *[1] * (x.ndim - 2))
+    alpha = n.data("alpha").reshape(-1, *[1] * (x.ndim - 2))
     return {
         "x": where(x > 0, dy, dy * alpha),
         "alpha": shaped(sum_to(where(x > 0, 0, dy * x), dims(alpha)), dims(n["alpha"])),

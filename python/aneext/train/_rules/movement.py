@@ -11,7 +11,7 @@ from ... import _core
 from ..._errors import CompileError
 from ...graph import Value
 from .node import Gradients, Node, rule
-from .shaping import along, dims, resized, shaped, spread, swapped, total, zeros_like
+from .shaping import along, dims, resized, shaped, spread, total, zeros_like
 
 
 @rule("expand_dims", "flatten2d", "reshape", "squeeze")
@@ -50,7 +50,7 @@ def _join(n: Node, dy: Value) -> Gradients:
     if "interleave" in n and n.setting("interleave"):
         parts = [slice(first, None, len(values)) for first in range(len(values))]
     else:
-        sizes = [1 if n.op.kind == "stack" else dims(value)[axis] for value in values]
+        sizes = [dims(value)[axis] if value.ndim == dy.ndim else 1 for value in values]
         parts = [slice(*pair) for pair in itertools.pairwise([0, *itertools.accumulate(sizes)])]
     pairs = zip(parts, values, strict=True)
     return {"values": [shaped(along(dy, axis, part), dims(value)) for part, value in pairs]}
@@ -109,12 +109,18 @@ def _pad(n: Node, dy: Value) -> Gradients:
     amounts = np.reshape(n.setting("pad"), (-1, 2)).tolist()
     if n.setting("mode") == "constant":
         return {"x": resized(dy, [(-before, -after) for before, after in amounts])}
-    for axis, pair in enumerate(amounts, dy.ndim - len(amounts)):
-        if any(pair):
-            places = np.arange(dims(n["x"])[axis])
-            sources = np.pad(places, pair, "reflect" if n.setting("mode") == "reflect" else "edge")
-            copies = (sources[:, None] == places).astype(dy.dtype)
-            dy = swapped(swapped(dy, axis, -1) @ copies, axis, -1)
+    for axis, (before, after) in enumerate(amounts, dy.ndim - len(amounts)):
+        size, padded = dims(n["x"])[axis], dy
+        dy = along(padded, axis, slice(before, before + size))
+        # Each border's width and start, and where in `x` its mirror image and its edge lie.
+        borders = (before, 0, 1, 0), (after, before + size, size - 1 - after, size - 1)
+        for width, start, image, edge in borders:
+            if width:
+                border = along(padded, axis, slice(start, start + width))
+                if n.setting("mode") == "reflect":
+                    dy = dy + spread(n.g.reverse(border, axes=[axis]), axis, size, image)
+                else:
+                    dy = dy + spread(total(border, [axis]), axis, size, edge)
     return {"x": dy}
 
 

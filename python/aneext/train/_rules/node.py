@@ -30,6 +30,11 @@ class Node:
     def y(self) -> Value:
         return self.results[0]
 
+    def data(self, name: str) -> Value:
+        """An argument in the result's element type, which a weight need not have."""
+        value = self[name]
+        return value if value.dtype == self.y.dtype else value.astype(self.y.dtype)
+
     def setting(self, name: str) -> Any:
         """A constant argument, as text, a number or a list."""
         text, array = self[name]._ir.data, self[name]._array()

@@ -10,9 +10,21 @@ from .node import Gradients, Node, rule
 from .shaping import broadcast, dims, mean, shaped, sum_to, total, where
 
 
+def _count(x: Value, axes: list[int]) -> int:
+    return math.prod(dims(x)[axis] for axis in axes)
+
+
 def _extremum(x: Value, y: Value, dy: Value, axes: list[int]) -> Value:
-    chosen = (x == y).astype(x.dtype)
-    return chosen * (dy / total(chosen, axes))
+    # Ties share the gradient. Each counts for so little that their sum fits in fp16.
+    unit = 2.0 ** min(14 - _count(x, axes).bit_length(), 0)
+    chosen = (x == y).astype(x.dtype) * unit
+    return chosen / total(chosen, axes) * dy
+
+
+def _average(x: Value, y: Value, dy: Value, axes: list[int]) -> Value:
+    share = 1 / max(_count(x, axes), 1)
+    # As an fp16 constant, a subnormal share would lose most of its digits.
+    return (dy.astype("float32") * share).astype(dy.dtype) if share < 2**-14 else dy * share
 
 
 def _log_sum_exp(x: Value, y: Value, dy: Value, axes: list[int]) -> Value:
@@ -29,7 +41,7 @@ _REDUCTIONS: dict[str, Callable[[Value, Value, Value, list[int]], Value]] = {
     "reduce_log_sum": lambda x, y, dy, axes: dy / total(x, axes),
     "reduce_log_sum_exp": _log_sum_exp,
     "reduce_max": _extremum,
-    "reduce_mean": lambda x, y, dy, axes: dy * (1 / math.prod(dims(x)[axis] for axis in axes)),
+    "reduce_mean": _average,
     "reduce_min": _extremum,
     "reduce_sum": lambda x, y, dy, axes: dy,
     "reduce_sum_square": lambda x, y, dy, axes: dy * 2 * x,
@@ -68,7 +80,7 @@ def _affine(n: Node, normal: Value, dy: Value, shape: list[int]) -> tuple[Value,
         for name, value in (("gamma", dy * normal), ("beta", dy))
         if name in n
     }
-    return dy * shaped(n["gamma"], shape) if "gamma" in n else dy, gradients
+    return dy * shaped(n.data("gamma"), shape) if "gamma" in n else dy, gradients
 
 
 def _per_channel(x: Value) -> list[int]:
@@ -91,8 +103,8 @@ def _standardize(n: Node, dy: Value) -> Gradients:
 @rule("batch_norm")
 def _batch_norm(n: Node, dy: Value) -> Gradients:
     shape = _per_channel(dy)
-    inverse = n.g.rsqrt(shaped(n["variance"], shape), epsilon=n["epsilon"])
-    normal = (n["x"] - shaped(n["mean"], shape)) * inverse
+    inverse = n.g.rsqrt(shaped(n.data("variance"), shape), epsilon=n["epsilon"])
+    normal = (n["x"] - shaped(n.data("mean"), shape)) * inverse
     dy, gradients = _affine(n, normal, dy, shape)
     return {
         "x": dy * inverse,

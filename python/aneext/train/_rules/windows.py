@@ -119,10 +119,22 @@ def _avg_pool(n: Node, dy: Value) -> Gradients:
     return {"x": _uncovered(dy, axes)}
 
 
+def _to_first_maximum(window: Value, y: Value, dy: Value) -> Value:
+    """For a pool of one window, in a few ops however many taps it has."""
+    rows = dims(window)[:2]
+    hits = shaped(window == y, [*rows, math.prod(dims(window)[2:])])
+    first = hits & (window._graph.cumsum(hits.astype(dy.dtype), axis=2) == 1)
+    return shaped(where(first, shaped(dy, [*rows, 1])), dims(window))
+
+
 @rule("max_pool")
 def _max_pool(n: Node, dy: Value) -> Gradients:
     axes, parts = _axes(n), []
-    for offsets, tap in _taps(_covered(n["x"], axes, -math.inf), axes):
+    covered = _covered(n["x"], axes, -math.inf)
+    # Going tap by tap costs the square of a global pool's size, but needs no `cumsum`.
+    if all(a.windows == 1 for a in axes) and math.prod(a.kernel for a in axes) > 16:
+        return {"x": _uncovered(_to_first_maximum(covered, n.y, dy), axes)}
+    for offsets, tap in _taps(covered, axes):
         # The first of several equal taps takes the whole gradient.
         part = where(tap == n.y, dy)
         dy = dy - part
