@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -18,12 +19,13 @@ from .._devices import is_available
 from .._errors import DeviceError, Error, InputError, ParseError
 from . import bench, cache, check, classes, config, convert, doctor, inspect, run, selftest
 from ._model import MODEL_KINDS
-from ._output import Exit, print_error, print_json
+from ._output import Exit, print_error, print_json, without_excerpt
 
 _COMMANDS = [run, bench, check, convert, inspect, doctor, selftest, classes, cache, config]
-
-
 _BAD_PATHS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+# The library's advice names options as Python spells them.
+_FLAGS = {"shapes": "--shape", "function": "--function"}
+_ADVICE = re.compile(r"(?<=give |with )(shapes|function)=(?!\S)")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -94,11 +96,10 @@ def _parser() -> argparse.ArgumentParser:
 def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename!r}: {error.strerror}"
-    if isinstance(error, ParseError):
-        # The lines after the first quote the text, with a caret that one line would misplace.
-        hint = f" (a model is {MODEL_KINDS})" if (error.line, error.column) == (1, 1) else ""
-        return str(error).partition("\n")[0] + hint
-    return str(error) or type(error).__name__
+    message = _ADVICE.sub(lambda found: _FLAGS[found[1]], without_excerpt(str(error)))
+    if isinstance(error, ParseError) and (error.line, error.column) == (1, 1):
+        return f"{message} (a model is {MODEL_KINDS})"
+    return message or type(error).__name__
 
 
 def _exit_code(error: BaseException) -> Exit:

@@ -1,22 +1,15 @@
-"""The arguments of the commands that take a model, and the files of arrays that go with one."""
+"""The arguments of the commands that take a model."""
 
 from __future__ import annotations
 
 import argparse
-import zipfile
-import zlib
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from .._errors import InputError
 from .._program import Program, compile
 from ._output import print_line, progress
-
-Arrays = dict[str, NDArray[Any]]
 
 MODEL_KINDS = "a .mil or .onnx file, an .mlpackage, or a folder with model.mil"
 
@@ -36,17 +29,6 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, optional: bool = Fal
         default=[],
         metavar="NAME=1,3,224,224",
         help="fixes the free dimensions of an input; repeatable",
-    )
-
-
-def add_inputs_argument(parser: argparse.ArgumentParser, *flags: str) -> None:
-    parser.add_argument(
-        *flags,
-        nargs="*",
-        action="extend" if flags[0].startswith("-") else "store",
-        default=[],
-        metavar="INPUT",
-        help="an .npz of arrays by name, NAME=FILE.npy, or .npy files in declared order",
     )
 
 
@@ -85,43 +67,27 @@ def print_placement(placement: Sequence[Mapping[str, Any]]) -> None:
 def existing_path(text: str) -> Path:
     """An argparse type."""
     try:
-        Path(text).stat()
+        os.stat(text)
     except OSError as error:
         raise argparse.ArgumentTypeError(f"{text!r}: {error.strerror}") from None
     return Path(text)
 
 
-def read_inputs(given: Sequence[str], declared: Callable[[], Sequence[str]]) -> Arrays:
-    """`declared` gives the model's input names, for the arrays that come without one."""
-    arrays: Arrays = {}
-    unnamed = []
-    for item in given:
-        name, named, file = ("", "", item) if Path(item).exists() else item.rpartition("=")
-        loaded = _load(file)
-        if isinstance(loaded, Mapping) and named:
-            raise InputError(f"{file!r} names its own arrays; leave out {name + '='!r}")
-        if isinstance(loaded, np.ndarray) and not named:
-            unnamed.append(loaded)
-            continue
-        for key, array in (loaded if isinstance(loaded, Mapping) else {name: loaded}).items():
-            if arrays.setdefault(key, array) is not array:
-                raise InputError(f"the input {key!r} is given twice")
-    free = [name for name in declared() if name not in arrays] if unnamed else []
-    if len(unnamed) > len(free):
-        raise InputError(f"{len(unnamed)} arrays have no name, but the inputs left are {free}")
-    return arrays | dict(zip(free, unnamed, strict=False))
+def output_folder(text: str) -> Path:
+    """An argparse type. `Path` would take an unset shell variable for the current folder."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text)
 
 
-def _load(file: str) -> NDArray[Any] | Arrays:
-    try:
-        with open(file, "rb") as stream:
-            if not stream.read(6).startswith((b"\x93NUMPY", b"PK")):
-                raise ValueError("it is no .npy or .npz file")
-            stream.seek(0)
-            loaded = np.load(stream, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot read {file!r}: {error}") from None
+def output_file(text: str) -> Path:
+    """An argparse type, which finds a wrong path before the work is done, not after."""
+    path = Path(text)
+    if path.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is no file name")
+    if not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"there is no folder {str(path.parent)!r}")
+    return path
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:

@@ -7,6 +7,7 @@ import contextlib
 import enum
 import json
 import math
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
@@ -63,6 +64,11 @@ def print_json(result: object) -> None:
 def print_error(kind: str, message: object) -> None:
     """One line on stderr."""
     print(f"aneext: {kind}: {_printable(' '.join(str(message).split()))}", file=sys.stderr)
+
+
+def without_excerpt(message: str) -> str:
+    """Drops the quoted line of MIL and the caret under it, which one line would misplace."""
+    return re.sub(r"\n.*\n *\^$", "", message, flags=re.MULTILINE)
 
 
 @contextlib.contextmanager

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from .._check import check
 from .._source import read_source
-from ._model import add_inputs_argument, add_model_arguments, model_options, read_inputs
+from ._arrays import InputFiles, add_inputs_argument
+from ._model import add_model_arguments, model_options, output_file
 from ._output import Exit, Subparsers, print_json, print_line, progress
 
 
@@ -24,18 +24,17 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
     parser.add_argument(
         "--strict", action="store_true", help="fail if an op is uncertain or on the CPU"
     )
-    parser.add_argument("--mil", type=Path, metavar="FILE", help="write the legalised MIL here")
+    parser.add_argument(
+        "--mil", type=output_file, metavar="FILE", help="write the legalised MIL here"
+    )
     return parser
 
 
 def run(arguments: argparse.Namespace) -> Exit:
-    def declared() -> list[str]:
-        body, ports, _ = read_source(arguments.model).module.function(arguments.function or "")
-        pairs = zip(ports, body.params, strict=True)
-        return [name for (name, initial), value in pairs if initial is None and value.is_tensor]
-
-    inputs = read_inputs(arguments.inputs, declared) or None
+    files = InputFiles(arguments.inputs)
     with progress(f"Checking {arguments.model}"):
+        declared = _input_names(arguments) if files.unnamed else []
+        inputs = files.by_name(declared) if arguments.inputs else None
         report = check(arguments.model, arguments.chip, inputs=inputs, **model_options(arguments))
     if arguments.mil is not None:
         arguments.mil.write_text(report.mil, "utf-8")
@@ -45,3 +44,10 @@ def run(arguments: argparse.Namespace) -> Exit:
         print_line(str(report))
     doubtful = arguments.strict and report.verdict in ("uncertain", "cpu")
     return Exit.FAILED if report.divergence or doubtful else Exit.OK
+
+
+def _input_names(arguments: argparse.Namespace) -> list[str]:
+    module = read_source(arguments.model, shapes=model_options(arguments)["shapes"]).module
+    body, ports, _ = module.function(arguments.function or "")
+    pairs = zip(ports, body.params, strict=True)
+    return [name for (name, initial), value in pairs if initial is None and value.is_tensor]

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from .._program import compile
-from ._model import add_model_arguments, model_options
+from ._model import add_model_arguments, model_options, output_folder
 from ._output import Exit, Subparsers, format_bytes, print_json, print_line, progress
 
 
@@ -18,7 +17,7 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
         "package, and can be used from C++.",
     )
     add_model_arguments(parser)
-    parser.add_argument("folder", type=Path, help="where to save it")
+    parser.add_argument("folder", type=output_folder, help="where to save it")
     parser.add_argument("--io-dtype", choices=["float16", "float32"], help="of every float port")
     return parser
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import zipfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,16 +10,15 @@ from numpy.typing import NDArray
 
 from .._devices import devices
 from .._errors import InputError
+from ._arrays import InputFiles, add_inputs_argument, write_arrays
 from ._machine import say_if_simulated
 from ._model import (
-    Arrays,
     add_device_arguments,
-    add_inputs_argument,
     add_model_arguments,
     compile_model,
     describe_placement,
+    output_file,
     print_placement,
-    read_inputs,
 )
 from ._output import Exit, Subparsers, print_json, print_table, progress
 
@@ -34,7 +31,9 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
     )
     add_model_arguments(parser)
     add_inputs_argument(parser, "inputs")
-    parser.add_argument("-o", "--output", type=Path, help="an .npz, or for one output an .npy")
+    parser.add_argument(
+        "-o", "--output", type=output_file, help="an .npz, or for one output an .npy"
+    )
     add_device_arguments(parser)
     return parser
 
@@ -43,16 +42,17 @@ def run(arguments: argparse.Namespace) -> Exit:
     target = arguments.output
     if target is not None and target.suffix.lower() not in (".npy", ".npz"):
         raise InputError(f"the output {str(target)!r} must end in .npy or .npz")
+    files = InputFiles(arguments.inputs)
     with compile_model(arguments) as program:
         if target is not None and target.suffix.lower() == ".npy" and len(program.outputs) != 1:
             raise InputError(f"the outputs are {list(program.outputs)}; write them to an .npz")
-        inputs = read_inputs(arguments.inputs, lambda: list(program.inputs))
+        inputs = files.by_name(program.inputs)
         with progress("Running"):
             outputs = program.run(inputs)
         placement = describe_placement(program)
         simulated = program.device == "ane" and devices()[0].simulated
     if target is not None:
-        _write(target, outputs)
+        write_arrays(target, outputs)
 
     summaries = {name: _summarize(array) for name, array in outputs.items()}
     if arguments.json:
@@ -78,15 +78,3 @@ def _summarize(array: NDArray[Any]) -> dict[str, Any]:
 
 def _cell(value: object) -> str:
     return f"{value:.5g}" if isinstance(value, float) else "" if value is None else str(value)
-
-
-def _write(path: Path, outputs: Arrays) -> None:
-    if path.suffix.lower() == ".npy":
-        with path.open("wb") as stream:
-            np.save(stream, next(iter(outputs.values())))
-        return
-    # np.savez would mistake an output called "file" for its own argument.
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)

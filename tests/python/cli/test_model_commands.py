@@ -1,13 +1,14 @@
 """`run`, `check`, `convert` and `config`."""
 
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import aneext
-from mil_text import program
+from mil_text import adds_weight, program
 
 A = np.arange(6, dtype=np.float32).reshape(2, 3)
 B = np.array([1.0, 2.0, 300.0])
@@ -27,7 +28,14 @@ def _files(here):
 
 
 @pytest.mark.parametrize(
-    "inputs", [["both.npz"], ["a.npy", "b=é.npy"], ["b=b.npy", "a=a.npy"], ["b.npy", "a=a.npy"]]
+    "inputs",
+    [
+        ["both.npz"],
+        ["a.npy", "b=é.npy"],
+        ["b=b=é.npy", "a.npy"],
+        ["b=b.npy", "a=a.npy"],
+        ["b.npy", "a=a.npy"],
+    ],
 )
 def test_run_reads_and_writes_arrays(inputs, here, device):
     code, out, _ = here("run", "one.mil", *inputs, "-o", "Y.NPY", "--device", device, "--json")
@@ -67,11 +75,16 @@ def test_run_writes_several_outputs(here):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["one.mil", "a.npy"], "b"),
+        (["one.mil", "a.npy"], '"b" is missing'),
         (["one.mil", "both.npz", "a=a.npy"], "given twice"),
         (["one.mil", "a.npy", "b.npy", "b.npy"], "have no name"),
         (["one.mil", "one.mil"], "no .npy or .npz"),
         (["one.mil", "absent.npy"], "error: 'absent.npy': No such file"),
+        (["one.mil", "a=absent.npy"], "error: 'absent.npy': No such file"),
+        (["one.mil", "a=./lr=1.npy"], "error: './lr=1.npy': No such file"),
+        (["both.npz", "absent.npy"], "error: 'absent.npy': No such file"),
+        (["both.npz", "-o", "absent/y.npy"], "there is no folder 'absent'"),
+        ([""], "'': No such file"),
         (["one.mil", "."], "error: '.': Is a directory"),
         (["one.mil", "both.npz", "-o", "y.csv"], "must end in"),
         (["two.mil", "both.npz", "-o", "y.npy"], "write them to an .npz"),
@@ -81,6 +94,57 @@ def test_run_explains_a_mistake(arguments, message, here):
     code, out, err = here("run", *arguments)
     assert (code, out) == (2, "")
     assert message in err
+
+
+def with_flags(archive, offset, bits):
+    """Sets bits in the first entry of a ZIP file's directory."""
+    changed = bytearray(archive)
+    changed[archive.index(b"PK\1\2") + offset] |= bits
+    return changed
+
+
+@pytest.mark.parametrize(
+    ("file", "damage"),
+    [
+        ("a.npy", lambda content: content[:-1]),
+        ("a.npy", lambda content: content.replace(b"), }", b",   ")),
+        ("a.npy", lambda content: content.replace(b"), }" + b" " * 20, b"0" * 20 + b"), }")),
+        ("both.npz", lambda content: content[:-30]),
+        ("both.npz", lambda content: with_flags(content, 8, 1)),
+        ("both.npz", lambda content: with_flags(content, 10, 9)),
+    ],
+    ids=["cut", "header", "size", "cut archive", "encrypted", "deflate64"],
+)
+def test_a_damaged_input_is_named(file, damage, here):
+    Path(file).write_bytes(damage(Path(file).read_bytes()))
+    code, _, errors = here("run", "one.mil", file)
+    assert code == 2
+    assert f"cannot read '{file}'" in errors
+
+
+def test_an_archive_of_something_else_is_refused(here):
+    with zipfile.ZipFile("other.zip", "w") as archive:
+        archive.writestr("a", "text")
+    assert "'a' is no .npy file" in here("bench", "one.mil", "--inputs", "other.zip")[2]
+
+
+def test_an_error_inside_a_model_is_not_quoted(here):
+    Path("m.mil").write_text(adds_weight())
+    for command in ("run", "inspect"):
+        _, output, errors = here(command, "m.mil")
+        assert "is missing" in output + errors
+        assert "^" not in output + errors
+
+
+def test_advice_names_the_flag(here):
+    assert here("check", "one.mil")[2].endswith("fix it with --shape\n")
+
+
+def test_an_empty_archive_does_not_pass_for_checked_inputs(here):
+    np.savez("none.npz")
+    code, _, errors = here("check", "one.mil", "--shape", "a=2,3", "--inputs", "none.npz")
+    assert code == 2
+    assert '"a"' in errors
 
 
 def test_check_fails_on_an_overflow(here):
@@ -103,6 +167,11 @@ def test_convert_saves_a_program(here):
     saved = aneext.compile("saved", device="cpu")
     assert saved.inputs["a"][1:3] == ((2, 3), np.float16)
     np.testing.assert_array_equal(saved(A, B), A - B)
+
+
+def test_an_empty_path_is_not_the_current_folder(here):
+    assert here("convert", "one.mil", "")[0] == 2
+    assert not Path("model.mil").exists()
 
 
 def test_config_prints_one_folder_for_a_script(here):

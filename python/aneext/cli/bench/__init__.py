@@ -13,8 +13,9 @@ from typing import Any
 
 from ..._devices import devices, is_available
 from ..._errors import DeviceError, InputError
+from .._arrays import add_inputs_argument
 from .._machine import describe_machine
-from .._model import add_device_arguments, add_inputs_argument, add_model_arguments
+from .._model import add_device_arguments, add_model_arguments, output_folder
 from .._output import Exit, Subparsers, non_negative, print_json, print_line, print_table, progress
 from .experiment import DEPTHS, Bench, Experiment
 from .model import open_model
@@ -51,7 +52,7 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
     add(
         "-o",
         "--output",
-        type=Path,
+        type=output_folder,
         default=Path("aneext-bench"),
         metavar="FOLDER",
         help="for results.json and the plots (%(default)s)",

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from ..._errors import Error
 from ..._program import Program, compile
 from ...graph import Graph
-from .._model import Arrays
+from .._arrays import Arrays
 from .._synthetic import inputs_for
 
 DEPTHS = (1, 2, 4, 8, 16, 32, 64, 127)

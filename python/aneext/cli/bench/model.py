@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 
 from ..._errors import DeviceError, Error, InputError
 from ..._program import Program, TensorSpec
-from .._model import Arrays, compile_model, describe_placement, read_inputs
+from .._arrays import Arrays, InputFiles
+from .._model import compile_model, describe_placement
 from .._output import progress
 
 
 @contextlib.contextmanager
 def open_model(arguments: argparse.Namespace) -> Iterator[tuple[Program, Arrays, dict[str, Any]]]:
     """The program, its inputs, and a description for the report."""
+    files = InputFiles(arguments.inputs)
     with contextlib.ExitStack() as stack:
         program = stack.enter_context(compile_model(arguments))
-        given = read_inputs(arguments.inputs, lambda: list(program.inputs))
+        given = files.by_name(program.inputs)
         if unknown := [name for name in given if name not in program.inputs]:
             raise InputError(f"the inputs are {list(program.inputs)}, not {unknown[0]!r}")
         missing = [spec for name, spec in program.inputs.items() if name not in given]

@@ -16,7 +16,7 @@ import numpy as np
 from ..._errors import InputError
 from ..._program import Program
 from ...graph import Graph
-from .._model import Arrays
+from .._arrays import Arrays
 from .._synthetic import convs, graph, kernel
 from . import power
 from .experiment import Bench, Case, Cases, Experiment, Reading, Skipped

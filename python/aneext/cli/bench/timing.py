@@ -13,7 +13,7 @@ from ..._core import Request
 from ..._errors import Error
 from ..._program import Program
 from ...graph import Graph
-from .._model import Arrays
+from .._arrays import Arrays
 from .._synthetic import inputs_for
 from .experiment import Bench, Reading
 

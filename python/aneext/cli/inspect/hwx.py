@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from ..._errors import CompileError
 from .binary import Binary, Facts
@@ -45,8 +46,8 @@ def describe(content: Binary) -> Facts:
         else:
             facts["other_commands"].append({"kind": hex(kind), "bytes": length})
     for symbol in _symbol_names(symbols, content) if symbols else []:
-        name, axes = symbol.partition(":t")[0], _AXIS.findall(symbol)
-        if name in facts["ports"] and axes:
+        name = symbol.partition(":t")[0]
+        if name in facts["ports"] and (axes := _AXIS.findall(symbol)):
             shape, strides = (tuple(map(int, column)) for column in zip(*axes, strict=True))
             facts["ports"][name] = {"shape": shape, "strides": strides}
     return facts
@@ -62,7 +63,7 @@ def _segment(command: Binary, content: Binary) -> Facts:
     }
 
 
-def _symbol_names(command: Binary, content: Binary) -> list[str]:
+def _symbol_names(command: Binary, content: Binary) -> Iterator[str]:
     table, count, start, size = command.unpack("4I", 8)
     entries, names = content.part(table, 16 * count), content.part(start, size)
-    return [names.text(entries.word(16 * index)) for index in range(min(count, _MOST_ENTRIES))]
+    return (names.text(entries.word(16 * index)) for index in range(min(count, _MOST_ENTRIES)))

@@ -9,6 +9,7 @@ from pathlib import Path
 from ... import importers
 from ..._core import IrBlock, IrBytes, IrOp, Module
 from ..._source import read_structure
+from .._output import without_excerpt
 from .binary import Facts
 
 
@@ -20,7 +21,7 @@ def describe(path: Path) -> Facts:
     module, remarks = read_structure(path)
     return {
         "format": "model",
-        "remarks": remarks,
+        "remarks": [without_excerpt(remark) for remark in remarks],
         "functions": {name: _function(module, name) for name in module.functions},
     }
 
