@@ -105,7 +105,11 @@ def build_decoder(config: dict[str, Any], weights: dict[str, NDArray[np.float16]
 class Generator:
     def __init__(self, model: str = MODEL, device: str = "auto") -> None:
         config = json.loads(Path(hf_hub_download(model, "config.json")).read_text("utf-8"))
-        self.end_of_text = config["eos_token_id"]
+        # `build_decoder` would leave these out, and the text would be nonsense.
+        extras = ("rope_scaling", "attention_bias", "mlp_bias")
+        if config["model_type"] != "llama" or any(config.get(key) for key in extras):
+            raise SystemExit(f"{model} must be a plain Llama, without {', '.join(extras)}")
+        self.end_of_text = np.atleast_1d(config["eos_token_id"]).tolist()
         self.tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
         graph = build_decoder(config, load_weights(hf_hub_download(model, "model.safetensors")))
         any_length = aneext.compile(graph, device=device, allow_cpu=True)
@@ -130,7 +134,7 @@ class Generator:
             self.decode.inputs["positions"][...] = position
             self.decode.run()
             token = int(np.argmax(self.decode.outputs["logits"]))
-            if token == self.end_of_text:
+            if token in self.end_of_text:
                 return
             yield token
 

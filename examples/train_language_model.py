@@ -43,10 +43,10 @@ def build(size: Size) -> tuple[aneext.Graph, Value]:
     cos, sin = np.tile(np.cos(angles), 2), np.hstack([-np.sin(angles), np.sin(angles)])
     causal = np.where(np.tri(size.context), 0, -1e4)
 
-    def matrix(name: str, rows: int, columns: int | None) -> Value:
-        return g.parameter(f"{name}.weight", random.normal(0, 0.02, (rows, columns or 0)))
+    def matrix(name: str, rows: int, columns: int) -> Value:
+        return g.parameter(f"{name}.weight", random.normal(0, 0.02, (rows, columns)))
 
-    def linear(x: Value, name: str, outputs: int = size.width) -> Any:
+    def linear(x: Any, name: str, outputs: int = size.width) -> Any:
         return g.linear(x, matrix(name, outputs, x.shape[-1]))
 
     def rms_norm(x: Value, name: str) -> Any:
