@@ -51,6 +51,19 @@ def test_weights_are_mapped_and_not_copied(tmp_path, external):
     assert table[0, 0] == 1234
 
 
+def test_external_data_that_was_loaded_and_saved_inside(tmp_path):
+    model = onnx.load(with_external_data(tmp_path))
+    assert model.graph.initializer[0].HasField("data_location")
+    assert_looks_up(save(model, tmp_path))
+
+
+def test_a_large_tensor_with_too_many_bytes_is_corrupt(tmp_path):
+    model = lookup()
+    model.graph.initializer[0].dims[1] = 15
+    with pytest.raises(aneext.CompileError, match="has 6400 bytes and needs 6000"):
+        aneext.compile(save(model, tmp_path), device="cpu")
+
+
 def test_any_case_of_suffix_and_any_bytes_in_the_path(tmp_path):
     path = with_external_data(tmp_path / "modèle 1")
     assert_looks_up(str(path.rename(path.with_name("MODEL.ONNX"))))

@@ -38,6 +38,7 @@ _TYPES: dict[str, tuple[str, str]] = {
 _CORRUPT = "the file is truncated or is no ONNX model; download it again"
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # Field numbers, each in the message before.
 _SMALL = 1024
+_SPAN = "aneext.span"  # The key of an entry of `external_data` that stands for `raw_data`.
 _MOST_SPARSE_ELEMENTS = 2**28  # A few bytes describe them, and all are written out.
 
 
@@ -51,6 +52,14 @@ def _type_row(code: int) -> tuple[str, str]:
 
 def element_type(code: int) -> str:
     return _type_row(code)[1]
+
+
+def whole_byte_type(code: int, where: str) -> str:
+    """For a place that cannot hold packed elements."""
+    dtype = element_type(code)
+    if dtype in PACKED_BITS:
+        raise CompileError(f"the element type {dtype.upper()} is not supported {where}")
+    return dtype
 
 
 def _read_varint(data: memoryview, at: int, end: int) -> tuple[int, int]:
@@ -95,7 +104,7 @@ def _rewrite(
 
 
 def _without_weights(data: memoryview) -> bytes:
-    """The model with its large initializers as external data, located in the file itself.
+    """The model with the place of each large initializer's bytes in the file, and not the bytes.
 
     protobuf would copy them all.
     """
@@ -104,9 +113,9 @@ def _without_weights(data: memoryview) -> bytes:
         return _varint(number << 3 | 2) + _varint(len(message)) + message
 
     def reference(start: int, end: int) -> bytes:
-        fields = TensorProto(data_location=TensorProto.EXTERNAL)
-        for key, value in (("location", ""), ("offset", start), ("length", end - start)):
-            fields.external_data.add(key=key, value=str(value))
+        # `data_location` cannot say so: a later field of the tensor would override it.
+        fields = TensorProto()
+        fields.external_data.add(key=_SPAN, value=f"{start} {end}")
         return fields.SerializeToString()
 
     def tensor(start: int, end: int) -> bytes:
@@ -121,10 +130,10 @@ def _without_weights(data: memoryview) -> bytes:
 class ModelFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        content = IrBytes.map(os.fsencode(path))
-        self._files = {"": content}
+        self._content = view(IrBytes.map(os.fsencode(path)))
+        self._files: dict[str, IrBytes] = {}
         try:
-            self.model = onnx.ModelProto.FromString(_without_weights(view(content).data))
+            self.model = onnx.ModelProto.FromString(_without_weights(self._content.data))
         except DecodeError:
             raise CompileError(_CORRUPT) from None
         if not self.model.graph.output or not self.model.opset_import:
@@ -138,15 +147,19 @@ class ModelFile:
         shape = tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise CompileError(f"tensor {tensor.name!r} has a negative dimension")
-        if tensor.data_location == TensorProto.EXTERNAL:
-            data = self._external(tensor)
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        is_external = tensor.data_location == TensorProto.EXTERNAL
+        if is_external:
+            data = self._external(tensor, place)
+        elif _SPAN in place:
+            data = self._content[slice(*map(int, place[_SPAN].split()))]
         elif tensor.HasField("raw_data"):
             data = np.frombuffer(tensor.raw_data, np.uint8)
         else:
             data = _typed_bytes(tensor, stored)
         count = math.prod(shape)
         needed = (count * (PACKED_BITS.get(stored) or 8 * np.dtype(stored).itemsize) + 7) // 8
-        if data.size < needed or (data.size > needed and not tensor.external_data):
+        if data.size < needed or (data.size > needed and not is_external):
             raise CompileError(
                 f"tensor {tensor.name!r} has {data.size} bytes and needs {needed}: "
                 "its file is truncated or corrupt"
@@ -157,10 +170,9 @@ class ModelFile:
             array = (array.astype(np.uint32) << 16).view(np.float32)
         return (data != 0 if stored == "bool" else array).reshape(shape), dtype
 
-    def _external(self, tensor: TensorProto) -> Array:
-        place = {entry.key: entry.value for entry in tensor.external_data}
+    def _external(self, tensor: TensorProto, place: dict[str, str]) -> Array:
         offset, length = place.get("offset", "0"), place.get("length")
-        if "location" not in place or not offset.isdecimal() or not (length or "0").isdecimal():
+        if not place.get("location") or not offset.isdecimal() or not (length or "0").isdecimal():
             raise CompileError(f"tensor {tensor.name!r} has a malformed external location")
         location = place["location"]
         if location not in self._files:
