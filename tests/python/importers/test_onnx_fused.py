@@ -141,3 +141,16 @@ def test_gather_block_quantized(tmp_path, code, bits, zeros):
     table, z = (rng.integers(0, 256, (5, n // packed)).astype(dtype) for n in (32, 2))
     node = f"GatherBlockQuantized <bits = {bits}, block_size = 16> (table, ids, s{zeros})"
     compare(tmp_path, node, {"ids": np.array([[4, 0, -2]])}, table=table, s=normal(5, 2), z=z)
+
+
+def test_rotary_embedding_of_a_constant(tmp_path):
+    node = "RotaryEmbedding <interleaved = 1> (x, places, cos, sin)"
+    compare(tmp_path, node, {}, x=normal(1, 2, 3, 16), places=[[0, 5, 2]], **ANGLES)
+
+
+@pytest.mark.parametrize("padding", [I([3, 1]), I([[1, 1]])])
+def test_a_padding_mask_of_another_form_is_refused(tmp_path, padding):
+    inputs = {"x": normal(1, 3, 8), "p": padding}
+    node = "y = com.microsoft.Attention <num_heads = 2> (x, w, b, p)"
+    with pytest.raises(aneext.CompileError, match="must have size"):
+        aneext.compile(save(one_node(node, inputs, w=normal(8, 24), b=normal(24)), tmp_path))

@@ -130,6 +130,27 @@ def test_a_branch_that_does_not_suit_the_shapes_raises_only_when_taken(folder):
         program(normal(2, 3), True)
 
 
+@pytest.mark.parametrize("other", ["MatMul(x, x)", "ReduceSum <keepdims = 0> (x)"])
+def test_each_of_many_nested_branches_is_lowered_once(folder, other):
+    body = "y25 = Neg(x)"
+    for level in reversed(range(25)):
+        body = f"""y{level} = If(c) <then_branch = t () => (y{level + 1}) {{ {body} }},
+                                     else_branch = e () => (z) {{ z = {other} }}>"""
+    model = parse(f"(float[2, 3] x, bool c) => (y0) {{ {body} }}")
+    program = aneext.compile(save(model, folder), device="cpu")
+    np.testing.assert_array_equal(program(normal(2, 3), True), -normal(2, 3))
+    with pytest.raises(aneext.InputError, match="y0 took a branch"):
+        program(normal(2, 3), False)
+
+
+def test_the_only_branch_that_can_run_still_checks_what_it_squeezes(folder):
+    graph = """(float[n, 3] x, bool c) => (y) {
+        y = If(c) <then_branch = t () => (a) { a = Squeeze(x, zero) },
+                   else_branch = e () => (b) { b = Identity(x) }> }"""
+    with pytest.raises(aneext.InputError, match="cannot take the shape"):
+        aneext.compile(save(parse(graph, zero=[0]), folder), device="cpu")(normal(2, 3), True)
+
+
 def test_a_large_weight_is_not_turned(folder):
     model = unary(LINEAR, w=normal(8, 9000), b=normal(9000))
     assert check(model, folder, X) == ["matmul", "add"]
@@ -144,7 +165,7 @@ def test_a_branch_on_data(folder):
     assert "cond" in check(unary(body, shape="3", zero=F(0)), folder, *feeds)
 
 
-@pytest.mark.parametrize("trips", [3, 100])
+@pytest.mark.parametrize("trips", [-1, 3, 100])
 def test_a_loop_with_scan_outputs(folder, trips):
     graph = """(float[2] x) => (y, rows) {
         y, rows = Loop(trips, yes, x) <body = b (int64 i, bool go, float[2] h)
@@ -154,7 +175,7 @@ def test_a_loop_with_scan_outputs(folder, trips):
             next = Add(h, f)
             row = Sin(next) }> }"""
     kinds = check(parse(graph, trips=trips, yes=True), folder, {"x": normal(2)}, tolerance=1e-4)
-    assert ("while_loop" in kinds) == (trips > 64)
+    assert ("while_loop" in kinds) == (trips != 3)
 
 
 def test_a_loop_that_stops_on_data(folder):
@@ -164,6 +185,32 @@ def test_a_loop_that_stops_on_data(folder):
         top = ReduceMax <keepdims = 0> (next)
         more = Less(top, limit) }>"""
     check(unary(body, shape="1", yes=True, limit=F(100)), folder, {"x": F([1])}, {"x": F([70])})
+
+
+def loop(nodes, **weights):
+    """With no condition as input. What follows it reuses a name of its body."""
+    body = f"""t = Loop(n, , x) <body = b (int64 i, bool go, float[3] h)
+        => (bool more, float[3] next) {{ {nodes} }}>
+        h = Abs(t)
+        y = Neg(h)"""
+    return unary(body, shape="3", n=3, **weights)
+
+
+def test_a_loop_with_no_condition_stops_when_its_body_says(folder):
+    check(loop("more = Less(i, one)\nnext = Add(h, h)", one=1), folder, {"x": normal(3)})
+
+
+def test_a_body_that_can_only_be_unrolled(folder):
+    nodes = """more = Identity(go)
+        start = Unsqueeze(i, zero)
+        end = Add(start, one)
+        piece = Slice(x, start, end)
+        item = Squeeze(piece)
+        next = Add(h, item)"""
+    check(loop(nodes, zero=[0], one=[1]), folder, {"x": normal(3)})
+    stops = loop(nodes.replace("Identity(go)", "Not(go)"), zero=[0], one=[1])
+    with pytest.raises(aneext.CompileError, match="cannot stop the loop"):
+        aneext.compile(save(stops, folder), device="cpu")
 
 
 def test_local_functions_with_attributes(folder):
@@ -194,6 +241,17 @@ def test_recurrent_layers(folder, op, gates, options, direction, lengths):
     weights = {name: normal(sides, *shape) / 2 for name, shape in shapes.items()}
     model = parse(graph, lengths=np.int32([5, 2]), **weights)
     check(model, folder, {"x": normal(5, 2, 3)}, tolerance=1e-4)
+
+
+def test_an_lstm_with_a_clip_and_any_lengths(folder):
+    graph = """(float[9, 2, 3] x, int32[2] n) => (y, last, cell) {
+        y, last, cell = LSTM <hidden_size = 2, clip = 0.8> (x, w, r, , n, h, h) }"""
+    model = parse(graph, w=abs(normal(1, 8, 3)), r=abs(normal(1, 8, 2)), h=normal(1, 2, 2))
+    x = abs(normal(9, 2, 3))
+    check(model, folder, {"x": x, "n": np.int32([9, 0])}, tolerance=1e-4)
+    for wrong in (10, -1):
+        with pytest.raises(aneext.InputError, match="out of range"):
+            aneext.compile(save(model, folder), device="cpu")(x, [wrong, 1])
 
 
 def integers(shape, dtype, top):
@@ -239,6 +297,12 @@ def test_dynamic_quantisation_never_forms_the_large_integer_sums(folder):
         y = Mul(f, both)"""
     weights = {"w": integers((8, 6), np.uint8, 255), "shift": np.uint8(120), "scale": F(0.01)}
     assert check(unary(body, **weights), folder, X, tolerance=1e-4)[-1] == "linear"
+
+
+def test_an_integer_product_with_a_row_of_zero_points(folder):
+    weights = {"w": integers((3, 3), np.uint8, 255), "zeros": np.uint8([[1, 5, 9]])}
+    model = parse("(uint8[2, 3] x) => (y) { y = MatMulInteger(x, w, , zeros) }", **weights)
+    check(model, folder, {"x": integers((2, 3), np.uint8, 255)}, tolerance=0)
 
 
 @pytest.mark.parametrize("zeros", ["", ", zeros"])
@@ -362,6 +426,8 @@ def test_resizes(folder, mode, transformation, rounding, scales):
         ("i,j->ji", [(3,), (4,)]),
         ("ab,bc,cd->da", [(2, 3), (3, 4), (4, 5)]),
         ("iij,k->k", [(3, 3, 2), (4,)]),
+        ("ij,ij->", [(1, 3), (3, 1)]),
+        ("ij,ij->i", [(2, 3), (2, 1)]),
     ],
 )
 def test_einsum(folder, equation, shapes):
@@ -388,3 +454,43 @@ def test_a_backward_slice_from_before_the_start_takes_the_first_element(folder, 
 
 def test_a_range_whose_end_is_a_rounding_away_from_a_step(folder):
     check(unary("y = Range(a, b, c)", a=F(0), b=F(0.3), c=F(0.1)), folder, X)
+
+
+def test_two_small_scales_are_not_joined_into_one_that_underflows(folder):
+    graph = "(float16[2, 2] x) => (y) { a = Mul(x, s)\ny = MatMul(a, a) }"
+    x = np.float16(normal(2, 2) * 1e4)
+    check(parse(graph, s=np.float16(1e-4)), folder, {"x": x}, tolerance=1e-2)
+
+
+def test_the_nearest_resize_of_opset_10_rounds_up_where_it_shrinks(folder):
+    check(unary("y = Resize(x, scales)", 10, scales=F([1, 1.5, 0.6])), folder, X)
+
+
+def test_batch_norm_before_opset_14_trains_when_it_has_more_outputs(folder):
+    body = "y, m, v, seen_m, seen_v = BatchNormalization(x, a, a, mean, b)"
+    check(unary(body, 11, a=normal(5), mean=normal(5), b=abs(normal(5))), folder, X)
+
+
+def test_softmax_before_opset_13_of_no_rows(folder):
+    check(unary("y = Softmax(x)", 11, "0, 2, 3"), folder, {"x": normal(0, 2, 3)})
+
+
+@pytest.mark.parametrize("shape", ["2, 3", "n, m"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Reshape(x, none)",
+        'y = Einsum <equation = "ij,ji->"> (x, x)',
+        't = Slice(x, zero, one)\ny = Einsum <equation = "ii->i"> (t)',
+        """y = Scan <num_scan_inputs = 2, scan_input_axes = [0, 1],
+            body = b (a, b) => (c) { c = Identity(b) }> (x, x)""",
+        "s = SplitToSequence(x, one)\ny = SequenceAt(s, zero)",
+        "t = Unsqueeze(x, zero)\ny = Conv <kernel_shape = [2]> (t, w)",
+        "t = DequantizeLinear(q, scales)\ny = MatMul(x, t)",
+    ],
+)
+def test_sizes_that_disagree_raise(folder, body, shape):
+    weights = {"w": normal(1, 2, 3), "q": integers((3, 4), np.int8, 9), "scales": F([1, 2])}
+    model = unary(body, shape=shape, none=np.zeros(0, np.int64), zero=[0], one=[1], **weights)
+    with pytest.raises(aneext.Error, match=r"shape|size|broadcast|scale|reps"):
+        aneext.compile(save(model, folder), device="cpu")(normal(2, 3))

@@ -51,3 +51,14 @@ def test_a_sequence_cannot_be_an_output(tmp_path):
     model = parse("(float[2] x) => (seq(float) y) { y = SplitToSequence(x) }")
     with pytest.raises(aneext.CompileError, match="sequence_type is not supported"):
         aneext.compile(save(model, tmp_path))
+
+
+@pytest.mark.parametrize(("count", "most"), [(0, 2), (3, 0), (3, -1)])
+def test_non_max_suppression_that_keeps_nothing(tmp_path, count, most):
+    inputs = {"boxes": normal(1, count, 4), "scores": normal(1, 2, count), "n": np.array([most])}
+    check(one_node("y = NonMaxSuppression(boxes, scores, n)", inputs, True), tmp_path, inputs)
+
+
+def test_a_product_with_a_transformed_constant(tmp_path):
+    model = parse("(float[3, 2] x) => (y) { d = DFT(w)\ny = MatMul(x, d) }", w=normal(2, 2))
+    check(model, tmp_path, {"x": normal(3, 2)})

@@ -34,7 +34,6 @@ class Builder(Graph):
         self.output_count = 1  # Of the node that is being lowered.
         # The operands of each `MatMulInteger`, by the id of its sums: input, weight, zero point.
         self.integer_products: dict[int, tuple[Value, Value, Value | None]] = {}
-        self.is_assuming = False  # In a branch that is taken on trust, and checked in each run.
         self.copies = 1  # Of the node that is being lowered, made by the unrolled loops around it.
         self.as_floats: dict[int, Value] = {}  # What quantised integers were cast from, by id.
         # What takes the pieces of a sequence, by the id of the value that stands for it.
@@ -111,6 +110,8 @@ class Builder(Graph):
         return self.reduce_prod(dims, [0], False) if dims.shape[0] else self.constant(1)
 
     def scalar(self, value: Value) -> Value:
+        if set(value.shape) - {1}:
+            value = value.reshape(1)  # This raises, where `squeeze` would pass over an axis.
         return self.squeeze(value, list(range(value.ndim))) if value.ndim else value
 
     def to(self, x: Value, dtype: Any) -> Value:
@@ -132,6 +133,16 @@ class Builder(Graph):
         if dims is not None and tuple(dims) == x.shape:
             return x
         return self.refined(self.reshape(x, shape), self.known_dims(shape))
+
+    def sized(self, x: Value, axis: int, size: Value) -> Value:
+        """`x`, which raises unless it has that size along `axis`."""
+        own, wanted = x.shape[axis], self.number(size)
+        if own is not None and wanted is not None and own != wanted:
+            raise CompileError(f"axis {axis} of {x!r} must have size {int(wanted)}")
+        if self.same_size(self.dim(x, axis), size):
+            return x
+        dims, axis = self.shape(x), axis % x.ndim
+        return self.reshaped(x, dims[:axis], size, dims[axis + 1 :])
 
     def along(self, vector: Value, axis: int, rank: int) -> Value:
         """`vector` with the rank that makes it broadcast along `axis`."""
@@ -266,8 +277,10 @@ def _evaluate(kind: str, arguments: dict[str, Any], unknown: list[str], result: 
         if unknown and kind not in ELEMENTWISE:
             return None
         elements = FOLDS[kind](**arguments)
+    if elements is None:
+        return None
     if not unknown:
-        if elements is not None and _has_unknowns(np.asarray(elements)):
+        if _has_unknowns(np.asarray(elements)):
             raise CompileError("its result does not fit in int32")
         return elements
     doubtful = (arguments[name] >= _UNKNOWN for name in unknown if name not in ("a", "b"))

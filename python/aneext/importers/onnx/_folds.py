@@ -27,6 +27,18 @@ def _gather(x: Array, indices: Array, axis: Array, batch_dims: Any = 0, **_: Any
     return None if batch_dims else np.take(x, indices, int(axis))
 
 
+def _concat(values: list[Array], axis: Array, interleave: Array) -> Any:
+    at = int(axis) % values[0].ndim
+    return np.stack(values, at + 1) if interleave else np.concatenate(values, at)
+
+
+def _power(x: Array, y: Array) -> Any:
+    """Integers are left to the compiler where NumPy would raise, or wrap around."""
+    if x.dtype.kind != "f" and ((y < 0).any() or (abs(x) ** y.astype(float) > 2.0**62).any()):
+        return None
+    return np.power(x, y)
+
+
 def _reduce(function: Fold) -> Fold:
     def fold(x: Array, keep_dims: Array, axes: Array | None = None) -> Any:
         return function(x, None if axes is None else tuple(axes), keepdims=bool(keep_dims))
@@ -36,7 +48,7 @@ def _reduce(function: Fold) -> Fold:
 
 # These only move the elements of `x` or `values`. A flat result is given its shape later.
 MOVES: dict[str, Fold] = {
-    "concat": lambda values, axis, interleave: np.concatenate(values, int(axis)),
+    "concat": _concat,
     "expand_dims": lambda x, **_: x,
     "gather": _gather,
     "identity": lambda x: x,
@@ -55,10 +67,10 @@ def _by_position(function: Fold) -> Fold:
 
 _SAME_NAME = """abs add ceil cos equal floor greater greater_equal less less_equal logical_and
     logical_not logical_or maximum minimum mod not_equal sign sin sqrt"""
-_OTHER_NAME = {
+_OTHER_NAME: dict[str, Fold] = {
     "floor_div": np.floor_divide,
     "mul": np.multiply,
-    "pow": np.power,
+    "pow": _power,
     "real_div": np.divide,
     "sub": np.subtract,
 }

@@ -125,6 +125,8 @@ class Fuser:
                 factor = g.number(key_scale)
                 if factor is None or not 0 < factor <= 1 or not self._is(query_scale, factor):
                     continue
+                if factor**2 < np.finfo(value.dtype).smallest_normal:
+                    continue
                 if not g.number(op["transpose_x"]) and not g.number(op["transpose_y"]):
                     return matmul(g, queries * factor**2, keys)
         return None

@@ -18,10 +18,6 @@ from ._builder import Builder
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class UseDefinition(Exception):
-    """From a lowering, for a form that it leaves to the function that defines the op in ONNX."""
-
-
 @dataclass(frozen=True)
 class Lowering:
     function: Callable[..., Any]

@@ -29,20 +29,37 @@ class Unsigned:
         """`value`, which has just taken this element type."""
         if code in _CODES:
             return self._checked(value)
-        return value + 0 if value._ir.id in self._values else value
+        return value + 0 if self._is_marked(value) else value
+
+    def declared(self, value: Value, code: int) -> Value:
+        """`value`, which a subgraph takes as this element type."""
+        return self.mark(value) if code in _CODES else value
 
     def follow(
-        self, op: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any], result: Value
-    ) -> Value:
-        """The first result of a node."""
-        if result.dtype != "int32" or op in _GIVE_INDICES or not inputs:
-            return result
+        self,
+        op: str,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, Any],
+        passed: Sequence[tuple[Value, Value]],
+        results: list[Value],
+    ) -> list[Value]:
+        """A node's results. `passed` pairs what its attributes give with those that take it."""
+        for source, result in passed:
+            if self._is_marked(source):
+                self.mark(result)
+        if op in ("Split", "SplitToSequence") and self._is_marked(inputs[0]):
+            return [self.mark(piece) for piece in results]
+        first, *rest = results
+        if first.dtype != "int32" or op in _GIVE_INDICES or not inputs:
+            return results
         if op == "Cast":
-            return self.typed(result, attributes["to"])
-        source = inputs[_TYPE_SOURCE.get(op, 0)]
-        if source is None or source._ir.id not in self._values:
-            return self.typed(result, TensorProto.INT64) if op == "CastLike" else result
-        return self._checked(result) if op in ("CastLike", "Sub") else self.mark(result)
+            return [self.typed(first, attributes["to"])]
+        if not self._is_marked(inputs[_TYPE_SOURCE.get(op, 0)]):
+            return [self.typed(first, TensorProto.INT64)] if op == "CastLike" else results
+        return [self._checked(first) if op in ("CastLike", "Sub") else self.mark(first), *rest]
+
+    def _is_marked(self, value: Value | None) -> bool:
+        return value is not None and value._ir.id in self._values
 
     def _checked(self, value: Value) -> Value:
         """The sum overflows just where `value` is negative."""

@@ -4,28 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from ...._core import IrBlock
 from ...._errors import CompileError
 from ....graph import Value
 from .._builder import Builder
 from .._registry import lowers, normal_axis
-from .slicing import take_range
+from .slicing import NO_LIMIT, take_range
 
 Subgraph = Callable[..., list[Value]]
 
 _UNROLLED = 64  # A loop of so few steps becomes straight code, which the engine can run.
-_NO_LIMIT = 2**31 - 1
 
 
-def _assumed(g: Builder, holds: Value, branch: Subgraph, otherwise: str) -> list[Value]:
+def _assumed(g: Builder, holds: Value, branch: IrBlock, otherwise: str) -> list[Value]:
     """The results of one branch. Where `holds` is false they raise, by an index out of range."""
-    outer, g.is_assuming = g.is_assuming, True
-    try:
-        results = branch()
-    finally:
-        g.is_assuming = outer
     label = f"{g._origin.label if g._origin else 'If'} took a branch that {otherwise}"
-    index = (~holds).astype("int32")
-    return [g._call("gather", [x[None], index], {}, label=label)[0] for x in results]
+    # The check comes first, so that it speaks before an op of the branch that it rules out.
+    (zero,) = g._call("gather", [g.constant([0]), (~holds).astype("int32")], {}, label=label)
+    g._scope.ops.extend(branch.ops)  # Lowering it again would double the work at each level.
+    return [g.gather(g._wrap(x)[None], zero) for x in branch.results]
 
 
 @lowers("If")
@@ -33,21 +30,21 @@ def if_(g: Builder, test: Value, *, then_branch: Subgraph, else_branch: Subgraph
     known = g.number(test)
     if known is not None:
         return then_branch() if known else else_branch()
+    test, origin = g.scalar(test), g._origin
     # ONNX lets a branch be ill-typed for as long as it is not taken, and MIL does not.
-    test, origin, blocks = g.scalar(test), g._origin, []
-    for holds, branch, other in (
-        (~test, then_branch, else_branch),
-        (test, else_branch, then_branch),
-    ):
-        try:
-            blocks.append(g._block([], branch))
-        except CompileError as error:
-            g._origin = origin
-            return _assumed(g, holds, other, f"cannot run: {error}")
-    ranks = [[len(result.shape) for result in block.results] for block in blocks]
-    if ranks[0] != ranks[1]:
-        return _assumed(g, test, then_branch, "changes the rank; give shapes=")
-    return g._call("cond", [test], {}, blocks)
+    try:
+        if_true = g._block([], then_branch)
+    except CompileError as error:
+        g._origin = origin
+        return _assumed(g, ~test, g._block([], else_branch), f"cannot run: {error}")
+    try:
+        if_false = g._block([], else_branch)
+    except CompileError as error:
+        g._origin = origin
+        return _assumed(g, test, if_true, f"cannot run: {error}")
+    if [len(x.shape) for x in if_true.results] != [len(x.shape) for x in if_false.results]:
+        return _assumed(g, test, if_true, "changes the rank; give shapes=")
+    return g._call("cond", [test], {}, [if_true, if_false])
 
 
 def _repeat(
@@ -81,7 +78,7 @@ def _repeat(
 
     # A trial step shows the shapes of what is emitted. Nothing else reads it.
     emitted = step(g.constant(0), *start)[size:]
-    if emitted and known == _NO_LIMIT:
+    if emitted and known == NO_LIMIT:
         raise CompileError("scan outputs are not supported without a trip count")
     buffers = [g.filled(g.vector(steps, g.shape(x)), 0, x.dtype) for x in emitted]
     done, *final = g.while_loop(goes_on, body, [0, *start, *buffers])
@@ -94,7 +91,13 @@ def _always_goes_on(g: Builder, body: Subgraph, start: Sequence[Value]) -> bool:
     def trial(count: Value, *state: Value) -> Value:
         return body(count, g.constant(True), *state)[0]
 
-    block = g._block([value._ir for value in (g.constant(0), *start)], trial)
+    origin = g._origin
+    try:
+        block = g._block([value._ir for value in (g.constant(0), *start)], trial)
+    except CompileError:
+        return True  # Unrolled, with a constant count, the body may yet do. Each step is checked.
+    finally:
+        g._origin = origin
     return bool(g.number(g._wrap(block.results[0])))
 
 
@@ -102,10 +105,19 @@ def _always_goes_on(g: Builder, body: Subgraph, start: Sequence[Value]) -> bool:
 def loop(
     g: Builder, limit: Value | None = None, test: Value | None = None, *start: Value, body: Subgraph
 ) -> list[Value]:
-    steps = g.constant(_NO_LIMIT) if limit is None else g.scalar(limit)
+    steps = g.constant(NO_LIMIT) if limit is None else g.maximum(g.scalar(limit), 0)
     true = g.constant(True)
-    if test is None or (g.number(test) and _always_goes_on(g, body, start)):
-        state, rows = _repeat(g, lambda n, *s: body(n, true, *s)[1:], list(start), steps, False)
+    # ONNX Runtime heeds the body's condition without one at the start, and exporters rely on it.
+    test = true if test is None else test
+
+    def counted_step(count: Value, *state: Value) -> list[Value]:
+        goes_on, *rest = body(count, true, *state)
+        if not g.number(goes_on):
+            raise CompileError("a body that must be unrolled cannot stop the loop")
+        return rest
+
+    if g.number(test) and _always_goes_on(g, body, start):
+        state, rows = _repeat(g, counted_step, list(start), steps, False)
         return [*state, *rows]
 
     def step(count: Value, *state: Value) -> list[Value]:
@@ -129,9 +141,10 @@ def scan(
 ) -> list[Value]:
     if g.opset < 9:
         raise CompileError("the form of opset 8 is not supported")
-    start, sequences = list(inputs[:-num_scan_inputs]), inputs[-num_scan_inputs:]
+    start, sequences = list(inputs[:-num_scan_inputs]), list(inputs[-num_scan_inputs:])
     axes = scan_input_axes or [0] * num_scan_inputs
     steps = g.dim(sequences[0], axes[0])
+    sequences = [g.sized(x, axis, steps) for x, axis in zip(sequences, axes, strict=True)]
 
     def step(count: Value, *state: Value) -> list[Value]:
         ways = zip(sequences, axes, scan_input_directions or [0] * len(axes), strict=True)

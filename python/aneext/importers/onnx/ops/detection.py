@@ -22,19 +22,23 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Value:
-    if most is None or g.number(most) == 0:
+    if most is None:
         return g.constant(np.zeros((0, 3), np.int32))
     if not center_point_box:
         first, second = boxes[..., :2], boxes[..., 2:]
         boxes = g.concat([(first + second) / 2, second - first], 2)
     # MIL gives a box one class, so each class of each image becomes an image.
     classes, count = g.dim(scores, 1), g.dim(scores, 2)
-    boxes = g.reshaped(g.tile(boxes, g.vector(1, classes, 1)), -1, count, 4).transpose(0, 2, 1)
-    scores = g.reshaped(scores, -1, 1, count)
-    limit = g.minimum(g.scalar(most), count)
+    images = g.dim(scores, 0) * classes
+    boxes = g.reshaped(g.tile(boxes, g.vector(1, classes, 1)), images, count, 4).transpose(0, 2, 1)
+    scores = g.reshaped(scores, images, 1, count)
+    most = g.scalar(most)
+    limit = g.maximum(g.minimum(most, count), 1)
     overlap = 0.0 if overlap is None else g.scalar(overlap)
     _, best, indices = g.several("non_maximum_suppression", boxes, scores, overlap, limit)
-    kept = indices >= 0 if least is None else (indices >= 0) & (best[:, 0] > g.scalar(least))
+    kept = (indices >= 0) & (most > 0)
+    if least is not None:
+        kept &= best[:, 0] > g.scalar(least)
     places = g.non_zero(kept)
     return g.stack(
         [places[:, 0] // classes, places[:, 0] % classes, g.gather_nd(indices, places)], 1

@@ -13,7 +13,7 @@ from onnx import TensorProto
 from ...._errors import CompileError
 from ....graph import Value
 from .._builder import Builder
-from .._file import element_type
+from .._file import whole_byte_type
 from .._registry import choose, lowers
 
 _UNARY = """Abs Acos Asin Atan Atanh Ceil Cos Cosh Erf Exp Floor Round Sigmoid Sign Sin Sinh
@@ -77,9 +77,7 @@ def dropout(
 
 @lowers("Cast")
 def cast(g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    dtype = element_type(to)
-    if dtype in ("int4", "uint4", "uint2"):
-        raise CompileError(f"the element type {dtype.upper()} is not supported in a cast")
+    dtype = whole_byte_type(to, "in a cast")
     g.has_float64 |= to == TensorProto.DOUBLE
     return g.to(x, dtype)
 

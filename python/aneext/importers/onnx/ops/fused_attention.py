@@ -110,11 +110,13 @@ def group_query_attention(
     return [merge_heads(g, y), k, v]
 
 
-def _padding_bias(g: Builder, mask: Value, keys: Value, hidden: Value) -> Value:
+def _padding_bias(g: Builder, mask: Value, batch: Value, keys: Value, hidden: Value) -> Value:
     """From the length of each sequence, or from ones at the keys that count."""
     if mask.ndim > 3:
         raise CompileError("a padding mask of rank 4 is not supported")
-    counts = g.count_to(keys) < mask[:, None] if mask.ndim == 1 else mask > 0
+    if mask.ndim == 1:
+        mask = g.sized(mask, 0, batch)  # A longer one holds starts too.
+    counts = g.count_to(keys) < mask[:, None] if mask.ndim == 1 else g.sized(mask, -1, keys) > 0
     return g.select(g.expand_dims(counts, [1, 2] if counts.ndim == 2 else [1]), 0, hidden)
 
 
@@ -146,7 +148,7 @@ def multi_head_attention(
         keys = g.dim(key, -2) + (0 if past_key is None else g.dim(past_key, 2))
         lowest = float(np.finfo(query.dtype).min)
         hidden = g.constant(max(mask_filter_value, lowest), query.dtype)
-        added = _padding_bias(g, padding, keys, hidden)
+        added = _padding_bias(g, padding, g.dim(query, 0), keys, hidden)
         mask = added if mask is None else mask + added
     heads: dict[str, Any] = {"q_num_heads": num_heads, "kv_num_heads": num_heads}
     operands = query, key, value, mask, past_key, past_value

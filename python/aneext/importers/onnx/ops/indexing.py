@@ -95,7 +95,7 @@ def one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: in
     axis = normal_axis(axis, indices.ndim + 1)
     depth, indices = g.to(g.scalar(depth), "int32"), g.to(indices, "int32")
     classes = g.along(g.count_to(depth), axis, indices.ndim + 1)
-    chosen = g.expand_dims(g.select(indices < 0, indices + depth, indices), [axis])
+    chosen = g.expand_dims(indices + g.select(indices < 0, depth, 0), [axis])
     return g.select(chosen == classes, values[1], values[0])
 
 

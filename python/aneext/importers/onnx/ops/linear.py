@@ -10,6 +10,14 @@ from ...._errors import CompileError
 from ....graph import Value
 from .._builder import FOLD_LIMIT, Builder
 from .._registry import lowers
+from .._shapes import broadcast_to
+
+
+def _before_turning(g: Builder, y: Value) -> Value | None:
+    """What `y` was made from, if that was by swapping the last two axes."""
+    op = g.producer(y, "transpose")
+    swap = [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2]
+    return op["x"] if op and g.ints(op["perm"]) == swap else None
 
 
 def _weight_rows(g: Builder, y: Value) -> Value | None:
@@ -20,8 +28,8 @@ def _weight_rows(g: Builder, y: Value) -> Value | None:
         # Turning a large one would copy it out of its file, and the backends take it as it lies.
         return g.transposed(y) if known.size <= FOLD_LIMIT else None
     op, kind = g.producer(y) or {}, g.kind_of(y)
-    if kind == "transpose" and g.is_weight(op["x"]):
-        return op["x"]
+    if (turned := _before_turning(g, y)) is not None and g.is_weight(turned):
+        return turned
     if kind == "constexpr_blockwise_shift_scale":
         return g._op(kind, **{name: g.transposed(operand) for name, operand in op.items()})
     return y.T if g.is_weight(y) else None
@@ -32,9 +40,8 @@ def matmul(g: Builder, x: Value, y: Value) -> Value:
     rows = _weight_rows(g, y)
     if rows is not None:
         return g.linear(x, rows)
-    turned = g.producer(y, "transpose")
-    if turned and g.ints(turned["perm"]) == [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2]:
-        return g.matmul(x, turned["x"], transpose_y=True)
+    if (turned := _before_turning(g, y)) is not None:
+        return g.matmul(x, turned, transpose_y=True)
     return g.matmul(x, y)
 
 
@@ -103,6 +110,7 @@ def _keeping(g: Builder, x: Value, letters: str, needed: str) -> tuple[Value, st
     """`x` with its diagonals taken, and summed over the letters that are not needed."""
     while repeated := [i for i, c in enumerate(letters) if letters.index(c) != i]:
         second = repeated[0]
+        x = g.sized(x, second, g.dim(x, letters.index(letters[second])))
         count = g.count_to(g.dim(x, second))
         first = g.along(count, letters.index(letters[second]), x.ndim)
         x = g.reduce_sum(g.select(first == g.along(count, second, x.ndim), x, 0), [second])
@@ -117,13 +125,21 @@ def _contract(g: Builder, x: Value, xs: str, y: Value, ys: str, needed: str) -> 
     inner = "".join(c for c in xs if c in ys and c not in needed)
     rows, columns = "".join(c for c in xs if c not in ys), "".join(c for c in ys if c not in xs)
 
-    def matrices(v: Value, letters: str, outer: str) -> tuple[Value, Value]:
-        v = _arranged(v, letters, batch + outer + inner)
+    x, y = _arranged(x, xs, batch + rows + inner), _arranged(y, ys, batch + columns + inner)
+    pairs = [(x.shape[-1 - back], y.shape[-1 - back]) for back in range(len(inner))]
+    # Once they are joined into one, the summed axes can neither broadcast nor be told apart.
+    if any(
+        (a != b and 1 in (a, b)) or (len(inner) > 1 and (a != b or a is None)) for a, b in pairs
+    ):
+        x = broadcast_to(g, x, g.shape(y)[-len(inner) :])
+        y = broadcast_to(g, y, g.shape(x)[-len(inner) :])
+
+    def matrices(v: Value, outer: str) -> tuple[Value, Value]:
         dims, split = g.shape(v), len(batch) + len(outer)
         own = dims[len(batch) : split]
         return g.reshaped(v, dims[: len(batch)], g.product(own), g.product(dims[split:])), own
 
-    (left, row_dims), (right, column_dims) = matrices(x, xs, rows), matrices(y, ys, columns)
+    (left, row_dims), (right, column_dims) = matrices(x, rows), matrices(y, columns)
     product = g.matmul(left, right, transpose_y=True)
     return g.reshaped(product, g.shape(product)[:-2], row_dims, column_dims), batch + rows + columns
 

@@ -111,7 +111,7 @@ def batch_norm(
     is_test: int = 1,
 ) -> list[Value]:
     running = []
-    if training_mode:
+    if training_mode or (g.opset < 14 and g.output_count > 1):
         axes = [0, *range(2, x.ndim)]
         centre = g.reduce_mean(x, axes, True)
         seen = [centre.reshape(-1), g.reduce_mean((x - centre) ** 2, axes)]

@@ -16,6 +16,7 @@ from .linear import matmul
 from .windows import conv
 
 _RANGES = {"uint2": (0, 3), "int4": (-8, 7), "uint4": (0, 15)}
+_BY_BITS = {"2": "uint2", "4": "uint4", "8": "uint8"}
 _BYTES = ("int8", "uint8")
 
 
@@ -45,7 +46,9 @@ def _compressed(
         return None
     if scales.size == 1 < zeros.size or zeros.size == 1 < scales.size:
         scales, zeros = np.broadcast_arrays(scales, zeros)
-    if scales.size > 1 and block_size and data.shape[axis] % block_size:
+    if scales.size > 1 and data.shape[axis] != (
+        scales.shape[axis] * block_size if block_size else scales.size
+    ):
         return None
     shape = list(scales.shape) if block_size and scales.size > 1 else [1] * data.ndim
     if scales.size > 1 and not block_size:
@@ -149,6 +152,8 @@ def matmul_integer(
     left = _centred(g, a, a_zero, -2)
     if b.ndim != 2 or b._array() is None:
         return g.matmul(left, _centred(g, b, b_zero, -1)).astype("int32")
+    if b_zero is not None and b_zero.ndim > 1:
+        b_zero = g.sized(b_zero, 0, g.constant(1)).reshape(-1)
     sums = g.linear(left, _centred(g, g.transposed(b), b_zero, 0))
     g.integer_products[sums._ir.id] = (left, g.transposed(b), b_zero)
     return sums.astype("int32")
@@ -203,7 +208,7 @@ def gather_quantized(
     if table._ir.dtype == "uint8":  # Packed as for `MatMulNBits`.
         if table.ndim != 2 or quantize_axis not in (1, -1):
             raise CompileError("a packed table must be a matrix with its blocks along the rows")
-        dtype = choose("bits", str(bits), {"2": "uint2", "4": "uint4", "8": "uint8"})
+        dtype = choose("bits", str(bits), _BY_BITS)
         rows, blocks = g.size(scales, 0), g.size(scales, 1)
         points = np.full((rows, blocks), 1 << bits - 1)
         if zeros is not None:
@@ -230,7 +235,7 @@ def matmul_nbits(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Value:
-    dtype = choose("bits", str(bits), {"2": "uint2", "4": "uint4", "8": "uint8"})
+    dtype = choose("bits", str(bits), _BY_BITS)
     if groups is not None:
         raise CompileError("a group index is not supported")
     data = g.constant(

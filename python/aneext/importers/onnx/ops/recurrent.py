@@ -57,6 +57,9 @@ class _Layer:
         if self.layout:
             self.x = self.x.transpose(1, 0, 2)
             self.initial = [h if h is None else h.transpose(1, 0, 2) for h in self.initial]
+        if self.lengths is not None:  # One that is out of range raises.
+            allowed = self.g.count_to(self.g.dim(self.x, 0) + 1)
+            self.lengths = self.g.gather(allowed, self.lengths, validate_indices=True)
 
     def is_plain(self) -> bool:
         return self.lengths is None and self.clip is None and not self.activations
@@ -81,12 +84,13 @@ class _Layer:
     def functions(self, side: int, defaults: list[str]) -> list[Activation]:
         parameters = [list(self.activation_alpha), list(self.activation_beta)]
 
-        def function(name: str) -> Activation:
+        def function(place: int, name: str) -> Activation:
+            clips = place % len(defaults) < 2  # ONNX Runtime does not clip an LSTM's cell.
             kind, usual = choose("the activation", name.lower(), _ACTIVATIONS)
             given = [left.pop(0) if left else n for n, left in zip(usual, parameters, strict=False)]
-            return lambda x: self.g._op(kind, self._clipped(x), *given)
+            return lambda x: self.g._op(kind, self._clipped(x) if clips else x, *given)
 
-        every = [function(name) for name in self.activations or defaults * 2]
+        every = [function(*each) for each in enumerate(self.activations or defaults * 2)]
         return every[side * len(defaults) :][: len(defaults)]
 
     def _clipped(self, x: Value) -> Value:
@@ -109,7 +113,10 @@ class _Layer:
 
         outputs = g.filled(g.vector(g.shape(self.x)[:2], self.hidden_size), 0, self.x.dtype)
         start = [0, outputs, *self.states(side)]
-        return list(g.while_loop(lambda count, *_: count < steps, step, start)[1:])
+        _, outputs, *states = g.while_loop(lambda count, *_: count < steps, step, start)
+        if self.lengths is not None:  # ONNX Runtime gives an empty sequence zeros, not its start.
+            states = [g.select(self.lengths[:, None] > 0, state, 0) for state in states]
+        return [outputs, *states]
 
     def run(self, one_way: Callable[[int, bool], list[Value]]) -> list[Value]:
         sides = choose("direction", self.direction, _DIRECTIONS)

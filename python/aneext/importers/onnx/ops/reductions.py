@@ -126,7 +126,7 @@ def _along_axis(function: Callable[[Builder, Value, int], Value]) -> Callable[..
         first = normal_axis(1 if axis is None else axis, x.ndim)
         if first == x.ndim - 1:
             return function(g, x, -1)
-        rows = g.reshaped(x, g.product(g.shape(x)[:first]), -1)
+        rows = g.reshaped(x, g.product(g.shape(x)[:first]), g.product(g.shape(x)[first:]))
         return g.reshaped(function(g, rows, -1), g.shape(x))
 
     return lower

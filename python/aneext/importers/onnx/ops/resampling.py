@@ -63,8 +63,10 @@ class _Resizer:
         centres: Value = choose("the transformation", self.coordinate_transformation_mode, forms)()
         return centres
 
-    def nearest(self, centres: Value) -> Value:
+    def nearest(self, centres: Value, scale: Value) -> Value:
         g = self.g
+        if g.opset < 11:  # These round up where the axis shrinks.
+            return g.select(scale < 1, g.ceil(centres), g.floor(centres))
         forms = {
             "round_prefer_floor": ("ceil", -0.5),
             "round_prefer_ceil": ("floor", 0.5),
@@ -101,7 +103,7 @@ class _Resizer:
         g, size = self.g, self.g.dim(x, axis).astype("float32")
         centres = self.centres(size, count, scale, extent, box)
         if self.mode == "nearest":
-            y = self.take(x, axis, self.nearest(centres))
+            y = self.take(x, axis, self.nearest(centres, scale))
         else:
             y = self.blend(x, axis, centres, scale)
         if box is None:

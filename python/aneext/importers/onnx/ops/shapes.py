@@ -57,9 +57,6 @@ def squeeze(g: Builder, x: Value, which: Any = None, *, axes: Any = None) -> Val
     dropped = [axis % x.ndim for axis in known]
     if None not in (x.shape[axis] for axis in dropped):
         return g.squeeze(x, known) if known else x
-    if g.is_assuming:
-        # This keeps its rank where the assumption is wrong, until the check says so.
-        return x[tuple(0 if axis in dropped else slice(None) for axis in range(x.ndim))]
     # MIL's squeeze would pass over an axis that turns out not to have size 1.
     return g.reshaped(x, *(g.dim(x, axis) for axis in range(x.ndim) if axis not in dropped))
 

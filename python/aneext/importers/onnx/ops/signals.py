@@ -76,6 +76,7 @@ def stft(
     x = x[..., None] if x.ndim == 2 else x  # PyTorch leaves out the last axis of a real signal.
     if window is not None:
         count = g.size(window, 0)
+        window = window if length is None else g.sized(window, 0, g.scalar(length))
     else:
         count = g.size(x, 1) if length is None else _integer(g, length, "the frame length")
     basis = _basis(count, g.size(x, 2), 0, onesided)

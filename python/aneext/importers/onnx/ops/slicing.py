@@ -13,13 +13,13 @@ from .._builder import Builder
 from .._registry import choose, lowers, normal_axis
 from .._shapes import spread
 
-_NO_LIMIT = 2**31 - 1
+NO_LIMIT = 2**31 - 1
 
 
 def _as_value(g: Builder, given: Value | Sequence[int]) -> Value:
     if isinstance(given, Value):
         return given if given.ndim == 1 else given.reshape(-1)
-    return g.constant(np.clip(given, -_NO_LIMIT, _NO_LIMIT))
+    return g.constant(np.clip(given, -NO_LIMIT, NO_LIMIT))
 
 
 def take_range(g: Builder, x: Value, axis: int, begin: Any, end: Any) -> Value:
@@ -41,7 +41,7 @@ def _slice(
     if any(step < 0 and (at is None or at < -1) for step, at in zip(stride, firsts, strict=True)):
         begin = g.maximum(begin, -g.shape(x))  # Backwards from before the first element takes it.
     to_end = [
-        axis not in place or (stop is not None and stop * np.sign(stride[axis]) >= _NO_LIMIT)
+        axis not in place or (stop is not None and stop * np.sign(stride[axis]) >= NO_LIMIT)
         for axis, stop in enumerate(g.known_dims(end))
     ]
     from_start = [axis not in place for axis in range(rank)]
@@ -88,7 +88,7 @@ def slice_(
     known_axes, known_steps = g.ints(which), g.ints(steps)
     if known_axes is not None and known_steps is not None:
         return _slice(g, x, first, last, [normal_axis(a, x.ndim) for a in known_axes], known_steps)
-    bounds = zip((first, last, steps), (0, _NO_LIMIT, 1), strict=True)
+    bounds = zip((first, last, steps), (0, NO_LIMIT, 1), strict=True)
     return _slice_by_gathers(
         g, x, *(spread(g, given, which, g.vector([other] * x.ndim)) for given, other in bounds)
     )
@@ -118,6 +118,8 @@ def split_to_sequence(
     g: Builder, x: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Value:
     """PyTorch writes `unbind` and `split` so. Only `SequenceAt` can read the result."""
+    if sizes is not None and sizes.ndim:
+        x = g.sized(x, axis, g.reduce_sum(sizes, [0], False))
 
     def piece(position: Value) -> Value:
         if sizes is None:
@@ -159,7 +161,7 @@ def _fits_mil(x: Value, amounts: list[int | None], mode: str) -> bool:
     if None in amounts or mode == "wrap" or any(amounts[:-4]):
         return False
     pairs = zip(amounts[::2], amounts[1::2], x.shape, strict=True)
-    return mode == "edge" or all(max(a or 0, b or 0) < (size or _NO_LIMIT) for a, b, size in pairs)
+    return mode == "edge" or all(max(a or 0, b or 0) < (size or NO_LIMIT) for a, b, size in pairs)
 
 
 def _pad_with_mil(g: Builder, x: Value, amounts: Value, mode: str, value: Value | None) -> Value:

@@ -87,6 +87,12 @@ def _window(
     return window
 
 
+def _check_kernel(weight: Value, kernel_shape: Sequence[int] | None) -> None:
+    sizes = weight.shape[2:]
+    if kernel_shape and None not in sizes and tuple(kernel_shape) != sizes:
+        raise CompileError(f"kernel_shape is {kernel_shape}, but the weight is {weight.shape}")
+
+
 def _spatial_sizes(g: Builder, x: Value) -> list[int]:
     return [g.size(x, axis) for axis in range(2, x.ndim)]
 
@@ -102,6 +108,7 @@ def conv(
     kernel_shape: Any = None,
     **attributes: Any,
 ) -> Value:
+    _check_kernel(weight, kernel_shape)
     w = _window([1] * (x.ndim - 2), **attributes)
     return g.conv(x, weight, bias, w.strides, dilations=w.dilations, groups=group, **w.padding())
 
@@ -119,6 +126,7 @@ def conv_transpose(
     output_shape: Sequence[int] = (),
     **attributes: Any,
 ) -> Value:
+    _check_kernel(weight, kernel_shape)
     w = _window(_spatial_sizes(g, weight), **attributes)
     count = len(w.kernel)
     for axis, extra in enumerate(output_padding or [0] * count):

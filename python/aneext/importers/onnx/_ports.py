@@ -1,0 +1,42 @@
+"""The types and shapes that a graph declares for its inputs and outputs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx import ValueInfoProto
+
+from ..._errors import CompileError
+from ._file import whole_byte_type
+
+
+def type_code(port: ValueInfoProto) -> int:
+    return port.type.tensor_type.elem_type
+
+
+def port_type(port: ValueInfoProto) -> str:
+    if not port.type.HasField("tensor_type"):
+        raise CompileError(f"a port of {port.type.WhichOneof('value')} is not supported")
+    return whole_byte_type(type_code(port), "at a port")
+
+
+def check_output(port: ValueInfoProto) -> None:
+    """An output may leave its type out."""
+    if port.type.WhichOneof("value") not in (None, "tensor_type") or type_code(port):
+        port_type(port)
+
+
+def input_shape(port: ValueInfoProto, wanted: Any) -> list[int | None]:
+    """`wanted`, or the declared shape. One that does not fit is left for `compile` to refuse."""
+    declared = port.type.tensor_type
+    shape = [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
+        for dim in declared.shape.dim
+    ]
+    if isinstance(wanted, (tuple, list)) and all(type(n) is int and n >= 0 for n in wanted):
+        fits = len(wanted) == len(shape) and all(map(lambda a, b: a in (None, b), shape, wanted))
+        if fits or not declared.HasField("shape"):
+            return list(wanted)
+    if not declared.HasField("shape"):
+        raise CompileError("its rank is not declared; give shapes=")
+    return shape
