@@ -10,17 +10,14 @@ namespace {
 
 KernelTable all_kernels() {
   KernelTable table;
-  add_layer_kernels(table);
-  add_general_kernels(table);
-  add_elementwise_kernels(table);
-  add_view_kernels(table);
-  add_slice_kernels(table);
-  add_joining_kernels(table);
-  add_reduction_kernels(table);
-  add_normalization_kernels(table);
-  add_state_kernels(table);
-  add_control_flow_kernels(table);
-  add_list_kernels(table);
+  for (const auto add :
+       {add_control_flow_kernels, add_elementwise_kernels, add_generator_kernels,
+        add_grid_sampling_kernels, add_indexing_kernels, add_joining_kernels, add_layer_kernels,
+        add_list_kernels, add_normalization_kernels, add_quantization_kernels, add_random_kernels,
+        add_rearranging_kernels, add_reduction_kernels, add_resizing_kernels, add_scan_kernels,
+        add_slice_kernels, add_state_kernels, add_suppression_kernels, add_view_kernels}) {
+    add(table);
+  }
   return table;
 }
 

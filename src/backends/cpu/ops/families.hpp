@@ -2,10 +2,8 @@
 
 #include "backends/cpu/kernel.hpp"
 
+// The kernels that are neither layers nor in tensor/.
 namespace aneext::backends::cpu {
-
-/// Adds all the families below.
-void add_general_kernels(KernelTable& table);
 
 void add_generator_kernels(KernelTable& table);
 void add_grid_sampling_kernels(KernelTable& table);
