@@ -202,6 +202,21 @@ def test_attention(spelling):
 @pytest.mark.parametrize(
     "spelling",
     [
+        lambda g, q, k, v: g.softmax(g.select(np.arange(9) != 2, q @ keys(k), -np.inf)) @ v,
+        lambda g, q, k, v: g.softmax(g.select(np.arange(9) == 2, LOWEST, q @ keys(k)) + B[:9]) @ v,
+        lambda g, q, k, v: guarded(g, g.softmax(k @ keys(q))) @ v,
+    ],
+)
+@pytest.mark.parametrize("spoiler", [np.nan, np.inf])
+def test_fused_attention_hides_what_its_selects_hide(spelling, spoiler):
+    q, k, v = (normal(2, 4, 9, 8, seed=seed) for seed in range(3))
+    k[:, :, 2, 0] = spoiler
+    assert check(spelling, q, k, v)[-1] == ATTENTION
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
         lambda g, q, k, v: g.softmax(q @ keys(k), -2) @ v,
         lambda g, q, k, v: g.softmax((q @ keys(k) + mask(-2)) * 0.5) @ v,
         lambda g, q, k, v: g.softmax(g.select(SEEN, q @ keys(k), -2.0)) @ v,

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/cpu/fused_ops.hpp"
 #include "backends/cpu/fusion/rewriter.hpp"
 #include "core/dtype.hpp"
 #include "core/shape.hpp"
@@ -15,9 +16,6 @@ namespace {
 
 constexpr std::string_view kAttentionOp = "scaled_dot_product_attention";
 constexpr int kViewDepth = 6;
-
-/// Adding a score to a number this low leaves it as it is.
-constexpr double kAbsorbingScore = -1e30;
 
 bool is_reshape(const mil::Op* op) {
   return op != nullptr &&

@@ -25,7 +25,7 @@ struct Attention {
   bool boolean_mask = false;
   std::int64_t mask_query_stride = 0;
   std::int64_t mask_key_stride = 0;  ///< 0 or 1.
-  bool zero_masked_rows = false;     ///< A query that sees no key gives zeros, and not NaN.
+  bool zero_masked_rows = false;     ///< A query whose weights would be NaN gives zeros.
 
   float* result = nullptr;
   std::int64_t result_stride = 0;

@@ -82,8 +82,8 @@ void scale_and_mask(const Attention& op, std::int64_t query, Range keys, float* 
     Vec score = load(scores + i) * own.scale;
     if (own.mask != nullptr) {
       const Vec mask = load_mask(own, query, keys.begin + i, keys.size() - i);
-      score =
-          own.boolean_mask ? select(as_bits(mask) == 0, splat(-kInfinity), score) : score + mask;
+      score = own.boolean_mask ? select(as_bits(mask) == 0, splat(-kInfinity), score)
+                               : select(mask <= kAbsorbingScore, mask, score + mask);
     }
     store(scores + i, score);
   }
@@ -208,9 +208,12 @@ void attend(const Attention& op, float* scratch) {
   }
 
   for (std::int64_t query = 0; query < op.queries && op.keys > 0; ++query) {
-    const float unseen = op.zero_masked_rows ? 0 : kNotANumber;
-    scale_gathered(op.result + query * op.result_stride, op.value_depth,
-                   totals[query] == 0 ? unseen : 1 / totals[query]);
+    float* const row = op.result + query * op.result_stride;
+    if (op.zero_masked_rows && !(totals[query] > 0)) {
+      __builtin_memset(row, 0, op.value_depth * sizeof(float));
+    } else {
+      scale_gathered(row, op.value_depth, totals[query] == 0 ? kNotANumber : 1 / totals[query]);
+    }
   }
 }
 
