@@ -27,7 +27,8 @@
 //
 // Every element in a run has four bytes: `float` for the float types, and `int32_t` for the integer
 // types and bool (0 or 1). The op is well typed, with its defaults filled in and its shapes fixed.
-// No kernel is called for an op whose results are all empty, but an operand can be empty.
+// An operand can be empty. An op whose results are all empty reaches its kernel only if it writes a
+// state, or is a slice or a `non_zero`.
 namespace aneext::backends::cpu {
 
 class Planner;

@@ -93,6 +93,11 @@ def test_a_list_grows_in_a_loop():
         program(x, np.array(3, np.int32))
 
 
+def test_a_list_of_negative_length_is_refused():
+    with pytest.raises(aneext.InputError, match="length -3 of a list is negative"):
+        run(lambda g, n: g.list_length(g.make_list(init_length=n, elem_shape=[2])), np.int32(-3))
+
+
 def test_a_write_leaves_the_earlier_list_as_it_was():
     def function(g, x, at):
         empty = g.make_list(init_length=3, dynamic_length=False, elem_shape=[4])

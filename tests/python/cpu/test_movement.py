@@ -5,6 +5,7 @@ import pytest
 
 import aneext
 from cpu_programs import assert_same, build, normal, run, working_ops
+from mil_text import program as mil_program
 
 
 def ints(*values):
@@ -92,6 +93,37 @@ def test_a_slice_that_starts_where_an_input_says():
     for outside in [ints(4, 0), ints(0, -7), ints(0, -12), ints(2**31 - 1, 0)]:
         with pytest.raises(aneext.InputError, match=r"slice_by_size.*axis"):
             program(x, outside)
+
+
+@pytest.mark.parametrize(
+    ("statement", "right", "wrong"),
+    [
+        ("tensor<fp32, [1]> y = slice_by_size(x = c, begin = two, size = x)", -1, 9),
+        ("tensor<fp32, [1]> y = slice_by_size(x = c, begin = zero, size = x)", 1, -2),
+        ("tensor<fp32, [0]> y = slice_by_index(x = c, begin = zero, end = x)", 0, 2),
+        ("tensor<int32, [0, 1]> y = non_zero(x = x)", 0, 2),
+    ],
+)
+def test_a_declared_shape_is_checked_against_the_inputs(statement, right, wrong):
+    body = f"""
+        tensor<fp32, [3]> c = const()[val = tensor<fp32, [3]>([1, 2, 3])];
+        tensor<int32, [1]> zero = const()[val = tensor<int32, [1]>([0])];
+        tensor<int32, [1]> two = const()[val = tensor<int32, [1]>([2])];
+        {statement};"""
+    program = aneext.compile(mil_program(body, "tensor<int32, [1]> x"), device="cpu")
+    assert program(ints(right)).shape == program.outputs["y"].shape
+    with pytest.raises(aneext.InputError, match=r"does not hold|has room for exactly"):
+        program(ints(wrong))
+
+
+def test_boxes_that_name_no_images_take_no_indices():
+    with pytest.raises(aneext.CompileError, match="box_indices"):
+        build(
+            lambda g, x, roi, at: g.crop_resize(x, roi=roi, box_indices=at),
+            normal(2, 1, 4, 4),
+            normal(4, 1, 4, 1, 1),
+            ints(1),
+        )
 
 
 def test_an_update_where_inputs_say_leaves_its_operand_alone():

@@ -7,6 +7,7 @@
 #include "backends/cpu/ops/families.hpp"
 #include "backends/cpu/ops/lanes.hpp"
 #include "backends/cpu/ops/sampling.hpp"
+#include "backends/cpu/tensor/integers.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
@@ -91,15 +92,18 @@ struct ImageSampler {
 /// An operand that can hold floats or integers.
 struct Coordinates {
   Coordinates(OpContext& context, std::string_view name)
-      : slot(context.input(name)), floats(is_float(context.op().type(name).dtype)) {}
+      : slot(context.input(name)),
+        floats(is_float(context.op().type(name).dtype)),
+        type(floats ? DType::Int32 : context.op().type(name).dtype) {}
 
   double at(const Frame& frame, std::int64_t index) const {
     return floats ? frame.at(slot)[index]
-                  : static_cast<double>(frame.at<std::int32_t>(slot)[index]);
+                  : static_cast<double>(type.widen(frame.at<std::int32_t>(slot)[index]));
   }
 
   Slot slot;
   bool floats;
+  IntegerType type;
 };
 
 /// Fills the result, whose last axes are `[C, H, W]`. `locate(frame, picture, row, column, point)`
@@ -248,6 +252,7 @@ void plan_crop_resize(OpContext& context) {
   const BoxAxis down = box_axis(op, true);
   const BoxAxis across = box_axis(op, false);
   const bool roi = op.has("roi");
+  if (roi && op.has("box_indices")) fail("\"box_indices\" goes with \"boxes\", not with \"roi\"");
   const Coordinates boxes(context, roi ? "roi" : "boxes");
   const Slot indices = context.input("box_indices");
   const std::int64_t fields = roi ? op.shape("roi")[2] : 4;

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <cstring>
 #include <string_view>
-#include <type_traits>
 
 #include "backends/cpu/ops/families.hpp"
 #include "backends/cpu/ops/lanes.hpp"
@@ -35,7 +34,9 @@ ReaderPtr stored_table(OpContext& context, const mil::ValuePtr& table) {
   const mil::Op* compressed = context.compressed(table);
   const DType dtype = table->type.dtype;
   if (compressed != nullptr && compressed->results.size() == 1 && is_float(dtype)) {
-    return *context.cached({table}, "rows", [&] { return make_reader(*compressed); });
+    // The cache shares an entry only for as long as the entry itself is held.
+    const auto entry = context.cached({table}, "rows", [&] { return make_reader(*compressed); });
+    return {entry, entry->get()};
   }
   return table->constant && bit_width(dtype) <= 16 ? make_reader(table->constant) : nullptr;
 }
@@ -92,23 +93,17 @@ void plan_gather(OpContext& context) {
 
 enum class Merge : std::uint8_t { Update, Add, Sub, Mul, Div, Max, Min };
 
-float narrowed(float value) { return value; }
-std::int32_t narrowed(std::int64_t value) { return exact_int32(value); }
-
-// Integers are merged in 64 bits, so that overflow shows.
 template <class T>
 T merged(Merge merge, T old, T update) {
-  const std::conditional_t<std::is_integral_v<T>, std::int64_t, T> wide = old;
   switch (merge) {
     case Merge::Add:
-      return narrowed(wide + update);
+      return old + update;
     case Merge::Sub:
-      return narrowed(wide - update);
+      return old - update;
     case Merge::Mul:
-      return narrowed(wide * update);
+      return old * update;
     case Merge::Div:
-      if (std::is_integral_v<T> && update == 0) fail<InputError>("an integer is divided by zero");
-      return narrowed(wide / update);
+      return old / update;
     case Merge::Max:
       return std::isnan(update) ? update : std::max(old, update);
     case Merge::Min:
@@ -118,14 +113,26 @@ T merged(Merge merge, T old, T update) {
   }
 }
 
-template <class T>
-void merge_run(Merge merge, T* target, const T* updates, std::int64_t count) {
-  if (merge == Merge::Update) {
-    std::copy_n(updates, count, target);
-  } else if (merge == Merge::Add) {
-    for (std::int64_t i = 0; i < count; ++i) target[i] = merged(Merge::Add, target[i], updates[i]);
+void merge_floats(Merge merge, float* target, const float* updates, std::int64_t count) {
+  if (merge == Merge::Add) {
+    for (std::int64_t i = 0; i < count; ++i) target[i] += updates[i];
   } else {
     for (std::int64_t i = 0; i < count; ++i) target[i] = merged(merge, target[i], updates[i]);
+  }
+}
+
+void merge_integers(Merge merge, IntegerType type, std::int32_t* target,
+                    const std::int32_t* updates, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    // Two uint32 can multiply past int64. Read as signed, they give the same low bits.
+    const std::int64_t update = merge == Merge::Mul ? updates[i] : type.widen(updates[i]);
+    if (merge != Merge::Div || update != 0) {
+      target[i] = type.narrow(merged(merge, type.widen(target[i]), update));
+    } else if (type.wraps()) {
+      target[i] = 0;
+    } else {
+      fail_division_by_zero();
+    }
   }
 }
 
@@ -146,16 +153,21 @@ void plan_scatter(OpContext& context) {
     context.allow_in_place(y, data);
   const std::size_t bytes = byte_size(DType::Float32, context.output_shape());
   const bool floats = is_float(dtype);
+  const IntegerType type(floats ? DType::Int32 : dtype);
   context.emit([=](const Frame& frame) {
     if (frame.at(y) != frame.at(data)) std::memcpy(frame.at(y), frame.at(data), bytes);
     const std::int64_t run = picks.run();
     for_each_pick(picks, frame.at<std::int32_t>(indices), 0, picks.count(),
                   [&](std::int64_t pick, std::int64_t offset) {
-                    if (floats) {
-                      merge_run(merge, frame.at(y) + offset, frame.at(updates) + pick * run, run);
+                    if (merge == Merge::Update) {
+                      std::copy_n(frame.at<std::int32_t>(updates) + pick * run, run,
+                                  frame.at<std::int32_t>(y) + offset);
+                    } else if (floats) {
+                      merge_floats(merge, frame.at(y) + offset, frame.at(updates) + pick * run,
+                                   run);
                     } else {
-                      merge_run(merge, frame.at<std::int32_t>(y) + offset,
-                                frame.at<std::int32_t>(updates) + pick * run, run);
+                      merge_integers(merge, type, frame.at<std::int32_t>(y) + offset,
+                                     frame.at<std::int32_t>(updates) + pick * run, run);
                     }
                   });
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dtype.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "mil/ops/axes.hpp"
@@ -9,7 +10,9 @@
 namespace aneext::backends::cpu {
 
 // ios17 added `validate_indices`, and with it made negative indices invalid.
-Picks::Picks(const mil::Op& op, std::string_view table) : wraps_(!op.has("validate_indices")) {
+Picks::Picks(const mil::Op& op, std::string_view table)
+    : index_type_(op.type("indices").dtype),
+      wraps_(!op.has("validate_indices") && is_signed(op.type("indices").dtype)) {
   const Dims x = op.shape(table);
   Dims indices = op.shape("indices");
   auto batch = static_cast<std::size_t>(op.has("batch_dims") ? op.integer("batch_dims") : 0);
@@ -37,7 +40,8 @@ Picks::Picks(const mil::Op& op, std::string_view table) : wraps_(!op.has("valida
 std::int64_t Picks::checked(std::int32_t index, std::int64_t size) const {
   const std::int64_t position = index < 0 && wraps_ ? index + size : index;
   if (position < 0 || position >= size) {
-    fail<InputError>("index ", index, " is out of range for an axis of size ", size);
+    fail<InputError>("index ", index_type_.widen(index), " is out of range for an axis of size ",
+                     size);
   }
   return position;
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "backends/cpu/tensor/integers.hpp"
 #include "mil/ir.hpp"
 
 namespace aneext::backends::cpu {
@@ -31,6 +32,7 @@ class Picks {
   std::int64_t slab_ = 0;      // its elements
   std::int64_t sharing_ = 1;   // consecutive slabs that use the same indices
   std::int64_t columns_ = 1;   // along an axis, each pick stays in its own column
+  IntegerType index_type_;
   bool wraps_;
 };
 

@@ -72,9 +72,13 @@ void plan_quantize(OpContext& context) {
 }
 
 void plan_dequantize(OpContext& context) {
-  emit_channel_map<std::int32_t, float>(context, [](std::int32_t x, float scale, float zero) {
+  const auto map = [](auto x, float scale, float zero) {
     return (static_cast<float>(x) - zero) * scale;
-  });
+  };
+  if (context.op().type("input").dtype == DType::UInt32) {
+    return emit_channel_map<std::uint32_t, float>(context, map);
+  }
+  emit_channel_map<std::int32_t, float>(context, map);
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <type_traits>
 
 #include "backends/cpu/ops/families.hpp"
 #include "backends/cpu/ops/lanes.hpp"
@@ -11,13 +10,14 @@
 namespace aneext::backends::cpu {
 namespace {
 
+constexpr std::uint32_t kSignBit = 0x80000000U;
+
 /// Bits that order as the element does, with NaN above infinity and -0 equal to 0.
 std::uint32_t sort_key(std::uint32_t bits, bool floats) {
-  constexpr std::uint32_t kSign = 0x80000000U;
-  if (!floats) return bits ^ kSign;
-  const std::uint32_t magnitude = bits & ~kSign;
+  if (!floats) return bits ^ kSignBit;
+  const std::uint32_t magnitude = bits & ~kSignBit;
   if (magnitude > 0x7f800000U) return ~0U;
-  return bits == magnitude ? kSign + magnitude : kSign - magnitude;
+  return bits == magnitude ? kSignBit + magnitude : kSignBit - magnitude;
 }
 
 /// Puts the `kept` least of `size` entries first, in order.
@@ -37,7 +37,8 @@ void plan_sort(OpContext& context) {
   const Lanes lanes(op.shape("x"), axis);
   const std::int64_t kept = context.output_shape()[axis];
   const bool floats = is_float(op.type("x").dtype);
-  const std::uint32_t flip = op.flag("ascending") ? 0U : ~0U;
+  const std::uint32_t flip =
+      (op.flag("ascending") ? 0U : ~0U) ^ (op.type("x").dtype == DType::UInt32 ? kSignBit : 0U);
   const Slot x = context.input("x");
   const bool topk = op.kind == "topk";
   const Slot values = topk ? context.output() : Slot{};
@@ -72,9 +73,9 @@ void plan_sort(OpContext& context) {
   });
 }
 
-template <class T, class Sum>
-void accumulate_lanes(const T* x, T* y, Sum* sums, const Lanes& lanes, bool exclusive,
-                      bool reverse) {
+template <class T, class Sum, class Narrow>
+void accumulate_lanes(const T* x, T* y, Sum* sums, const Lanes& lanes, bool exclusive, bool reverse,
+                      Narrow narrow) {
   for (std::int64_t outer = 0; outer < lanes.outer; ++outer) {
     std::fill_n(sums, lanes.inner, Sum{0});
     for (std::int64_t i = 0; i < lanes.size; ++i) {
@@ -83,12 +84,7 @@ void accumulate_lanes(const T* x, T* y, Sum* sums, const Lanes& lanes, bool excl
       for (std::int64_t column = 0; column < lanes.inner; ++column) {
         const Sum before = sums[column];
         sums[column] += x[row + column];
-        const Sum sum = exclusive ? before : sums[column];
-        if constexpr (std::is_same_v<T, std::int32_t>) {
-          y[row + column] = exact_int32(sum);
-        } else {
-          y[row + column] = static_cast<T>(sum);
-        }
+        y[row + column] = narrow(exclusive ? before : sums[column]);
       }
     }
   }
@@ -103,17 +99,16 @@ void plan_cumsum(OpContext& context) {
   const Slot x = context.input("x");
   const Slot y = context.output();
   const Slot sums = context.scratch(static_cast<std::size_t>(lanes.inner) * sizeof(double));
-  context.emit([=](const Frame& frame) {
-    if (is_float(dtype)) {
-      accumulate_lanes(frame.at(x), frame.at(y), frame.at<double>(sums), lanes, exclusive, reverse);
-    } else if (dtype == DType::Int32) {
-      accumulate_lanes(frame.at<std::int32_t>(x), frame.at<std::int32_t>(y),
-                       frame.at<std::int64_t>(sums), lanes, exclusive, reverse);
-    } else {
-      using Word = std::uint32_t;
-      accumulate_lanes(frame.at<Word>(x), frame.at<Word>(y), frame.at<Word>(sums), lanes, exclusive,
-                       reverse);
-    }
+  if (is_float(dtype)) {
+    return context.emit([=](const Frame& frame) {
+      accumulate_lanes(frame.at(x), frame.at(y), frame.at<double>(sums), lanes, exclusive, reverse,
+                       [](double sum) { return static_cast<float>(sum); });
+    });
+  }
+  context.emit([=, type = IntegerType(dtype)](const Frame& frame) {
+    accumulate_lanes(frame.at<std::int32_t>(x), frame.at<std::int32_t>(y),
+                     frame.at<std::int64_t>(sums), lanes, exclusive, reverse,
+                     [type](std::int64_t sum) { return type.narrow(sum); });
   });
 }
 

@@ -8,6 +8,7 @@
 #include "backends/cpu/simd/convert.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
+#include "mil/declared_shapes.hpp"
 #include "mil/walk.hpp"
 
 namespace aneext::backends::cpu {
@@ -29,6 +30,13 @@ Strided port_tensor(Slot slot, const Layout& layout) {
 
 bool is_empty_tensor(const mil::ValuePtr& value) {
   return value->type.is_tensor() && element_count(value->type.shape) == 0;
+}
+
+/// An op that is only declared to give nothing has yet to check that.
+bool has_nothing_to_do(const mil::Op& op) {
+  return !op.results.empty() &&
+         std::all_of(op.results.begin(), op.results.end(), is_empty_tensor) &&
+         !mil::writes_state(op) && !(op.blocks.empty() && mil::checks_declared_shape(op));
 }
 
 }  // namespace
@@ -104,8 +112,7 @@ void Planner::plan_ops(const mil::Block& block) {
 void Planner::plan_op(const mil::Op& op, bool emulated) {
   Current outer = std::exchange(current_, {&op});
   storages_.begin_op();
-  if (!op.results.empty() && std::all_of(op.results.begin(), op.results.end(), is_empty_tensor) &&
-      !mil::writes_state(op)) {
+  if (has_nothing_to_do(op)) {
     for (const mil::ValuePtr& value : op.results) result(value);
   } else {
     call_kernel(op, emulated && options_.emulate.has_value());

@@ -9,6 +9,7 @@
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/tensor/expression.hpp"
 #include "backends/cpu/tensor/families.hpp"
+#include "backends/cpu/tensor/integers.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 #include "mil/builder.hpp"
@@ -102,12 +103,8 @@ class ElementwiseLowering {
                      read_as(op.input("b"), result)});
     }
     const std::vector<std::string_view>& names = elementwise_signatures().at(op.kind);
-    const bool integers = std::none_of(names.begin(), names.end(), [&](std::string_view name) {
-      return is_float(op.type(name).dtype);
-    });
-    if (integers && !is_float(result)) {
-      if (op.kind == "ceil" || op.kind == "floor" || op.kind == "round") return read(op.input("x"));
-      if (result == DType::Int32 && Expression::has_map(op.kind + "_int32")) {
+    if (!is_float(op.type("x").dtype)) {
+      if (!IntegerType(result).wraps() && Expression::has_map(op.kind + "_int32")) {
         return lower_integers(op, op.kind + "_int32", names);
       }
       const std::string map = op.kind == "threshold" ? "maximum_int" : op.kind + "_int";
@@ -120,12 +117,17 @@ class ElementwiseLowering {
                       const std::vector<std::string_view>& names) {
     const bool ignores_sign = op.kind == "add" || op.kind == "sub" || op.kind == "mul" ||
                               op.kind == "equal" || op.kind == "not_equal";
-    if (op.type("x").dtype == DType::UInt32 && !ignores_sign) {
-      fail("the CPU cannot compute it on uint32");
+    const DType dtype = op.type("x").dtype;
+    if (dtype == DType::UInt32 ? !ignores_sign : dtype == DType::UInt64 && op.kind == "sub") {
+      fail("the CPU cannot compute it on ", dtype);
     }
     std::vector<Term> terms;
     terms.reserve(names.size());
-    for (const std::string_view name : names) terms.push_back(read(op.input(name)));
+    for (const std::string_view name : names) {
+      // The bounds of a clip can be floats. Truncating them, and not the result, keeps x exact.
+      const Term term = read(op.input(name));
+      terms.push_back(is_float(op.type(name).dtype) ? expression_.apply("to_int", {term}) : term);
+    }
     return wrap(expression_.apply(map, terms), op.results[0]->type.dtype);
   }
 

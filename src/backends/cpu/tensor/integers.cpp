@@ -1,10 +1,12 @@
 #include "backends/cpu/tensor/integers.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
 
+#include "core/dtype.hpp"
 #include "core/text.hpp"
 
 namespace aneext::backends::cpu {
@@ -37,7 +39,7 @@ Wide wide_difference(Wide x, Wide y) { return x - y; }
 Wide wide_product(Wide x, Wide y) { return x * y; }
 
 Wide wide_quotient(Wide x, Wide y) {
-  if (y == 0) fail<InputError>("an integer is divided by zero");
+  if (y == 0) fail_division_by_zero();
   return x / y;
 }
 
@@ -81,6 +83,14 @@ constexpr Map kInt32Maps[] = {
 
 void fail_int32_overflow() {
   fail<InputError>("a result does not fit in int32, and aneext has no wider integers");
+}
+
+void fail_division_by_zero() { fail<InputError>("an integer is divided by zero"); }
+
+IntegerType::IntegerType(DType dtype) : wraps_(dtype != DType::Int32 && bit_width(dtype) <= 32) {
+  const IntegerRange range = integer_range(dtype);
+  min_ = std::max<Wide>(range.min, INT32_MIN);
+  mask_ = static_cast<std::uint64_t>((wraps_ ? range.max : INT32_MAX) - min_);
 }
 
 std::span<const Map> int32_maps() { return kInt32Maps; }

@@ -33,8 +33,10 @@ void plan_make_list(OpContext& context) {
   context.planner().define(result, list);
   const Slot length = context.input("init_length");
   context.emit([layout = ListLayout(result->type), slot = list.slot, length](const Frame& frame) {
+    const std::int32_t wanted = *frame.at<std::int32_t>(length);
+    if (wanted < 0) fail<InputError>("the length ", wanted, " of a list is negative");
     ListLayout::length(frame, slot) = 0;
-    layout.grow(frame, slot, *frame.at<std::int32_t>(length));
+    layout.grow(frame, slot, wanted);
   });
 }
 

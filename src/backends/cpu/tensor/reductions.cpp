@@ -84,25 +84,24 @@ Step fold_columns_step(Reduction reduction, const AxisGroups& groups, Slot x, Sl
   };
 }
 
-/// Sums and products wrap at 64 bits, as NumPy's do; the other results are truncated.
+/// Sums and products are exact in their low bits; the other results are truncated.
 std::int64_t fold_integers(Reduction reduction, const std::int32_t* x, std::int64_t size,
-                           IntegerRange range) {
-  const bool is_unsigned = range.min == 0;
-  const auto element = [&](std::int64_t i) -> std::int64_t {
-    return is_unsigned ? std::int64_t{static_cast<std::uint32_t>(x[i])} : std::int64_t{x[i]};
-  };
+                           IntegerType type, IntegerRange range) {
   std::int64_t low = range.max;
   std::int64_t high = range.min;
   std::uint64_t total = reduction.fold == Fold::Product ? 1 : 0;
+  auto estimate = static_cast<double>(total);  // Of a total that can pass even 64 bits.
   for (std::int64_t i = 0; i < size; ++i) {
-    const std::int64_t value = element(i);
+    const std::int64_t value = type.widen(x[i]);
     const auto bits = static_cast<std::uint64_t>(value);
     low = std::min(low, value);
     high = std::max(high, value);
     if (reduction.fold == Fold::Product) {
       total *= bits;
+      estimate *= static_cast<double>(value);
     } else if (reduction.fold == Fold::SumOfSquares) {
       total += bits * bits;
+      estimate += static_cast<double>(bits * bits);
     } else {
       total += reduction.fold == Fold::SumOfMagnitudes && value < 0 ? -bits : bits;
     }
@@ -110,12 +109,15 @@ std::int64_t fold_integers(Reduction reduction, const std::int32_t* x, std::int6
   if (reduction.fold == Fold::Maximum) return high;
   if (reduction.fold == Fold::Minimum) return low;
   const auto sum = static_cast<std::int64_t>(total);
-  if (reduction.finish == Finish::None) return sum;
+  if (reduction.finish == Finish::None) {
+    if (!type.wraps() && std::abs(estimate) > 0x1p32) fail_int32_overflow();
+    return sum;
+  }
   if (reduction.finish == Finish::Mean) return size == 0 ? 0 : sum / size;
 
   double real = 0;
   for (std::int64_t i = 0; i < size; ++i) {
-    const auto value = static_cast<double>(element(i));
+    const auto value = static_cast<double>(type.widen(x[i]));
     real += reduction.finish == Finish::Root  ? value * value
             : reduction.finish == Finish::Log ? value
                                               : std::exp(value - static_cast<double>(high));
@@ -126,17 +128,12 @@ std::int64_t fold_integers(Reduction reduction, const std::int32_t* x, std::int6
   return static_cast<std::int64_t>(real);
 }
 
-Step fold_integers_step(Reduction reduction, const AxisGroups& groups, IntegerRange range, Slot x,
+Step fold_integers_step(Reduction reduction, const AxisGroups& groups, DType dtype, Slot x,
                         Slot y) {
-  return [=](const Frame& frame) {
+  return [=, type = IntegerType(dtype), range = integer_range(dtype)](const Frame& frame) {
     for (std::int64_t row = 0; row < groups.outer; ++row) {
-      const std::int64_t wide = fold_integers(
-          reduction, frame.at<std::int32_t>(x) + row * groups.size, groups.size, range);
-      const auto bits =
-          static_cast<std::uint64_t>(range.min == INT32_MIN ? exact_int32(wide) : wide);
-      const auto low = static_cast<std::uint64_t>(range.min);
-      const auto mask = static_cast<std::uint64_t>(range.max) - low;
-      frame.at<std::int32_t>(y)[row] = static_cast<std::int32_t>(((bits - low) & mask) + low);
+      frame.at<std::int32_t>(y)[row] = type.narrow(fold_integers(
+          reduction, frame.at<std::int32_t>(x) + row * groups.size, groups.size, type, range));
     }
   };
 }
@@ -152,7 +149,7 @@ void plan_reduction(OpContext& context) {
                                 : group_as_rows(context, axes);
   const Slot x = context.input("x", groups.order);
   const Slot y = reduced_output(context, groups, axes);
-  context.emit(!is_float(dtype) ? fold_integers_step(reduction, groups, integer_range(dtype), x, y)
+  context.emit(!is_float(dtype)    ? fold_integers_step(reduction, groups, dtype, x, y)
                : groups.inner == 1 ? fold_rows_step(reduction, groups, x, y)
                                    : fold_columns_step(reduction, groups, x, y));
 }

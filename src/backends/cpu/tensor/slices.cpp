@@ -4,6 +4,7 @@
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/tensor/families.hpp"
+#include "backends/cpu/tensor/integers.hpp"
 #include "core/dtype.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
@@ -36,8 +37,8 @@ class MovingSlice {
         whole_(std::move(whole)),
         part_(std::move(part)),
         by_size_(context.op().has("size")),
-        begin_(context.input("begin")),
-        end_(context.input(by_size_ ? "size" : "end")),
+        begin_(context, "begin"),
+        end_(context, by_size_ ? "size" : "end"),
         rules_(by_size_ ? std::vector<mil::SliceRule>(whole_shape_.size())
                         : mil::slice_rules(context.op())) {
     context.planner().storages().use(whole_.slot);
@@ -63,17 +64,32 @@ class MovingSlice {
  private:
   using Strides = std::array<std::int64_t, limits::kRank>;
 
+  struct Bound {
+    Bound(OpContext& context, std::string_view name)
+        : slot(context.input(name)), type(context.op().type(name).dtype) {}
+
+    std::int64_t at(const Frame& frame, std::size_t axis) const {
+      return type.widen(frame.at<std::int32_t>(slot)[axis]);
+    }
+
+    Slot slot;
+    IntegerType type;
+  };
+
   std::byte* find(const Frame& frame, Strides& strides) const {
     std::int64_t offset = 0;
     std::size_t part_axis = 0;
     for (std::size_t axis = 0; axis < whole_shape_.size(); ++axis) {
       const std::int64_t size = whole_shape_[axis];
-      const std::int64_t begin = frame.at<std::int32_t>(begin_)[axis];
-      std::int64_t end = frame.at<std::int32_t>(end_)[axis];
-      if (by_size_) end = end == -1 ? size : (begin < 0 ? begin + size : begin) + end;
+      const std::int64_t begin = begin_.at(frame, axis);
+      std::int64_t end = end_.at(frame, axis);
+      // A size is not cut short or counted from the end, as an end is.
+      const bool sized = by_size_ && end != -1;
+      const bool misfits = (by_size_ && begin < -size) || (sized && end != part_shape_[axis]);
+      if (by_size_) end = sized ? (begin < 0 ? begin + size : begin) + end : size;
       const mil::AxisSlice slice = mil::resolve_slice(size, begin, end, rules_[axis]);
       const std::int64_t expected = slice.squeezed ? 1 : part_shape_[part_axis];
-      if (slice.count != expected || (by_size_ && begin < -size)) {
+      if (slice.count != expected || misfits) {
         fail<InputError>("the slice from ", begin, " to ", end, " of axis ", axis, " of ",
                          whole_shape_, " does not hold ", expected, " element(s)");
       }
@@ -88,8 +104,8 @@ class MovingSlice {
   Strided whole_;  ///< Here, strides are in bytes.
   Strided part_;
   bool by_size_;
-  Slot begin_;
-  Slot end_;
+  Bound begin_;
+  Bound end_;
   std::vector<mil::SliceRule> rules_;
 };
 
