@@ -134,16 +134,6 @@ void plan_float_product(OpContext& context, const Factor& x, const Factor& y,
   emit_product(context, std::move(product));
 }
 
-/// The bits that count when an element is widened, since a run keeps a uint32 in an int32.
-std::int64_t value_mask(const mil::ValuePtr& value) {
-  return value->type.dtype == DType::UInt32 ? std::int64_t{UINT32_MAX} : -1;
-}
-
-std::int32_t wrapped_into(IntegerRange range, std::int64_t value) {
-  const std::int64_t low_bits = value & (range.max - range.min);
-  return static_cast<std::int32_t>((low_bits ^ -range.min) + range.min);
-}
-
 /// Narrow types and uint32 wrap. Any other result raises if int32 cannot hold it.
 void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) {
   const mil::Op& op = context.op();
@@ -169,12 +159,10 @@ void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) 
   const std::int64_t left_step = left.strides[x.depth_axis];
   const std::int64_t right_step = right.strides[y.depth_axis];
   const std::int64_t column_step = y.stride(right.strides, y.free_axis);
-  const std::int64_t left_mask = value_mask(x.value);
-  const std::int64_t right_mask = value_mask(y.value);
-  const std::int64_t bias_mask = bias ? value_mask(op.input("bias")) : 0;
-  const IntegerRange range = integer_range(context.output_dtype());
-  const bool exact =
-      context.output_dtype() == DType::Int32 || bit_width(context.output_dtype()) > 32;
+  const IntegerType left_type(x.value->type.dtype);
+  const IntegerType right_type(y.value->type.dtype);
+  const IntegerType bias_type(bias ? op.type("bias").dtype : DType::Int32);
+  const IntegerType result_type(context.output_dtype());
   const WorkerSlot scratch =
       context.worker_scratch(static_cast<std::size_t>(columns) * sizeof(std::int64_t));
   context.emit([=](const Frame& frame) {
@@ -189,21 +177,21 @@ void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) 
         }
         auto* const sums = frame.at<std::int64_t>(scratch, worker);
         for (std::int64_t n = 0; n < columns; ++n) {
-          sums[n] = bias ? frame.at<std::int32_t>(bias)[n] & bias_mask : 0;
+          sums[n] = bias ? bias_type.widen(frame.at<std::int32_t>(bias)[n]) : 0;
         }
         bool overflowed = false;
         for (std::int64_t k = 0; k < depth; ++k) {
-          const auto factor = static_cast<std::uint64_t>(a[k * left_step] & left_mask);
+          const auto factor = static_cast<std::uint64_t>(left_type.widen(a[k * left_step]));
           for (std::int64_t n = 0; n < columns; ++n) {
-            const std::uint64_t term = factor * (b[k * right_step + n * column_step] & right_mask);
+            const std::uint64_t term =
+                factor * right_type.widen(b[k * right_step + n * column_step]);
             overflowed |=
                 __builtin_add_overflow(sums[n], static_cast<std::int64_t>(term), &sums[n]);
           }
         }
-        if (overflowed && exact) fail_int32_overflow();
+        if (overflowed && !result_type.wraps()) fail_int32_overflow();
         for (std::int64_t n = 0; n < columns; ++n) {
-          frame.at<std::int32_t>(result)[row * columns + n] =
-              exact ? exact_int32(sums[n]) : wrapped_into(range, sums[n]);
+          frame.at<std::int32_t>(result)[row * columns + n] = result_type.narrow(sums[n]);
         }
       }
     };

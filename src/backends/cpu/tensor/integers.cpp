@@ -14,6 +14,11 @@ namespace {
 
 using Wide = std::int64_t;
 
+std::int32_t exact_int32(Wide value) {
+  if (value != static_cast<std::int32_t>(value)) fail_int32_overflow();
+  return static_cast<std::int32_t>(value);
+}
+
 /// A function of one operand is given it twice.
 template <int kArity, Wide (*kFunction)(Wide, Wide)>
 void map_exactly(const MapTile& tile) {

@@ -13,11 +13,6 @@ namespace aneext::backends::cpu {
 [[noreturn]] void fail_int32_overflow();
 [[noreturn]] void fail_division_by_zero();
 
-inline std::int32_t exact_int32(std::int64_t value) {
-  if (value != static_cast<std::int32_t>(value)) fail_int32_overflow();
-  return static_cast<std::int32_t>(value);
-}
-
 /// Between the values of an integer type, or bool, and the 32 bits in which a run holds them.
 class IntegerType {
  public:
