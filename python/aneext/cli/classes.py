@@ -43,7 +43,10 @@ def run(arguments: argparse.Namespace) -> Exit:
     result = {**listing, "classes": _matching(classes, arguments.name)}
     result["unexpected"] = [check for check in _core.selector_checks() if not check["ok"]]
     if saved is not None:
-        result["changes"] = _changes(_matching(saved, arguments.name), result.pop("classes"))
+        before, now = _matching(saved, arguments.name), result.pop("classes")
+        if not before and not now:
+            raise InputError(f"no class has {arguments.name!r} in its name")
+        result["changes"] = _changes(before, now)
     if arguments.json:
         print_json(result)
     else:

@@ -20,6 +20,7 @@ from .selftest.runner import run_in_child
 _REPORT = (
     "Upgrade aneext; if that does not help, attach the report of `aneext selftest` to an issue."
 )
+_CORRECT_VARIABLE = "Correct the variable, or unset it."
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
 _WITHOUT_FEATURE = {
     "folder route": "Programs take the in-memory route, and are compiled again in every process.",
@@ -126,6 +127,8 @@ def _try_engine() -> Finding:
             advice = f'device="cpu" works meanwhile. {_REPORT}'
             if "no room" in seen.detail:
                 advice = "Quit other applications that use the engine, or restart the Mac."
+            elif seen.detail.startswith("ANEEXT_"):
+                advice = _CORRECT_VARIABLE
             return Finding("evaluation", "problem", f"{seen.outcome}: {seen.detail}", advice)
     return Finding("evaluation", "ok", "a small program gives the right answer")
 
@@ -134,7 +137,7 @@ def _examine_cache() -> Finding:
     try:
         cache = describe_cache()
     except InputError as error:
-        return Finding("cache", "problem", str(error), "Correct the variable, or unset it.")
+        return Finding("cache", "problem", str(error), _CORRECT_VARIABLE)
     folder = Path(cache["folder"], "programs")
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     move = "Set ANEEXT_CACHE_DIR to another folder."

@@ -98,6 +98,7 @@ def test_doctor_finds_a_healthy_double_and_says_simulated(double, here):
         ({"ANEEXT_DOUBLE_SETTINGS": "vm=1"}, 3, "virtual machine", "Run on the host"),
         ({"ANEEXT_DOUBLE_SETTINGS": WRONG_STRIDES}, 1, "wrong: relative error", "selftest"),
         ({"ANEEXT_CACHE_DIR": "/dev/null/cache"}, 1, "cannot be written", "ANEEXT_CACHE_DIR"),
+        ({"ANEEXT_COMPILE_TIMEOUT": "soon"}, 1, "must be a number", "Correct the variable"),
     ],
 )
 def test_doctor_reports_a_planted_fault_with_advice(double, environment, expected, words, advice):
@@ -137,6 +138,12 @@ def test_classes_shows_what_changed_since_a_saved_listing(double, here, tmp_path
     ]
     assert [check["method"] for check in result["unexpected"]] == ["-[_ANEModel modelAttributes]"]
     assert "removed  _ANEGone" in re.sub(" {2,}", "  ", here("classes", "--diff", "before.json")[1])
+
+
+def test_a_diff_of_no_class_is_not_taken_for_no_change(double, here):
+    here("classes", "--save", "before.json")
+    code, _, errors = here("classes", "cleint", "--diff", "before.json")
+    assert (code, errors) == (2, "aneext: error: no class has 'cleint' in its name\n")
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff", b"[]", b'{"classes": {"a": 1}}', None])
@@ -186,6 +193,19 @@ def test_selftest_writes_a_simulated_report_with_no_personal_data(double, here, 
     for private in (getpass.getuser(), socket.gethostname(), str(tmp_path)):
         assert not re.search(rf"\b{re.escape(private)}\b", text)
     assert entries() == []
+
+
+def test_selftest_leaves_no_refused_program_behind(double, here, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert "refused" in here("selftest", "R3")[1]
+    assert not list(tmp_path.rglob("model.mil"))
+
+
+def test_the_report_reaches_the_disk_before_each_check(double, here, tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda _: synced.append((tmp_path / "report").read_text()))
+    here("selftest", "R47", "R49", "-o", "report")
+    assert [json.loads(text).get("running") for text in synced] == ["R47", "R49", None]
 
 
 @pytest.mark.parametrize(

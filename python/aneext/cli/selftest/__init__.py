@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -116,7 +118,11 @@ def _run_check(check: Check, arguments: argparse.Namespace, last: bool) -> dict[
 
 
 def _save(report: dict[str, Any], path: Path) -> None:
-    path.write_text(json.dumps(anonymize(report), indent=2) + "\n", "utf-8")
+    with path.open("w", encoding="utf-8") as file:
+        print(json.dumps(anonymize(report), indent=2), file=file, flush=True)
+        # A panic loses what is not yet on the disk. A pipe or a terminal cannot be synced.
+        with contextlib.suppress(OSError):
+            os.fsync(file.fileno())
 
 
 def _print_report(report: dict[str, Any], path: Path) -> None:

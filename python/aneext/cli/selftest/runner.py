@@ -21,8 +21,9 @@ def run_in_child(name: str, timeout: float, wait: float = 0) -> list[Observation
     with tempfile.TemporaryDirectory(prefix="aneext-selftest-") as folder:
         log, errors = Path(folder, "observations"), Path(folder, "errors")
         log.touch()
-        # A cache of its own, so that everything is really compiled, and nothing stays behind.
-        environment = {**os.environ, "ANEEXT_CACHE_DIR": folder, WAIT_VARIABLE: str(wait)}
+        # Folders of its own, so that everything is really compiled, and nothing stays behind.
+        environment = {**os.environ, "ANEEXT_CACHE_DIR": folder, "TMPDIR": folder}
+        environment[WAIT_VARIABLE] = str(wait)
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         command = [sys.executable, "-m", f"{__package__}.child", name, str(log)]
         with errors.open("wb") as stderr:
