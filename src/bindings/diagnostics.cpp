@@ -7,8 +7,8 @@
 #include "bindings/without_gil.hpp"
 #include "runtime/engine/burst.hpp"
 #include "runtime/engine/cache_folder.hpp"
+#include "runtime/engine/engine.hpp"
 #include "runtime/engine/settings.hpp"
-#include "runtime/engine/verify.hpp"
 
 namespace aneext::bindings {
 namespace {

@@ -24,15 +24,14 @@ constexpr std::string_view kActivations =
 constexpr std::string_view kOtherOps =
     " abs add atan avg_pool batch_norm cast ceil clip concat const conv conv_transpose crop"
     " depth_to_space dequantize equal erf exp exp2 expand_dims flatten2d floor floor_div greater"
-    " greater_equal identity instance_norm inverse l2_norm l2_pool layer_norm less less_equal "
-    "linear"
-    " log logical_not matmul max_pool maximum minimum mul not_equal pad pixel_shuffle"
-    " pixel_unshuffle pow quantize read_state real_div reduce_l1_norm reduce_l2_norm reduce_log_sum"
-    " reduce_log_sum_exp reduce_max reduce_mean reduce_min reduce_sum reduce_sum_square reshape"
-    " resize_bilinear resize_nearest_neighbor reverse round rsqrt scaled_dot_product_attention "
-    "select"
-    " sign slice_by_index slice_by_size softmax space_to_depth split sqrt square squeeze stack sub"
-    " threshold tile transpose upsample_bilinear upsample_nearest_neighbor write_state ";
+    " greater_equal identity instance_norm inverse l2_norm l2_pool layer_norm less less_equal"
+    " linear log logical_not matmul max_pool maximum minimum mul not_equal pad pixel_shuffle"
+    " pixel_unshuffle pow quantize read_state real_div reduce_l1_norm reduce_l2_norm"
+    " reduce_log_sum reduce_log_sum_exp reduce_max reduce_mean reduce_min reduce_sum"
+    " reduce_sum_square reshape resize_bilinear resize_nearest_neighbor reverse round rsqrt"
+    " scaled_dot_product_attention select sign slice_by_index slice_by_size softmax"
+    " space_to_depth split sqrt square squeeze stack sub threshold tile transpose"
+    " upsample_bilinear upsample_nearest_neighbor write_state ";
 
 bool lists(std::string_view words, const std::string& word) {
   return words.find(" " + word + " ") != std::string_view::npos;

@@ -44,6 +44,8 @@ void aneext_double_reset(void);
 //   statistics 1             0 reports no engine time; 2 refuses requests that ask for it
 //   refuse_version_1_3 0, refuse_shared_weights 0, refuse_folder_route 0
 //   vm 0                     1: a virtual machine with no engine
+//   writes_states 1          0 leaves states as they were
+//   default_metal_device 1   0: Metal only lists its device, as it may for a command-line process
 int aneext_double_set(const char* setting, double value);
 
 // Faults of asynchronous requests:

@@ -35,7 +35,9 @@ const KnobNames<Setting>& setting_names() {
                                         KNOB(refuse_version_1_3),
                                         KNOB(refuse_shared_weights),
                                         KNOB(refuse_folder_route),
-                                        KNOB(vm)};
+                                        KNOB(vm),
+                                        KNOB(writes_states),
+                                        KNOB(default_metal_device)};
   return names;
 }
 

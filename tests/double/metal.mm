@@ -1,6 +1,7 @@
 // As much of Metal as makes an MTLSharedEvent.
 
 #include "control.h"
+#include "knobs.hpp"
 #include "objects.h"
 
 using aneext_double::content_of;
@@ -31,7 +32,11 @@ using aneext_double::EventPayload;
 @end
 
 extern "C" [[gnu::visibility("default")]] id MTLCreateSystemDefaultDevice() {
-  return [DoubleDevice new];
+  return aneext_double::knobs().default_metal_device.on() ? [DoubleDevice new] : nil;
+}
+
+extern "C" [[gnu::visibility("default")]] id MTLCopyAllDevices() {
+  return [aneext::backends::ane::ns_array({[[DoubleDevice new] autorelease]}) retain];
 }
 
 void* aneext_double_event_create() {

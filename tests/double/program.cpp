@@ -124,7 +124,7 @@ Failure Procedure::compute(const BoundSurfaces& surfaces) {
       write(dense_outputs_[i], outputs_[i], *surface_at(surfaces.outputs, outputs_[i]));
     }
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      if (!inputs_[i].type.is_state()) continue;
+      if (!inputs_[i].type.is_state() || !knobs().writes_states.on()) continue;
       write(dense_inputs_[i], inputs_[i], *surface_at(surfaces.inputs, inputs_[i]));
     }
     return {};

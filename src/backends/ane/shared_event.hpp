@@ -6,7 +6,7 @@
 
 namespace aneext::backends::ane {
 
-/// A new event from Metal's default device, or null if the engine could not use it. Throws
+/// A new event from Metal, or null if the engine could not use it. Throws
 /// `DeviceError` where there is no Metal.
 std::shared_ptr<Fence> new_metal_event();
 

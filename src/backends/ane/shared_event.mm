@@ -45,6 +45,15 @@ class SharedEvent final : public Fence {
 bool is_shared_event(id object) { return [object respondsToSelector:@selector(signaledValue)]; }
 bool engine_can_use(id event) { return [event respondsToSelector:@selector(eventPort)]; }
 
+// A process with no window, such as Python in a terminal, can get no default device. Never
+// released.
+id find_metal_device() {
+  const id device = find_function<id()>(Library::Metal, "MTLCreateSystemDefaultDevice")();
+  if (device != nil) return device;
+  NSArray* devices = find_function<id()>(Library::Metal, "MTLCopyAllDevices")();
+  return [devices count] > 0 ? [devices objectAtIndex:0] : nil;
+}
+
 }  // namespace
 
 std::shared_ptr<Fence> wrap_shared_event(void* event) {
@@ -62,7 +71,7 @@ std::shared_ptr<Fence> wrap_shared_event(void* event) {
 
 std::shared_ptr<Fence> new_metal_event() {
   return guarded("make an event", []() -> std::shared_ptr<Fence> {
-    static const id device = find_function<id()>(Library::Metal, "MTLCreateSystemDefaultDevice")();
+    static const id device = find_metal_device();
     const id event = [device newSharedEvent];
     Object owned(event);
     [event release];

@@ -55,6 +55,8 @@ ane::Loaded build_and_verify(const mil::Function& function, const std::string& n
 
 }  // namespace
 
+const char* version() { return ANEEXT_VERSION; }
+
 ane::Loaded load(const mil::Function& function, const Options& options) {
   ane::require_engine();
   return build_and_verify(function, "main", spellings_of(function), options);

@@ -11,6 +11,9 @@
 // and `verify`.
 namespace aneext::engine {
 
+/// aneext's version, which a pass of `verify` speaks for: the emulation can change with it.
+const char* version();
+
 struct Options {
   bool cache = true;
   bool verify = true;

@@ -5,9 +5,6 @@
 
 namespace aneext::engine {
 
-/// aneext's version, which a verdict speaks for: the emulation can change with it.
-const char* version();
-
 /// Runs probe inputs through `loaded`, which is `function` on the engine, and through the emulation
 /// of this machine's chip. Throws `DeviceError` if they differ grossly.
 void verify(backends::Executable& loaded, const mil::Function& function);

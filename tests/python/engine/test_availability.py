@@ -72,6 +72,17 @@ with compile_affine().queue() as queue:
     assert run_python(code, ANEEXT_DOUBLE_ENCODING=changed) == [False, True, True]
 
 
+@pytest.mark.parametrize("default", [1, 0], ids=["default device", "listed device"])
+def test_the_engine_gets_events_from_either_metal_device(double, default):
+    code = """
+with compile_affine().queue() as queue:
+    queue.submit(X, signal=(aneext.Event(), 1)).result()
+"""
+    settings = f"default_metal_device={default}"
+    process = start_python(code, ANEEXT_TRACE="1", ANEEXT_DOUBLE_SETTINGS=settings)
+    assert "signalEventWithValue:" in process.communicate(timeout=60)[1]
+
+
 def test_the_chip_is_read_from_the_framework(double):
     code = "say(aneext.devices()[0].description, aneext.devices()[0].simulated)"
     assert run_python(code, ANEEXT_DOUBLE_CHIP="M2") == ["Apple M2", True]

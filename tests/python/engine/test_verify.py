@@ -34,14 +34,44 @@ def test_wrong_strides_are_caught(double, where):
         lambda g, x: g.reduce_sum(x, axes=[1, 2, 3], keep_dims=True),
         lambda g, x: g.softmax(x * 4, axis=3),
         lambda g, x: x * 0.001,
+        lambda g, x: (x * (1 / 255) - 0.45) * 4.4,
+        lambda g, x: g.relu(x - 5),
     ],
-    ids=["log", "sigmoid", "mostly zero", "one value", "softmax", "small"],
+    ids=["log", "sigmoid", "mostly zero", "one value", "softmax", "small", "pixels", "threshold"],
 )
 def test_awkward_programs_pass_when_right_and_fail_when_wrong(double, build):
     aneext.compile(unary(build), device="ane", verbatim=True).close()
     double.set(wrong_strides=2)
     with pytest.raises(aneext.DeviceError, match="verify failed"):
         aneext.compile(unary(build), device="ane", verbatim=True)
+
+
+def test_wrong_strides_are_caught_in_an_image_of_bytes(double):
+    g = aneext.Graph()
+    g.output("y", g.cast(g.input("x", SHAPE, "uint8"), dtype="fp16") * (1 / 255) - 0.5)
+    aneext.compile(g, device="ane", verbatim=True).close()
+    double.set(wrong_strides=2)
+    with pytest.raises(aneext.DeviceError, match="verify failed"):
+        aneext.compile(g, device="ane", verbatim=True)
+
+
+def test_large_values_prove_nothing_where_fp16_cannot_hold_them(double):
+    """The cube overflows, and what an engine makes of that is a guess."""
+    double.set(wrong_strides=2)
+    g = unary(lambda g, x: g.minimum(x * x * x * 0.001, 1000) + 1)
+    assert aneext.compile(g, device="ane", verbatim=True).device == "ane"
+
+
+def test_a_state_that_the_engine_does_not_write_is_caught(double):
+    g = aneext.Graph()
+    total = g.state("total", SHAPE)
+    updated = g.read_state(total) + g.input("x", SHAPE, "float16")
+    g.write_state(input=total, data=updated)
+    g.output("y", updated * 2)
+    aneext.compile(g, device="ane", verbatim=True, cache=False).close()
+    double.set(writes_states=0)
+    with pytest.raises(aneext.DeviceError, match="engine's state 0 differs"):
+        aneext.compile(g, device="ane", verbatim=True, cache=False)
 
 
 @pytest.mark.parametrize("build", [lambda g, x: x - x, lambda g, x: g.exp(x * x + 20)])
@@ -86,15 +116,15 @@ def probes_run(double, **options):
 
 def test_a_pass_is_cached_and_a_program_without_one_is_verified(double):
     assert probes_run(double, verify=False) == 0
-    assert probes_run(double) == 1
+    assert probes_run(double) == 2
     assert probes_run(double) == 0
 
 
 def test_a_pass_speaks_for_one_version(double):
-    assert probes_run(double) == 1
+    assert probes_run(double) == 2
     note = entries()[0] / "verified.txt"
     note.write_text("aneext 0.0.1\n" + note.read_text().split("\n", 1)[1])
-    assert probes_run(double) == 1
+    assert probes_run(double) == 2
     assert probes_run(double) == 0
 
 
