@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "aneext/error.hpp"
 #include "backends/backend.hpp"
 #include "core/chip.hpp"
 
@@ -78,6 +79,12 @@ struct Loaded {
 
 /// The `DeviceError::domain` of a program that Apple's compiler refused.
 inline constexpr const char* kCompilerDomain = "com.apple.appleneuralengine.compiler";
+
+/// The program is compiled, but the machine has no room to load it now.
+class EngineFull : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
 
 /// Compiles, unless Apple has the program cached, loads, and evaluates once on zeros. Throws
 /// `DeviceError`.

@@ -4,11 +4,13 @@
 #include <cctype>
 #include <cstdint>
 #include <initializer_list>
-
-#include "core/text.hpp"
+#include <string>
+#include <string_view>
 
 namespace aneext::backends::ane {
 namespace {
+
+constexpr std::string_view kEngineDomain = "com.apple.appleneuralengine";
 
 enum Code : std::uint8_t {
   kNoEntitlement = 1,
@@ -60,10 +62,6 @@ bool is_route_failure(const DeviceError& error) {
   return has_code(error,
                   {kNoEntitlement, kNoEntitlementToLoad, kNoSigningIdentity, kFileInaccessible,
                    kInvalidModel, kInvalidKey, kFileMissing, kUnsupported, kBadArgument});
-}
-
-DeviceError with_advice(const DeviceError& error, const std::string& advice) {
-  return DeviceError(cat(error.what(), "; ", advice), error.domain(), error.code(), error.text());
 }
 
 }  // namespace aneext::backends::ane

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <string>
 #include <thread>
 
 #include "aneext/error.hpp"
@@ -9,7 +8,6 @@
 // What Apple's errors mean, and which are worth another try.
 namespace aneext::backends::ane {
 
-inline constexpr const char* kEngineDomain = "com.apple.appleneuralengine";
 inline constexpr int kRetries = 8;
 inline constexpr std::chrono::milliseconds kRetryPause{3};
 
@@ -26,9 +24,6 @@ bool is_short_surface(const DeviceError& error);
 
 /// The daemon would not take the model as it was handed over, so the other route may work.
 bool is_route_failure(const DeviceError& error);
-
-/// `error`, with Apple's domain, code and text, and `advice` after its message.
-DeviceError with_advice(const DeviceError& error, const std::string& advice);
 
 template <class Call>
 void retry_if_transient(const Call& call) {

@@ -3,11 +3,9 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <cstdlib>
 #include <filesystem>
-#include <future>
-#include <thread>
 
+#include "backends/ane/daemon_call.hpp"
 #include "backends/ane/failures.hpp"
 #include "backends/ane/system.hpp"
 #include "core/file_lock.hpp"
@@ -16,10 +14,6 @@
 
 namespace aneext::backends::ane {
 namespace {
-
-double seconds_since(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 Bytes source_file(const ModelSource& source, const std::string& path) {
   return Bytes::map_file(cat(source.folder, "/", path));
@@ -43,46 +37,55 @@ std::optional<FileLock> lock_scratch_folders() {
                         FileLock::Mode::Exclusive);
 }
 
-bool starts_in_memory(const ModelSource& source) {
-  const char* route = std::getenv("ANEEXT_ROUTE");
-  return source.in_memory || !has_feature(feature::kFolderRoute) ||
-         (route != nullptr && std::string_view(route) == "memory");
+std::unique_ptr<LoadedModel> load_in_memory(const ModelSource& source) {
+  try {
+    return std::make_unique<LoadedModel>(source, true);
+  } catch (const DeviceError&) {
+    throw;
+  } catch (const Error& error) {
+    fail<DeviceError>("the in-memory route goes through a temporary folder, and ", error.what());
+  }
 }
 
-std::unique_ptr<LoadedModel> load_by_either_route(const ModelSource& source, bool in_memory) {
+std::unique_ptr<LoadedModel> load_by_either_route(const ModelSource& source) {
+  if (source.in_memory || !has_feature(feature::kFolderRoute)) return load_in_memory(source);
   try {
-    return std::make_unique<LoadedModel>(source, in_memory);
+    return std::make_unique<LoadedModel>(source, false);
   } catch (const DeviceError& error) {
-    if (in_memory || !is_route_failure(error) || !has_feature(feature::kMemoryRoute)) throw;
+    if (!is_route_failure(error) || !has_feature(feature::kMemoryRoute)) throw;
   }
-  return std::make_unique<LoadedModel>(source, true);
+  return load_in_memory(source);
+}
+
+void unload_model(const Model& model, bool temporary) {
+  std::optional<FileLock> lock;
+  try {
+    if (model.is_in_memory()) lock = lock_scratch_folders();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // A program left loaded would hold one of the machine's few places.
+  }
+  model.unload();
+  // An in-memory model's folder is new each time, so Apple never reuses what it compiled.
+  if (temporary || model.is_in_memory()) model.purge();
 }
 
 }  // namespace
 
 std::unique_ptr<LoadedModel> LoadedModel::load(const ModelSource& source) {
-  // Apple's calls cannot be interrupted, so they run on a thread that we can walk away from (R46).
-  std::packaged_task<std::unique_ptr<LoadedModel>()> task(
-      [source, in_memory = starts_in_memory(source)] {
-        return load_by_either_route(source, in_memory);
-      });
-  auto result = task.get_future();
-  std::thread worker(std::move(task));
-  const auto start = std::chrono::steady_clock::now();
-  try {
-    while (result.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
-      source.check_interrupt();
-      if (seconds_since(start) > source.timeout_seconds) {
-        fail<DeviceError>("Apple's compiler did not finish in ", source.timeout_seconds,
-                          " s; ANEEXT_COMPILE_TIMEOUT sets the limit");
-      }
-    }
-  } catch (...) {
-    worker.detach();
-    throw;
-  }
-  worker.join();
-  return result.get();
+  const auto require_in_time = [&](double seconds, std::string_view what) {
+    if (seconds <= source.timeout_seconds) return;
+    fail<DeviceError>("Apple's compiler ", what, " in ", source.timeout_seconds,
+                      " s; ANEEXT_COMPILE_TIMEOUT sets the limit");
+  };
+  require_in_time(abandoned_call_seconds().value_or(0),
+                  "is still busy with an earlier program, which it did not finish");
+  const auto loaded = std::make_shared<std::unique_ptr<LoadedModel>>();
+  call_daemon([loaded, source] { *loaded = load_by_either_route(source); },
+              [&](double seconds) {
+                source.check_interrupt();
+                require_in_time(seconds, "did not finish");
+              });
+  return std::move(*loaded);
 }
 
 LoadedModel::LoadedModel(const ModelSource& source, bool in_memory)
@@ -97,19 +100,21 @@ LoadedModel::LoadedModel(const ModelSource& source, bool in_memory)
 LoadedModel::~LoadedModel() {
   if (is_forked_child()) return;
   try {
-    const auto lock = model_.is_in_memory() ? lock_scratch_folders() : std::nullopt;
-    model_.unload();
-    // An in-memory model's folder is new each time, so Apple never reuses what it compiled.
-    if (temporary_ || model_.is_in_memory()) model_.purge();
+    call_daemon([lease = std::move(lease_), model = std::move(model_),
+                 temporary = temporary_] { unload_model(model, temporary); },
+                [](double) {
+                  if (abandoned_call_seconds()) throw DeviceError("the daemon is still compiling");
+                });
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // Releasing the model is all that is left to do, and the daemon cleans up when we exit.
+    // The unload follows that compile, or has failed. The daemon cleans up when we exit.
   }
 }
 
 void LoadedModel::compile() {
   const auto start = std::chrono::steady_clock::now();
   retry_if_transient([&] { model_.compile(); });
-  compile_seconds_ = seconds_since(start);
+  compile_seconds_ =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 void LoadedModel::load_compiled() const {
@@ -117,9 +122,11 @@ void LoadedModel::load_compiled() const {
     retry_if_transient([&] { model_.load(); });
   } catch (const DeviceError& error) {
     if (!is_exhaustion(error)) throw;
-    throw with_advice(error,
-                      "the engine has no room for another program (about 126 fit, over all "
-                      "processes, and fewer large ones), so close those that you no longer need");
+    throw EngineFull(
+        cat(error.what(),
+            "; the engine has no room for another program (about 126 fit, over all "
+            "processes, and fewer large ones), so close those that you no longer need"),
+        error.domain(), error.code(), error.text());
   }
 }
 
@@ -127,8 +134,10 @@ void LoadedModel::load_from_folder(const ModelSource& source) {
   if (model_.is_compiled()) {
     try {
       if (!source.recompile) return load_compiled();
-    } catch (const DeviceError& error) {
-      if (is_exhaustion(error)) throw;
+    } catch (const EngineFull&) {
+      throw;
+    } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
+      // Apple can keep a compiled program that it cannot load.
     }
     model_.purge();
   }

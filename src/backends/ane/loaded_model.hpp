@@ -18,6 +18,8 @@ class LoadedModel {
   LoadedModel(const ModelSource& source, bool in_memory);
   LoadedModel(const LoadedModel&) = delete;
   LoadedModel& operator=(const LoadedModel&) = delete;
+
+  /// Unloads it, but does not wait for that behind a compile that was given up.
   ~LoadedModel();
 
   const Model& model() const { return model_; }

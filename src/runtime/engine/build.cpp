@@ -67,6 +67,7 @@ class EntryBuilder {
         root_(std::move(root)),
         entry_(std::make_shared<CacheEntry>(root_, source_.key)) {
     source_.lease = entry_;
+    source_.in_memory = prefers_memory_route();
     source_.timeout_seconds = compile_timeout();
     source_.check_interrupt = runtime::host().check_interrupt;
   }
@@ -84,10 +85,16 @@ class EntryBuilder {
     std::vector<std::string> tried;
     std::optional<DeviceError> first_refusal;
     for (const int number : order()) {
+      if (spelling(number).in_memory && source_.in_memory) continue;  // The first again.
       const ModelFiles files = number == 0 ? first_ : spelling(number).files();
       if (files.empty()) continue;
       try {
-        return accept(number, attempt(number, files));
+        ane::Loaded loaded = attempt(number, files);
+        remember(number);
+        return {std::move(loaded), entry_};
+      } catch (const ane::EngineFull&) {
+        remember(number);
+        throw;
       } catch (const DeviceError& error) {
         if (error.domain() == ane::kCompilerDomain) {
           last_refusal = std::chrono::steady_clock::now();
@@ -122,7 +129,7 @@ class EntryBuilder {
   ane::Loaded attempt(int number, const ModelFiles& files) {
     ane::ModelSource source = source_;
     source.folder = entry_->model_folder(number);
-    source.in_memory = spelling(number).in_memory;
+    source.in_memory |= spelling(number).in_memory;
     for (std::size_t i = 1; i < files.size(); ++i) source.weight_files.push_back(files[i].path);
     // What Apple compiled from a damaged folder, or for a killed process, is not to be trusted.
     stored_ = !entry_->holds(number, files);
@@ -135,14 +142,14 @@ class EntryBuilder {
     return ane::load(source);
   }
 
-  Built accept(int number, ane::Loaded loaded) {
+  /// Notes that Apple's compiler took this spelling.
+  void remember(int number) const {
     if (number != 0) entry_->discard(0);
     if (!source_.temporary && entry_->note(kLoadedNote) != cat(number)) {
       entry_->set_note(kLoadedNote, cat(number));
       entry_->set_note(kRefusedNote, "");
     }
     if (stored_) account_for(number);
-    return {std::move(loaded), entry_};
   }
 
   void account_for(int number) const {

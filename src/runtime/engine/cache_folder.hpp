@@ -10,8 +10,8 @@
 //                 folder's date changes, so everything else lies beside it.
 //   use.lock      shared by the processes that have the program loaded; dated at the last use
 //   build.lock    held while one of them writes and compiles
-//   loaded.txt    the number of the spelling that loaded
-//   refused.txt   Apple's words, if none did
+//   loaded.txt    the number of the spelling that Apple's compiler took
+//   refused.txt   Apple's words, if it took none
 //   verified.txt  the aneext version and the wiring that passed `verify`
 namespace aneext::engine {
 

@@ -81,4 +81,12 @@ double compile_pause() {
   return number_setting("ANEEXT_COMPILE_PAUSE", backends::ane::status().simulated ? 0 : 15);
 }
 
+bool prefers_memory_route() {
+  const std::string route = environment("ANEEXT_ROUTE");
+  if (!route.empty() && route != "folder" && route != "memory") {
+    fail<InputError>("ANEEXT_ROUTE must be folder or memory, not ", quote(route));
+  }
+  return route == "memory";
+}
+
 }  // namespace aneext::engine

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-// What the environment sets, read at each use. A number that cannot be read throws `InputError`.
+// What the environment sets, read at each use. A value that cannot be read throws `InputError`.
 namespace aneext::engine {
 
 /// ANEEXT_CACHE_DIR, or "aneext" in the user's cache folder. Absolute; it may not exist yet.
@@ -20,5 +20,8 @@ double compile_timeout();
 
 /// ANEEXT_COMPILE_PAUSE: the seconds that its service gets to restart after a refusal (R45).
 double compile_pause();
+
+/// ANEEXT_ROUTE: whether to take the in-memory route at once.
+bool prefers_memory_route();
 
 }  // namespace aneext::engine

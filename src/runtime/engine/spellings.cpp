@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <optional>
 #include <set>
 #include <string_view>
@@ -84,11 +85,14 @@ std::set<std::string> blob_paths(const mil::Module& module) {
 
 // Apple's compiler resolves the path, and we write to it: neither may leave the folder.
 void require_plain_path(const std::string& path) {
-  const std::string wrapped = cat("/", relative_to_model(path), "/");
-  if (!path.starts_with(kModelPath) || wrapped.find("/../") != std::string::npos ||
-      wrapped.find('\0') != std::string::npos || wrapped.ends_with("/model.mil/")) {
-    fail("with verbatim=True a weight file must lie under @model_path/, and ", quote(path),
-         " does not");
+  const std::filesystem::path relative(relative_to_model(path));
+  const bool is_plain = relative.is_relative() && relative.has_filename() &&
+                        *relative.begin() != "model.mil" &&
+                        std::none_of(relative.begin(), relative.end(),
+                                     [](const auto& part) { return part == "." || part == ".."; });
+  if (!path.starts_with(kModelPath) || !is_plain || path.find('\0') != std::string::npos) {
+    fail("with verbatim=True a weight file needs a plain path under @model_path/, not ",
+         quote(path));
   }
 }
 

@@ -108,6 +108,19 @@ def test_exhaustion_is_explained_and_purges_nothing(double):
     assert compile_affine(1).stats.cache_hit
 
 
+@pytest.mark.parametrize("refusals", [0, 4], ids=["first spelling", "last spelling"])
+def test_exhaustion_is_no_refusal_and_keeps_what_compiled(double, monkeypatch, refusals):
+    monkeypatch.setenv("ANEEXT_COMPILE_PAUSE", "0.001")
+    double.inject("compile_refused", refusals)
+    double.set(program_cap=0)
+    with pytest.raises(aneext.DeviceError, match="no room for another program"):
+        compile_affine()
+    double.reset()
+    with compile_affine() as program:
+        assert is_right(program)
+        assert program.stats.cache_hit == (refusals == 0)
+
+
 @pytest.mark.parametrize(("statistics", "known"), [(1, True), (0, False), (2, False)])
 def test_engine_time_is_reported_only_where_the_system_has_it(double, statistics, known):
     double.set(statistics=statistics, service_seconds=0.001)
@@ -126,6 +139,44 @@ def test_a_compile_that_hangs_times_out_and_cleans_up_later(double, monkeypatch)
     double.wait_for("unloads", unloads + 1)
     double.wait_for("programs", programs)
     assert counts.compiles == 1
+
+
+def test_nothing_waits_behind_a_compile_that_was_given_up(double):
+    code = """
+closed, left_open = compile_affine(0), compile_affine(1)
+double.set(compile_seconds=1000)
+os.environ["ANEEXT_COMPILE_TIMEOUT"] = "0.05"
+errors = []
+for seed in (2, 3):
+    try:
+        compile_affine(seed)
+    except aneext.DeviceError as error:
+        errors.append(str(error))
+closed.close()
+say(is_right(left_open, 1), *errors)
+"""
+    right, first, second = run_python(code)
+    assert right
+    assert "compiler did not finish in 0.05 s" in first
+    assert "still busy with an earlier program" in second
+
+
+def test_an_unload_that_was_not_waited_for_follows_the_compile(double, monkeypatch):
+    programs, program = double.count("programs"), compile_affine(0)
+    unloads = double.count("unloads")
+    monkeypatch.setenv("ANEEXT_COMPILE_TIMEOUT", "0.01")
+    double.set(compile_seconds=1)
+    with pytest.raises(aneext.DeviceError, match="did not finish"):
+        compile_affine(1)
+    program.close()
+    double.wait_for("unloads", unloads + 2)
+    double.wait_for("programs", programs)
+
+
+def test_an_unknown_route_is_named(engine, monkeypatch):
+    monkeypatch.setenv("ANEEXT_ROUTE", "in-memory")
+    with pytest.raises(aneext.InputError, match="ANEEXT_ROUTE must be folder or memory"):
+        compile_affine()
 
 
 @pytest.mark.parametrize("name", ["CACHE_MB", "COMPILE_TIMEOUT", "COMPILE_PAUSE"])

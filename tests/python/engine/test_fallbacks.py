@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import aneext
-from engine_cases import SHAPE, Counts, X, compile_affine, entries, is_right
+from engine_cases import SHAPE, Counts, X, compile_affine, entries, is_right, run_python
 from mil_text import program as mil_program
 
 
@@ -32,6 +32,20 @@ def test_identical_in_memory_models_survive_each_others_unloading(double, monkey
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(cycle, range(40)))
+
+
+def test_a_temporary_folder_that_fails_the_in_memory_route_is_survived(double, tmp_path):
+    code = """
+import pathlib
+program = compile_affine()
+[lock] = pathlib.Path(os.environ["TEMP"]).rglob("aneext-in-memory-*.lock")
+lock.unlink()
+lock.mkdir()
+program.close()
+say(double.count("unloads"), compile_affine(device="auto").device)
+"""
+    # GNUstep reads TEMP, not TMPDIR.
+    assert run_python(code, ANEEXT_ROUTE="memory", TEMP=str(tmp_path)) == [1, "cpu"]
 
 
 @pytest.mark.parametrize(
@@ -88,14 +102,16 @@ def test_when_all_are_refused_the_mil_is_kept(double, cache):
         assert is_right(compile_affine(device="auto", cache=cache))
 
 
-def test_spellings_that_would_be_the_same_are_not_tried(double):
+@pytest.mark.parametrize(("route", "refusals"), [("folder", 3), ("memory", 2)])
+def test_spellings_that_would_be_the_same_are_not_tried(double, monkeypatch, route, refusals):
+    monkeypatch.setenv("ANEEXT_ROUTE", route)
     g = aneext.Graph()
     g.output("y", g.relu(g.input("x", SHAPE, "float16")))
     double.inject("compile_refused", rate=1)
     counts = Counts(double)
     with pytest.raises(aneext.DeviceError):
         aneext.compile(g, device="ane")
-    assert counts.refusals == 3
+    assert counts.refusals == refusals
 
 
 def test_verbatim_text_is_tried_once_as_written(double):

@@ -107,7 +107,7 @@ def test_verbatim_takes_weights_as_bytes_or_from_the_folder(engine, tmp_path, ke
         np.testing.assert_array_equal(program(w), w + w)
 
 
-@pytest.mark.parametrize("name", ["../../../../outside.bin", "model.mil"])
+@pytest.mark.parametrize("name", ["../../../../outside.bin", "model.mil", "model.mil/w", "a/"])
 def test_a_weight_path_cannot_write_elsewhere(engine, tmp_path, name):
     path = f"@model_path/{name}"
     weights = {path: blob_file(np.zeros(4, np.float16))}
