@@ -7,7 +7,6 @@
 #include "compiler/rewrite/work.hpp"
 #include "compiler/segment/passes.hpp"
 #include "compiler/segment/port_form.hpp"
-#include "core/dtype.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -23,12 +22,6 @@ ValuePtr append_view(Code& code, const Unit& unit, std::size_t index, Op op, con
   op.results = {mil::make_value(mil::Type{DType::Float16, shape})};
   op.origin = unit.op().origin;
   return code.nodes.emplace_back(Node{std::move(op), index}).op.results[0];
-}
-
-Op cast_op(const ValuePtr& from, const ValuePtr& to) {
-  return {"cast",
-          {{"x", from}, {"dtype", mil::text_value(std::string(mil_name(to->type.dtype)))}},
-          {to}};
 }
 
 }  // namespace

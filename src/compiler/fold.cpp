@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "backends/cpu/backend.hpp"
+#include "compiler/rewrite/constants.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 
@@ -48,18 +50,6 @@ std::int64_t elements_read(const mil::Op& op) {
 }
 
 }  // namespace
-
-bool is_reshape(const mil::Op& op) {
-  return op.kind == "reshape" || op.kind == "expand_dims" || op.kind == "squeeze" ||
-         op.kind == "flatten2d" || op.kind == "reshape_like" || op.kind == "identity";
-}
-
-mil::ConstantPtr reshaped(const mil::ConstantPtr& constant, Shape shape) {
-  if (constant->type.shape == shape) return constant;
-  mil::Constant result = *constant;
-  result.type.shape = std::move(shape);
-  return std::make_shared<const mil::Constant>(std::move(result));
-}
 
 std::string FoldCache::key_of(const mil::Op& op) {
   std::string key = op.kind;
@@ -118,7 +108,7 @@ std::vector<mil::ConstantPtr> Folder::fold(const mil::Op& op) {
   if (op.kind == "shape" && is_static(op.shape("x"))) {
     return {mil::make_constant(type.dtype, type.shape, op.shape("x"))};
   }
-  if (is_constexpr(op) || op.kind.starts_with("random_")) return {};
+  if (is_constexpr(op) || is_random(op)) return {};
 
   const bool known = reads_only_known_tensors(op);
   if (known && cache_ != nullptr && elements_read(op) > kSmallElements) {

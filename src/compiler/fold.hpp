@@ -47,13 +47,4 @@ class Folder {
   std::int64_t elements_added_ = 0;
 };
 
-/// Whether `op` expands a compressed weight.
-inline bool is_constexpr(const mil::Op& op) { return op.kind.starts_with("constexpr_"); }
-
-/// Whether `op` only gives its operand `x` another shape.
-bool is_reshape(const mil::Op& op);
-
-/// The same bytes in another shape.
-mil::ConstantPtr reshaped(const mil::ConstantPtr& constant, Shape shape);
-
 }  // namespace aneext::compiler

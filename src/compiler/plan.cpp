@@ -1,13 +1,10 @@
 #include "compiler/plan.hpp"
 
-#include <algorithm>
 #include <unordered_map>
 #include <utility>
 
 #include "compiler/compilation.hpp"
-#include "compiler/partition/estimate.hpp"
 #include "compiler/placement.hpp"
-#include "compiler/rewrite/work.hpp"
 #include "compiler/segment/port_form.hpp"
 
 namespace aneext::compiler {
@@ -42,10 +39,7 @@ Plan plan_for_cpu(const mil::Function& function, std::string reason) {
     segment.outputs.push_back(add_tensor(plan, type.dtype, type.shape));
     plan.outputs.push_back({function.outputs[i], segment.outputs.back()});
   }
-  for (const Op& op : function.body.ops) {
-    segment.ops.push_back({op.kind, op.origin});
-    segment.multiply_adds += multiply_adds(op);
-  }
+  for (const Op& op : function.body.ops) segment.ops.push_back({op.kind, op.origin});
   plan.segments.push_back(std::move(segment));
   return plan;
 }
@@ -150,11 +144,7 @@ class PlanBuilder {
 
     (on_engine ? segment.fallback : segment.function) =
         compilation_.cpu_function(part, inputs, outputs);
-    if (on_engine) {
-      segment.function = compilation_.engine_function(index);
-      segment.estimated_seconds = estimate_seconds(segment.function, compilation_.target());
-    }
-    segment.multiply_adds = part.multiply_adds;
+    if (on_engine) segment.function = compilation_.engine_function(index);
     segment.reason = explain(compilation_, index);
     plan_.segments.push_back(std::move(segment));
   }

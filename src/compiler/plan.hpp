@@ -82,8 +82,6 @@ struct Segment {
   mil::Function fallback = {};
   std::vector<SourceOp> ops = {};
   std::string reason = {};  ///< Why it runs where it does.
-  std::int64_t multiply_adds = 0;
-  double estimated_seconds = 0;  ///< Of an engine segment, from a cost model.
 };
 
 /// A run is: the copies of `before`, the segments, the copies of `after` and the `patches`, in

@@ -8,8 +8,8 @@
 
 #include "backends/convert.hpp"
 #include "backends/cpu/backend.hpp"
-#include "compiler/fold.hpp"
 #include "compiler/rewrite/constants.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "compiler/segment/port_form.hpp"
 #include "core/dtype.hpp"
 #include "core/half.hpp"
@@ -218,7 +218,7 @@ class Tracer {
       const bool overflows = std::isinf(difference.error) || difference.largest > kHalfMax;
       if (difference.error <= tolerance_ || (!overflows && is_inner_step(step.units[0]))) continue;
       const Unit& unit = compilation_.units()[step.units[0]];
-      numerics_.first = {unit.node->source, overflows, difference.error,
+      numerics_.first = {unit.node->source, overflows,
                          explain_divergence(unit, difference, overflows)};
     }
   }

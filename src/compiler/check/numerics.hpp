@@ -12,7 +12,6 @@ namespace aneext::compiler {
 struct Divergence {
   std::size_t op = kNoSource;  ///< An index into the source function's ops, if it is one of them.
   bool overflows = false;
-  double error = 0;  ///< The relative L2 error; infinite for an overflow.
   Note note = {};
 };
 

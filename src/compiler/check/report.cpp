@@ -8,9 +8,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "compiler/fold.hpp"
-#include "compiler/partition/estimate.hpp"
+#include "compiler/check/estimate.hpp"
 #include "compiler/placement.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "compiler/rewrite/work.hpp"
 #include "mil/model_files.hpp"
 

@@ -6,7 +6,7 @@
 #include <limits>
 #include <string_view>
 
-#include "compiler/rewrite/work.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "core/dtype.hpp"
 
 namespace aneext::compiler {
@@ -50,11 +50,8 @@ double Bounds::of_result(const Op& op) const {
   if (op.kind == "layer_norm" || op.kind == "instance_norm") {
     // Values of variance 1 have squares that sum to their number.
     const Shape& shape = op.shape("x");
-    double count = 1;
-    for (const std::int64_t axis : op.has("axes") ? axes_of(op) : first_axes(shape.size())) {
-      if (op.has("axes") || axis >= 2)
-        count *= static_cast<double>(shape[static_cast<std::size_t>(axis)]);
-    }
+    const auto count = static_cast<double>(
+        count_along(shape, op.has("axes") ? axes_of(op) : spatial_axes(shape.size())));
     return std::sqrt(count) * (op.has("gamma") ? bound("gamma") : 1) +
            (op.has("beta") ? bound("beta") : 0);
   }

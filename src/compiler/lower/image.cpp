@@ -20,8 +20,7 @@ Values lower_pool(Lowering& engine, const Op& op) {
                axis.pad_after == 0;
       });
   if (is_global) {
-    Axes axes = first_axes(shape.size());
-    axes.erase(axes.begin(), axes.begin() + 2);
+    const Axes axes = spatial_axes(shape.size());
     return {
         engine.reduce(op.kind == "max_pool" ? "reduce_max" : "reduce_mean", op.input("x"), axes)};
   }

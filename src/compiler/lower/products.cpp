@@ -21,14 +21,12 @@ ValuePtr float_operand(Lowering& engine, const Op& op, const char* name) {
   return is_float(value->type.dtype) ? value : engine.cast(value, DType::Float32);
 }
 
-// x [..., K] times the transpose of the constant `weight` [N, K], as a convolution over [B, K, H,
-// S].
+// x [..., K] times the transposed constant `weight` [N, K], as a convolution over [B, K, H, S].
 ValuePtr project(Lowering& engine, const ValuePtr& x, const ValuePtr& weight,
                  const ValuePtr& bias) {
-  Shape shape = with_rank(shape_of(x), 3);
+  Shape shape = shape_of(x);
   if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
-  const Shape image = {element_count(Dims(shape).first(shape.size() - 3)), shape[shape.size() - 3],
-                       shape[shape.size() - 2], shape.back()};
+  const Shape image = at_rank_4(shape);
   const std::int64_t outputs = shape_of(weight)[0];
   Op conv{"conv",
           {{"x", engine.transpose(engine.reshape(x, image), {0, 3, 1, 2})},

@@ -53,9 +53,7 @@ ValuePtr standardize(Lowering& engine, const ValuePtr& x, const Axes& axes,
   constexpr std::int64_t kLongestNativeNorm = 10239;
   if (axes.empty()) refuse(22, "it normalises no axis");
   if (!engine.is_fixed(epsilon)) refuse(3, "its epsilon is known only at run time");
-  std::int64_t count = 1;
-  for (const std::int64_t axis : axes) count *= shape_of(x)[static_cast<std::size_t>(axis)];
-  if (count <= kLongestNativeNorm) {
+  if (count_along(shape_of(x), axes) <= kLongestNativeNorm) {
     return engine.native("layer_norm",
                          {{"x", x}, {"axes", mil::ints_value(axes)}, {"epsilon", epsilon}});
   }
@@ -87,8 +85,7 @@ Values lower_layer_norm(Lowering& engine, const Op& op) {
 
 Values lower_instance_norm(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
-  Axes axes = first_axes(rank_of(x));
-  axes.erase(axes.begin(), axes.begin() + 2);
+  const Axes axes = spatial_axes(rank_of(x));
   Shape shape(rank_of(x), 1);
   shape[1] = shape_of(x)[1];
   return {scale_and_shift(engine, op, standardize(engine, x, axes, op.input("epsilon")), shape)};
@@ -108,9 +105,7 @@ Values lower_batch_norm(Lowering& engine, const Op& op) {
 
 Values lower_l2_norm(Lowering& engine, const Op& op) {
   if (!engine.is_fixed(op.input("epsilon"))) refuse(3, "its epsilon is known only at run time");
-  const Shape shape = with_rank(op.shape("x"), 4);
-  const Shape image = {element_count(Dims(shape).first(shape.size() - 3)), shape[shape.size() - 3],
-                       shape[shape.size() - 2], shape.back()};
+  const Shape image = at_rank_4(op.shape("x"));
   const ValuePtr result = engine.native(
       "l2_norm", {{"x", engine.reshape(op.input("x"), image)}, {"epsilon", op.input("epsilon")}});
   return {engine.reshape(result, op.shape("x"))};

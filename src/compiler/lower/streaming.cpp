@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "compiler/fold.hpp"
 #include "compiler/rewrite/constants.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "core/dtype.hpp"
 
 namespace aneext::compiler {
@@ -28,10 +28,7 @@ mil::ConstantPtr reinterpreted(const mil::ConstantPtr& bytes, DType dtype, const
 }
 
 bool is_absent_or_zero(const Op& op, const char* name) {
-  if (!op.has(name)) return true;
-  if (op.known(name) == nullptr) return false;
-  const std::vector<float> values = op.constant(name).floats();
-  return std::all_of(values.begin(), values.end(), [](float value) { return value == 0; });
+  return !op.has(name) || is_all_zero(*op.input(name)->constant);
 }
 
 // Finds the one axis along which `blocks` vary.

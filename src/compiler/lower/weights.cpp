@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "backends/cpu/backend.hpp"
-#include "compiler/fold.hpp"
 #include "compiler/rewrite/constants.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "compiler/rules/note.hpp"
 #include "compiler/rules/target.hpp"
 #include "core/dtype.hpp"
@@ -43,7 +43,7 @@ bool Weights::is_fixed(const ValuePtr& value) const {
 
 bool Weights::defines_weights(const Op& op) const {
   const auto is_tensor = [](const ValuePtr& value) { return value->type.is_tensor(); };
-  bool fixed = op.blocks.empty() && !op.kind.starts_with("random_") &&
+  bool fixed = op.blocks.empty() && !is_random(op) &&
                std::all_of(op.results.begin(), op.results.end(), is_tensor);
   for (const mil::Argument& argument : op.args) {
     for (const ValuePtr& value : argument.values) fixed = fixed && is_fixed(value);

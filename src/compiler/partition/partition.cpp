@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "compiler/fold.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "compiler/rewrite/work.hpp"
 
 // Units are given stages: the CPU has the even ones and the engine the odd ones, and no unit comes

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/prepare/prepare.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "compiler/rewrite/work.hpp"
 #include "core/dtype.hpp"
 

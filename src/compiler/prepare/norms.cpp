@@ -2,8 +2,8 @@
 #include <cmath>
 #include <optional>
 
-#include "compiler/fold.hpp"
 #include "compiler/prepare/prepare.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "core/dtype.hpp"
 #include "core/half.hpp"
 
@@ -28,14 +28,6 @@ ValuePtr squared_operand(const Editor& editor, const ValuePtr& value) {
   return is_square && op->shape("x") == shape_of(value) ? op->input("x") : nullptr;
 }
 
-double reduced_count(const ValuePtr& x, const Axes& axes) {
-  double count = 1;
-  for (const std::int64_t axis : axes) {
-    count *= static_cast<double>(shape_of(x)[static_cast<std::size_t>(axis)]);
-  }
-  return count;
-}
-
 std::optional<SumOfSquares> match_sum_of_squares(const Editor& editor, ValuePtr value) {
   constexpr int kLongestTail = 6;
   SumOfSquares sum;
@@ -46,7 +38,8 @@ std::optional<SumOfSquares> match_sum_of_squares(const Editor& editor, ValuePtr 
       const ValuePtr& x = op->input("x");
       sum.terms = {op->kind == "reduce_sum_square" ? x : squared_operand(editor, x)};
       sum.axes = axes_of(*op);
-      if (op->kind == "reduce_mean") sum.factor /= reduced_count(x, sum.axes);
+      if (op->kind == "reduce_mean")
+        sum.factor /= static_cast<double>(count_along(shape_of(x), sum.axes));
       return sum.terms[0] && !sum.axes.empty() ? std::optional(sum) : std::nullopt;
     }
     if (const auto scaled = as_scaled(*op)) {
@@ -88,7 +81,7 @@ ValuePtr rescale_norm(Editor& editor, const Op& op) {
   if (op.has("epsilon")) sum->offset += scalar_of(op.input("epsilon")).value_or(0);
 
   // Each scaled square is at most 1, so their sum fits unless there are very many.
-  const double count = reduced_count(sum->terms[0], sum->axes);
+  const auto count = static_cast<double>(count_along(shape_of(sum->terms[0]), sum->axes));
   const bool averages = count > 16384;
   const double factor = averages ? sum->factor * count : sum->factor;
   const double floor = std::sqrt(sum->offset / factor);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "compiler/prepare/prepare.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "core/dtype.hpp"
 
 namespace aneext::compiler {
@@ -28,7 +29,7 @@ ValuePtr hoist_scale(Editor& editor, const Op& op) {
   for (const char* name : {"x", "y"}) {
     if (!product.has(name) || product.input(name)->constant) continue;
     const Op* source = editor.producer(product.input(name));
-    if (source != nullptr && source->kind.starts_with("constexpr_")) continue;
+    if (source != nullptr && is_constexpr(*source)) continue;
     const double factor = std::max(scaled->factor / hoisted, kSmallestHoistedFactor);
     product.set({name, editor.scale(product.input(name), factor)});
     hoisted *= factor;

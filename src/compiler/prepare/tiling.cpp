@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "compiler/prepare/prepare.hpp"
+#include "compiler/rewrite/constants.hpp"
 #include "compiler/rewrite/window.hpp"
 #include "core/dtype.hpp"
 
@@ -28,7 +29,7 @@ class Tiler {
     editor_.note(24, cat("it is split into products with no axis past ", extent_));
     const DType dtype = op.results[0]->type.dtype;
     ValuePtr result = matmul(editor_.cast(x, dtype), editor_.cast(y, dtype));
-    if (op.has("bias") && !is_zero(op.input("bias"))) {
+    if (op.has("bias") && !(op.known("bias") && is_all_zero(op.constant("bias")))) {
       result = editor_.add(result, editor_.cast(op.input("bias"), dtype));
     }
     return editor_.reshape(result, shape_of(op.results[0]));
@@ -50,12 +51,6 @@ class Tiler {
   }
 
  private:
-  static bool is_zero(const ValuePtr& value) {
-    if (!value->constant || !value->constant->has_data()) return false;
-    const std::vector<float> numbers = value->constant->floats();
-    return std::all_of(numbers.begin(), numbers.end(), [](float number) { return number == 0; });
-  }
-
   std::int64_t tiles_of_matrix(const ValuePtr& value) const {
     const Shape shape = with_rank(shape_of(value), 2);
     const std::int64_t tiles =

@@ -37,7 +37,7 @@ class UpdateMasker {
     ValuePtr update = op.input("update");
     const std::size_t rank = rank_of(x);
     if (!is_float(x->type.dtype) || rank_of(update) != rank || count_of(update) == 0 ||
-        (op.has("stride") && (!op.known("stride") || op.integers("stride") != Shape(rank, 1)))) {
+        op.integers("stride") != Shape(rank, 1)) {
       return nullptr;
     }
     Shape whole(rank, 1);

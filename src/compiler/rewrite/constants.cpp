@@ -96,6 +96,19 @@ mil::ConstantPtr without_data(DType dtype, Shape shape) {
   return std::make_shared<const mil::Constant>(std::move(constant));
 }
 
+bool is_all_zero(const mil::Constant& constant) {
+  if (!constant.has_data()) return false;
+  const std::vector<float> numbers = constant.floats();
+  return std::all_of(numbers.begin(), numbers.end(), [](float number) { return number == 0; });
+}
+
+mil::ConstantPtr reshaped(const mil::ConstantPtr& constant, Shape shape) {
+  if (constant->type.shape == shape) return constant;
+  mil::Constant result = *constant;
+  result.type.shape = std::move(shape);
+  return std::make_shared<const mil::Constant>(std::move(result));
+}
+
 mil::ConstantPtr transposed(const mil::ConstantPtr& constant,
                             const std::vector<std::int64_t>& perm) {
   const Shape& from = constant->type.shape;

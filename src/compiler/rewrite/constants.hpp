@@ -11,6 +11,12 @@ namespace aneext::compiler {
 
 mil::ConstantPtr without_data(DType dtype, Shape shape);
 
+/// False for one whose data was not read.
+bool is_all_zero(const mil::Constant& constant);
+
+/// The same bytes in another shape.
+mil::ConstantPtr reshaped(const mil::ConstantPtr& constant, Shape shape);
+
 mil::ConstantPtr transposed(const mil::ConstantPtr& constant,
                             const std::vector<std::int64_t>& perm);
 mil::ConstantPtr sliced(const mil::ConstantPtr& constant, const Shape& begin, const Shape& size);

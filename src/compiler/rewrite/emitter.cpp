@@ -23,6 +23,12 @@ Axes axes_of(const Op& op) {
   return {axes.begin(), axes.end()};
 }
 
+Axes spatial_axes(std::size_t rank) {
+  Axes axes = first_axes(rank);
+  axes.erase(axes.begin(), axes.begin() + 2);
+  return axes;
+}
+
 Axes first_axes(std::size_t count) {
   Axes axes(count);
   std::iota(axes.begin(), axes.end(), 0);
@@ -32,6 +38,25 @@ Axes first_axes(std::size_t count) {
 Shape with_rank(Shape shape, std::size_t rank) {
   if (shape.size() < rank) shape.insert(shape.begin(), rank - shape.size(), 1);
   return shape;
+}
+
+std::int64_t count_along(Dims shape, const Axes& axes) {
+  std::int64_t count = 1;
+  for (const std::int64_t axis : axes)
+    count = checked_mul(count, shape[static_cast<std::size_t>(axis)]);
+  return count;
+}
+
+Shape at_rank_4(const Shape& shape) {
+  Shape result = with_rank(shape, 4);
+  const auto inner = result.end() - 3;
+  return {element_count(Dims(result.begin(), inner)), inner[0], inner[1], inner[2]};
+}
+
+Op cast_op(const ValuePtr& from, const ValuePtr& to) {
+  return {"cast",
+          {{"x", from}, {"dtype", mil::text_value(std::string(mil_name(to->type.dtype)))}},
+          {to}};
 }
 
 ValuePtr Emitter::scalar(const ValuePtr& like, double value) const {

@@ -30,8 +30,20 @@ Axes axes_of(const Op& op);
 /// 0, 1, ..., `count` - 1.
 Axes first_axes(std::size_t count);
 
+/// The axes after the batch and the channels.
+Axes spatial_axes(std::size_t rank);
+
 /// `shape` with ones in front, up to `rank`.
 Shape with_rank(Shape shape, std::size_t rank);
+
+/// The product of the lengths of `axes`, none of which is negative.
+std::int64_t count_along(Dims shape, const Axes& axes);
+
+/// `shape` with all but its last three axes merged into one.
+Shape at_rank_4(const Shape& shape);
+
+/// The `cast` that defines `to`.
+Op cast_op(const ValuePtr& from, const ValuePtr& to);
 
 /// The vocabulary in which rewrites are written. A helper that would change nothing adds no op.
 class Emitter {

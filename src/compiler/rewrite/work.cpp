@@ -1,10 +1,8 @@
 #include "compiler/rewrite/work.hpp"
 
 #include <algorithm>
-#include <array>
-#include <string_view>
+#include <string>
 
-#include "compiler/fold.hpp"
 #include "core/dtype.hpp"
 
 namespace aneext::compiler {
@@ -59,13 +57,6 @@ std::int64_t multiply_adds(const Op& op) {
 
 std::int64_t stored_bytes(const ValuePtr& value) {
   return ceil_div(checked_mul(count_of(value), bit_width(value->type.dtype)), 8);
-}
-
-bool only_moves(const Op& op) {
-  static constexpr auto kKinds =
-      std::to_array<std::string_view>({"cast", "transpose", "slice_by_index", "slice_by_size",
-                                       "split", "concat", "stack", "tile", "reverse"});
-  return is_reshape(op) || std::find(kKinds.begin(), kKinds.end(), op.kind) != kKinds.end();
 }
 
 ValueSet find_activations(const Code& code) {

@@ -13,9 +13,6 @@ std::int64_t multiply_adds(const Op& op);
 /// The size of a tensor in its own type.
 std::int64_t stored_bytes(const ValuePtr& value);
 
-/// Whether `op` only rearranges, copies or converts its operands.
-bool only_moves(const Op& op);
-
 /// The values that depend on a product of values known only at run time or of weights: a model's
 /// activations, as opposed to its masks, positions and indices.
 ValueSet find_activations(const Code& code);

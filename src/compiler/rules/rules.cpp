@@ -94,8 +94,7 @@ std::span<const Rule> all_rules() {
        "Build the op from others, or move it to an end of the model."},
       {22, Measured, "guide",
        "Shapes are static and not empty, and each shape is a program of its own.",
-       "Compiles for each shape, and turns a one-row update at a run-time position into a "
-       "`select`.",
+       "Compiles for each shape, and turns an update at a run-time position into a `select`.",
        "Pad to a few fixed shapes, and mask instead of slicing at a run-time position."},
       {23, Measured, "guide",
        "Rank is at most 5, and 4 for `matmul` and `linear`. Reports on three-axis convolution "

@@ -4,7 +4,6 @@
 #include <bit>
 #include <utility>
 
-#include "compiler/fold.hpp"
 #include "compiler/rewrite/constants.hpp"
 #include "compiler/rules/target.hpp"
 

@@ -56,8 +56,8 @@ class Arranger : public Emitter {
   Code& code_;
   std::int64_t extent_;
   const Node* node_ = nullptr;
-  std::unordered_map<std::string, Values>
-      realized_;  // The result, and the base that it keeps alive.
+  // Each result, and its base, whose address is in the key and so must not be reused.
+  std::unordered_map<std::string, Values> realized_;
 };
 
 }  // namespace aneext::compiler

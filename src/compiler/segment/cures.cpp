@@ -1,7 +1,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "compiler/fold.hpp"
 #include "compiler/rewrite/constants.hpp"
 #include "compiler/segment/passes.hpp"
 #include "mil/ops/axes.hpp"

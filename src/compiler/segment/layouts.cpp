@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "compiler/fold.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "compiler/segment/arranger.hpp"
 #include "compiler/segment/passes.hpp"
 

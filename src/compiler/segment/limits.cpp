@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "compiler/fold.hpp"
+#include "compiler/rewrite/kinds.hpp"
 #include "compiler/segment/passes.hpp"
 
 namespace aneext::compiler {

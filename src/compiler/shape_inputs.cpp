@@ -1,13 +1,10 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
-#include <unordered_set>
-#include <utility>
 
+#include "compiler/rewrite/code.hpp"
 #include "compiler/specialize.hpp"
-#include "core/dtype.hpp"
 #include "core/shape.hpp"
-#include "mil/builder.hpp"
 #include "mil/walk.hpp"
 
 namespace aneext::compiler {
@@ -43,8 +40,6 @@ bool decides_shape(const mil::Op& op, std::string_view argument) {
   return op.kind == "non_zero" || std::find(kNames.begin(), kNames.end(), argument) != kNames.end();
 }
 
-using ValueSet = std::unordered_set<const mil::Value*>;
-
 void mark_shape_sources(const mil::Block& block, ValueSet& needed) {
   const auto mark = [&](const mil::ValuePtr& value) { needed.insert(value.get()); };
   for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
@@ -65,14 +60,6 @@ void mark_shape_sources(const mil::Block& block, ValueSet& needed) {
   }
 }
 
-mil::Op port_cast(const mil::ValuePtr& from, const mil::ValuePtr& to, const std::string& port) {
-  mil::Op op{"cast",
-             {{"x", from}, {"dtype", mil::text_value(std::string(mil_name(to->type.dtype)))}},
-             {to}};
-  op.origin.label = port;
-  return op;
-}
-
 }  // namespace
 
 std::vector<std::string> shape_inputs(const mil::Function& function) {
@@ -86,30 +73,6 @@ std::vector<std::string> shape_inputs(const mil::Function& function) {
     }
   }
   return names;
-}
-
-mil::Function with_io_dtype(mil::Function function, DType dtype) {
-  const auto differs = [&](const mil::ValuePtr& value) {
-    return value->type.is_tensor() && is_float(value->type.dtype) && value->type.dtype != dtype;
-  };
-  const auto retyped = [&](const mil::ValuePtr& value) {
-    return mil::make_value(mil::Type{dtype, value->type.shape}, value->name);
-  };
-  mil::Block& body = function.body;
-  std::vector<mil::Op> ops;
-  for (std::size_t i = 0; i < body.params.size(); ++i) {
-    if (!differs(body.params[i]) || function.inputs[i].initial) continue;
-    const mil::ValuePtr inner = std::exchange(body.params[i], retyped(body.params[i]));
-    ops.push_back(port_cast(body.params[i], inner, function.inputs[i].name));
-  }
-  for (mil::Op& op : body.ops) ops.push_back(std::move(op));
-  for (std::size_t i = 0; i < body.results.size(); ++i) {
-    if (!differs(body.results[i])) continue;
-    const mil::ValuePtr inner = std::exchange(body.results[i], retyped(body.results[i]));
-    ops.push_back(port_cast(inner, body.results[i], function.outputs[i]));
-  }
-  body.ops = std::move(ops);
-  return function;
 }
 
 }  // namespace aneext::compiler

@@ -1,4 +1,4 @@
-#include "compiler/partition/estimate.hpp"
+#include "compiler/check/estimate.hpp"
 
 #include <algorithm>
 
