@@ -53,7 +53,7 @@ def check(
     divergence = None
     if first:
         index, overflows, note = first
-        # An output that is simply an input is no op of the model.
+        # An output can stray with no op of the model to blame.
         finding = _finding("identity", "", "", 0, 0, [note]) if index is None else findings[index]
         divergence = Divergence("overflow" if overflows else "drift", finding)
 

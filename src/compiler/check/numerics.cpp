@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <string>
 #include <unordered_map>
 #include <utility>
 
@@ -36,8 +37,9 @@ mil::ConstantPtr constant_of(const backends::View& view) {
                             Bytes(view.buffer->data(), layout.size, view.buffer));
 }
 
-// Without a chip, floats enter and leave in fp32, whatever types the function declares.
-Constants run_function(const mil::Function& function, const Constants& arguments,
+// Without a chip, floats enter and leave in fp32, whatever types the function declares. The states
+// among `arguments` get their next values.
+Constants run_function(const mil::Function& function, Constants& arguments,
                        std::optional<Chip> chip) {
   const auto port_type = [&](const ValuePtr& port) {
     return !chip && is_float(port->type.dtype) && port->type.is_tensor() ? DType::Float32
@@ -53,6 +55,9 @@ Constants run_function(const mil::Function& function, const Constants& arguments
   for (const ValuePtr& port : function.body.results)
     outputs.push_back(view_in(port_type(port), shape_of(port)));
   backends::cpu::load(function, {.emulate = chip})->bind(inputs, outputs)->run();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (function.body.params[i]->type.is_state()) arguments[i] = constant_of(inputs[i]);
+  }
   Constants results;
   for (const backends::View& view : outputs) results.push_back(constant_of(view));
   return results;
@@ -84,11 +89,12 @@ Difference compare(const mil::Constant& exact, const mil::Constant& emulated) {
   return difference;
 }
 
+double rounded(double value) {
+  return value >= 100 ? std::round(value) : std::round(value * 10) / 10;
+}
+
 Note explain_divergence(const Unit& unit, const Difference& difference, bool overflows) {
   const std::string& kind = unit.op().kind;
-  const auto rounded = [](double value) {
-    return value >= 100 ? std::round(value) : std::round(value * 10) / 10;
-  };
   if (!overflows) {
     const bool is_table = kind == "sigmoid" || kind == "tanh" || kind == "gelu" || kind == "sin" ||
                           kind == "cos" || kind == "atan";
@@ -104,38 +110,81 @@ Note explain_divergence(const Unit& unit, const Difference& difference, bool ove
       cat("on these inputs it overflows: in fp32 its values reach ", rounded(difference.largest))};
 }
 
+// The values of the prepared code during one run.
+class Memory {
+ public:
+  Constants read(const Values& values) const {
+    Constants contents;
+    for (const ValuePtr& value : values) contents.push_back(contents_.at(value.get()));
+    return contents;
+  }
+  void write(const Values& values, const Constants& contents) {
+    for (std::size_t i = 0; i < values.size(); ++i) contents_[values[i].get()] = contents[i];
+  }
+  void forget(const ValuePtr& value) { contents_.erase(value.get()); }
+
+ private:
+  std::unordered_map<const mil::Value*, mil::ConstantPtr> contents_;
+};
+
 class Tracer {
  public:
   Tracer(Compilation& compilation, double tolerance)
-      : compilation_(compilation), tolerance_(tolerance) {}
+      : compilation_(compilation), code_(compilation.prepared().code), tolerance_(tolerance) {}
 
   Numerics run(const Constants& arguments) {
-    const Code& code = compilation_.prepared().code;
-    const std::vector<Part> steps = split_into_steps();
-    std::unordered_map<const mil::Value*, const Part*> last_reader;
-    for (const Part& step : steps) {
-      for (const ValuePtr& input : step.inputs) last_reader[input.get()] = &step;
-    }
-    for (std::size_t i = 0; i < arguments.size(); ++i)
-      values_[code.params[i].get()] = {arguments[i], arguments[i]};
-    for (const Part& step : steps) {
-      run_step(step);
-      for (const ValuePtr& input : step.inputs) {
-        if (last_reader[input.get()] == &step) values_.erase(input.get());
+    Constants overwritten = arguments;
+    const Constants expected = run_function(compilation_.source(), overwritten, {});
+    try {
+      Memory exact;
+      exact.write(code_.params, arguments);
+      Memory emulated = exact;
+      Memory whole = exact;
+      trace_ops(exact, emulated);
+      if (can_run_whole()) {
+        for (const Part& part : compilation_.parts()) run_step(part, part.device, whole);
+        compare_outputs(expected, whole.read(code_.results));
+      } else {
+        compare_outputs(exact.read(code_.results), emulated.read(code_.results));
       }
-    }
-    for (std::size_t i = 0; i < compilation_.source().outputs.size(); ++i) {
-      const Pair& output = values_.at(code.results[i].get());
-      numerics_.output_errors.push_back(compare(*output.exact, *output.emulated).error);
+    } catch (const InputError& error) {
+      // The model takes these inputs, so it was the engine's values that made an index invalid.
+      numerics_.output_errors.assign(compilation_.source().outputs.size(), kInfinite);
+      blame_model(false, cat("with the engine's values the run fails: ", error.what()));
     }
     return numerics_;
   }
 
  private:
-  struct Pair {
-    mil::ConstantPtr exact;
-    mil::ConstantPtr emulated;
-  };
+  // Two runs of a random op differ. With nothing for the engine, a model runs as it was written.
+  bool can_run_whole() const {
+    bool repeats = true;
+    mil::for_each_op(compilation_.source().body,
+                     [&](const Op& op) { repeats = repeats && !is_random(op); });
+    const std::vector<Part>& parts = compilation_.parts();
+    return repeats && std::any_of(parts.begin(), parts.end(),
+                                  [](const Part& part) { return part.device == Device::Engine; });
+  }
+
+  void blame_model(bool overflows, std::string message) {
+    if (numerics_.first) return;
+    numerics_.first = {kNoSource, overflows, Note{Verdict::Uncertain, 28, std::move(message)}};
+  }
+
+  // A rewrite that spans several ops can change a result though each op is right on its own.
+  void compare_outputs(const Constants& expected, const Constants& got) {
+    const std::vector<std::string>& names = compilation_.source().outputs;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const double error = compare(*expected[i], *got[i]).error;
+      numerics_.output_errors.push_back(error);
+      if (error <= tolerance_ || !is_float(code_.results[i]->type.dtype)) continue;
+      blame_model(std::isinf(error),
+                  cat("on these inputs the output ", quote(names[i]),
+                      std::isinf(error) ? " overflows"
+                                        : cat(" strays from fp32 by ", rounded(100 * error), "%"),
+                      ", though no op does on its own"));
+    }
+  }
 
   // Each op of the engine is a step, and so is each whole segment of the CPU.
   std::vector<Part> split_into_steps() const {
@@ -146,11 +195,11 @@ class Tracer {
         steps.push_back({part.device, {part.units[i]}});
       }
     }
-    connect(steps, compilation_.units(), compilation_.prepared().code.results);
+    connect(steps, compilation_.units(), code_.results);
     return steps;
   }
 
-  Constants run_on_cpu(const Part& step, const Constants& arguments) const {
+  Constants run_on_cpu(const Part& step, Constants& arguments) const {
     const Op& op = compilation_.units()[step.units[0]].op();
     const bool only_narrows = step.units.size() == 1 && op.kind == "cast" &&
                               is_float(op.type("x").dtype) && is_float(op.results[0]->type.dtype) &&
@@ -165,7 +214,7 @@ class Tracer {
                         arguments, {});
   }
 
-  Constants run_on_engine(const Part& step, const Constants& arguments) {
+  Constants run_on_engine(const Part& step, Constants& arguments) {
     std::vector<std::pair<std::size_t, Note>> notes;
     const mil::Function function = compilation_.legalize(step, notes);
     // Some ops have a form for the engine only beside their neighbours.
@@ -198,22 +247,16 @@ class Tracer {
            units[index + 1].node->source == source;
   }
 
-  void run_step(const Part& step) {
-    Constants exact;
-    Constants emulated;
-    for (const ValuePtr& input : step.inputs) {
-      exact.push_back(values_.at(input.get()).exact);
-      emulated.push_back(values_.at(input.get()).emulated);
-    }
-    const bool same_so_far = exact == emulated;
-    exact = run_on_cpu(step, exact);
-    emulated = step.device == Device::Engine ? run_on_engine(step, emulated)
-               : same_so_far                 ? exact
-                                             : run_on_cpu(step, emulated);
-    for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-      values_[step.outputs[i].get()] = {exact[i], emulated[i]};
-      if (numerics_.first || step.device == Device::Cpu || !is_float(step.outputs[i]->type.dtype))
-        continue;
+  void run_step(const Part& step, Device device, Memory& memory) {
+    Constants arguments = memory.read(step.inputs);
+    memory.write(step.outputs, device == Device::Engine ? run_on_engine(step, arguments)
+                                                        : run_on_cpu(step, arguments));
+    memory.write(step.inputs, arguments);
+  }
+
+  void compare_results(const Part& step, const Constants& exact, const Constants& emulated) {
+    for (std::size_t i = 0; i < step.outputs.size() && !numerics_.first; ++i) {
+      if (!is_float(step.outputs[i]->type.dtype)) continue;
       const Difference difference = compare(*exact[i], *emulated[i]);
       const bool overflows = std::isinf(difference.error) || difference.largest > kHalfMax;
       if (difference.error <= tolerance_ || (!overflows && is_inner_step(step.units[0]))) continue;
@@ -223,9 +266,35 @@ class Tracer {
     }
   }
 
+  void trace_ops(Memory& exact, Memory& emulated) {
+    const std::vector<Part> steps = split_into_steps();
+    std::unordered_map<const mil::Value*, const Part*> last_reader;
+    for (const Part& step : steps) {
+      for (const ValuePtr& input : step.inputs) last_reader[input.get()] = &step;
+    }
+    for (const Part& step : steps) {
+      const bool is_shared =
+          step.device == Device::Cpu && exact.read(step.inputs) == emulated.read(step.inputs);
+      run_step(step, Device::Cpu, exact);
+      if (is_shared) {
+        for (const Values* values : {&step.inputs, &step.outputs})
+          emulated.write(*values, exact.read(*values));
+      } else {
+        run_step(step, step.device, emulated);
+      }
+      if (step.device == Device::Engine)
+        compare_results(step, exact.read(step.outputs), emulated.read(step.outputs));
+      for (const ValuePtr& input : step.inputs) {
+        if (last_reader[input.get()] != &step) continue;
+        exact.forget(input);
+        emulated.forget(input);
+      }
+    }
+  }
+
   Compilation& compilation_;
+  const Code& code_;
   double tolerance_;
-  std::unordered_map<const mil::Value*, Pair> values_;
   Numerics numerics_;
 };
 

@@ -21,7 +21,8 @@ struct Numerics {
 };
 
 /// Runs the function op by op, both in fp32 and as the chip computes, on `arguments`: one for each
-/// of its parameters. An op strays if its relative L2 error is above `tolerance`.
+/// of its parameters. Then compares the segments, run whole, with the function as it was written.
+/// An op or an output strays if its relative L2 error is above `tolerance`.
 Numerics trace_numerics(Compilation& compilation, const std::vector<mil::ConstantPtr>& arguments,
                         double tolerance);
 

@@ -131,6 +131,8 @@ std::vector<Note> memory_warnings(const mil::Function& function, const Target& t
 }  // namespace
 
 std::vector<Finding> list_findings(const Compilation& compilation) {
+  // Such a model only writes back the states that it reads.
+  if (compilation.parts().empty()) return {};
   const std::vector<Op>& ops = compilation.source().body.ops;
   const std::vector<std::vector<std::size_t>> places = locate_ops(compilation);
   const auto is_engine = [&](std::size_t part) {

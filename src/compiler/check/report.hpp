@@ -27,7 +27,7 @@ struct SegmentReport {
   std::vector<Note> warnings = {};
 };
 
-/// One for each op of the source function.
+/// One for each op of the source function; none if it computes nothing.
 std::vector<Finding> list_findings(const Compilation& compilation);
 
 std::vector<SegmentReport> describe_segments(const Compilation& compilation);

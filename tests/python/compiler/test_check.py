@@ -116,6 +116,50 @@ def test_inputs_show_the_first_op_that_strays():
     assert aneext.check(g, inputs={"x": x}, tolerance=1).divergence is None
 
 
+def test_outputs_are_compared_with_the_model_as_it_was_written():
+    """Each op is right here, but the mask is cut off at -10,000."""
+    feed = {"q": np.zeros((2, 2), np.float32), "mask": np.float32([-20000, -20016])}
+    g = model(lambda g, q, mask: g.softmax(g.matmul(q, q) + mask), **feed)
+    report = aneext.check(g, inputs=feed)
+    assert report.output_errors["y0"] == pytest.approx(0.5**0.5, rel=0.01)
+    assert (report.verdict, report.divergence.kind) == ("uncertain", "drift")
+    assert '"y0"' in report.divergence.finding.message
+
+
+def test_an_overflow_that_only_the_whole_segment_has():
+    feed = {"s": np.zeros((1, 256), np.float32), "v": np.full((256, 1), 3000, np.float32)}
+    g = model(lambda g, s, v: g.matmul(g.softmax(s), v), **feed)
+    assert aneext.check(g, "M1", inputs=feed).divergence.kind == "overflow"
+    assert aneext.check(g, "M2", inputs=feed).divergence is None
+
+
+def test_an_overflow_that_makes_an_index_invalid_is_still_reported():
+    def build(g, x):
+        index = g.cast(g.exp(g.linear(x, np.float32([[1]]))) * 1e-6, "int32")
+        return g.gather(np.float32([1, 2]), index)
+
+    x = np.float32([12])
+    g = model(build, x=x)
+    report = aneext.check(g, inputs={"x": x})
+    assert (report.divergence.finding.op, report.output_errors) == ("exp", {"y0": np.inf})
+    with pytest.raises(aneext.InputError, match="out of range"):
+        aneext.check(g, inputs={"x": x + 4})
+
+
+def test_random_values_are_no_drift():
+    x = normal(64)
+    g = model(lambda g, x: x + g.random_normal([64]), x=x)
+    assert aneext.check(g, inputs={"x": x}).divergence is None
+
+
+def test_a_model_that_computes_nothing():
+    g = aneext.Graph()
+    state = g.state("kept", (2,), "float16")
+    g.write_state(state, g.read_state(state))
+    report = aneext.check(g, inputs={})
+    assert (report.findings, report.segments, report.verdict) == ((), (), "accepted")
+
+
 def test_what_is_cured_is_not_reported():
     x = normal(2, 8, scale=5000)
     g = model(lambda g, x: x * g.rsqrt(g.reduce_mean(x * x, [-1], True)), x=x)
