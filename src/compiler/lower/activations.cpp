@@ -48,18 +48,12 @@ Values lower_softplus_parametric(Lowering& engine, const Op& op) {
   return {engine.mul(engine.apply("softplus", inner), per_channel(engine, op, "alpha"))};
 }
 
-Values lower_with_fixed_alpha(Lowering& engine, const Op& op) {
-  if (!engine.is_fixed(op.input("alpha"))) refuse(3, "its alpha is known only at run time");
-  return keep_native(engine, op);
-}
-
 }  // namespace
 
 void add_activation_rewrites(EngineOps& table) {
-  for (const char* kind : {"relu", "relu6", "sigmoid", "tanh", "softsign"}) {
+  for (const char* kind : {"relu", "relu6", "leaky_relu", "elu", "sigmoid", "tanh", "softsign"}) {
     table[kind] = {12, keep_native};
   }
-  table["leaky_relu"] = table["elu"] = {12, lower_with_fixed_alpha};
   table["gelu"] = {33, lower_gelu, "its tanh form, which is more accurate than the engine's table"};
   table["silu"] = {38, lower_silu, "x/2 * (1 + tanh(x/2)), which is accurate near zero"};
   table["softplus"] = {37, lower_softplus,

@@ -33,22 +33,24 @@ Values lower_extremum(Lowering& engine, const Op& op) {
       with_saturated_limit(engine, with_saturated_limit(engine, op, "x", sign), "y", sign))};
 }
 
-// A scalar factor outside the normal numbers of fp16 is applied in two steps.
+// A scalar factor outside the normal numbers of fp16 is applied in steps.
 Values lower_scaling(Lowering& engine, const Op& op) {
   const bool divides = op.kind == "real_div";
   const bool is_first = !divides && scalar_of(op.input("x"));
   const double constant = scalar_of(op.input(is_first ? "x" : "y")).value_or(1);
   const double size = std::abs(constant);
   const bool is_normal = size >= 0x1p-14 && size <= kHalfMax;
-  if (is_normal || round_to_half(static_cast<float>(size)) == size ||
-      !(size >= 0x1p-28 && size <= 0x1p28)) {
+  if (is_normal || !std::isfinite(size) || round_to_half(static_cast<float>(size)) == size) {
     return keep_native(engine, op);
   }
-  engine.note(28, "its factor is outside the range of fp16, so it is applied in two steps");
   const double factor = divides ? 1 / constant : constant;
-  const double step = std::exp2(std::round(std::log2(std::abs(factor)) / 2));
-  const ValuePtr result =
-      engine.scale(engine.scale(op.input(is_first ? "y" : "x"), step), factor / step);
+  if (std::max(size, std::abs(factor)) > 0x1p28)
+    refuse(28, "its factor is far outside the range of fp16");
+  engine.note(28, "its factor is outside the range of fp16, so it is applied in steps");
+  const ValuePtr& x = op.input(is_first ? "y" : "x");
+  // What is left of a very small factor is split again.
+  const double step = std::exp2(std::max(std::round(std::log2(std::abs(factor)) / 2), -14.0));
+  const ValuePtr result = engine.scale(engine.scale(x, step), factor / step);
   return {engine.reshape(result, broadcast_shapes(op.shape("x"), op.shape("y")))};
 }
 

@@ -4,9 +4,11 @@
 #include <utility>
 
 #include "compiler/lower/streaming.hpp"
+#include "compiler/rewrite/constants.hpp"
 #include "compiler/segment/port_form.hpp"
 #include "core/dtype.hpp"
 #include "core/half.hpp"
+#include "mil/op_table.hpp"
 #include "mil/walk.hpp"
 
 namespace aneext::compiler {
@@ -49,6 +51,18 @@ const EngineOp& row_for(const Op& op) {
 
 // The arguments that hold elements, as opposed to parameters, which can be bool too.
 bool is_data_argument(const std::string& name) { return name.size() == 1 || name == "values"; }
+
+// The engine takes these only as fp16 constants, though a model may feed them, or give integers.
+bool is_float_parameter(const std::string& name) {
+  return name == "alpha" || name == "beta" || name == "epsilon" || name == "constant_val";
+}
+
+bool is_single(const Op& op, const std::string& name) {
+  const std::vector<mil::Parameter>& parameters = mil::find_op(op.kind)->parameters;
+  return std::any_of(parameters.begin(), parameters.end(), [&](const mil::Parameter& parameter) {
+    return parameter.single && parameter.name == name;
+  });
+}
 
 }  // namespace
 
@@ -98,6 +112,11 @@ Lowered Lowering::lower(const Op& op) {
     for (mil::Argument& argument : twinned.args) {
       for (ValuePtr& value : argument.values) {
         if (!is_fixed(value)) value = twin(value);
+        // In a rewrite's arithmetic, its axes of length 1 would be broadcast into the result.
+        if (rank_of(value) > 0 && count_of(value) == 1 && is_single(op, argument.name)) {
+          value =
+              value->constant ? mil::make_value(reshaped(value->constant, {})) : reshape(value, {});
+        }
       }
     }
     const bool is_product = op.kind == "conv" || op.kind == "linear" || op.kind == "matmul";
@@ -141,9 +160,14 @@ ValuePtr Lowering::scalar(const ValuePtr&, double value) const {
 ValuePtr Lowering::native(std::string kind, std::vector<mil::Argument> args) {
   for (mil::Argument& argument : args) {
     for (ValuePtr& value : argument.values) {
-      if (!is_fixed(value)) continue;
+      const bool is_coefficient = is_float_parameter(argument.name);
+      if (!is_fixed(value)) {
+        if (is_coefficient) refuse(3, "its ", argument.name, " is known only at run time");
+        continue;
+      }
       const DType dtype = value->type.dtype;
-      if (is_float(dtype) || (dtype == DType::Bool && is_data_argument(argument.name))) {
+      if (is_coefficient || is_float(dtype) ||
+          (dtype == DType::Bool && is_data_argument(argument.name))) {
         value = weights_.half(value);
       } else if (!value->constant) {
         value = mil::make_value(weights_.expanded(value));

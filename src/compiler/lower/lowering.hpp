@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -92,5 +95,9 @@ void add_recurrent_rewrites(EngineOps& table);
 
 /// The rewrite of an op that the engine takes as it is.
 Values keep_native(Lowering& engine, const Op& op);
+
+/// `x` with `count` positions along `axis`, each the sum of those that `is_chosen(to, from)` picks.
+ValuePtr sum_chosen(Lowering& engine, const ValuePtr& x, std::size_t axis, std::int64_t count,
+                    const std::function<bool(std::int64_t, std::int64_t)>& is_chosen);
 
 }  // namespace aneext::compiler

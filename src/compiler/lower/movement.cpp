@@ -118,11 +118,8 @@ Values lower_pad(Lowering& engine, const Op& op) {
   const Shape amounts = mil::pad_amounts(op);
   const std::string& mode = op.text("mode");
   if (mode == "constant") {
-    if (!engine.is_fixed(op.input("constant_val")))
-      refuse(3, "its value is known only at run time");
     Op padding = op;
     padding.set({"pad", mil::ints_value(amounts)});
-    padding.set({"constant_val", engine.weights().half(op.input("constant_val"))});
     return {engine.native(padding)};
   }
   engine.note(15, "the padding is made of slices, which every chip has");
@@ -179,18 +176,11 @@ Values lower_gather(Lowering& engine, const Op& op) {
   if (count * length > kLargestOneHot)
     refuse(16, "the engine has no gather, and this one is too large for a product");
   engine.note(16, "its indices are constant, so it becomes a product with a one-hot matrix");
-  std::vector<float> one_hot(static_cast<std::size_t>(count * length));
-  for (std::int64_t row = 0; row < count; ++row) {
-    // Halved, since a product becomes infinite at half the range of fp16 (R29).
-    one_hot[static_cast<std::size_t>(row * length + indices[static_cast<std::size_t>(row)])] = 0.5F;
-  }
-  const ValuePtr weight =
-      mil::make_value(mil::make_constant(DType::Float16, {count, length}, one_hot));
-  const std::size_t last = rank_of(x) - 1;
   const ValuePtr picked =
-      engine.emit("linear", {{"x", engine.swap_axes(x, axis, last)}, {"weight", weight}});
-  return {engine.reshape(engine.swap_axes(engine.scale(picked, 2), axis, last),
-                         shape_of(op.results[0]))};
+      sum_chosen(engine, x, axis, count, [&](std::int64_t to, std::int64_t from) {
+        return indices[static_cast<std::size_t>(to)] == from;
+      });
+  return {engine.reshape(picked, shape_of(op.results[0]))};
 }
 
 Values lower_band_part(Lowering& engine, const Op& op) {

@@ -6,6 +6,7 @@
 
 #include "compiler/lower/lowering.hpp"
 #include "core/dtype.hpp"
+#include "core/half.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -65,7 +66,7 @@ ValuePtr with_one_batch_axis(Lowering& engine, const ValuePtr& x, const Shape& b
 Values lower_matmul(Lowering& engine, const Op& op) {
   const bool x_is_vector = op.type("x").rank() == 1;
   const bool y_is_vector = op.type("y").rank() == 1;
-  ValuePtr x = engine.reshape(op.input("x"), with_rank(op.shape("x"), 2));
+  ValuePtr x = engine.reshape(float_operand(engine, op, "x"), with_rank(op.shape("x"), 2));
   ValuePtr y = engine.reshape(float_operand(engine, op, "y"), with_rank(op.shape("y"), 2));
   const bool transpose_x = op.flag("transpose_x");
   const bool transpose_y = op.flag("transpose_y") || y_is_vector;
@@ -122,6 +123,26 @@ Values lower_attention(Lowering& engine, const Op& op) {
 }
 
 }  // namespace
+
+ValuePtr sum_chosen(Lowering& engine, const ValuePtr& x, std::size_t axis, std::int64_t count,
+                    const std::function<bool(std::int64_t, std::int64_t)>& is_chosen) {
+  const std::int64_t length = shape_of(x)[axis];
+  std::vector<float> halves;
+  halves.reserve(static_cast<std::size_t>(count * length));
+  for (std::int64_t to = 0; to < count; ++to) {
+    // Halved, since a product becomes infinite at half the range of fp16 (R29).
+    for (std::int64_t from = 0; from < length; ++from)
+      halves.push_back(is_chosen(to, from) ? 0.5F : 0.0F);
+  }
+  const ValuePtr weight =
+      mil::make_value(mil::make_constant(DType::Float16, {count, length}, halves));
+  // One infinite value would spoil every sum, those that take it zero times too.
+  const ValuePtr finite = engine.clip(x, -kHalfMax, kHalfMax);
+  const std::size_t last = rank_of(x) - 1;
+  const ValuePtr sums =
+      engine.emit("linear", {{"x", engine.swap_axes(finite, axis, last)}, {"weight", weight}});
+  return engine.swap_axes(engine.scale(sums, 2), axis, last);
+}
 
 void add_product_rewrites(EngineOps& table) {
   table["linear"] = {10, lower_linear};

@@ -1,7 +1,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "compiler/lower/lowering.hpp"
 #include "mil/ops/axes.hpp"
@@ -52,7 +51,6 @@ ValuePtr standardize(Lowering& engine, const ValuePtr& x, const Axes& axes,
                      const ValuePtr& epsilon) {
   constexpr std::int64_t kLongestNativeNorm = 10239;
   if (axes.empty()) refuse(22, "it normalises no axis");
-  if (!engine.is_fixed(epsilon)) refuse(3, "its epsilon is known only at run time");
   if (count_along(shape_of(x), axes) <= kLongestNativeNorm) {
     return engine.native("layer_norm",
                          {{"x", x}, {"axes", mil::ints_value(axes)}, {"epsilon", epsilon}});
@@ -104,7 +102,6 @@ Values lower_batch_norm(Lowering& engine, const Op& op) {
 }
 
 Values lower_l2_norm(Lowering& engine, const Op& op) {
-  if (!engine.is_fixed(op.input("epsilon"))) refuse(3, "its epsilon is known only at run time");
   const Shape image = at_rank_4(op.shape("x"));
   const ValuePtr result = engine.native(
       "l2_norm", {{"x", engine.reshape(op.input("x"), image)}, {"epsilon", op.input("epsilon")}});
@@ -120,19 +117,9 @@ Values lower_cumsum(Lowering& engine, const Op& op) {
     refuse(16, "the engine has no cumsum, and this one is too long for a product");
   const bool reverse = op.flag("reverse");
   const bool exclusive = op.flag("exclusive");
-  std::vector<float> triangle;
-  for (std::int64_t to = 0; to < length; ++to) {
-    for (std::int64_t from = 0; from < length; ++from) {
-      // Halved, since a product becomes infinite at half the range of fp16 (R29).
-      triangle.push_back((from == to ? !exclusive : (from > to) == reverse) ? 0.5F : 0.0F);
-    }
-  }
-  const ValuePtr weight =
-      mil::make_value(mil::make_constant(DType::Float16, {length, length}, triangle));
-  const std::size_t last = rank_of(x) - 1;
-  const ValuePtr sums =
-      engine.emit("linear", {{"x", engine.swap_axes(x, axis, last)}, {"weight", weight}});
-  return {engine.swap_axes(engine.scale(sums, 2), axis, last)};
+  return {sum_chosen(engine, x, axis, length, [&](std::int64_t to, std::int64_t from) {
+    return from == to ? !exclusive : (from > to) == reverse;
+  })};
 }
 
 }  // namespace

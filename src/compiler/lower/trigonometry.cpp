@@ -23,13 +23,16 @@ ValuePtr polynomial(Lowering& engine, const ValuePtr& x,
 // multiples are exact for as long as fp16 resolves the angle well.
 ValuePtr principal_angle(Lowering& engine, const ValuePtr& x) {
   constexpr double kTurn = 4 * kQuarterTurn;
-  const ValuePtr turns =
-      engine.apply("floor", engine.apply("add", engine.scale(x, 1 / kTurn), 0.5));
+  const auto turns_in = [&](const ValuePtr& angle) {
+    return engine.apply("floor", engine.apply("add", engine.scale(angle, 1 / kTurn), 0.5));
+  };
+  const ValuePtr turns = turns_in(x);
   ValuePtr angle = x;
   for (const double part : {4.0, 2.0, 0.25, kTurn - 6.25}) {
     angle = engine.sub(angle, engine.scale(turns, part));
   }
-  return angle;
+  // fp16 miscounts the turns of a large angle by a few, where the polynomials would explode.
+  return engine.sub(angle, engine.scale(turns_in(angle), kTurn));
 }
 
 // Within a quarter turn of zero, this is off by under 1e-4.

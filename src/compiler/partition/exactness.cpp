@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "compiler/partition/partition.hpp"
 #include "compiler/rewrite/work.hpp"
@@ -10,56 +11,60 @@ namespace {
 // fp16 holds whole numbers only up to 2,048.
 bool is_wide_integer(DType dtype) { return is_integer(dtype) && bit_width(dtype) > 8; }
 
-void pin_what_integers_feed(std::vector<Unit>& units) {
-  ValueSet exact;
+bool defines_any(const Op& op, const ValueSet& values) {
+  return std::any_of(op.results.begin(), op.results.end(),
+                     [&](const ValuePtr& value) { return values.contains(value.get()); });
+}
+
+// Follows `sources` through the ops that mix no other float into them, and sum no products.
+void pin_followers(ValueSet sources, const ValueSet& activations, std::vector<Unit>& units,
+                   int rule, const char* why) {
+  if (sources.empty()) return;
+  ValueSet weights;
   for (Unit& unit : units) {
     const Op& op = unit.op();
-    if (unit.is_weight) {
-      for (const ValuePtr& result : op.results) exact.insert(result.get());
-      continue;
-    }
-    bool only_exact = unit.multiply_adds == 0;
-    mil::for_each_operand(op, [&](const ValuePtr& value) {
-      only_exact = only_exact && (value->constant || exact.contains(value.get()));
-    });
     // An outer product, as of positions and frequencies, sums nothing.
-    if (op.kind == "matmul" && unit.multiply_adds == count_of(op.results[0])) {
-      only_exact = std::all_of(op.args.begin(), op.args.end(), [&](const mil::Argument& argument) {
-        return argument.values[0]->constant || exact.contains(argument.values[0].get());
-      });
-    }
-    const bool starts = op.kind == "cast" && is_wide_integer(op.type("x").dtype);
-    if (!starts && !only_exact) continue;
-    unit.send_to_cpu(30, "it computes with integers, which fp16 holds only up to 2,048");
+    bool is_pure = unit.multiply_adds == 0 ||
+                   (op.kind == "matmul" && unit.multiply_adds == count_of(op.results[0]));
+    bool follows = false;
+    mil::for_each_operand(op, [&](const ValuePtr& value) {
+      if (value->constant || weights.contains(value.get())) return;
+      const bool is_source = sources.contains(value.get());
+      const bool only_chooses = !is_float(value->type.dtype) && !activations.contains(value.get());
+      follows = follows || is_source;
+      is_pure = is_pure && (is_source || only_chooses);
+    });
+    if (!unit.is_weight && !(follows && is_pure)) continue;
+    if (!unit.is_weight) unit.send_to_cpu(rule, why);
     // An index leads no further: what it looks up is an ordinary float.
     for (const ValuePtr& result : op.results) {
-      if (!is_integer(result->type.dtype)) exact.insert(result.get());
+      if (!is_integer(result->type.dtype))
+        (unit.is_weight ? weights : sources).insert(result.get());
     }
   }
 }
 
-void pin_what_feeds_integers(const Code& code, std::vector<Unit>& units) {
-  const ValueSet activations = find_activations(code);
+// Gives the fp32 values that become integers: whatever else reads them expects them whole too.
+ValueSet pin_what_feeds_integers(const ValueSet& activations, std::vector<Unit>& units) {
   ValueSet needed;
   for (auto unit = units.rbegin(); unit != units.rend(); ++unit) {
     const Op& op = unit->op();
     const bool ends = op.kind == "cast" && is_wide_integer(op.results[0]->type.dtype);
-    const bool feeds =
-        std::any_of(op.results.begin(), op.results.end(),
-                    [&](const ValuePtr& value) { return needed.contains(value.get()); });
-    if (!ends && !feeds) continue;
+    if (!ends && !defines_any(op, needed)) continue;
     unit->send_to_cpu(30, "its result becomes an integer, which fp16 holds only up to 2,048");
     mil::for_each_operand(op, [&](const ValuePtr& value) {
       if (is_float(value->type.dtype) && !activations.contains(value.get()))
         needed.insert(value.get());
     });
   }
+  std::erase_if(needed,
+                [](const mil::Value* value) { return value->type.dtype != DType::Float32; });
+  return needed;
 }
 
 // The engine turns a NaN into a number, so a test for one needs the CPU, and so does what it tests.
 // Behind a product that would cost the whole model, so there it is only doubted.
-void pin_tests_for_nan(const Code& code, std::vector<Unit>& units) {
-  const ValueSet activations = find_activations(code);
+void pin_tests_for_nan(const ValueSet& activations, std::vector<Unit>& units) {
   ValueSet tested;
   for (auto unit = units.rbegin(); unit != units.rend(); ++unit) {
     const Op& op = unit->op();
@@ -69,9 +74,7 @@ void pin_tests_for_nan(const Code& code, std::vector<Unit>& units) {
       if (!unit->suits_engine()) continue;
       unit->lowered.notes.push_back(
           {Verdict::Uncertain, 31, "it tests for NaN, which the engine never gives"});
-    } else if (tests ||
-               std::any_of(op.results.begin(), op.results.end(),
-                           [&](const ValuePtr& value) { return tested.contains(value.get()); })) {
+    } else if (tests || defines_any(op, tested)) {
       unit->send_to_cpu(31, "the model tests for NaN here, which the engine never gives");
       mil::for_each_operand(op, [&](const ValuePtr& value) {
         if (is_float(value->type.dtype)) tested.insert(value.get());
@@ -83,9 +86,24 @@ void pin_tests_for_nan(const Code& code, std::vector<Unit>& units) {
 }  // namespace
 
 void keep_values_exact(const Code& code, std::vector<Unit>& units) {
-  pin_what_integers_feed(units);
-  pin_what_feeds_integers(code, units);
-  pin_tests_for_nan(code, units);
+  const ValueSet activations = find_activations(code);
+  ValueSet whole = pin_what_feeds_integers(activations, units);
+  ValueSet large;
+  for (const Unit& unit : units) {
+    const Op& op = unit.op();
+    if (unit.is_weight || unit.suits_engine()) continue;
+    for (const ValuePtr& result : op.results) {
+      if (is_integer(result->type.dtype)) continue;
+      if (op.kind == "cast" && is_wide_integer(op.type("x").dtype)) whole.insert(result.get());
+      if (unit.lowered.refusal->rule == 28 && is_float(result->type.dtype))
+        large.insert(result.get());
+    }
+  }
+  pin_followers(std::move(whole), activations, units, 30,
+                "it computes with integers, which fp16 holds only up to 2,048");
+  pin_followers(std::move(large), activations, units, 28,
+                "it reads values that may lie past 65,504, the largest of fp16");
+  pin_tests_for_nan(activations, units);
 }
 
 }  // namespace aneext::compiler

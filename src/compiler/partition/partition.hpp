@@ -43,8 +43,8 @@ struct Part {
   }
 };
 
-/// Keeps token ids, positions and indices that are held as floats away from fp16, and tests for NaN
-/// away from the engine.
+/// Keeps away from fp16 the token ids, positions and indices that are held as floats, and what is
+/// computed from a constant past its range. Keeps tests for NaN away from the engine.
 void keep_values_exact(const Code& code, std::vector<Unit>& units);
 
 /// Groups the units into as few parts as pay for their dispatch, in an order in which they can run.

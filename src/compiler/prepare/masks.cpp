@@ -15,7 +15,8 @@ namespace {
 // Two of these add up to more than fp16 holds, and nobody means one as a number.
 constexpr float kMaskLike = 30000;
 
-// What all the readers of a value have in common; each role includes the one before it.
+// What all the readers of a value have in common; each role includes the one before it. An addend
+// is added to a model's scores on their way to a softmax.
 enum class Role : std::uint8_t { Other, Logits, Addend };
 using Roles = std::unordered_map<const mil::Value*, Role>;
 
@@ -24,25 +25,30 @@ Role role_of(const Roles& roles, const Op& op) {
   return found == roles.end() ? Role::Other : found->second;
 }
 
-Role role_of_operands(const Op& op, Role result) {
-  if (op.kind == "softmax" || op.kind == "reduce_log_sum_exp") return Role::Logits;
-  if (result == Role::Other) return result;
-  if (op.kind == "add" || op.kind == "sub") return Role::Addend;
-  if (only_moves(op) || op.kind == "select" || op.kind == "maximum" || op.kind == "minimum" ||
-      op.kind == "reduce_max") {
-    return result;
-  }
-  // A smaller factor would bring a bounded mask too close to zero.
+// A smaller factor would bring a bounded mask too close to zero.
+bool scales_mildly(const Op& op) {
   const auto scaled = as_scaled(op);
-  return scaled && scaled->factor >= 1.0 / 32 ? result : Role::Other;
+  return scaled && scaled->factor >= 1.0 / 32;
 }
 
-Roles find_roles(const Code& code) {
+Role role_of_operands(const Op& op, Role result, const ValueSet& activations) {
+  if (op.kind == "softmax" || op.kind == "reduce_log_sum_exp") return Role::Logits;
+  if (result == Role::Other) return result;
+  if (op.kind == "add" || op.kind == "sub") {
+    // With no scores beside it, a value with a large factor is the scores, and no mask.
+    return activations.contains(op.results[0].get()) ? Role::Addend : result;
+  }
+  const bool passes_on = only_moves(op) || scales_mildly(op) || op.kind == "select" ||
+                         op.kind == "maximum" || op.kind == "minimum" || op.kind == "reduce_max";
+  return passes_on ? result : Role::Other;
+}
+
+Roles find_roles(const Code& code, const ValueSet& activations) {
   Roles roles;
   for (const ValuePtr& result : code.results) roles[result.get()] = Role::Other;
   for (auto node = code.nodes.rbegin(); node != code.nodes.rend(); ++node) {
     const Op& op = node->op;
-    const Role role = role_of_operands(op, role_of(roles, op));
+    const Role role = role_of_operands(op, role_of(roles, op), activations);
     mil::for_each_operand(op, [&](const ValuePtr& value) {
       if (value->constant) return;
       const bool is_data = is_float(value->type.dtype);
@@ -73,7 +79,7 @@ ValuePtr bounded_constant(const ValuePtr& value, bool negative, bool positive) {
 class MaskBounder {
  public:
   explicit MaskBounder(const Code& code)
-      : roles_(find_roles(code)), activations_(find_activations(code)) {}
+      : activations_(find_activations(code)), roles_(find_roles(code, activations_)) {}
 
   ValuePtr visit(Editor& editor, const Op& op) {
     const Role role = role_of(roles_, op);
@@ -87,6 +93,8 @@ class MaskBounder {
     for (mil::Argument& argument : args) {
       const bool subtracted = op.kind == "sub" && argument.name == "y";
       ValuePtr& value = argument.values[0];
+      // One number for all the scores masks none: it is a shift, which a log-sum-exp keeps.
+      if (is_sum && scalar_of(value) && count_of(op.results[0]) > 1) continue;
       ValuePtr& bounded = bounded_[makes_mask ? 2 : subtracted ? 1 : 0][value];
       if (!bounded) bounded = bounded_constant(value, !subtracted, subtracted || makes_mask);
       // A caller can pass -inf too.
@@ -107,8 +115,8 @@ class MaskBounder {
  private:
   bool is_activation(const ValuePtr& value) const { return activations_.contains(value.get()); }
 
-  Roles roles_;
   ValueSet activations_;
+  Roles roles_;
   mil::Substitution bounded_[3];  // by the signs that were bounded
 };
 
@@ -123,9 +131,7 @@ ValueSet find_masks(const Code& code) {
     const auto is_mask = [&](const ValuePtr& value) {
       return masks.contains(value.get()) && !others.contains(value.get());
     };
-    const auto scaled = as_scaled(op);
-    const bool keeps_masking =
-        only_moves(op) || op.kind == "add" || (scaled && scaled->factor >= 1.0 / 32);
+    const bool keeps_masking = only_moves(op) || op.kind == "add" || scales_mildly(op);
     const bool bounds =
         (op.kind == "maximum" && scalar_of(op.input("y")) == kMaskValue) ||
         (keeps_masking && std::all_of(op.results.begin(), op.results.end(), is_mask));

@@ -78,7 +78,10 @@ ValuePtr rescale_norm(Editor& editor, const Op& op) {
   if (!exponent || !sum || count_of(sum->terms[0]) == 0 || !is_float(sum->terms[0]->type.dtype)) {
     return nullptr;
   }
-  if (op.has("epsilon")) sum->offset += scalar_of(op.input("epsilon")).value_or(0);
+  // An epsilon that is fed at run time has no place in the sum.
+  const auto epsilon = op.has("epsilon") ? scalar_of(op.input("epsilon")) : 0.0;
+  if (!epsilon) return nullptr;
+  sum->offset += *epsilon;
 
   // Each scaled square is at most 1, so their sum fits unless there are very many.
   const auto count = static_cast<double>(count_along(shape_of(sum->terms[0]), sum->axes));

@@ -11,12 +11,14 @@ namespace {
 // A smaller factor could make an operand subnormal, which M1 flushes to zero (R32).
 constexpr double kSmallestHoistedFactor = 1.0 / 64;
 
-ValuePtr hoist_scale(Editor& editor, const Op& op) {
+// Each product takes one factor, since several could pass that bound together.
+ValuePtr hoist_scale(Editor& editor, const Op& op, ValueSet& rescaled) {
   const auto scaled = as_scaled(op);
   if (!scaled || !(scaled->factor > 0 && scaled->factor < 1)) return nullptr;
   const ValuePtr raw = editor.before_casts(scaled->value);
   const Op* producer = editor.producer(raw);
-  if (producer == nullptr || !editor.has_one_reader(raw) || !editor.has_one_reader(scaled->value) ||
+  if (producer == nullptr || rescaled.contains(raw.get()) || !editor.has_one_reader(raw) ||
+      !editor.has_one_reader(scaled->value) ||
       (producer->kind != "matmul" && producer->kind != "linear" && producer->kind != "conv")) {
     return nullptr;
   }
@@ -39,12 +41,18 @@ ValuePtr hoist_scale(Editor& editor, const Op& op) {
 
   editor.note(29, "the factor moves ahead of the product, which becomes infinite at 32,768");
   const ValuePtr& result = op.results[0];
-  const ValuePtr moved = editor.cast(editor.emit(product.kind, product.args), result->type.dtype);
+  const ValuePtr smaller = editor.emit(product.kind, product.args);
+  rescaled.insert(smaller.get());
+  const ValuePtr moved = editor.cast(smaller, result->type.dtype);
   return editor.reshape(editor.scale(moved, scaled->factor / hoisted), shape_of(result));
 }
 
 }  // namespace
 
-void hoist_scales(Code& code) { Editor::sweep(code, hoist_scale); }
+void hoist_scales(Code& code) {
+  ValueSet rescaled;
+  Editor::sweep(code,
+                [&](Editor& editor, const Op& op) { return hoist_scale(editor, op, rescaled); });
+}
 
 }  // namespace aneext::compiler

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/prepare/prepare.hpp"
+#include "compiler/rewrite/work.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -24,8 +25,10 @@ ValuePtr drop_replaced_operand(Editor& editor, const Op& op) {
 }
 
 // Exporters guard attention against rows that -inf masks whole. Bounded masks leave no such row.
-ValuePtr drop_nan_guard(Editor& editor, const Op& op) {
+// Masks are bounded only behind a product; any other guard stays, and runs on the CPU.
+ValuePtr drop_nan_guard(Editor& editor, const Op& op, const ValueSet& activations) {
   const ValuePtr& x = op.input("b");
+  if (!activations.contains(op.results[0].get())) return nullptr;
   const Op* test = editor.producer(op.input("cond"), "not_equal");
   if (test == nullptr || test->input("x") != x || test->input("y") != x ||
       editor.producer(x, "softmax") == nullptr || !(x->type == op.results[0]->type)) {
@@ -76,10 +79,11 @@ ValuePtr recognize_softmax(Editor& editor, const Op& op) {
 }  // namespace
 
 void simplify(Code& code) {
-  Editor::sweep(code, [](Editor& editor, const Op& op) -> ValuePtr {
+  const ValueSet activations = find_activations(code);
+  Editor::sweep(code, [&](Editor& editor, const Op& op) -> ValuePtr {
     if (op.kind == "concat") return drop_empty_operands(editor, op);
     if (op.kind == "slice_update") return drop_replaced_operand(editor, op);
-    if (op.kind == "select") return drop_nan_guard(editor, op);
+    if (op.kind == "select") return drop_nan_guard(editor, op, activations);
     if (op.kind == "log") return stabilize_log(editor, op);
     if (op.kind == "real_div") return recognize_softmax(editor, op);
     if (op.kind == "reshape_like" && count_of(op.results[0]) > 0) {

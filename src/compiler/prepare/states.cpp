@@ -12,6 +12,15 @@ bool is_state_access(const Op& op) {
   return op.kind == "read_state" || op.kind == "write_state" || op.kind == "coreml_update_state";
 }
 
+// The engine cannot give a constant on its own (R9), and a patch reads its bounds as int32.
+bool can_be_patch(const Op& op) {
+  const auto is_readable = [&](const char* bound) {
+    return op.known(bound) != nullptr || op.type(bound).dtype == DType::Int32;
+  };
+  return op.kind == "slice_update" && !op.input("update")->constant &&
+         count_of(op.input("update")) > 0 && is_readable("begin") && is_readable("end");
+}
+
 // The ops that make `next` out of `old` by replacing slices, in order; empty if it is made
 // otherwise.
 std::vector<const Op*> find_updates(
@@ -25,9 +34,7 @@ std::vector<const Op*> find_updates(
     const bool keeps_values = dtype == stored || (is_float(stored) && dtype == DType::Float32);
     if (found == producers.end() || !keeps_values) return {};
     const Op& op = *found->second;
-    // The engine cannot give a constant on its own (R9).
-    if (op.kind == "slice_update" && !op.input("update")->constant &&
-        count_of(op.input("update")) > 0) {
+    if (can_be_patch(op)) {
       updates.push_back(&op);
     } else if (op.kind != "cast" && op.kind != "identity") {
       return {};

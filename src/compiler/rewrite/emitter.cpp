@@ -191,7 +191,7 @@ ValuePtr Emitter::concat(const Values& values, std::size_t axis) {
 }
 
 ValuePtr Emitter::along(const ValuePtr& vector, std::size_t axis, std::size_t rank) {
-  if (rank_of(vector) == 0) return vector;
+  if (rank_of(vector) == 0 || rank == 0) return reshape(vector, {});
   Shape shape(rank, 1);
   shape[axis] = count_of(vector);
   return reshape(vector, shape);

@@ -118,7 +118,7 @@ std::span<const Rule> all_rules() {
       {28, Measured, "guide",
        "Tensors are fp16, up to 65,504. Dot products accumulate in a wider register. Results "
        "repeat exactly on one chip.",
-       "Applies extreme factors in two steps, keeps an epsilon above zero, and runs ops with "
+       "Applies extreme factors in steps, keeps an epsilon above zero, and runs ops with "
        "larger constants on the CPU.",
        "Rescale the model so that its values stay well inside the range of fp16."},
       {29, Measured, "roof guide",
@@ -132,7 +132,8 @@ std::span<const Rule> all_rules() {
       {31, Measured, "guide",
        "On M1 no NaN comes out: a NaN input acts as inf; inf - inf, 0 x inf and the root or "
        "logarithm of a negative give 0.",
-       "Drops NaN guards after a softmax, runs other tests for NaN on the CPU unless they follow a "
+       "Drops the NaN guards of attention, runs other tests for NaN on the CPU unless they follow "
+       "a "
        "product, and looks for overflow by magnitude."},
       {32, Measured, "guide",
        "Subnormals survive elementwise ops. Inside a dot product, M1 flushes them and M5 keeps "

@@ -134,9 +134,14 @@ ValuePtr Arranger::realize(const View& view, const Shape& shape) {
 }
 
 View Arranger::permuted(const View& view, const Axes& perm) {
-  if (auto result = view.transposed(perm)) return std::move(*result);
+  // Transposes pile up only for as long as one op of the engine can carry them all out.
+  if (auto result = view.transposed(perm);
+      result && (result->runs.size() <= kEngineRank || view.is_contiguous())) {
+    return std::move(*result);
+  }
   Shape lengths = view.shape;
   std::erase(lengths, 1);
+  if (lengths.size() > kEngineRank) lengths = sizes_of(view.runs);
   const auto slots =
       find_slots(lengths.size(), [&](const Slots& at) { return holds(placed(lengths, at)); });
   const ValuePtr dense =

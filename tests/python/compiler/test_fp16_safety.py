@@ -167,3 +167,90 @@ def test_bytes_are_converted_at_the_port():
     x = np.arange(256, dtype=np.uint8)
     y, _ = on_engine(lambda g, x: g.cast(x, "fp32") / 255.0, x=x)
     assert_close(y, x / 255, 0.001)
+
+
+def test_a_large_factor_of_the_logits_is_no_mask():
+    x, bias = np.float32([2**-13, 0]), np.float32([0, 1])
+    y, _ = on_engine(lambda g, x: g.softmax(x * 50000.0 + bias), x=x)
+    assert_close(y, softmax(x * 50000 + bias), 0.002)
+
+
+def test_a_shift_of_all_the_logits_is_no_mask():
+    y, _ = on_engine(lambda g, x: g.reduce_log_sum_exp(x - 40000.0), x=np.float32([1, 0]))
+    assert y == pytest.approx(-40000, abs=32)
+
+
+def test_a_guard_against_nan_stays_where_no_mask_is_bounded():
+    def build(g, x, rows):
+        weights = g.softmax(g.gather(x, rows))
+        return [g.select(g.not_equal(weights, weights), 0.0, weights), g.relu(x[:1])]
+
+    feed = {"x": np.float32([[1, 1], [-np.inf, -np.inf]]), "rows": np.int32([1, 0])}
+    y, _ = aneext.compile(model(build, **feed), emulate="M4")(**feed)
+    assert y.tolist() == [[0, 0], [0.5, 0.5]]
+
+
+def test_a_norm_keeps_an_epsilon_that_is_fed():
+    feed = {"x": np.float32([1, 0]), "epsilon": np.float32(3)}
+    g = model(lambda g, x, epsilon: g.rsqrt(g.reduce_sum(x * x), epsilon), **feed)
+    assert aneext.compile(g, emulate="M4")(**feed) == 0.5
+    assert aneext.check(g).findings[-1].rule == "R3"
+
+
+def test_a_product_takes_only_one_of_its_factors():
+    x, weight = np.float32([0.125, 0.125]), np.full((1, 2), 1024, np.float32)
+    y, _ = on_engine(lambda g, x: g.linear(x, weight) / 64.0 / 64.0, x=x)
+    assert y.tolist() == [0.0625]
+
+
+def test_a_tiny_factor_or_divisor_is_no_epsilon():
+    y, _ = on_engine(lambda g, x: x * 1e-9, x=np.float32([60000, 1]))
+    np.testing.assert_allclose(y, [6e-5, 0], atol=1e-7)
+    x = np.float32([1e-6])
+    y = aneext.compile(model(lambda g, x: x / 1e-10, x=x), emulate="M1")(x)
+    np.testing.assert_allclose(y, [1e4], rtol=1e-6)
+
+
+def test_what_follows_a_constant_outside_fp16_stays_on_the_cpu():
+    x, weight = np.float32([1, 2]), np.eye(2, dtype=np.float32)
+    g = model(lambda g, x: g.linear((x + 1e6) * 1e-3, weight), x=x)
+    assert devices(aneext.check(g)) == ["cpu", "ane"]
+    assert aneext.compile(g, emulate="M4")(x).tolist() == [1000, 1000]
+
+
+def test_float_ids_are_compared_exactly():
+    def build(g, ids):
+        return [g.relu(g.gather(normal(50300, 1), g.cast(ids, "int32"))), g.equal(ids, 50256.0)]
+
+    ids = np.float32([50256, 50257, 50250])
+    _, is_padding = aneext.compile(model(build, ids=ids), emulate="M4")(ids)
+    assert is_padding.tolist() == [True, False, False]
+
+
+def test_a_position_that_a_float_state_counts_passes_2048():
+    g = aneext.Graph()
+    state = g.state("position", (1,), "float32")
+    position = g.read_state(state)
+    g.write_state(state, position + 1.0)
+    g.output("y", g.relu(g.gather(normal(3000), g.cast(position, "int32"))))
+    request = aneext.compile(g, emulate="M4").request()
+    request.states["position"][...] = 2048
+    request.run()
+    assert request.states["position"][0] == 2049
+
+
+@pytest.mark.parametrize("form", ["select", "gather"])
+def test_positions_stay_exact_when_they_are_chosen_from(form):
+    def build(g, x, positions, keep, order):
+        angles = g.cast(positions, "fp32")
+        chosen = g.select(keep, angles, 0.0) if form == "select" else g.gather(angles, order)
+        return x * g.sin(chosen)
+
+    feed = {
+        "x": np.float32([1, 1]),
+        "positions": np.int32([4097, 4099]),
+        "keep": np.array([True, True]),
+        "order": np.int32([0, 1]),
+    }
+    y = aneext.compile(model(build, **feed), emulate="M4")(**feed)
+    assert_close(y, np.sin([4097, 4099]), 0.001)

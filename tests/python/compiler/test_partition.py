@@ -177,3 +177,16 @@ def test_a_test_for_nan_finds_it_or_is_doubted():
     late = model(lambda g, x: g.not_equal(y := g.log(g.linear(x, WEIGHT)), y), x=X)
     last = aneext.check(late).findings[-1]
     assert (last.verdict, last.rule) == ("uncertain", "R31")
+
+
+def test_a_cache_takes_bounds_of_any_integer_type(engine):
+    g = aneext.Graph()
+    state, row = g.state("cache", (3, 2), "float16"), g.input("row", (1, 2), "float16")
+    begin, end = g.input("begin", (2,), "int16"), g.input("end", (2,), "int16")
+    g.write_state(state, g.slice_update(g.read_state(state), g.relu(row), begin, end))
+    g.output("y", g.tanh(row))
+    request = aneext.compile(g, device=engine, allow_cpu=True).request()
+    for name, value in {"row": 1, "begin": [1, 0], "end": [2, 2]}.items():
+        request.inputs[name][...] = value
+    request.run()
+    assert np.asarray(request.states["cache"]).tolist() == [[0, 0], [1, 1], [0, 0]]

@@ -182,3 +182,60 @@ def test_a_transformer_block_has_no_transposes_but_at_its_ports():
     assert (ops["conv"], ops["matmul"], ops["linear"], ops["transpose"]) == (16, 8, 0, 3)
     assert "tensor<fp16, [1, 64, 1, 24]>" in report.mil
     assert_close(y, aneext.compile(model(build, x=x), device="cpu")(x))
+
+
+def test_the_sine_of_a_large_angle_stays_a_sine():
+    x = np.linspace(-60000, 60000, 2001).astype(np.float16).astype(np.float32)
+    (sine, cosine), _ = on_engine(lambda g, x: [g.sin(x), g.cos(x)], x=x)
+    assert_close(sine**2 + cosine**2, np.ones_like(x))
+    # In fp16 the largest of these angles lie 32 apart.
+    assert_close([sine, cosine], [np.sin(x), np.cos(x)], 0.5)
+
+
+def test_an_infinite_value_spoils_no_other_in_a_lookup_or_a_sum():
+    x = np.arange(100, dtype=np.float32)
+    x[3] = -np.inf
+    order = np.random.default_rng(0).permutation(100).astype(np.int32)
+    (sums, picked), _ = on_engine(lambda g, x: [g.cumsum(x), g.gather(x, order)], x=x)
+    assert sums[:3].tolist() == [0, 1, 3]
+    assert picked.tolist() == x[order].clip(-65504).tolist()
+
+
+@pytest.mark.parametrize("fed", [False, True])
+def test_a_coefficient_adds_no_axes(fed):
+    x, alpha = np.float32([1, 2]), np.float32([[2]])
+
+    def build(g, x, given):
+        return g.softmax(g.linear_activation(x, given if fed else alpha, 0.0), axis=0)
+
+    y, _ = on_engine(build, x=x, given=alpha)
+    assert_close(y, torch.tensor(2 * x).softmax(0), 0.002)
+
+
+def test_a_scalar_is_dequantized_with_a_vector_of_one_scale():
+    y, _ = on_engine(lambda g, x: g.dequantize(x, scale=np.float32([0.5])), x=np.int8(3))
+    assert y.tolist() == 1.5
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (2, 1, 2)])
+def test_whole_numbers_reach_the_engine_as_fp16(shape):
+    x, weight = np.float32([[1, 2], [3, 4]]), np.int32([1, 2, 3, 4]).reshape(shape)
+    low, high = np.int32([0, 12])
+
+    def build(g, x):
+        return g.clip(g.matmul(weight, x), g.constant(low), g.constant(high))
+
+    y, report = on_engine(build, x=x)
+    assert y.tolist() == (weight @ x).clip(0, 12).tolist()
+    assert "fp16(0x1.8p+3)" in report.mil
+
+
+def test_transposes_do_not_pile_up_past_the_engines_rank():
+    def reverse_bits(x, reshape, transpose):
+        for bit in range(14):
+            x = transpose(reshape(x, [2**bit, -1, 2]), [0, 2, 1])
+        return reshape(x, [-1])
+
+    x = normal(2**14)
+    y, _ = on_engine(lambda g, x: reverse_bits(x, g.reshape, g.transpose), x=x)
+    np.testing.assert_array_equal(y, reverse_bits(x, np.reshape, np.transpose))
