@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 
 #include "mil/constant.hpp"
@@ -18,17 +17,11 @@ class WeightFiles {
   /// The data of a tensor of `type`, bounds-checked and not copied. Throws `CompileError`.
   Bytes read(const BlobRef& blob, const Type& type);
 
-  /// Throws `InputError` if a given file was never read while one from the folder was: the caller
-  /// meant to replace that, and misspelled its path.
-  void refuse_misnamed() const;
-
  private:
   const Bytes& file(const std::string& path);
 
   std::string folder_;
   std::map<std::string, Bytes> files_;
-  std::set<std::string> unread_;
-  std::string from_folder_;  // the last file that was mapped
 };
 
 }  // namespace aneext::mil

@@ -102,6 +102,13 @@ def constant_of_shape(g: Builder, shape: Value, *, value: Value | None = None) -
 
 @lowers("Range", widen=True)
 def arange(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    first, end, step = g.number(start), g.number(limit), g.number(delta)
+    if start.dtype.kind == "f" and first is not None and end is not None and step:
+        # ONNX Runtime counts in float64; `range_1d` counts in the operands' precision.
+        count = np.ceil((end - first) / step)
+        if 0 < count < 2**24:
+            steps = g.count_to(int(count)).astype("float32")
+            return g.to(steps * step + first, start.dtype)
     return g.range_1d(start=g.scalar(start), end=g.scalar(limit), step=g.scalar(delta))
 
 
