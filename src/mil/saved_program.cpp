@@ -124,11 +124,10 @@ Module load(const std::string& path, const std::map<std::string, Bytes>& weights
   }
   const fs::path folder = text_path.has_parent_path() ? text_path.parent_path() : ".";
   WeightFiles files(folder.string(), weights);
-  Module module = text_path.filename() == kModelText
-                      ? read_folder(text_path, folder / kManifestFile, files)
-                      : parse(map_text(text_path).text(), text_path.string(), &files);
-  files.refuse_misnamed();
-  return module;
+  if (text_path.filename() != kModelText) {
+    return parse(map_text(text_path).text(), text_path.string(), &files);
+  }
+  return read_folder(text_path, folder / kManifestFile, files);
 }
 
 std::vector<ModelFile> to_saved_files(const Function& function) {

@@ -37,28 +37,17 @@ Block read_blob_block(const Bytes& file, const std::string& path, std::uint64_t 
 
 WeightFiles::WeightFiles(std::string folder, const std::map<std::string, Bytes>& given)
     : folder_(std::move(folder)) {
-  for (const auto& [path, content] : given) {
-    files_.emplace(relative_blob_path(path), content);
-    unread_.insert(relative_blob_path(path));
-  }
+  for (const auto& [path, content] : given) files_.emplace(relative_blob_path(path), content);
 }
 
 const Bytes& WeightFiles::file(const std::string& path) {
   const std::string relative = relative_blob_path(path);
-  unread_.erase(relative);
   if (const auto found = files_.find(relative); found != files_.end()) return found->second;
   if (folder_.empty()) {
     fail("weight file ", quote(path),
          " is missing: pass its bytes in weights=, or compile a folder");
   }
-  from_folder_ = relative;
   return files_.emplace(relative, Bytes::map_file(path_inside(folder_, relative))).first->second;
-}
-
-void WeightFiles::refuse_misnamed() const {
-  if (unread_.empty() || from_folder_.empty()) return;
-  fail<InputError>("weights has ", quote(*unread_.begin()), ", which the program does not name; ",
-                   "it would read ", quote(from_folder_), " from its folder");
 }
 
 Bytes WeightFiles::read(const BlobRef& blob, const Type& type) {

@@ -69,13 +69,6 @@ def test_a_missing_weight_file_is_named(tmp_path):
         run(tmp_path)
 
 
-def test_given_weights_replace_the_folders_unless_misnamed(tmp_path):
-    write_model(tmp_path)
-    assert run(tmp_path, weights={WEIGHT_PATH: blob_file(-W), "spare": b""}) == (X - W).tolist()
-    with pytest.raises(aneext.InputError, match=r'"weight\.bin".*"weights/weight\.bin"'):
-        run(tmp_path, weights={"weight.bin": blob_file(-W)})
-
-
 @pytest.mark.parametrize(
     "name", ["with spaces", "模型 Ω", "MODEL.MLMODELC", 'q"uote', "program(1.3)"]
 )
