@@ -87,7 +87,7 @@ wheel-macos: .venv/.has-build .venv/.has-macos
 endif
 
 fuzz: .venv/.has-test .venv/.has-fuzz dev
-	scripts/fuzz $(FUZZ_SECONDS) $(ARGS)
+	JOBS=$(JOBS) scripts/fuzz $(FUZZ_SECONDS) $(ARGS)
 
 bench: .venv/.has-test .venv/.has-bench dev
 	.venv/bin/python bench/matmul.py

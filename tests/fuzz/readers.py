@@ -1,15 +1,21 @@
-"""Usage: readers.py TARGET [libFuzzer's options]
+"""Usage: readers.py MODULE TARGET [libFuzzer's options]
 
-Fuzzes one of the readers that are written in Python. Only `aneext.Error` may come out.
+Fuzzes one of the readers that are written in Python. Only `aneext.Error` may come out. MODULE is a
+sanitized build of `aneext._core`, which takes the place of the installed one.
 """
 
 import contextlib
+import importlib.util
 import sys
 import tempfile
 from pathlib import Path
 
 import atheris
 import protobuf_mutations
+
+core = importlib.util.spec_from_file_location("aneext._core", sys.argv.pop(1))
+sys.modules[core.name] = importlib.util.module_from_spec(core)
+core.loader.exec_module(sys.modules[core.name])
 
 with atheris.instrument_imports(include=["aneext"]):
     import aneext
