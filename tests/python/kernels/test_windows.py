@@ -1,10 +1,13 @@
 """Convolution and pooling on the CPU, against PyTorch."""
 
 import numpy as np
+import pytest
+import torch
 import torch.nn.functional as F
 from hypothesis import strategies as st
 
 from layer_cases import Case, examples, sizes
+from one_op import assert_near, floats, run_op
 
 
 def per_axis(data, rank, low, high):
@@ -97,3 +100,25 @@ def test_pooling(data):
     pool = getattr(case.g, f"{kind}_pool")
     actual = pool(x.value, kernel, strides, "custom", np.repeat(pad, 2), ceil_mode, **options)
     case.check(actual, expected)
+
+
+@pytest.mark.parametrize("channels", [1, 19])
+def test_a_pool_of_a_million_pixels_does_not_drift(channels):
+    x = np.full((1, channels, 1000, 1000), 0.1, np.float32)
+    window = {"kernel_sizes": [1000, 1000], "strides": [1, 1], "pad_type": "valid"}
+    np.testing.assert_allclose(run_op("avg_pool", {"x": x}, **window), 0.1, rtol=1e-4)
+    np.testing.assert_allclose(run_op("l2_pool", {"x": x}, **window), 100, rtol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [3, 16, 43])
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 3), (3, 2)])
+def test_depthwise_rows_with_a_wide_interior(channels, stride, dilation):
+    rng = np.random.default_rng(0)
+    x, weight = floats(rng, (2, channels, 9, 41)), floats(rng, (channels, 1, 3, 5))
+    bias = floats(rng, channels)
+    options = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pad": [1, 1, 2, 2]}
+    actual = run_op(
+        "conv", {"x": x}, weight=weight, bias=bias, groups=channels, pad_type="custom", **options
+    )
+    expected = F.conv2d(*map(torch.tensor, (x, weight, bias)), stride, (1, 2), dilation, channels)
+    assert_near(actual, expected.numpy())

@@ -69,13 +69,13 @@ ANEEXT_INLINE void for_each_tap(const Window& window, const Patch& patch, Visit 
 /// Folds a patch's taps with `step(total, input, weight, count)` and then calls
 /// `finish(total, channel, count)`, for each vector of `count` channels from `c` on. As many
 /// vectors as possible share one walk over the taps.
-template <int kVecs = 8, class Step, class Finish>
-ANEEXT_INLINE void fold_patch(const Window& window, const Patch& patch, Vec start, Step step,
+template <int kVecs = 8, class Total, class Step, class Finish>
+ANEEXT_INLINE void fold_patch(const Window& window, const Patch& patch, Total start, Step step,
                               Finish finish, std::int64_t c = 0) {
   constexpr std::int64_t kChannels = std::int64_t{kVecs} * kLanes;
   for (; c + kChannels <= window.channels; c += kChannels) {
-    Vec totals[kVecs];
-    ANEEXT_UNROLL for (Vec& total : totals) total = start;
+    Total totals[kVecs];
+    ANEEXT_UNROLL for (Total& total : totals) total = start;
     for_each_tap(window, patch, [&](std::int64_t input, std::int64_t weight) {
       ANEEXT_UNROLL for (std::int64_t v = 0; v < kVecs; ++v) {
         totals[v] = step(totals[v], input + c + v * kLanes, weight + c + v * kLanes, kLanes);
@@ -88,7 +88,7 @@ ANEEXT_INLINE void fold_patch(const Window& window, const Patch& patch, Vec star
   if constexpr (kVecs > 2) return fold_patch<kVecs / 2>(window, patch, start, step, finish, c);
   for (; c < window.channels; c += kLanes) {
     const std::int64_t count = lesser<std::int64_t>(kLanes, window.channels - c);
-    Vec total = start;
+    Total total = start;
     for_each_tap(window, patch, [&](std::int64_t input, std::int64_t weight) {
       total = step(total, input + c, weight + c, count);
     });
@@ -110,6 +110,15 @@ void max_pool(const Window& window, const float* x, float* result, Range pixels)
   });
 }
 
+/// A long sum is made in blocks, or its later terms would lose their low bits.
+struct BlockedSum {
+  static constexpr int kTerms = 1024;
+
+  Vec earlier = {};
+  Vec block = {};
+  int terms = 0;
+};
+
 void pool_pixels(const Window& window, Pooling pooling, const float* x, float* result,
                  std::int64_t begin, std::int64_t end) {
   if (pooling == Pooling::Max) return max_pool(window, x, result, {begin, end});
@@ -120,14 +129,22 @@ void pool_pixels(const Window& window, Pooling pooling, const float* x, float* r
                                                             : reach.padded_taps);
     };
     const float divisor = greater(1.0F, taps(patch.depth) * taps(patch.height) * taps(patch.width));
-    fold_patch(
-        window, patch, Vec{},
-        [&](Vec sum, std::int64_t input, std::int64_t, std::int64_t count) {
-          const Vec value = load_up_to(x + input, count);
-          return l2 ? fma(value, value, sum) : sum + value;
+    const auto add = [&](Vec sum, std::int64_t input, std::int64_t, std::int64_t count) {
+      const Vec value = load_up_to(x + input, count);
+      return l2 ? fma(value, value, sum) : sum + value;
+    };
+    const auto finish = [&](Vec sum, std::int64_t channel, std::int64_t count) {
+      store(result + pixel * window.channels + channel, l2 ? sqrt(sum) : sum / divisor, count);
+    };
+    if (divisor <= BlockedSum::kTerms) return fold_patch(window, patch, Vec{}, add, finish);
+    fold_patch<2>(
+        window, patch, BlockedSum{},
+        [&](BlockedSum sum, std::int64_t input, std::int64_t weight, std::int64_t count) {
+          if (sum.terms == BlockedSum::kTerms) sum = {.earlier = sum.earlier + sum.block};
+          return BlockedSum{sum.earlier, add(sum.block, input, weight, count), sum.terms + 1};
         },
-        [&](Vec sum, std::int64_t channel, std::int64_t count) {
-          store(result + pixel * window.channels + channel, l2 ? sqrt(sum) : sum / divisor, count);
+        [&](const BlockedSum& sum, std::int64_t channel, std::int64_t count) {
+          finish(sum.earlier + sum.block, channel, count);
         });
   });
 }
