@@ -1,0 +1,53 @@
+"""The commands that the manual shows run, on small files of the names that it uses."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aneext
+import e5_samples
+from mil_text import program
+from onnx_models import parse, save
+
+PAGE = Path(__file__).parents[3] / "docs" / "cli.md"
+# The whole of these takes minutes, and a risky check could restart a Mac.
+SHORTENED = {"bench": ["--quick", "--no-plots"], "selftest": ["--list"]}
+
+
+def write_files():
+    import coremltools as ct
+    from coremltools.converters.mil import Builder as mb
+
+    ids, mask = np.ones((2, 1, 128), np.float32)
+    np.savez("inputs.npz", ids=ids, mask=mask)
+    for name, array in {"ids": ids, "mask": mask, "x": ids}.items():
+        np.save(name, array)
+    ports = "(float[1, N] ids, float[1, 128] mask) => (float[1, 128] y)"
+    save(parse(ports + "{ y = Mul(ids, mask) }"), Path())
+    build = mb.program([mb.TensorSpec((1, 128))] * 2)
+    ct.convert(build(lambda ids, mask: mb.mul(x=ids, y=mask))).save("model.mlpackage")
+
+    g = aneext.Graph()
+    g.output("y", g.linear(g.input("x", (1, 128)), np.eye(128, dtype=np.float32)))
+    aneext.compile(g, device="cpu").save("linear")
+    Path("linear/weights").rename("weights")
+    relu = "tensor<fp32, [1, 128]> y = relu(x = x);"
+    Path("model.mil").write_text(program(relu, "tensor<fp32, [1, 128]> x"))
+    for bundle in ["H14C.bundle", "Library/Caches/app/com.apple.e5rt.e5bundlecache/H14C.bundle"]:
+        Path(bundle).mkdir(parents=True)
+        Path(bundle, "H14C.e5").write_bytes(e5_samples.dispatch())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_command_succeeds(here, engine, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_files()
+    lines = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", PAGE.read_text("utf-8"))).splitlines()
+    assert lines
+    for line in lines:
+        name, command, *words = shlex.split(line, comments=True)
+        code, out, err = here(command, *words, *SHORTENED.get(command, []))
+        assert (name, code) == ("aneext", 0), f"{line}\n{out}{err}"
