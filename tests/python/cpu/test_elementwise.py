@@ -104,6 +104,11 @@ def test_sines_of_large_angles(kind):
     assert_close(run(lambda g, x: getattr(g, kind)(x), x), getattr(np, kind)(x.astype(float)), 2e-7)
 
 
+def test_floor_div_of_floats_just_under_a_whole_number():
+    x, y = np.float32([1, -1, 0.9, 7, -7, 0]), np.float32([0.1, -0.1, 0.3, 2, 2, 3])
+    assert_same(run(lambda g, x, y: g.floor_div(x, y), x, y), np.floor_divide(x, y))
+
+
 def test_integer_powers_are_exact():
     x, y = np.array([[3], [-3], [-1], [0]], np.int32), np.array([0, 1, 11, 19], np.int32)
     assert_same(run(lambda g, x, y: g.pow(x, y), x, y), x**y)

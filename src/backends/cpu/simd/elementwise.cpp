@@ -71,6 +71,11 @@ ANEEXT_INLINE Vec sine(Vec x) {
 
 // As in NumPy, a remainder has the sign of the divisor, and an integer divided by zero is zero.
 
+// In fp32, a quotient just under a whole number would round up to it.
+float floored_ratio(float x, float y) {
+  return static_cast<float>(__builtin_floor(static_cast<double>(x) / y));
+}
+
 float floored_remainder(float x, float y) {
   const float remainder = __builtin_fmodf(x, y);
   return remainder != 0 && (remainder < 0) != (y < 0) ? remainder + y : remainder;
@@ -170,7 +175,7 @@ constexpr Map kMaps[] = {
     ANEEXT_MAP("sub", Vec, 2, x - y),
     ANEEXT_MAP("mul", Vec, 2, (x * y)),
     ANEEXT_MAP("real_div", Vec, 2, x / y),
-    ANEEXT_MAP("floor_div", Vec, 2, floor(x / y)),
+    ANEEXT_MAP("floor_div", Vec, 2, each_lane(floored_ratio, x, y)),
     ANEEXT_MAP("mod", Vec, 2, each_lane(floored_remainder, x, y)),
     ANEEXT_MAP("pow", Vec, 2,
                each_lane([](float a, float b) { return __builtin_powf(a, b); }, x, y)),
