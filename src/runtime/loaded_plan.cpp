@@ -53,7 +53,9 @@ void refuse_cpu_segments(const compiler::Plan& plan) {
           mil::Op{.kind = segment.ops[i].kind, .origin = segment.ops[i].origin}.describe());
     }
     if (segment.ops.size() > kShown) ops.push_back(cat(segment.ops.size() - kShown, " more"));
-    causes.push_back(cat("\n  ", join(ops), ops.empty() ? "" : ": ", segment.reason));
+    // A reason starts with the op that it is about.
+    causes.push_back(cat("\n  ", segment.reason));
+    if (ops.size() > 1) causes.push_back(cat("\n    on the CPU there: ", join(ops)));
   }
   if (causes.empty()) return;
   fail("some ops cannot run on the Neural Engine; allow_cpu lets the CPU run them:",
