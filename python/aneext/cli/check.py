@@ -48,6 +48,6 @@ def run(arguments: argparse.Namespace) -> Exit:
 
 def _input_names(arguments: argparse.Namespace) -> list[str]:
     module = read_source(arguments.model, shapes=model_options(arguments)["shapes"]).module
-    body, ports, _ = module.function(arguments.function or "")
+    body, ports, _ = module.function((arguments.function or "").encode(errors="replace").decode())
     pairs = zip(ports, body.params, strict=True)
     return [name for (name, initial), value in pairs if initial is None and value.is_tensor]
