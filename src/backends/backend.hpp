@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "backends/buffer.hpp"
@@ -55,6 +56,22 @@ class Binding {
   /// until `released`. Only the engine takes fences.
   virtual void submit(Completion& completion, const FencePoint& wait,
                       const FencePoint& signal) noexcept = 0;
+};
+
+/// A binding whose work is done on the caller's thread.
+class HostBinding : public Binding {
+ public:
+  void submit(Completion& completion, const FencePoint& /*wait*/,
+              const FencePoint& /*signal*/) noexcept final {
+    std::exception_ptr error;
+    try {
+      run();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    completion.completed(std::move(error), {});
+    completion.released();
+  }
 };
 
 /// A loaded segment, safe from many threads. Its destructor unloads it, and may block.

@@ -108,7 +108,7 @@ std::vector<mil::ConstantPtr> Folder::fold(const mil::Op& op) {
   if (op.kind == "shape" && is_static(op.shape("x"))) {
     return {mil::make_constant(type.dtype, type.shape, op.shape("x"))};
   }
-  if (is_constexpr(op) || is_random(op)) return {};
+  if (op.is_constexpr() || is_random(op)) return {};
 
   const bool known = reads_only_known_tensors(op);
   if (known && cache_ != nullptr && elements_read(op) > kSmallElements) {

@@ -85,6 +85,9 @@ struct Op {
   bool flag(std::string_view name) const { return integer(name) != 0; }
   const std::string& text(std::string_view name) const;
 
+  /// Whether it expands a compressed weight.
+  bool is_constexpr() const { return kind.starts_with("constexpr_"); }
+
   /// For messages: `conv "proj" (model.mil:12)`.
   std::string describe() const;
 };

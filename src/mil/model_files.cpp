@@ -24,8 +24,8 @@ class ConstantHoister {
         for (ValuePtr& value : argument.values) {
           if (!value->constant) continue;
           // The operands of a compressed weight stay inside its op.
-          value = op.kind.starts_with("constexpr_") ? make_value(blobs_.store(value->constant))
-                                                    : define(value, argument.name, ops);
+          value = op.is_constexpr() ? make_value(blobs_.store(value->constant))
+                                    : define(value, argument.name, ops);
         }
       }
       for (Block& inner : op.blocks) hoist(inner);

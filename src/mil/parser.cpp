@@ -192,7 +192,7 @@ class ProgramParser {
         if (op.has(attribute.name)) {
           lexer_.reject(kind, cat("argument ", quote(attribute.name), " is given twice"));
         }
-        if (!op.kind.starts_with("constexpr_")) {
+        if (!op.is_constexpr()) {
           lexer_.reject(kind, cat(quote(attribute.name), " is an argument of ", op.kind,
                                   ", not an attribute; write it inside the parentheses"));
         }

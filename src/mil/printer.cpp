@@ -31,7 +31,7 @@ std::string hex_float(double value) {
 
 bool operands_are_attributes(const Op& op) {
   const bool from_ios16 = op.kind == "constexpr_affine_dequantize" || op.kind == "constexpr_cast" ||
-                          (op.kind.starts_with("constexpr_") && op.has("shape"));
+                          (op.is_constexpr() && op.has("shape"));
   return from_ios16 && std::all_of(op.args.begin(), op.args.end(), [](const Argument& argument) {
            return argument.values.size() == 1 && argument.values[0]->constant;
          });

@@ -12,11 +12,6 @@
 namespace aneext::mil {
 namespace {
 
-std::string relative_blob_path(std::string_view path) {
-  constexpr std::string_view kPrefix = "@model_path/";
-  return std::string(path.substr(path.starts_with(kPrefix) ? kPrefix.size() : 0));
-}
-
 Bytes blob_range(const Bytes& file, const std::string& path, std::uint64_t offset,
                  std::size_t size) {
   if (offset > file.size() || size > file.size() - offset) {

@@ -2,10 +2,18 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "mil/constant.hpp"
 
 namespace aneext::mil {
+
+inline constexpr std::string_view kModelPath = "@model_path/";
+
+/// A weight file's path within the model's folder.
+inline std::string relative_blob_path(std::string_view path) {
+  return std::string(path.substr(path.starts_with(kModelPath) ? kModelPath.size() : 0));
+}
 
 /// The weight files that a program's `BLOBFILE`s name: given as bytes, or mapped from its folder.
 class WeightFiles {

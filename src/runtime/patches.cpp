@@ -63,7 +63,7 @@ struct BoundPatch {
   std::array<std::int64_t, limits::kRank> strides = {};
 };
 
-class PatchBinding final : public HostBinding {
+class PatchBinding final : public backends::HostBinding {
  public:
   explicit PatchBinding(std::vector<BoundPatch> patches) : patches_(std::move(patches)) {}
 

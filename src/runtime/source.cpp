@@ -17,10 +17,9 @@ namespace {
 
 // A misspelt path would otherwise leave the folder's own weights in use, with no sign of it.
 void warn_of_unknown_weights(const engine::Verbatim& model) {
-  constexpr std::string_view kPrefix = "@model_path/";
   for (const auto& entry : model.weights) {
     const std::string& path = entry.first;
-    const std::string relative = path.substr(path.starts_with(kPrefix) ? kPrefix.size() : 0);
+    const std::string relative = mil::relative_blob_path(path);
     const auto is_named_after = [&](std::string_view prefix) {
       return model.text.text().find(cat("\"", prefix, relative, "\"")) != std::string_view::npos;
     };
@@ -28,7 +27,7 @@ void warn_of_unknown_weights(const engine::Verbatim& model) {
     struct stat status {};
     const bool is_file =
         stat(cat(model.folder, "/", relative).c_str(), &status) == 0 && S_ISREG(status.st_mode);
-    if (is_file || is_named_after(kPrefix) || is_named_after("")) continue;
+    if (is_file || is_named_after(mil::kModelPath) || is_named_after("")) continue;
     warn(cat("the weights ", quote(path), " are not used: the model reads no such file"));
   }
 }

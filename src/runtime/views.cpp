@@ -17,7 +17,7 @@ namespace {
 using backends::Conversion;
 using backends::View;
 
-class CopyBinding final : public HostBinding {
+class CopyBinding final : public backends::HostBinding {
  public:
   CopyBinding(View from, View to, std::string what, backends::Overflow overflow)
       : from_(std::move(from)),
@@ -53,18 +53,6 @@ std::pair<std::intptr_t, std::intptr_t> address_range(const ArrayRef& array) {
 }
 
 }  // namespace
-
-void HostBinding::submit(backends::Completion& completion, const backends::FencePoint&,
-                         const backends::FencePoint&) noexcept {
-  std::exception_ptr error;
-  try {
-    run();
-  } catch (const std::exception&) {
-    error = std::current_exception();
-  }
-  completion.completed(std::move(error), {});
-  completion.released();
-}
 
 ArrayRef array_of(const View& view) {
   return {view.buffer->data(), view.layout.dtype, view.layout.shape, view.layout.strides};

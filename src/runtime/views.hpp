@@ -45,13 +45,6 @@ mil::ConstantPtr constant_of(const backends::View& view);
 /// Whether the ranges of addresses that the two span have a byte in common.
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);
 
-/// A stage that the runtime does itself, on the caller's thread.
-class HostBinding : public backends::Binding {
- public:
-  void submit(backends::Completion& completion, const backends::FencePoint& wait,
-              const backends::FencePoint& signal) noexcept final;
-};
-
 /// A stage that converts one view into another, naming `what` if a value does not fit. In a mask,
 /// one that is too low becomes -inf instead.
 std::unique_ptr<backends::Binding> bind_copy(backends::View from, backends::View to,

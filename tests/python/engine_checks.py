@@ -7,8 +7,6 @@ import numpy as np
 
 import aneext
 
-CHIPS = ["M1", "M2", "M3", "M4", "M5"]
-
 
 def normal(*shape, scale=1.0, seed=0):
     """Values that fp16 holds exactly."""

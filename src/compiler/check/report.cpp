@@ -55,7 +55,7 @@ std::vector<Note> weigh(const Op& op, Evidence evidence, bool on_engine) {
     return {
         {Verdict::Rewritten, 2, "the state becomes a pair of ports, and stays in its surfaces"}};
   if (evidence.is_weight)
-    return {{Verdict::Accepted, is_constexpr(op) ? 56 : 58, "it gives a weight"}};
+    return {{Verdict::Accepted, op.is_constexpr() ? 56 : 58, "it gives a weight"}};
   return {{Verdict::Rewritten, 0, "it is merged into the op that reads it"}};
 }
 
@@ -102,7 +102,7 @@ std::vector<Note> memory_warnings(const mil::Function& function, const Target& t
   double largest_operand = 0;
   double largest_total = 0;
   for (const Op& op : function.body.ops) {
-    if (is_constexpr(op)) continue;
+    if (op.is_constexpr()) continue;
     double total = static_cast<double>(stored_bytes(op.results[0]));
     mil::for_each_operand(op, [&](const ValuePtr& value) {
       const auto bytes = static_cast<double>(stored_bytes(value));

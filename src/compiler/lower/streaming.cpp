@@ -154,7 +154,7 @@ KernelForm choose_kernel_form(Weights& weights, const ValuePtr& kernel, double i
     steps.push_back(source);
     source = weights.definition(source->input("x"));
   }
-  if (source == nullptr || !is_constexpr(*source) || source->kind == "constexpr_cast") return {};
+  if (source == nullptr || !source->is_constexpr() || source->kind == "constexpr_cast") return {};
 
   const auto expand = [](int rule, const std::string& why) {
     return KernelForm{{},

@@ -31,7 +31,7 @@ ValuePtr hoist_scale(Editor& editor, const Op& op, ValueSet& rescaled) {
   for (const char* name : {"x", "y"}) {
     if (!product.has(name) || product.input(name)->constant) continue;
     const Op* source = editor.producer(product.input(name));
-    if (source != nullptr && is_constexpr(*source)) continue;
+    if (source != nullptr && source->is_constexpr()) continue;
     const double factor = std::max(scaled->factor / hoisted, kSmallestHoistedFactor);
     product.set({name, editor.scale(product.input(name), factor)});
     hoisted *= factor;

@@ -5,9 +5,6 @@
 // The families of ops that passes treat alike.
 namespace aneext::compiler {
 
-/// Whether `op` expands a compressed weight.
-inline bool is_constexpr(const mil::Op& op) { return op.kind.starts_with("constexpr_"); }
-
 /// Whether `op` can give other results each time that it runs.
 inline bool is_random(const mil::Op& op) { return op.kind.starts_with("random_"); }
 

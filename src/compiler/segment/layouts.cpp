@@ -15,7 +15,7 @@ namespace {
 // Ops that give their axes meanings. Lowering has put their operands at rank 4.
 bool has_fixed_layout(const Op& op) {
   const std::string& kind = op.kind;
-  return is_constexpr(op) || kind.starts_with("conv") || kind.ends_with("_pool") ||
+  return op.is_constexpr() || kind.starts_with("conv") || kind.ends_with("_pool") ||
          kind.starts_with("pixel_") || kind.starts_with("resize_") ||
          kind.starts_with("upsample_") || kind == "l2_norm";
 }

@@ -7,7 +7,7 @@ namespace aneext::compiler {
 
 void check_limits(Code& code, const Target& target) {
   for (const Node& node : code.nodes) {
-    if (is_constexpr(node.op)) continue;
+    if (node.op.is_constexpr()) continue;
     const auto check = [&](const ValuePtr& value) {
       const Shape& shape = shape_of(value);
       if (shape.size() < 4 || fits(shape, target.extent)) return;

@@ -11,6 +11,7 @@
 #include "core/files.hpp"
 #include "core/text.hpp"
 #include "mil/walk.hpp"
+#include "mil/weights.hpp"
 
 namespace aneext::engine {
 namespace {
@@ -31,7 +32,7 @@ std::optional<mil::Function> in_ios16(mil::Function function) {
   for (mil::Op& op : function.body.ops) {
     if (is_newer_than_ios16(op)) return std::nullopt;
     mil::substitute(op, expanded);
-    if (!op.kind.starts_with("constexpr_")) {
+    if (!op.is_constexpr()) {
       ops.push_back(std::move(op));
       continue;
     }
@@ -63,12 +64,6 @@ std::vector<mil::ModelFile> spell(const mil::Function& function, bool old_dialec
   return files;
 }
 
-constexpr std::string_view kModelPath = "@model_path/";
-
-std::string relative_to_model(std::string_view path) {
-  return std::string(path.substr(path.starts_with(kModelPath) ? kModelPath.size() : 0));
-}
-
 std::set<std::string> blob_paths(const mil::Module& module) {
   std::set<std::string> paths;
   const auto collect = [&](const mil::ValuePtr& value) {
@@ -85,12 +80,12 @@ std::set<std::string> blob_paths(const mil::Module& module) {
 
 // Apple's compiler resolves the path, and we write to it: neither may leave the folder.
 void require_plain_path(const std::string& path) {
-  const std::filesystem::path relative(relative_to_model(path));
+  const std::filesystem::path relative(mil::relative_blob_path(path));
   const bool is_plain = relative.is_relative() && relative.has_filename() &&
                         *relative.begin() != "model.mil" &&
                         std::none_of(relative.begin(), relative.end(),
                                      [](const auto& part) { return part == "." || part == ".."; });
-  if (!path.starts_with(kModelPath) || !is_plain || path.find('\0') != std::string::npos) {
+  if (!path.starts_with(mil::kModelPath) || !is_plain || path.find('\0') != std::string::npos) {
     fail("with verbatim=True a weight file needs a plain path under @model_path/, not ",
          quote(path));
   }
@@ -114,9 +109,9 @@ Spelling verbatim_spelling(const Bytes& text, const mil::Module& module,
   std::vector<mil::ModelFile> files{{"model.mil", {text}}};
   for (const std::string& path : blob_paths(module)) {
     require_plain_path(path);
-    const std::string relative = relative_to_model(path);
+    const std::string relative = mil::relative_blob_path(path);
     const auto given = std::find_if(weights.begin(), weights.end(), [&](const auto& weight) {
-      return relative_to_model(weight.first) == relative;
+      return mil::relative_blob_path(weight.first) == relative;
     });
     files.push_back({relative,
                      {given != weights.end() ? given->second

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import aneext
-from engine_checks import CHIPS, devices
+from emulated import CHIPS
+from engine_checks import devices
 from random_graphs import assert_close
 from shared_files import SHARED, needs_shared, shared
 

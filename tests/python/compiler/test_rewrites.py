@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional
 
 import aneext
-from engine_checks import CHIPS, engine_ops, model, normal, on_engine, rules
+from emulated import CHIPS
+from engine_checks import engine_ops, model, normal, on_engine, rules
 from random_graphs import assert_close
 
 UNIT = np.linspace(-0.98, 0.98, 99).astype(np.float16).astype(np.float32)

@@ -57,7 +57,7 @@ std::string_view failure_at(const mil::Op& op, const Producers& producers, Chip 
   }
   if (op.kind == "conv" && op.shape("x")[0] > 1 && !op.input("weight")->constant) {
     const mil::Op* source = producers(op.input("weight"));
-    if (source == nullptr || !source->kind.starts_with("constexpr_"))
+    if (source == nullptr || !source->is_constexpr())
       return "a kernel given at run time with a batch above 1 (R60)";
   }
   return {};

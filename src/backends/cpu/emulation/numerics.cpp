@@ -216,7 +216,7 @@ class NumericsRewriter {
 
   const Op* compressed_source(const ValuePtr& value) const {
     const Op* source = producers_(value);
-    return source != nullptr && source->kind.starts_with("constexpr_") ? source : nullptr;
+    return source != nullptr && source->is_constexpr() ? source : nullptr;
   }
 
   bool is_int8_weight(const ValuePtr& value) const {

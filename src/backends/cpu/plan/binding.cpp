@@ -39,7 +39,7 @@ Extent extent_of(const View& view, std::size_t port) {
   return {begin, begin + static_cast<std::uintptr_t>(bytes), port};
 }
 
-class CpuBinding final : public Binding {
+class CpuBinding final : public HostBinding {
  public:
   CpuBinding(std::shared_ptr<const Plan> plan, std::vector<PortView> ports, std::size_t inputs)
       : plan_(std::move(plan)), share_(*plan_->arenas), ports_(std::move(ports)), inputs_(inputs) {
@@ -76,18 +76,6 @@ class CpuBinding final : public Binding {
     run_steps(plan_->steps, frame(arena.data()));
     for (const Transfer& transfer : after_) transfer.run();
     return {};
-  }
-
-  void submit(Completion& completion, const FencePoint& /*wait*/,
-              const FencePoint& /*signal*/) noexcept override {
-    std::exception_ptr error;
-    try {
-      run();
-    } catch (...) {
-      error = std::current_exception();
-    }
-    completion.completed(std::move(error), {});
-    completion.released();
   }
 
   std::vector<OpTiming> profile() {

@@ -73,7 +73,7 @@ std::size_t result_index(const mil::Op& op, const mil::ValuePtr& value) {
 }  // namespace
 
 bool Constants::defer(const mil::Op& op) {
-  if (!op.kind.starts_with("constexpr_")) return false;
+  if (!op.is_constexpr()) return false;
   int nesting = 1;
   for (const mil::Argument& argument : op.args) {
     for (const mil::ValuePtr& value : argument.values) {

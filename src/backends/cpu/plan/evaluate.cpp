@@ -30,7 +30,7 @@ mil::ConstantPtr result_constant(const View& view, DType dtype) {
 std::vector<mil::ConstantPtr> evaluate(const mil::Op& op) {
   mil::Block block{{}, {op}, op.results};
   mil::normalize(block);
-  if (op.kind.starts_with("constexpr_")) return expand_constexpr(block.ops[0]);
+  if (op.is_constexpr()) return expand_constexpr(block.ops[0]);
 
   std::vector<Layout> layouts;
   std::vector<PortView> ports;
