@@ -27,7 +27,7 @@ def write_files():
         np.save(name, array)
     ports = "(float[1, N] ids, float[1, 128] mask) => (float[1, 128] y)"
     save(parse(ports + "{ y = Mul(ids, mask) }"), Path())
-    build = mb.program([mb.TensorSpec((1, 128))] * 2)
+    build = mb.program([mb.TensorSpec((1, 128)), mb.TensorSpec((1, 128))])
     ct.convert(build(lambda ids, mask: mb.mul(x=ids, y=mask))).save("model.mlpackage")
 
     g = aneext.Graph()
