@@ -15,9 +15,9 @@ namespace {
 // Two of these add up to more than fp16 holds, and nobody means one as a number.
 constexpr float kMaskLike = 30000;
 
-// What all the readers of a value have in common; each role includes the one before it. An addend
-// is added to a model's scores on their way to a softmax.
-enum class Role : std::uint8_t { Other, Logits, Addend };
+// What all the readers of a value have in common; each role includes the one before it. On its way
+// to a softmax, a term is added to another computed value, and an addend to a model's scores.
+enum class Role : std::uint8_t { Other, Logits, Term, Addend };
 using Roles = std::unordered_map<const mil::Value*, Role>;
 
 Role role_of(const Roles& roles, const Op& op) {
@@ -36,7 +36,8 @@ Role role_of_operands(const Op& op, Role result, const ValueSet& activations) {
   if (result == Role::Other) return result;
   if (op.kind == "add" || op.kind == "sub") {
     // With no scores beside it, a value with a large factor is the scores, and no mask.
-    return activations.contains(op.results[0].get()) ? Role::Addend : result;
+    if (activations.contains(op.results[0].get())) return Role::Addend;
+    return op.known("x") || op.known("y") ? result : std::max(result, Role::Term);
   }
   const bool passes_on = only_moves(op) || scales_mildly(op) || op.kind == "select" ||
                          op.kind == "maximum" || op.kind == "minimum" || op.kind == "reduce_max";
@@ -84,8 +85,12 @@ class MaskBounder {
   ValuePtr visit(Editor& editor, const Op& op) {
     const Role role = role_of(roles_, op);
     const bool is_sum = op.kind == "add" || op.kind == "sub";
+    if (op.kind == "sub" && (scalar_of(op.input("x")) == 1 || scalar_of(op.input("y")) == 1)) {
+      complements_.insert(op.results[0].get());
+    }
+    const bool builds_addend = role == Role::Addend && !is_activation(op.results[0]);
     const bool makes_mask =
-        op.kind == "mul" && role == Role::Addend && !is_activation(op.results[0]);
+        op.kind == "mul" && (builds_addend || (role == Role::Term && scales_a_complement(op)));
     if (role == Role::Other || !(is_sum || makes_mask || op.kind == "select")) return nullptr;
 
     std::vector<mil::Argument> args = op.args;
@@ -94,7 +99,8 @@ class MaskBounder {
       const bool subtracted = op.kind == "sub" && argument.name == "y";
       ValuePtr& value = argument.values[0];
       // One number for all the scores masks none: it is a shift, which a log-sum-exp keeps.
-      if (is_sum && scalar_of(value) && count_of(op.results[0]) > 1) continue;
+      // In an addend such as `keep * 1e9 - 1e9` it must be bounded as the factor is.
+      if (is_sum && !builds_addend && scalar_of(value) && count_of(op.results[0]) > 1) continue;
       ValuePtr& bounded = bounded_[makes_mask ? 2 : subtracted ? 1 : 0][value];
       if (!bounded) bounded = bounded_constant(value, !subtracted, subtracted || makes_mask);
       // A caller can pass -inf too.
@@ -115,7 +121,14 @@ class MaskBounder {
  private:
   bool is_activation(const ValuePtr& value) const { return activations_.contains(value.get()); }
 
+  // Beside scores that are fed, only the spelling `(1 - keep) * -1e9` shows which term is the mask.
+  bool scales_a_complement(const Op& op) const {
+    return !is_activation(op.results[0]) && (complements_.contains(op.input("x").get()) ||
+                                             complements_.contains(op.input("y").get()));
+  }
+
   ValueSet activations_;
+  ValueSet complements_;
   Roles roles_;
   mil::Substitution bounded_[3];  // by the signs that were bounded
 };

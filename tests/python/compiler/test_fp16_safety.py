@@ -68,6 +68,31 @@ def test_a_mask_stays_finite(form, huge):
     assert_close(y, softmax(q @ q.T + mask), 0.005)
 
 
+MASK_SPELLINGS = {
+    "complement": lambda keep, huge: (1.0 - keep) * -huge,
+    "negative complement": lambda keep, huge: (keep - 1.0) * huge,
+    "difference": lambda keep, huge: keep * huge - huge,
+    "sum": lambda keep, huge: keep * huge + -huge,
+}
+
+
+@pytest.mark.parametrize("huge", [1e5, 1e9])
+@pytest.mark.parametrize("spelling", MASK_SPELLINGS)
+@pytest.mark.parametrize("scores_are_fed", [False, True])
+def test_every_spelling_of_a_mask_masks(scores_are_fed, spelling, huge):
+    x, keep = normal(6, 6, scale=0.5), np.tri(6, dtype=np.float32)
+
+    def build(g, x, keep):
+        scores = x if scores_are_fed else g.matmul(x, x)
+        return g.softmax(scores + MASK_SPELLINGS[spelling](keep, huge))
+
+    g = model(build, x=x, keep=keep)
+    expected = softmax(np.where(keep, x if scores_are_fed else x @ x, -np.inf))
+    assert_close(aneext.compile(g, emulate="M4")(x, keep), expected, 0.005)
+    if "complement" in spelling or not scores_are_fed:
+        assert devices(aneext.check(g)) == ["ane"]
+
+
 def test_a_row_that_is_masked_whole_gives_no_nan():
     q, mask = normal(2, 8), np.float32([[0, 0], [HUGE[1], HUGE[1]]])
     y, _ = on_engine(lambda g, q, m: g.softmax(g.matmul(q, q, transpose_y=True) + m), q=q, m=mask)
