@@ -200,6 +200,23 @@ def test_a_loop_with_no_condition_stops_when_its_body_says(folder):
     check(loop("more = Less(i, one)\nnext = Add(h, h)", one=1), folder, {"x": normal(3)})
 
 
+def test_a_loop_whose_condition_reads_only_the_count_is_unrolled(folder):
+    kinds = check(loop("more = Less(i, n)\nnext = Tanh(h)"), folder, {"x": normal(3)})
+    assert kinds.count("tanh") == 3 and "while_loop" not in kinds
+
+
+@pytest.mark.parametrize(
+    ("opset", "attributes", "more"), [(6, "<is_test = 1>", list("abcd")), (9, "", [""] * 4)]
+)
+def test_old_batch_norms_with_spare_outputs_use_their_statistics(opset, attributes, more, folder):
+    node = f"y = BatchNormalization {attributes} (x, one, one, one, one)"
+    model = parse(f"(float[3, 2] x) => (float[3, 2] y) {{ {node} }}", opset, one=F([1, 1]))
+    model.graph.node[0].output.extend(more)
+    x = normal(3, 2)
+    actual = aneext.compile(save(model, folder), device="cpu")(x)
+    np.testing.assert_allclose(actual, (x - 1) / np.sqrt(1 + 1e-5) + 1, atol=1e-6)
+
+
 def test_a_body_that_can_only_be_unrolled(folder):
     nodes = """more = Identity(go)
         start = Unsqueeze(i, zero)

@@ -141,6 +141,9 @@ class Converter:
             return self._call(function, inputs, given, replace(scope, label=label))
         g._origin = Origin(g._origin.file if g._origin else "", 0, label)
         g.opset, g.output_count = scope.opset, len(node.output)
+        # Outputs left out at the end do not count, unless their number is that of the pieces.
+        while name != "Split" and g.output_count > 1 and not node.output[g.output_count - 1]:
+            g.output_count -= 1
         if name in ("Loop", "Scan"):
             if scope.loops == _DEEPEST_LOOPS:
                 raise CompileError(f"loops nest deeper than the limit of {_DEEPEST_LOOPS}")

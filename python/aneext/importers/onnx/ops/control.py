@@ -47,6 +47,10 @@ def if_(g: Builder, test: Value, *, then_branch: Subgraph, else_branch: Subgraph
     return g._call("cond", [test], {}, [if_true, if_false])
 
 
+def _can_unroll(g: Builder, steps: Value) -> bool:
+    return 0 < (g.number(steps) or 0) * g.copies <= _UNROLLED
+
+
 def _repeat(
     g: Builder, step: Subgraph, start: list[Value], steps: Value, stops_early: bool
 ) -> tuple[list[Value], list[Value]]:
@@ -55,7 +59,7 @@ def _repeat(
     With `stops_early`, the first state says whether to go on.
     """
     size, known = len(start), g.number(steps)
-    if known is not None and 0 < known * g.copies <= _UNROLLED and not stops_early:
+    if known and _can_unroll(g, steps) and not stops_early:
         state, rows, outer = start, [], g.copies
         g.copies *= int(known)
         try:
@@ -101,6 +105,19 @@ def _always_goes_on(g: Builder, body: Subgraph, start: Sequence[Value]) -> bool:
     return bool(g.number(g._wrap(block.results[0])))
 
 
+def _attempted(g: Builder, build: Subgraph) -> list[Value] | None:
+    """What `build` makes, or None, with nothing added, if it cannot be built."""
+    origin = g._origin
+    try:
+        block = g._block([], build)
+    except CompileError:
+        return None
+    finally:
+        g._origin = origin
+    g._scope.ops.extend(block.ops)
+    return [g._wrap(x) for x in block.results]
+
+
 @lowers("Loop")
 def loop(
     g: Builder, limit: Value | None = None, test: Value | None = None, *start: Value, body: Subgraph
@@ -116,9 +133,15 @@ def loop(
             raise CompileError("a body that must be unrolled cannot stop the loop")
         return rest
 
-    if g.number(test) and _always_goes_on(g, body, start):
+    def counted() -> list[Value]:
         state, rows = _repeat(g, counted_step, list(start), steps, False)
         return [*state, *rows]
+
+    if g.number(test) and _always_goes_on(g, body, start):
+        return counted()
+    # A condition that reads only the count is known at each step, once they are unrolled.
+    if g.number(test) and _can_unroll(g, steps) and (results := _attempted(g, counted)):
+        return results
 
     def step(count: Value, *state: Value) -> list[Value]:
         goes_on, *rest = body(count, *state)

@@ -108,10 +108,10 @@ def batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
-    is_test: int = 1,
+    is_test: int = 0,
 ) -> list[Value]:
     running = []
-    if training_mode or (g.opset < 14 and g.output_count > 1):
+    if training_mode or (g.opset < 14 and g.output_count > 1 and not is_test):
         axes = [0, *range(2, x.ndim)]
         centre = g.reduce_mean(x, axes, True)
         seen = [centre.reshape(-1), g.reduce_mean((x - centre) ** 2, axes)]
