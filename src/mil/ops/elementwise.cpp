@@ -20,8 +20,15 @@ Types infer_select(const Op& op) {
 }
 
 Types infer_bounded(const Op& op) {
-  expect_element_of_x(op, "alpha");
-  expect_element_of_x(op, "beta");
+  // A bound that lies beyond all of x's type, on its own side, changes nothing.
+  const auto is_open = [&](std::string_view name, bool is_upper) {
+    if (is_float(op.type("x").dtype) || op.known(name) == nullptr) return false;
+    const IntegerRange range = integer_range(op.type("x").dtype);
+    return is_upper ? op.number(name) >= static_cast<double>(range.max)
+                    : op.number(name) <= static_cast<double>(range.min);
+  };
+  if (!is_open("alpha", false)) expect_element_of_x(op, "alpha");
+  if (!is_open("beta", true)) expect_element_of_x(op, "beta");
   return same_as_x(op);
 }
 

@@ -96,6 +96,13 @@ def test_a_large_unsigned_index_does_not_count_from_the_end(pick):
         run(pick, normal(3), LARGE[1:2])
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32])
+def test_a_clip_of_integers_can_be_open_on_one_side(dtype):
+    x = extremes(dtype)
+    check(lambda g, x: g.clip(x, 1.0, np.inf), x, np.maximum(x, 1))
+    check(lambda g, x: g.clip(x, -3e38, 1.0), x, np.minimum(x, 1))
+
+
 def test_float_bounds_leave_a_large_integer_exact():
     x = np.array([2**24 + 1, -7, 2**31 - 1], np.int32)
     actual = run(lambda g, x: g.clip(x, np.float32(-2), np.float32(2**30)), x)
