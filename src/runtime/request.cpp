@@ -71,8 +71,10 @@ void Request::reset() {
   const runtime::InFlight marked(*impl_);
   // As any other write, it follows the queued requests that share a state, and ends its staleness.
   runtime::Footprint written;
-  for (const NamedTensor& state : states())
-    written.uses.push_back({state.tensor.view().buffer, false, true});
+  for (const NamedTensor& state : states()) {
+    const backends::View& view = state.tensor.view();
+    written.uses.push_back({view.buffer, runtime::extent_of(view), false, true});
+  }
   const runtime::Slots::Run slot(impl_->core->slots, written);
   for (const NamedTensor& state : states()) runtime::zero_view(state.tensor.view());
 }

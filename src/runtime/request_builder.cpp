@@ -174,8 +174,10 @@ class RequestBuilder {
   Footprint footprint() {
     Footprint result;
     const auto add = [&](const Ports& ports, bool reads, bool writes) {
-      for (const auto& port : ports)
-        result.uses.push_back({view(port.tensor).buffer, reads, writes});
+      for (const auto& port : ports) {
+        const auto& used = view(port.tensor);
+        result.uses.push_back({used.buffer, extent_of(used), reads, writes});
+      }
     };
     add(inputs_, true, false);
     add(outputs_, false, true);

@@ -100,6 +100,11 @@ mil::ConstantPtr constant_of(const View& view) {
                             Bytes(view.buffer->data(), view.layout.size, view.buffer));
 }
 
+std::size_t extent_of(const View& view) {
+  const auto [begin, end] = address_range(array_of(view));
+  return static_cast<std::size_t>(end - begin);
+}
+
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b) {
   const auto first = address_range(a);
   const auto second = address_range(b);

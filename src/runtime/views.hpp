@@ -42,6 +42,9 @@ backends::View dense_copy(const ArrayRef& from, DType dtype, const char* role,
 /// A constant that shares the memory of a dense view.
 mil::ConstantPtr constant_of(const backends::View& view);
 
+/// The bytes from the first element to the end of the last.
+std::size_t extent_of(const backends::View& view);
+
 /// Whether the ranges of addresses that the two span have a byte in common.
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -17,6 +18,7 @@ namespace aneext::runtime {
 struct Footprint {
   struct Use {
     std::shared_ptr<backends::Buffer> buffer;
+    std::size_t size;  ///< Up to the tensor's last element; a surface goes on to the end of a page.
     bool reads;
     bool writes;
   };

@@ -38,7 +38,7 @@ void StaleMemory::mark(const Footprint& failed, std::uint64_t position, bool sta
   for (const auto& use : failed.uses) {
     if (!use.writes || (use.reads && !started)) continue;
     if (!overtakes) forget(use, position);
-    marks_.push_back({use.buffer, use.buffer->data(), use.buffer->size(), position});
+    marks_.push_back({use.buffer, use.buffer->data(), use.size, position});
   }
 }
 

@@ -239,6 +239,18 @@ def test_a_cancelled_writer_fails_the_readers_after_it_and_none_before(program, 
     assert [value_of(readers[i].result().outputs["y"]) for i in (0, 2)] == [4, 12]
 
 
+def test_a_stale_surface_is_fresh_once_it_is_written_through_a_view(engine):
+    on_engine, on_cpu = (aneext.compile(doubling_text((3, 5)), device=d) for d in (engine, "cpu"))
+    shared = on_engine.request().outputs["y"]
+    with on_engine.queue() as queue:
+        writer = on_engine.request(bind={"y": shared})
+        assert queue.submit(writer, wait=(aneext.Event(), 1)).cancel()
+    on_cpu.request(bind={"x": np.ones((3, 5), np.float16), "y": shared[...]}).run()
+    reader = on_engine.request(bind={"x": shared})
+    reader.run()
+    np.testing.assert_array_equal(reader.outputs["y"], 4)
+
+
 def test_writing_part_of_a_stale_tensor_leaves_the_rest_stale():
     whole, part = (aneext.compile(doubling_text((n,)), device="cpu") for n in (6, 2))
     shared = aneext.Tensor((6,), "float16", "cpu")
