@@ -1,5 +1,7 @@
 // Compiles MIL text and runs it, on the CPU and under emulation. Only `aneext::Error` may come out.
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -77,6 +79,14 @@ std::size_t store(const std::string& text, std::uint8_t* data, std::size_t room)
 }
 
 }  // namespace
+
+// A shape that a run computes escapes `is_slow`, so the machine is made to look small as well.
+extern "C" void* __real_mmap(void*, std::size_t, int, int, int, off_t);
+extern "C" void* __wrap_mmap(void* address, std::size_t size, int protection, int flags, int file,
+                             off_t offset) {
+  constexpr std::size_t kLargest = std::size_t{72} << 20;  // A slab of packed weights fits.
+  return size > kLargest ? MAP_FAILED : __real_mmap(address, size, protection, flags, file, offset);
+}
 
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t room);
 
