@@ -37,6 +37,14 @@ OVERSIZED = {
         ),
         "limit of 16 GiB",
     ),
+    "bytes that a run computes": (
+        lambda: program(
+            "tensor<int32, [2]> sizes = add(x = x, y = int32(2147483647));"
+            "tensor<fp32, [?, ?]> y = fill(shape = sizes, value = fp32(1));",
+            "tensor<int32, [2]> x",
+        ),
+        "limit of 16 GiB",
+    ),
     "nested loops": (lambda: _growing_loops(30), "do not settle"),
     "loop iterations": (lambda: program(_LOOP, "int32 x"), "1000000"),
 }
