@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,8 +13,10 @@
 
 #include "aneext/aneext.hpp"
 #include "core/shape.hpp"
+#include "mil/builder.hpp"
 #include "mil/op_table.hpp"
 #include "mil/parser.hpp"
+#include "mil/printer.hpp"
 #include "mil/walk.hpp"
 #include "mutations.hpp"
 
@@ -29,8 +32,8 @@ bool is_large(const mil::Type& type) {
   return elements > 20'000;
 }
 
-// Large tensors and long loops are legal, but would only slow the search. Declared shapes can be
-// free, so the inferred ones are carried forward.
+// Large tensors are legal, but would only slow the search. Declared shapes can be free, so
+// the inferred ones are carried forward.
 bool is_slow(mil::Block body, mil::Substitution inferred = {}) {
   mil::normalize(body);
   bool slow = false;
@@ -50,6 +53,35 @@ bool is_slow(mil::Block body, mil::Substitution inferred = {}) {
     }
   }
   return slow;
+}
+
+// An endless loop would take minutes to reach its limit here, so each loop gains a counter.
+bool shorten_loops(mil::Block& block) {
+  bool found = false;
+  for (mil::Op& op : block.ops) {
+    for (mil::Block& inner : op.blocks) found = shorten_loops(inner) || found;
+    if (op.kind != "while_loop") continue;
+    found = true;
+    std::vector<mil::ValuePtr> variables = op.inputs("loop_vars");
+    variables.push_back(mil::int_value(0));
+    op.set({"loop_vars", variables});
+    const auto counter = [&] { return mil::make_value(variables.back()->type); };
+    op.results.push_back(counter());
+
+    mil::Builder builder;
+    mil::Block& test = op.blocks[0];
+    test.params.push_back(counter());
+    const auto early = builder.add("less", {{"x", test.params.back()}, {"y", mil::int_value(20)}});
+    test.results[0] = builder.add("logical_and", {{"x", test.results[0]}, {"y", early}});
+    std::ranges::move(builder.take(), std::back_inserter(test.ops));
+
+    mil::Block& body = op.blocks[1];
+    body.params.push_back(counter());
+    body.results.push_back(
+        builder.add("add", {{"x", body.params.back()}, {"y", mil::int_value(1)}}));
+    std::ranges::move(builder.take(), std::back_inserter(body.ops));
+  }
+  return found;
 }
 
 void compile_and_run(const std::string& text, const CompileOptions& options) try {
@@ -113,9 +145,13 @@ extern "C" std::size_t LLVMFuzzerCustomCrossOver(const std::uint8_t* first, std:
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  const std::string text(as_text(data, size));
+  std::string text(as_text(data, size));
   try {
-    if (is_slow(mil::parse(text).function().body)) return -1;
+    mil::Module module = mil::parse(text);
+    if (is_slow(module.function().body)) return -1;
+    for (mil::Function& function : module.functions) {
+      if (shorten_loops(function.body)) text = mil::print(module);
+    }
   } catch (const Error&) {
     return -1;
   }
