@@ -52,7 +52,7 @@ test-models: .venv/.has-test dev
 test-neon: .venv/.has-build
 	$(NEED) neon
 	.venv/bin/cmake -S . -B build/neon -G Ninja --toolchain cmake/toolchains/linux-aarch64.cmake \
-	  -DANEEXT_TESTS=ON -DANEEXT_WERROR=ON
+	  -DCMAKE_BUILD_TYPE=Kernels -DANEEXT_TESTS=ON -DANEEXT_WERROR=ON
 	.venv/bin/cmake --build build/neon --target test_kernels
 	.venv/bin/ctest --test-dir build/neon --output-on-failure --no-tests=error -R kernels
 

@@ -33,13 +33,14 @@ foreach(target aneext aneext_front_end)
 endforeach()
 
 # The vector kernels are built once per instruction set, each in the namespace ANEEXT_ISA.
+# The build type Kernels optimises nothing else, so that their tests build sooner.
 aneext_sources(kernels src/backends/cpu/simd/*.cpp)
 function(aneext_add_kernels isa)
   string(TOUPPER ${isa} upper)
   add_library(aneext_${isa} OBJECT ${kernels})
   aneext_configure_target(aneext_${isa})
   target_compile_definitions(aneext_${isa} PRIVATE ANEEXT_ISA=${isa} ANEEXT_ISA_${upper})
-  target_compile_options(aneext_${isa} PRIVATE ${ARGN})
+  target_compile_options(aneext_${isa} PRIVATE ${ARGN} $<$<CONFIG:Kernels>:-O3>)
   target_sources(aneext PRIVATE $<TARGET_OBJECTS:aneext_${isa}>)
 endfunction()
 
