@@ -91,31 +91,25 @@ def _repeat(
     return final[:size], final[size:]
 
 
-def _always_goes_on(g: Builder, body: Subgraph, start: Sequence[Value]) -> bool:
-    def trial(count: Value, *state: Value) -> Value:
-        return body(count, g.constant(True), *state)[0]
-
+def _tried(g: Builder, like: Sequence[Value], build: Subgraph) -> IrBlock | None:
+    """The block that `build` makes of parameters like these, or None if it cannot be built."""
     origin = g._origin
     try:
-        block = g._block([value._ir for value in (g.constant(0), *start)], trial)
-    except CompileError:
-        return True  # Unrolled, with a constant count, the body may yet do. Each step is checked.
-    finally:
-        g._origin = origin
-    return bool(g.number(g._wrap(block.results[0])))
-
-
-def _attempted(g: Builder, build: Subgraph) -> list[Value] | None:
-    """What `build` makes, or None, with nothing added, if it cannot be built."""
-    origin = g._origin
-    try:
-        block = g._block([], build)
+        return g._block([value._ir for value in like], build)
     except CompileError:
         return None
     finally:
         g._origin = origin
-    g._scope.ops.extend(block.ops)
-    return [g._wrap(x) for x in block.results]
+
+
+def _always_goes_on(g: Builder, body: Subgraph, start: Sequence[Value]) -> bool:
+    def trial(count: Value, *state: Value) -> list[Value]:
+        return body(count, g.constant(True), *state)[:1]
+
+    block = _tried(g, [g.constant(0), *start], trial)
+    if block is None:
+        return True  # Unrolled, with a constant count, the body may yet do. Each step is checked.
+    return bool(g.number(g._wrap(block.results[0])))
 
 
 @lowers("Loop")
@@ -140,8 +134,9 @@ def loop(
     if g.number(test) and _always_goes_on(g, body, start):
         return counted()
     # A condition that reads only the count is known at each step, once they are unrolled.
-    if g.number(test) and _can_unroll(g, steps) and (results := _attempted(g, counted)):
-        return results
+    if g.number(test) and _can_unroll(g, steps) and (block := _tried(g, [], counted)):
+        g._scope.ops.extend(block.ops)
+        return [g._wrap(x) for x in block.results]
 
     def step(count: Value, *state: Value) -> list[Value]:
         goes_on, *rest = body(count, *state)
