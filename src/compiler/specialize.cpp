@@ -38,7 +38,7 @@ mil::Type with_declared_dims(mil::Type inferred, const mil::Type& declared) {
 mil::Type result_type(const mil::Op& op, const mil::Type& inferred, const mil::Type& declared) {
   mil::Type type = with_declared_dims(inferred, declared);
   if (type == inferred || !type.is_tensor() || !is_static(type.shape) ||
-      mil::checks_declared_shape(op)) {
+      mil::has_trait(op, mil::Trait::ChecksShape)) {
     return type;
   }
   bool by_values = true;

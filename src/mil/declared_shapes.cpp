@@ -20,7 +20,7 @@ void require_true_results(const Op& op) {
     if (!compatible(declared, types[i])) {
       fail("it gives ", to_string(types[i]), ", not ", to_string(declared));
     }
-    if (!is_static(types[i].shape) && !checks_declared_shape(op)) {
+    if (!is_static(types[i].shape) && !has_trait(op, Trait::ChecksShape)) {
       fail("its shape ", types[i].shape, " is known only while it runs, but is declared ",
            declared.shape);
     }
@@ -28,10 +28,6 @@ void require_true_results(const Op& op) {
 }
 
 }  // namespace
-
-bool checks_declared_shape(const Op& op) {
-  return op.kind.starts_with("slice_by_") || op.kind == "non_zero" || !op.blocks.empty();
-}
 
 void require_true_shapes(const Block& body) {
   for_each_op(body, [](const Op& op) {

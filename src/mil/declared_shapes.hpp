@@ -5,9 +5,6 @@
 // A program can declare a fixed shape where the shape depends on values that only a run knows.
 namespace aneext::mil {
 
-/// Whether the op's kernel compares such a shape with the true one. No other op's can be trusted.
-bool checks_declared_shape(const Op& op);
-
 /// Throws `CompileError` unless each op's results, which have fixed shapes, follow from its
 /// arguments or are checked by its kernel. Defaults must be filled in.
 void require_true_shapes(const Block& body);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <unordered_map>
 
 #include "mil/ops/schema.hpp"
 
@@ -44,17 +45,19 @@ bool in_domain(const Type& type, Domain domain) {
          domain == (is_float(type.dtype) ? Domain::Float : Domain::Integer);
 }
 
-void check_argument(const OpSchema& schema, const Argument& argument) {
-  const auto parameter =
-      std::find_if(schema.parameters.begin(), schema.parameters.end(),
-                   [&](const Parameter& candidate) { return candidate.name == argument.name; });
-  if (parameter == schema.parameters.end()) {
-    std::vector<std::string> names;
-    names.reserve(schema.parameters.size());
-    for (const Parameter& known : schema.parameters) names.emplace_back(known.name);
-    fail("there is no argument ", quote(argument.name), "; it takes ", join(names));
+const Parameter& parameter_in(const OpSchema& schema, std::string_view name) {
+  for (const Parameter& parameter : schema.parameters) {
+    if (parameter.name == name) return parameter;
   }
-  if (!parameter->variadic && argument.values.size() != 1) {
+  std::vector<std::string> names;
+  names.reserve(schema.parameters.size());
+  for (const Parameter& known : schema.parameters) names.emplace_back(known.name);
+  fail("there is no argument ", quote(name), "; it takes ", join(names));
+}
+
+void check_argument(const OpSchema& schema, const Argument& argument) {
+  const Parameter& parameter = parameter_in(schema, argument.name);
+  if (!parameter.variadic && argument.values.size() != 1) {
     fail("argument ", quote(argument.name), " takes one value, not ", argument.values.size());
   }
   static constexpr std::array<std::string_view, 8> kDomains = {"of a float type",
@@ -67,11 +70,11 @@ void check_argument(const OpSchema& schema, const Argument& argument) {
                                                                "a list of tensors"};
   for (const ValuePtr& value : argument.values) {
     const Type& type = value->type;
-    if (!in_domain(type, parameter->domain)) {
-      fail(quote(argument.name), " must be ", kDomains[static_cast<std::size_t>(parameter->domain)],
+    if (!in_domain(type, parameter.domain)) {
+      fail(quote(argument.name), " must be ", kDomains[static_cast<std::size_t>(parameter.domain)],
            ", not ", to_string(type));
     }
-    if (parameter->single && is_static(type.shape) && element_count(type.shape) != 1) {
+    if (parameter.single && is_static(type.shape) && element_count(type.shape) != 1) {
       fail(quote(argument.name), " must be a single value, not ", to_string(type));
     }
   }
@@ -95,11 +98,33 @@ std::span<const OpSchema> op_table() {
 }
 
 const OpSchema* find_op(std::string_view name) {
-  const std::span<const OpSchema> table = op_table();
-  const auto found =
-      std::lower_bound(table.begin(), table.end(), name,
-                       [](const OpSchema& row, std::string_view key) { return row.name < key; });
-  return found != table.end() && found->name == name ? &*found : nullptr;
+  static const auto* const index = [] {
+    auto* rows = new std::unordered_map<std::string_view, const OpSchema*>;
+    for (const OpSchema& row : op_table()) rows->emplace(row.name, &row);
+    return rows;
+  }();
+  const auto found = index->find(name);
+  return found == index->end() ? nullptr : found->second;
+}
+
+bool has_trait(const Op& op, Trait traits) {
+  const OpSchema* schema = find_op(op.kind);
+  return schema != nullptr &&
+         (static_cast<unsigned>(schema->traits) & static_cast<unsigned>(traits)) != 0;
+}
+
+const Parameter& parameter_of(const Op& op, std::string_view argument) {
+  return parameter_in(schema_of(op), argument);
+}
+
+std::vector<ValuePtr> operands_in_role(const Op& op, Role role) {
+  const OpSchema& schema = schema_of(op);
+  std::vector<ValuePtr> operands;
+  for (const Argument& argument : op.args) {
+    if (parameter_in(schema, argument.name).role != role) continue;
+    operands.insert(operands.end(), argument.values.begin(), argument.values.end());
+  }
+  return operands;
 }
 
 void fill_defaults(Op& op) {
@@ -116,7 +141,7 @@ void fill_defaults(Op& op) {
 std::vector<Type> infer_types(const Op& op) {
   const OpSchema& schema = schema_of(op);
   check_arguments(schema, op);
-  const std::size_t blocks = op.kind == "cond" || op.kind == "while_loop" ? 2 : 0;
+  const std::size_t blocks = has_trait(op, Trait::ControlFlow) ? 2 : 0;
   if (op.blocks.size() != blocks) fail("it takes ", blocks, " blocks, not ", op.blocks.size());
   std::vector<Type> types = schema.infer(op);
   for (const Type& type : types) require_within_limits(type);

@@ -43,7 +43,7 @@ void substitute(Op& op, const Substitution& replacements) {
 }
 
 bool writes_state(const Op& op) {
-  return op.kind == "write_state" || op.kind == "coreml_update_state" ||
+  return has_trait(op, Trait::WritesState) ||
          std::any_of(op.blocks.begin(), op.blocks.end(), [](const Block& block) {
            return std::any_of(block.ops.begin(), block.ops.end(), writes_state);
          });

@@ -113,36 +113,39 @@ Types infer_constexpr_cast(const Op& op) {
 }  // namespace
 
 void add_compression_ops(Table& table) {
-  constexpr Parameter kScale = tensor("scale", Float);
-  constexpr Parameter kZero = omissible(tensor("zero_point", Integer));
-  constexpr Parameter kAxis = omissible(scalar("axis", Integer));
-  constexpr Parameter kOffset = omissible(tensor("offset", Number));
-  constexpr Parameter kLut = tensor("lut", Number);
-  constexpr Parameter kVectorAxis = omissible(scalar("vector_axis", Integer));
-  constexpr Parameter kShape = omissible(tensor("shape", Integer));
-  constexpr Parameter kNonzero = tensor("nonzero_data", Number);
-  add_row(table, "quantize",
-          {tensor("input", Float), kZero, kScale, kAxis, scalar("output_dtype", Text)},
-          infer_quantize);
-  add_row(table, "dequantize", {tensor("input", Integer), kZero, kScale, kAxis}, infer_dequantize);
-  add_row(table, "constexpr_affine_dequantize",
-          {tensor("quantized_data", Integer), tensor("zero_point", Number), kScale,
-           scalar("axis", Integer)},
-          infer_dequantize);
-  add_row(table, "constexpr_blockwise_shift_scale", {tensor("data", Number), kScale, kOffset},
-          infer_blockwise);
-  add_row(table, "constexpr_cast", {tensor("source_val", Float), scalar("output_dtype", Text)},
-          infer_constexpr_cast);
-  add_row(table, "constexpr_lut_to_dense", {tensor("indices", Integer), kLut, kVectorAxis, kShape},
-          infer_lut);
+  constexpr Parameter kScale = tensor("scale", Float, Coefficient);
+  constexpr Parameter kZero = omissible(tensor("zero_point", Integer, Option));
+  constexpr Parameter kAxis = omissible(scalar("axis", Integer, Size));
+  constexpr Parameter kOffset = omissible(tensor("offset", Number, Coefficient));
+  constexpr Parameter kLut = tensor("lut", Number, Data);
+  constexpr Parameter kVectorAxis = omissible(scalar("vector_axis", Integer, Option));
+  constexpr Parameter kShape = omissible(tensor("shape", Integer, Size));
+  constexpr Parameter kNonzero = tensor("nonzero_data", Number, Data);
   add_row(
-      table, "constexpr_lut_to_sparse",
-      {tensor("indices_mask", Integer), tensor("indices_nonzero_data", Integer), kLut, kVectorAxis},
-      infer_sparse_lut);
-  add_row(table, "constexpr_sparse_blockwise_shift_scale",
-          {tensor("data_mask", Integer), kNonzero, kScale, kOffset}, infer_sparse_blockwise);
-  add_row(table, "constexpr_sparse_to_dense", {kNonzero, tensor("mask", Integer), kShape},
-          infer_sparse);
+      table, "quantize", None,
+      {tensor("input", Float, Data), kZero, kScale, kAxis, scalar("output_dtype", Text, Option)},
+      infer_quantize);
+  add_row(table, "dequantize", None, {tensor("input", Integer, Data), kZero, kScale, kAxis},
+          infer_dequantize);
+  add_row(table, "constexpr_affine_dequantize", None,
+          {tensor("quantized_data", Integer, Data), tensor("zero_point", Number, Option), kScale,
+           scalar("axis", Integer, Size)},
+          infer_dequantize);
+  add_row(table, "constexpr_blockwise_shift_scale", None,
+          {tensor("data", Number, Data), kScale, kOffset}, infer_blockwise);
+  add_row(table, "constexpr_cast", None,
+          {tensor("source_val", Float, Data), scalar("output_dtype", Text, Option)},
+          infer_constexpr_cast);
+  add_row(table, "constexpr_lut_to_dense", None,
+          {tensor("indices", Integer, Index), kLut, kVectorAxis, kShape}, infer_lut);
+  add_row(table, "constexpr_lut_to_sparse", None,
+          {tensor("indices_mask", Integer, Index), tensor("indices_nonzero_data", Integer, Index),
+           kLut, kVectorAxis},
+          infer_sparse_lut);
+  add_row(table, "constexpr_sparse_blockwise_shift_scale", None,
+          {tensor("data_mask", Integer, Index), kNonzero, kScale, kOffset}, infer_sparse_blockwise);
+  add_row(table, "constexpr_sparse_to_dense", None,
+          {kNonzero, tensor("mask", Integer, Index), kShape}, infer_sparse);
 }
 
 }  // namespace aneext::mil::ops

@@ -123,28 +123,31 @@ Types infer_update_state(const Op& op) {
 }  // namespace
 
 void add_control_ops(Table& table) {
-  add_row(table, "cond", {scalar("pred", Bool)}, infer_cond);
-  add_row(table, "while_loop", {several("loop_vars", Any)}, infer_while_loop);
+  add_row(table, "cond", ControlFlow | ChecksShape | ValuesDecideShape,
+          {scalar("pred", Bool, Condition)}, infer_cond);
+  add_row(table, "while_loop", ControlFlow | ChecksShape, {several("loop_vars", Any, Data)},
+          infer_while_loop);
 
-  constexpr Parameter kList = tensor("ls", List);
-  constexpr Parameter kIndex = scalar("index", Integer);
-  constexpr Parameter kIndices = tensor("indices", Integer);
-  constexpr Parameter kValue = tensor("value", Tensor);
-  add_row(table, "make_list",
-          {scalar("init_length", Integer, int_default<1>), scalar("dynamic_length", Bool, yes),
-           several("elem_shape", Any),
-           scalar("dtype", Text, [](const Op&) { return text_value("fp32"); })},
+  constexpr Parameter kList = tensor("ls", List, Data);
+  constexpr Parameter kIndex = scalar("index", Integer, Index);
+  constexpr Parameter kIndices = tensor("indices", Integer, Index);
+  constexpr Parameter kValue = tensor("value", Tensor, Data);
+  add_row(table, "make_list", None,
+          {scalar("init_length", Integer, Size, int_default<1>),
+           scalar("dynamic_length", Bool, Option, yes), several("elem_shape", Any, Size),
+           scalar("dtype", Text, Option, [](const Op&) { return text_value("fp32"); })},
           infer_make_list);
-  add_row(table, "list_length", {kList}, infer_list_length);
-  add_row(table, "list_read", {kList, kIndex}, infer_list_read);
-  add_row(table, "list_write", {kList, kIndex, kValue}, infer_list_store);
-  add_row(table, "list_gather", {kList, kIndices}, infer_list_gather);
-  add_row(table, "list_scatter", {kList, kIndices, kValue}, infer_list_store);
+  add_row(table, "list_length", None, {kList}, infer_list_length);
+  add_row(table, "list_read", None, {kList, kIndex}, infer_list_read);
+  add_row(table, "list_write", None, {kList, kIndex, kValue}, infer_list_store);
+  add_row(table, "list_gather", None, {kList, kIndices}, infer_list_gather);
+  add_row(table, "list_scatter", None, {kList, kIndices, kValue}, infer_list_store);
 
-  add_row(table, "read_state", {tensor("input", State)}, infer_read_state);
-  add_row(table, "write_state", {tensor("input", State), tensor("data", Tensor)},
-          infer_write_state);
-  add_row(table, "coreml_update_state", {tensor("state", State), kValue}, infer_update_state);
+  add_row(table, "read_state", ReadsState, {tensor("input", State, Data)}, infer_read_state);
+  add_row(table, "write_state", WritesState,
+          {tensor("input", State, Data), tensor("data", Tensor, Data)}, infer_write_state);
+  add_row(table, "coreml_update_state", ReadsState | WritesState,
+          {tensor("state", State, Data), kValue}, infer_update_state);
 }
 
 }  // namespace aneext::mil::ops

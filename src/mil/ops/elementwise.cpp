@@ -47,56 +47,83 @@ Types infer_channel_activation(const Op& op) {
 }  // namespace
 
 void add_elementwise_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Float);
-  constexpr Parameter kNumbers = tensor("x", Number);
-  constexpr Parameter kAlpha = scalar("alpha", Number);
-  constexpr Parameter kBeta = scalar("beta", Number);
+  constexpr Parameter kX = tensor("x", Float, Data);
+  constexpr Parameter kNumbers = tensor("x", Number, Data);
+  constexpr Parameter kAlpha = scalar("alpha", Number, Coefficient);
+  constexpr Parameter kBeta = scalar("beta", Number, Coefficient);
   for (const char* name :
-       {"acos", "asin",     "atan",     "atanh", "ceil",  "cos",     "cosh", "erf",
-        "exp",  "floor",    "relu",     "relu6", "round", "sigmoid", "silu", "sin",
-        "sinh", "softplus", "softsign", "sqrt",  "tan",   "tanh"}) {
-    add_row(table, name, {kX}, same_as_x);
+       {"atan", "ceil", "cosh", "exp", "floor", "relu6", "round", "sinh", "softplus"}) {
+    add_row(table, name, Elementwise, {kX}, same_as_x);
   }
-  for (const char* name : {"abs", "exp2", "sign", "square"}) {
-    add_row(table, name, {kNumbers}, same_as_x);
+  for (const char* name : {"acos", "asin", "atanh", "sqrt", "tan"}) {
+    add_row(table, name, Elementwise | MakesNan, {kX}, same_as_x);
   }
-  for (const char* name : {"elu", "leaky_relu", "thresholded_relu"}) {
-    add_row(table, name, {kX, kAlpha}, same_as_x);
+  for (const char* name : {"erf", "sigmoid", "tanh"}) {
+    add_row(table, name, Elementwise | WithinOne, {kX}, same_as_x);
   }
-  for (const char* name : {"clamped_relu", "linear_activation", "scaled_tanh", "sigmoid_hard"}) {
-    add_row(table, name, {kX, kAlpha, kBeta}, same_as_x);
+  for (const char* name : {"cos", "sin", "softsign"}) {
+    add_row(table, name, Elementwise | MakesNan | WithinOne, {kX}, same_as_x);
   }
-  add_row(table, "clip", {kNumbers, kAlpha, kBeta}, infer_bounded);
-  add_row(table, "threshold", {kNumbers, kAlpha}, infer_bounded);
-  add_row(table, "inverse",
-          {kX, scalar("epsilon", Float, [](const Op& op) { return float_like_x(op, 1e-4); })},
+  add_row(table, "relu", Elementwise | WithinData, {kX}, same_as_x);
+  add_row(table, "silu", Elementwise | MakesNan | WithinData, {kX}, same_as_x);
+  for (const char* name : {"exp2", "sign", "square"}) {
+    add_row(table, name, Elementwise, {kNumbers}, same_as_x);
+  }
+  add_row(table, "abs", Elementwise | WithinData, {kNumbers}, same_as_x);
+  for (const char* name : {"elu", "leaky_relu"}) {
+    add_row(table, name, Elementwise | MakesNan, {kX, kAlpha}, same_as_x);
+  }
+  add_row(table, "thresholded_relu", Elementwise | WithinData, {kX, kAlpha}, same_as_x);
+  for (const char* name : {"clamped_relu", "linear_activation", "scaled_tanh"}) {
+    add_row(table, name, Elementwise | MakesNan, {kX, kAlpha, kBeta}, same_as_x);
+  }
+  add_row(table, "sigmoid_hard", Elementwise | MakesNan | WithinOne, {kX, kAlpha, kBeta},
           same_as_x);
-  add_row(table, "log",
-          {kX, scalar("epsilon", Float, [](const Op& op) { return float_like_x(op, 1e-45); })},
+  add_row(table, "clip", Elementwise, {kNumbers, kAlpha, kBeta}, infer_bounded);
+  add_row(table, "threshold", Elementwise, {kNumbers, kAlpha}, infer_bounded);
+  add_row(table, "inverse", Elementwise,
+          {kX, scalar("epsilon", Float, Coefficient,
+                      [](const Op& op) { return float_like_x(op, 1e-4); })},
           same_as_x);
-  add_row(table, "rsqrt",
-          {kX, scalar("epsilon", Float, [](const Op& op) { return float_like_x(op, 1e-12); })},
+  add_row(table, "log", Elementwise,
+          {kX, scalar("epsilon", Float, Coefficient,
+                      [](const Op& op) { return float_like_x(op, 1e-45); })},
           same_as_x);
-  add_row(table, "gelu", {kX, scalar("mode", Text, [](const Op&) { return text_value("EXACT"); })},
+  add_row(table, "rsqrt", Elementwise | MakesNan,
+          {kX, scalar("epsilon", Float, Coefficient,
+                      [](const Op& op) { return float_like_x(op, 1e-12); })},
+          same_as_x);
+  add_row(table, "gelu", Elementwise | MakesNan | WithinData,
+          {kX, scalar("mode", Text, Option, [](const Op&) { return text_value("EXACT"); })},
           infer_gelu);
-  add_row(table, "prelu", {kX, tensor("alpha", Float)}, infer_channel_activation);
-  add_row(table, "softplus_parametric", {kX, tensor("alpha", Float), tensor("beta", Float)},
+  add_row(table, "prelu", Spatial | MakesNan, {kX, tensor("alpha", Float, Data)},
           infer_channel_activation);
-  add_row(table, "cast", {tensor("x", Tensor), scalar("dtype", Text)}, infer_cast);
+  add_row(table, "softplus_parametric", Spatial | MakesNan,
+          {kX, tensor("alpha", Float, Data), tensor("beta", Float, Data)},
+          infer_channel_activation);
+  add_row(table, "cast", Elementwise | MovesData,
+          {tensor("x", Tensor, Data), scalar("dtype", Text, Option)}, infer_cast);
 
-  for (const char* name :
-       {"add", "floor_div", "maximum", "minimum", "mod", "mul", "pow", "real_div", "sub"}) {
-    add_row(table, name, {kNumbers, tensor("y", Number)}, infer_arithmetic);
+  for (const char* name : {"add", "floor_div", "mod", "mul", "pow", "real_div", "sub"}) {
+    add_row(table, name, Elementwise | MakesNan, {kNumbers, tensor("y", Number, Data)},
+            infer_arithmetic);
+  }
+  for (const char* name : {"maximum", "minimum"}) {
+    add_row(table, name, Elementwise | WithinData, {kNumbers, tensor("y", Number, Data)},
+            infer_arithmetic);
   }
   for (const char* name :
        {"equal", "greater", "greater_equal", "less", "less_equal", "not_equal"}) {
-    add_row(table, name, {tensor("x", Tensor), tensor("y", Tensor)}, infer_comparison);
+    add_row(table, name, Elementwise, {tensor("x", Tensor, Data), tensor("y", Tensor, Data)},
+            infer_comparison);
   }
   for (const char* name : {"logical_and", "logical_or", "logical_xor"}) {
-    add_row(table, name, {tensor("x", Bool), tensor("y", Bool)}, infer_comparison);
+    add_row(table, name, Elementwise, {tensor("x", Bool, Data), tensor("y", Bool, Data)},
+            infer_comparison);
   }
-  add_row(table, "logical_not", {tensor("x", Bool)}, same_as_x);
-  add_row(table, "select", {tensor("cond", Bool), tensor("a", Tensor), tensor("b", Tensor)},
+  add_row(table, "logical_not", Elementwise, {tensor("x", Bool, Data)}, same_as_x);
+  add_row(table, "select", Elementwise,
+          {tensor("cond", Bool, Condition), tensor("a", Tensor, Data), tensor("b", Tensor, Data)},
           infer_select);
 }
 

@@ -54,30 +54,35 @@ Types infer_categorical(const Op& op) {
 }  // namespace
 
 void add_generator_ops(Table& table) {
-  constexpr Parameter kShape = tensor("shape", Integer);
-  constexpr Parameter kValue = scalar("value", Tensor, float_default<0>);
-  constexpr Parameter kSeed = scalar("seed", Integer, int_default<-1>);
-  add_row(table, "fill", {kShape, kValue}, infer_generated);
-  add_row(table, "fill_like", {tensor("ref_tensor", Tensor), kValue}, infer_fill_like);
-  add_row(table, "shape", {tensor("x", Tensor)}, infer_shape);
-  add_row(table, "range_1d",
-          {scalar("end", Number), scalar("start", Number), scalar("step", Number)}, infer_range);
-  add_row(
-      table, "random_bernoulli",
-      {kShape, scalar("prob", Float, [](const Op&) { return scalar_value(DType::Float32, 0.5); }),
-       kSeed},
-      infer_generated);
-  add_row(table, "random_normal",
-          {kShape, scalar("mean", Float, float_default<0>),
-           scalar("stddev", Float, float_default<1>), kSeed},
-          infer_generated);
-  add_row(table, "random_uniform",
-          {kShape, scalar("low", Float, float_default<0>), scalar("high", Float, float_default<1>),
+  constexpr Parameter kShape = tensor("shape", Integer, Size);
+  constexpr Parameter kValue = scalar("value", Tensor, Data, float_default<0>);
+  constexpr Parameter kSeed = scalar("seed", Integer, Option, int_default<-1>);
+  add_row(table, "fill", None, {kShape, kValue}, infer_generated);
+  add_row(table, "fill_like", None, {tensor("ref_tensor", Tensor, Option), kValue},
+          infer_fill_like);
+  add_row(table, "shape", None, {tensor("x", Tensor, Data)}, infer_shape);
+  add_row(table, "range_1d", ValuesDecideShape,
+          {scalar("end", Number, Coefficient), scalar("start", Number, Coefficient),
+           scalar("step", Number, Coefficient)},
+          infer_range);
+  add_row(table, "random_bernoulli", Random,
+          {kShape,
+           scalar("prob", Float, Coefficient,
+                  [](const Op&) { return scalar_value(DType::Float32, 0.5); }),
            kSeed},
           infer_generated);
-  add_row(table, "random_categorical",
-          {tensor("x", Float), scalar("mode", Text, [](const Op&) { return text_value("logits"); }),
-           scalar("size", Integer, int_default<1>), kSeed},
+  add_row(table, "random_normal", Random,
+          {kShape, scalar("mean", Float, Coefficient, float_default<0>),
+           scalar("stddev", Float, Coefficient, float_default<1>), kSeed},
+          infer_generated);
+  add_row(table, "random_uniform", Random,
+          {kShape, scalar("low", Float, Coefficient, float_default<0>),
+           scalar("high", Float, Coefficient, float_default<1>), kSeed},
+          infer_generated);
+  add_row(table, "random_categorical", Random,
+          {tensor("x", Float, Data),
+           scalar("mode", Text, Option, [](const Op&) { return text_value("logits"); }),
+           scalar("size", Integer, Size, int_default<1>), kSeed},
           infer_categorical);
 }
 

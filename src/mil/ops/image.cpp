@@ -130,57 +130,64 @@ Types infer_suppression(const Op& op) {
 }  // namespace
 
 void add_image_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Float);
-  constexpr Parameter kHeightFactor = scalar("scale_factor_height", Number, int_default<1>);
-  constexpr Parameter kWidthFactor = scalar("scale_factor_width", Number, int_default<1>);
+  constexpr Parameter kX = tensor("x", Float, Data);
+  constexpr Parameter kHeightFactor = scalar("scale_factor_height", Number, Size, int_default<1>);
+  constexpr Parameter kWidthFactor = scalar("scale_factor_width", Number, Size, int_default<1>);
   const Parameter sampling =
-      scalar("sampling_mode", Text, [](const Op&) { return text_value("DEFAULT"); });
-  add_row(table, "resize_nearest_neighbor",
-          {kX, scalar("target_size_height", Integer), scalar("target_size_width", Integer)},
+      scalar("sampling_mode", Text, Option, [](const Op&) { return text_value("DEFAULT"); });
+  add_row(
+      table, "resize_nearest_neighbor", Spatial | MovesData,
+      {kX, scalar("target_size_height", Integer, Size), scalar("target_size_width", Integer, Size)},
+      infer_resize_2d);
+  add_row(table, "resize_bilinear", Spatial | MakesNan,
+          {kX, scalar("target_size_height", Integer, Size, int_default<1>),
+           scalar("target_size_width", Integer, Size, int_default<1>), sampling},
           infer_resize_2d);
-  add_row(table, "resize_bilinear",
-          {kX, scalar("target_size_height", Integer, int_default<1>),
-           scalar("target_size_width", Integer, int_default<1>), sampling},
-          infer_resize_2d);
-  add_row(table, "upsample_nearest_neighbor", {kX, kHeightFactor, kWidthFactor}, infer_upsample);
-  add_row(table, "upsample_bilinear",
-          {kX, kHeightFactor, kWidthFactor, scalar("align_corners", Bool, yes),
-           omissible(scalar("half_pixel_centers", Bool))},
+  add_row(table, "upsample_nearest_neighbor", Spatial | MovesData,
+          {kX, kHeightFactor, kWidthFactor}, infer_upsample);
+  add_row(table, "upsample_bilinear", Spatial | MakesNan,
+          {kX, kHeightFactor, kWidthFactor, scalar("align_corners", Bool, Option, yes),
+           omissible(scalar("half_pixel_centers", Bool, Option))},
           infer_upsample);
-  add_row(table, "resize",
-          {tensor("x", Number), tensor("shape", Integer), scalar("resized_dims", Integer),
-           scalar("interpolation_mode", Text, [](const Op&) { return text_value("LINEAR"); }),
-           sampling},
-          infer_resize);
   add_row(
-      table, "crop_resize",
-      {kX, omissible(tensor("boxes", Number)), omissible(tensor("box_indices", Integer)),
-       scalar("target_height", Integer, int_default<1>),
-       scalar("target_width", Integer, int_default<1>), scalar("normalized_coordinates", Bool, no),
-       scalar("spatial_scale", Float, float_default<1>),
-       scalar("box_coordinate_mode", Text,
-              [](const Op&) { return text_value("CORNERS_HEIGHT_FIRST"); }),
-       sampling, scalar("pad_value", Float, zero_like_x), omissible(tensor("roi", Float))},
-      infer_crop_resize);
+      table, "resize", Spatial | MakesNan,
+      {tensor("x", Number, Data), tensor("shape", Integer, Size),
+       scalar("resized_dims", Integer, Size),
+       scalar("interpolation_mode", Text, Option, [](const Op&) { return text_value("LINEAR"); }),
+       sampling},
+      infer_resize);
+  add_row(table, "crop_resize", Spatial | MakesNan,
+          {kX, omissible(tensor("boxes", Number, Data)),
+           omissible(tensor("box_indices", Integer, Index)),
+           scalar("target_height", Integer, Size, int_default<1>),
+           scalar("target_width", Integer, Size, int_default<1>),
+           scalar("normalized_coordinates", Bool, Option, no),
+           scalar("spatial_scale", Float, Option, float_default<1>),
+           scalar("box_coordinate_mode", Text, Option,
+                  [](const Op&) { return text_value("CORNERS_HEIGHT_FIRST"); }),
+           sampling, scalar("pad_value", Float, Coefficient, zero_like_x),
+           omissible(tensor("roi", Float, Data))},
+          infer_crop_resize);
 
-  constexpr Parameter kSampling = scalar("sampling_mode", Text);
-  constexpr Parameter kPadding = scalar("padding_mode", Text);
-  constexpr Parameter kPaddingValue = scalar("padding_value", Float);
-  constexpr Parameter kCoordinates = scalar("coordinates_mode", Text);
-  constexpr Parameter kAlign = scalar("align_corners", Bool);
-  add_row(
-      table, "resample",
-      {kX, tensor("coordinates", Number), kSampling, kPadding, kPaddingValue, kCoordinates, kAlign},
-      infer_resample);
-  add_row(
-      table, "affine",
-      {kX, tensor("transform_matrix", Float), scalar("output_height", Integer),
-       scalar("output_width", Integer), kSampling, kPadding, kPaddingValue, kCoordinates, kAlign},
-      infer_affine);
-  add_row(table, "non_maximum_suppression",
-          {tensor("boxes", Float), tensor("scores", Float), scalar("iou_threshold", Float),
-           scalar("max_boxes", Integer), scalar("per_class_suppression", Bool, no),
-           omissible(scalar("score_threshold", Float))},
+  constexpr Parameter kSampling = scalar("sampling_mode", Text, Option);
+  constexpr Parameter kPadding = scalar("padding_mode", Text, Option);
+  constexpr Parameter kPaddingValue = scalar("padding_value", Float, Coefficient);
+  constexpr Parameter kCoordinates = scalar("coordinates_mode", Text, Option);
+  constexpr Parameter kAlign = scalar("align_corners", Bool, Option);
+  add_row(table, "resample", Spatial | MakesNan,
+          {kX, tensor("coordinates", Number, Data), kSampling, kPadding, kPaddingValue,
+           kCoordinates, kAlign},
+          infer_resample);
+  add_row(table, "affine", Spatial | MakesNan,
+          {kX, tensor("transform_matrix", Float, Data), scalar("output_height", Integer, Size),
+           scalar("output_width", Integer, Size), kSampling, kPadding, kPaddingValue, kCoordinates,
+           kAlign},
+          infer_affine);
+  add_row(table, "non_maximum_suppression", None,
+          {tensor("boxes", Float, Data), tensor("scores", Float, Data),
+           scalar("iou_threshold", Float, Coefficient), scalar("max_boxes", Integer, Size),
+           scalar("per_class_suppression", Bool, Option, no),
+           omissible(scalar("score_threshold", Float, Coefficient))},
           infer_suppression);
 }
 

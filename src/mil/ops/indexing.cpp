@@ -83,27 +83,33 @@ ValuePtr off_default(const Op& op) { return scalar_value(op.type("on_value").dty
 }  // namespace
 
 void add_indexing_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Tensor);
-  constexpr Parameter kData = tensor("data", Tensor);
-  constexpr Parameter kIndices = tensor("indices", Integer);
-  constexpr Parameter kUpdates = tensor("updates", Tensor);
-  constexpr Parameter kAxis = scalar("axis", Integer, int_default<0>);
-  constexpr Parameter kBatch = scalar("batch_dims", Integer, int_default<0>);
-  constexpr Parameter kValidate = omissible(scalar("validate_indices", Bool));
-  const Parameter mode = scalar("mode", Text, [](const Op&) { return text_value("add"); });
-  add_row(table, "gather", {kX, kIndices, kAxis, kBatch, kValidate}, infer_gather);
-  add_row(table, "gather_along_axis", {kX, kIndices, kAxis, kValidate}, infer_gather);
-  add_row(table, "gather_nd", {kX, kIndices, kBatch, kValidate}, infer_gather);
+  constexpr Parameter kX = tensor("x", Tensor, Data);
+  constexpr Parameter kData = tensor("data", Tensor, Data);
+  constexpr Parameter kIndices = tensor("indices", Integer, Index);
+  constexpr Parameter kUpdates = tensor("updates", Tensor, Data);
+  constexpr Parameter kAxis = scalar("axis", Integer, Size, int_default<0>);
+  constexpr Parameter kBatch = scalar("batch_dims", Integer, Option, int_default<0>);
+  constexpr Parameter kValidate = omissible(scalar("validate_indices", Bool, Option));
+  const Parameter mode = scalar("mode", Text, Option, [](const Op&) { return text_value("add"); });
+  add_row(table, "gather", Indexed | WithinData, {kX, kIndices, kAxis, kBatch, kValidate},
+          infer_gather);
+  add_row(table, "gather_along_axis", Indexed | WithinData, {kX, kIndices, kAxis, kValidate},
+          infer_gather);
+  add_row(table, "gather_nd", Indexed | WithinData, {kX, kIndices, kBatch, kValidate},
+          infer_gather);
   for (const char* name : {"scatter", "scatter_along_axis"}) {
-    add_row(table, name, {kData, kIndices, kUpdates, kAxis, mode, kValidate}, infer_scatter);
+    add_row(table, name, Indexed, {kData, kIndices, kUpdates, kAxis, mode, kValidate},
+            infer_scatter);
   }
-  add_row(table, "scatter_nd", {kData, kIndices, kUpdates, mode, kValidate}, infer_scatter);
-  add_row(
-      table, "one_hot",
-      {kIndices, scalar("one_hot_vector_size", Integer), scalar("axis", Integer, int_default<-1>),
-       scalar("on_value", Tensor, on_default), scalar("off_value", Tensor, off_default)},
-      infer_one_hot);
-  add_row(table, "non_zero", {kX}, infer_non_zero);
+  add_row(table, "scatter_nd", Indexed, {kData, kIndices, kUpdates, mode, kValidate},
+          infer_scatter);
+  add_row(table, "one_hot", None,
+          {kIndices, scalar("one_hot_vector_size", Integer, Size),
+           scalar("axis", Integer, Size, int_default<-1>),
+           scalar("on_value", Tensor, Coefficient, on_default),
+           scalar("off_value", Tensor, Coefficient, off_default)},
+          infer_one_hot);
+  add_row(table, "non_zero", ValuesDecideShape | ChecksShape, {kX}, infer_non_zero);
 }
 
 }  // namespace aneext::mil::ops

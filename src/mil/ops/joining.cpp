@@ -112,20 +112,21 @@ Types infer_pad(const Op& op) {
 }  // namespace
 
 void add_joining_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Tensor);
-  constexpr Parameter kAxis = scalar("axis", Integer);
-  add_row(table, "concat", {several("values", Tensor), kAxis, scalar("interleave", Bool, no)},
+  constexpr Parameter kX = tensor("x", Tensor, Data);
+  constexpr Parameter kAxis = scalar("axis", Integer, Size);
+  add_row(table, "concat", MovesData,
+          {several("values", Tensor, Data), kAxis, scalar("interleave", Bool, Option, no)},
           infer_concat);
-  add_row(table, "stack", {several("values", Tensor), kAxis}, infer_stack);
-  add_row(table, "split",
-          {kX, omissible(scalar("num_splits", Integer)), omissible(tensor("split_sizes", Integer)),
-           kAxis},
+  add_row(table, "stack", MovesData, {several("values", Tensor, Data), kAxis}, infer_stack);
+  add_row(table, "split", MovesData,
+          {kX, omissible(scalar("num_splits", Integer, Size)),
+           omissible(tensor("split_sizes", Integer, Size)), kAxis},
           infer_split);
-  add_row(table, "tile", {kX, tensor("reps", Integer)}, infer_tile);
-  add_row(table, "pad",
-          {kX, tensor("pad", Integer),
-           scalar("mode", Text, [](const Op&) { return text_value("constant"); }),
-           scalar("constant_val", Tensor, zero_like_x)},
+  add_row(table, "tile", MovesData, {kX, tensor("reps", Integer, Size)}, infer_tile);
+  add_row(table, "pad", None,
+          {kX, tensor("pad", Integer, Size),
+           scalar("mode", Text, Option, [](const Op&) { return text_value("constant"); }),
+           scalar("constant_val", Tensor, Coefficient, zero_like_x)},
           infer_pad);
 }
 

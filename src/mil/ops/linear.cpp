@@ -105,17 +105,19 @@ Types infer_attention(const Op& op) {
 }  // namespace
 
 void add_linear_ops(Table& table) {
-  add_row(table, "linear",
-          {tensor("x", Number), tensor("weight", Number), omissible(tensor("bias", Number))},
+  add_row(table, "linear", Contracts | MakesNan,
+          {tensor("x", Number, Data), tensor("weight", Number, Data),
+           omissible(tensor("bias", Number, Data))},
           infer_linear);
-  add_row(table, "matmul",
-          {tensor("x", Number), tensor("y", Number), scalar("transpose_x", Bool, no),
-           scalar("transpose_y", Bool, no)},
+  add_row(table, "matmul", Contracts | MakesNan,
+          {tensor("x", Number, Data), tensor("y", Number, Data),
+           scalar("transpose_x", Bool, Option, no), scalar("transpose_y", Bool, Option, no)},
           infer_matmul);
-  add_row(table, "einsum", {several("values", Float), scalar("equation", Text)}, infer_einsum);
-  add_row(table, "scaled_dot_product_attention",
-          {tensor("query", Float), tensor("key", Float), tensor("value", Float),
-           omissible(tensor("attn_mask", Tensor))},
+  add_row(table, "einsum", Contracts | MakesNan,
+          {several("values", Float, Data), scalar("equation", Text, Option)}, infer_einsum);
+  add_row(table, "scaled_dot_product_attention", Contracts | MakesNan,
+          {tensor("query", Float, Data), tensor("key", Float, Data), tensor("value", Float, Data),
+           omissible(tensor("attn_mask", Tensor, Mask))},
           infer_attention);
 }
 

@@ -83,28 +83,36 @@ Types infer_band_part(const Op& op) { return like_x(op, ranked(op, "x", 2, limit
 }  // namespace
 
 void add_rearranging_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Tensor);
-  constexpr Parameter kBlock = tensor("block_shape", Integer);
-  add_row(table, "depth_to_space", {kX, scalar("block_size", Integer)}, infer_to_space);
-  add_row(table, "pixel_shuffle", {kX, scalar("upscale_factor", Integer)}, infer_to_space);
-  add_row(table, "space_to_depth", {kX, scalar("block_size", Integer)}, infer_to_depth);
-  add_row(table, "pixel_unshuffle", {kX, scalar("downscale_factor", Integer)}, infer_to_depth);
-  add_row(table, "space_to_batch", {kX, kBlock, tensor("paddings", Integer)}, infer_space_to_batch);
-  add_row(table, "batch_to_space", {kX, kBlock, tensor("crops", Integer)}, infer_batch_to_space);
-  add_row(table, "crop", {kX, tensor("crop_height", Integer), tensor("crop_width", Integer)},
+  constexpr Parameter kX = tensor("x", Tensor, Data);
+  constexpr Parameter kBlock = tensor("block_shape", Integer, Size);
+  add_row(table, "depth_to_space", Spatial | MovesData, {kX, scalar("block_size", Integer, Size)},
+          infer_to_space);
+  add_row(table, "pixel_shuffle", Spatial | MovesData,
+          {kX, scalar("upscale_factor", Integer, Size)}, infer_to_space);
+  add_row(table, "space_to_depth", Spatial | MovesData, {kX, scalar("block_size", Integer, Size)},
+          infer_to_depth);
+  add_row(table, "pixel_unshuffle", Spatial | MovesData,
+          {kX, scalar("downscale_factor", Integer, Size)}, infer_to_depth);
+  add_row(table, "space_to_batch", Spatial, {kX, kBlock, tensor("paddings", Integer, Size)},
+          infer_space_to_batch);
+  add_row(table, "batch_to_space", Spatial | MovesData,
+          {kX, kBlock, tensor("crops", Integer, Size)}, infer_batch_to_space);
+  add_row(table, "crop", Spatial | MovesData,
+          {kX, tensor("crop_height", Integer, Size), tensor("crop_width", Integer, Size)},
           infer_crop);
-  add_row(table, "sliding_windows",
-          {kX, scalar("axis", Integer), scalar("size", Integer),
-           scalar("stride", Integer, int_default<1>)},
+  add_row(table, "sliding_windows", MovesData,
+          {kX, scalar("axis", Integer, Size), scalar("size", Integer, Size),
+           scalar("stride", Integer, Size, int_default<1>)},
           infer_sliding_windows);
-  add_row(table, "reverse_sequence",
-          {kX, tensor("lengths", Integer), scalar("seq_axis", Integer, int_default<0>),
-           scalar("batch_axis", Integer, int_default<0>)},
-          infer_reverse_sequence);
   add_row(
-      table, "band_part",
-      {kX, scalar("lower", Integer, int_default<-1>), scalar("upper", Integer, int_default<-1>)},
-      infer_band_part);
+      table, "reverse_sequence", WithinData,
+      {kX, tensor("lengths", Integer, Index), scalar("seq_axis", Integer, Option, int_default<0>),
+       scalar("batch_axis", Integer, Option, int_default<0>)},
+      infer_reverse_sequence);
+  add_row(table, "band_part", WithinData,
+          {kX, scalar("lower", Integer, Index, int_default<-1>),
+           scalar("upper", Integer, Index, int_default<-1>)},
+          infer_band_part);
 }
 
 }  // namespace aneext::mil::ops

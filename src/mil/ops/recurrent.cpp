@@ -49,32 +49,33 @@ ValuePtr tanh_default(const Op&) { return text_value("tanh"); }
 }  // namespace
 
 void add_recurrent_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Float);
-  constexpr Parameter kH = tensor("initial_h", Float);
-  constexpr Parameter kInputWeight = tensor("weight_ih", Float);
-  constexpr Parameter kHiddenWeight = tensor("weight_hh", Float);
-  constexpr Parameter kBias = omissible(tensor("bias", Float));
-  constexpr Parameter kSequence = scalar("output_sequence", Bool, no);
-  constexpr Parameter kActivation = scalar("activation", Text, tanh_default);
+  constexpr Parameter kX = tensor("x", Float, Data);
+  constexpr Parameter kH = tensor("initial_h", Float, Data);
+  constexpr Parameter kInputWeight = tensor("weight_ih", Float, Data);
+  constexpr Parameter kHiddenWeight = tensor("weight_hh", Float, Data);
+  constexpr Parameter kBias = omissible(tensor("bias", Float, Data));
+  constexpr Parameter kSequence = scalar("output_sequence", Bool, Option, no);
+  constexpr Parameter kActivation = scalar("activation", Text, Option, tanh_default);
   const Parameter direction =
-      scalar("direction", Text, [](const Op&) { return text_value("forward"); });
+      scalar("direction", Text, Option, [](const Op&) { return text_value("forward"); });
   const Parameter gate =
-      scalar("recurrent_activation", Text, [](const Op&) { return text_value("sigmoid"); });
-  add_row(table, "rnn",
+      scalar("recurrent_activation", Text, Option, [](const Op&) { return text_value("sigmoid"); });
+  add_row(table, "rnn", Contracts | MakesNan,
           {kX, kH, kInputWeight, kHiddenWeight, kBias, direction, kSequence, kActivation},
           infer_one_way);
-  add_row(table, "gru",
+  add_row(table, "gru", Contracts | MakesNan,
           {kX, kH, kInputWeight, kHiddenWeight, kBias, direction, kSequence, gate, kActivation,
-           scalar("reset_after", Bool, no), omissible(tensor("input_bias", Float))},
+           scalar("reset_after", Bool, Option, no), omissible(tensor("input_bias", Float, Data))},
           infer_one_way);
-  add_row(table, "lstm",
-          {kX, kH, tensor("initial_c", Float), kInputWeight, kHiddenWeight, kBias,
-           omissible(tensor("peephole", Float)), omissible(tensor("weight_ih_back", Float)),
-           omissible(tensor("weight_hh_back", Float)), omissible(tensor("bias_back", Float)),
-           omissible(tensor("peephole_back", Float)), direction, kSequence, gate,
-           scalar("cell_activation", Text, tanh_default), kActivation,
-           omissible(scalar("clip", Float))},
-          infer_lstm);
+  add_row(
+      table, "lstm", Contracts | MakesNan,
+      {kX, kH, tensor("initial_c", Float, Data), kInputWeight, kHiddenWeight, kBias,
+       omissible(tensor("peephole", Float, Data)), omissible(tensor("weight_ih_back", Float, Data)),
+       omissible(tensor("weight_hh_back", Float, Data)),
+       omissible(tensor("bias_back", Float, Data)), omissible(tensor("peephole_back", Float, Data)),
+       direction, kSequence, gate, scalar("cell_activation", Text, Option, tanh_default),
+       kActivation, omissible(scalar("clip", Float, Coefficient))},
+      infer_lstm);
 }
 
 }  // namespace aneext::mil::ops

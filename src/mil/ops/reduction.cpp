@@ -87,49 +87,60 @@ Types infer_local_response_norm(const Op& op) {
 }  // namespace
 
 void add_reduction_ops(Table& table) {
-  constexpr Parameter kFloats = tensor("x", Float);
-  constexpr Parameter kX = tensor("x", Number);
-  constexpr Parameter kAxes = tensor("axes", Integer, every_axis);
-  constexpr Parameter kAxis = scalar("axis", Integer, int_default<-1>);
-  constexpr Parameter kKeep = scalar("keep_dims", Bool, no);
-  constexpr Parameter kAscending = scalar("ascending", Bool, no);
+  constexpr Parameter kFloats = tensor("x", Float, Data);
+  constexpr Parameter kX = tensor("x", Number, Data);
+  constexpr Parameter kAxes = tensor("axes", Integer, Size, every_axis);
+  constexpr Parameter kAxis = scalar("axis", Integer, Size, int_default<-1>);
+  constexpr Parameter kKeep = scalar("keep_dims", Bool, Option, no);
+  constexpr Parameter kAscending = scalar("ascending", Bool, Option, no);
   for (const char* name :
-       {"reduce_l1_norm", "reduce_l2_norm", "reduce_log_sum", "reduce_log_sum_exp", "reduce_max",
-        "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reduce_sum_square"}) {
-    add_row(table, name, {kX, kAxes, kKeep}, infer_reduction);
+       {"reduce_l1_norm", "reduce_l2_norm", "reduce_log_sum", "reduce_log_sum_exp", "reduce_prod",
+        "reduce_sum", "reduce_sum_square"}) {
+    add_row(table, name, Reduces | MakesNan, {kX, kAxes, kKeep}, infer_reduction);
   }
+  for (const char* name : {"reduce_max", "reduce_min"}) {
+    add_row(table, name, Reduces | WithinData, {kX, kAxes, kKeep}, infer_reduction);
+  }
+  add_row(table, "reduce_mean", Reduces | MakesNan | WithinData, {kX, kAxes, kKeep},
+          infer_reduction);
   for (const char* name : {"reduce_argmax", "reduce_argmin"}) {
-    add_row(table, name, {kX, kAxis, kKeep, omissible(scalar("output_dtype", Text))},
+    add_row(table, name, Reduces,
+            {kX, kAxis, kKeep, omissible(scalar("output_dtype", Text, Option))},
             infer_arg_reduction);
   }
-  add_row(table, "softmax", {kFloats, kAxis}, infer_along_axis);
-  add_row(table, "cumsum",
-          {kX, scalar("axis", Integer, int_default<0>), scalar("exclusive", Bool, no),
-           scalar("reverse", Bool, no)},
+  add_row(table, "softmax", MakesNan | WithinOne, {kFloats, kAxis}, infer_along_axis);
+  add_row(table, "cumsum", MakesNan,
+          {kX, scalar("axis", Integer, Size, int_default<0>), scalar("exclusive", Bool, Option, no),
+           scalar("reverse", Bool, Option, no)},
           infer_along_axis);
-  add_row(table, "argsort", {kX, kAxis, kAscending}, infer_argsort);
-  add_row(table, "topk",
-          {kX, scalar("k", Integer, int_default<1>), kAxis, kAscending, scalar("sort", Bool, yes),
-           scalar("return_indices", Bool, yes), omissible(scalar("output_indices_dtype", Text))},
+  add_row(table, "argsort", None, {kX, kAxis, kAscending}, infer_argsort);
+  add_row(table, "topk", None,
+          {kX, scalar("k", Integer, Size, int_default<1>), kAxis, kAscending,
+           scalar("sort", Bool, Option, yes), scalar("return_indices", Bool, Option, yes),
+           omissible(scalar("output_indices_dtype", Text, Option))},
           infer_topk);
 
-  constexpr Parameter kGamma = omissible(tensor("gamma", Float));
-  constexpr Parameter kBeta = omissible(tensor("beta", Float));
+  constexpr Parameter kGamma = omissible(tensor("gamma", Float, Data));
+  constexpr Parameter kBeta = omissible(tensor("beta", Float, Data));
   const Parameter epsilon =
-      scalar("epsilon", Float, [](const Op& op) { return float_like_x(op, 1e-5); });
-  add_row(table, "batch_norm",
-          {kFloats, tensor("mean", Float), tensor("variance", Float), kGamma, kBeta, epsilon},
+      scalar("epsilon", Float, Coefficient, [](const Op& op) { return float_like_x(op, 1e-5); });
+  add_row(table, "batch_norm", Spatial | MakesNan,
+          {kFloats, tensor("mean", Float, Data), tensor("variance", Float, Data), kGamma, kBeta,
+           epsilon},
           infer_channel_norm);
-  add_row(table, "instance_norm", {kFloats, kGamma, kBeta, epsilon}, infer_instance_norm);
-  add_row(table, "layer_norm", {kFloats, kAxes, kGamma, kBeta, epsilon}, infer_layer_norm);
-  add_row(table, "l2_norm",
-          {kFloats, scalar("epsilon", Float, [](const Op& op) { return float_like_x(op, 1e-6); })},
+  add_row(table, "instance_norm", Spatial | MakesNan, {kFloats, kGamma, kBeta, epsilon},
+          infer_instance_norm);
+  add_row(table, "layer_norm", MakesNan, {kFloats, kAxes, kGamma, kBeta, epsilon},
+          infer_layer_norm);
+  add_row(table, "l2_norm", Spatial | MakesNan | WithinOne,
+          {kFloats, scalar("epsilon", Float, Coefficient,
+                           [](const Op& op) { return float_like_x(op, 1e-6); })},
           infer_l2_norm);
-  add_row(table, "local_response_norm",
-          {kFloats, scalar("size", Integer),
-           scalar("alpha", Float, [](const Op& op) { return float_like_x(op, 1e-4); }),
-           scalar("beta", Float, [](const Op& op) { return float_like_x(op, 0.75); }),
-           scalar("k", Float, [](const Op& op) { return float_like_x(op, 1); })},
+  add_row(table, "local_response_norm", Spatial | MakesNan,
+          {kFloats, scalar("size", Integer, Option),
+           scalar("alpha", Float, Coefficient, [](const Op& op) { return float_like_x(op, 1e-4); }),
+           scalar("beta", Float, Coefficient, [](const Op& op) { return float_like_x(op, 0.75); }),
+           scalar("k", Float, Coefficient, [](const Op& op) { return float_like_x(op, 1); })},
           infer_local_response_norm);
 }
 

@@ -111,18 +111,23 @@ Types infer_reverse(const Op& op) {
 }  // namespace
 
 void add_reshaping_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Tensor);
-  add_row(table, "identity", {tensor("x", Any)}, same_as_x);
-  add_row(table, "reshape", {kX, tensor("shape", Integer)}, infer_reshape);
-  add_row(table, "reshape_like",
-          {kX, several("ref_tensors", Tensor), several("begins", Integer), several("ends", Integer),
-           several("end_masks", Bool)},
+  constexpr Parameter kX = tensor("x", Tensor, Data);
+  add_row(table, "identity", MovesData | Reshapes, {tensor("x", Any, Data)}, same_as_x);
+  add_row(table, "reshape", MovesData | Reshapes, {kX, tensor("shape", Integer, Size)},
+          infer_reshape);
+  add_row(table, "reshape_like", MovesData | Reshapes,
+          {kX, several("ref_tensors", Tensor, Option), several("begins", Integer, Size),
+           several("ends", Integer, Size), several("end_masks", Bool, Option)},
           infer_reshape_like);
-  add_row(table, "expand_dims", {kX, tensor("axes", Integer)}, infer_expand_dims);
-  add_row(table, "squeeze", {kX, omissible(tensor("axes", Integer))}, infer_squeeze);
-  add_row(table, "flatten2d", {kX, scalar("axis", Integer, int_default<1>)}, infer_flatten2d);
-  add_row(table, "transpose", {kX, tensor("perm", Integer)}, infer_transpose);
-  add_row(table, "reverse", {kX, tensor("axes", Integer, every_axis)}, infer_reverse);
+  add_row(table, "expand_dims", MovesData | Reshapes, {kX, tensor("axes", Integer, Size)},
+          infer_expand_dims);
+  add_row(table, "squeeze", MovesData | Reshapes, {kX, omissible(tensor("axes", Integer, Size))},
+          infer_squeeze);
+  add_row(table, "flatten2d", MovesData | Reshapes,
+          {kX, scalar("axis", Integer, Size, int_default<1>)}, infer_flatten2d);
+  add_row(table, "transpose", MovesData, {kX, tensor("perm", Integer, Size)}, infer_transpose);
+  add_row(table, "reverse", MovesData, {kX, tensor("axes", Integer, Size, every_axis)},
+          infer_reverse);
 }
 
 }  // namespace aneext::mil::ops

@@ -22,9 +22,9 @@ std::int64_t bounded(std::int64_t value, std::string_view name, std::int64_t lea
 
 }  // namespace
 
-void add_row(Table& table, std::string_view name, std::initializer_list<Parameter> parameters,
-             Types (*infer)(const Op&)) {
-  table.push_back({name, parameters, infer});
+void add_row(Table& table, std::string_view name, Trait traits,
+             std::initializer_list<Parameter> parameters, Types (*infer)(const Op&)) {
+  table.push_back({name, traits, parameters, infer});
 }
 
 ValuePtr no(const Op&) { return bool_value(false); }

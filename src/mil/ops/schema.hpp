@@ -20,6 +20,8 @@ using Table = std::vector<OpSchema>;
 using Types = std::vector<Type>;
 using Default = ValuePtr (*)(const Op&);
 using enum Domain;
+using enum Role;
+using enum Trait;
 
 void add_compression_ops(Table& table);
 void add_control_ops(Table& table);
@@ -36,18 +38,20 @@ void add_reshaping_ops(Table& table);
 void add_slice_ops(Table& table);
 void add_window_ops(Table& table);
 
-void add_row(Table& table, std::string_view name, std::initializer_list<Parameter> parameters,
-             Types (*infer)(const Op&));
+void add_row(Table& table, std::string_view name, Trait traits,
+             std::initializer_list<Parameter> parameters, Types (*infer)(const Op&));
 
 // Parameters. One with a default can be left out.
-constexpr Parameter tensor(std::string_view name, Domain domain, Default fallback = nullptr) {
-  return {name, fallback == nullptr, false, fallback, domain, false};
+constexpr Parameter tensor(std::string_view name, Domain domain, Role role,
+                           Default fallback = nullptr) {
+  return {name, role, fallback == nullptr, false, fallback, domain, false};
 }
-constexpr Parameter scalar(std::string_view name, Domain domain, Default fallback = nullptr) {
-  return {name, fallback == nullptr, false, fallback, domain, true};
+constexpr Parameter scalar(std::string_view name, Domain domain, Role role,
+                           Default fallback = nullptr) {
+  return {name, role, fallback == nullptr, false, fallback, domain, true};
 }
-constexpr Parameter several(std::string_view name, Domain domain) {
-  return {name, true, true, nullptr, domain, false};
+constexpr Parameter several(std::string_view name, Domain domain, Role role) {
+  return {name, role, true, true, nullptr, domain, false};
 }
 constexpr Parameter omissible(Parameter parameter) {
   parameter.required = false;

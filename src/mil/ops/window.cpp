@@ -149,29 +149,29 @@ ValuePtr no_padding(const Op& op) {
 }  // namespace
 
 void add_window_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Float);
-  constexpr Parameter kWeight = tensor("weight", Float);
-  constexpr Parameter kBias = omissible(tensor("bias", Float));
-  constexpr Parameter kStrides = tensor("strides", Integer, spatial_ones);
-  constexpr Parameter kPad = tensor("pad", Integer, no_padding);
-  constexpr Parameter kDilations = tensor("dilations", Integer, spatial_ones);
-  constexpr Parameter kGroups = scalar("groups", Integer, int_default<1>);
-  constexpr Parameter kSizes = tensor("kernel_sizes", Integer);
-  constexpr Parameter kCeil = scalar("ceil_mode", Bool, no);
-  constexpr Parameter kPadType = scalar("pad_type", Text, valid_padding);
-  add_row(table, "conv", {kX, kWeight, kBias, kStrides, kPadType, kPad, kDilations, kGroups},
+  constexpr Parameter kX = tensor("x", Float, Data);
+  constexpr Parameter kWeight = tensor("weight", Float, Data);
+  constexpr Parameter kBias = omissible(tensor("bias", Float, Data));
+  constexpr Parameter kStrides = tensor("strides", Integer, Size, spatial_ones);
+  constexpr Parameter kPad = tensor("pad", Integer, Size, no_padding);
+  constexpr Parameter kDilations = tensor("dilations", Integer, Size, spatial_ones);
+  constexpr Parameter kGroups = scalar("groups", Integer, Option, int_default<1>);
+  constexpr Parameter kSizes = tensor("kernel_sizes", Integer, Size);
+  constexpr Parameter kCeil = scalar("ceil_mode", Bool, Option, no);
+  constexpr Parameter kPadType = scalar("pad_type", Text, Option, valid_padding);
+  add_row(table, "conv", Contracts | Spatial | MakesNan,
+          {kX, kWeight, kBias, kStrides, kPadType, kPad, kDilations, kGroups}, infer_conv);
+  add_row(table, "conv_transpose", Contracts | Spatial | MakesNan,
+          {kX, kWeight, kBias, kPad, omissible(tensor("output_shape", Integer, Size)), kPadType,
+           kStrides, kDilations, kGroups},
           infer_conv);
-  add_row(table, "conv_transpose",
-          {kX, kWeight, kBias, kPad, omissible(tensor("output_shape", Integer)), kPadType, kStrides,
-           kDilations, kGroups},
-          infer_conv);
-  add_row(table, "avg_pool",
+  add_row(table, "avg_pool", Spatial | MakesNan | WithinData,
           {kX, kSizes, kStrides, kPadType, kPad, kCeil,
-           scalar("exclude_padding_from_average", Bool, no)},
+           scalar("exclude_padding_from_average", Bool, Option, no)},
           infer_pool);
-  for (const char* name : {"l2_pool", "max_pool"}) {
-    add_row(table, name, {kX, kSizes, kStrides, kPadType, kPad, kCeil}, infer_pool);
-  }
+  add_row(table, "l2_pool", Spatial, {kX, kSizes, kStrides, kPadType, kPad, kCeil}, infer_pool);
+  add_row(table, "max_pool", Spatial | WithinData, {kX, kSizes, kStrides, kPadType, kPad, kCeil},
+          infer_pool);
 }
 
 }  // namespace ops
