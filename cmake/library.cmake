@@ -1,11 +1,12 @@
 # The C++ library, aneext::aneext.
 
-aneext_sources(front_end src/mil/*.cpp src/compiler/*.cpp src/runtime/engine/*.cpp)
+aneext_sources(front_end src/mil/*.cpp src/compiler/*.cpp src/backends/ane/*.cpp)
+list(FILTER front_end EXCLUDE REGEX "/src/backends/ane/driver/")
 aneext_sources(sources src/core/*.cpp src/backends/*.cpp src/runtime/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(backends/ane|backends/cpu/simd|runtime/engine)/")
+list(FILTER sources EXCLUDE REGEX "/src/backends/(ane|cpu/microkernels)/")
 
-# Without an engine, one file stands in for the whole backend and says why.
-aneext_sources(engine src/backends/ane/*.cpp src/backends/ane/*.mm)
+# Without an engine, one file stands in for the whole driver and says why.
+aneext_sources(engine src/backends/ane/driver/*.cpp src/backends/ane/driver/*.mm)
 if(ANEEXT_ENGINE)
   list(FILTER engine EXCLUDE REGEX "/absent\\.cpp$")
 else()
@@ -34,7 +35,7 @@ endforeach()
 
 # The vector kernels are built once per instruction set, each in the namespace ANEEXT_ISA.
 # The build type Kernels optimises nothing else, so that their tests build sooner.
-aneext_sources(kernels src/backends/cpu/simd/*.cpp)
+aneext_sources(kernels src/backends/cpu/microkernels/*.cpp)
 function(aneext_add_kernels isa)
   string(TOUPPER ${isa} upper)
   add_library(aneext_${isa} OBJECT ${kernels})

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "backends/cpu/simd/convert.hpp"
+#include "backends/cpu/microkernels/convert.hpp"
 #include "core/dtype.hpp"
 #include "core/half.hpp"
 #include "core/text.hpp"

@@ -2,13 +2,13 @@
 
 #include <pybind11/stl.h>
 
-#include "backends/ane/backend.hpp"
+#include "backends/ane/burst.hpp"
+#include "backends/ane/cache/cache_folder.hpp"
+#include "backends/ane/cache/settings.hpp"
+#include "backends/ane/driver/driver.hpp"
+#include "backends/ane/engine.hpp"
 #include "bindings/bindings.hpp"
 #include "bindings/without_gil.hpp"
-#include "runtime/engine/burst.hpp"
-#include "runtime/engine/cache_folder.hpp"
-#include "runtime/engine/engine.hpp"
-#include "runtime/engine/settings.hpp"
 
 namespace aneext::bindings {
 namespace {
@@ -45,18 +45,18 @@ py::dict describe_classes() {
 
 py::list describe_cache(const std::string& root) {
   py::list rows;
-  for (const engine::CachedProgram& program : engine::list_cache(root)) {
+  for (const backends::ane::CachedProgram& program : backends::ane::list_cache(root)) {
     rows.append(py::make_tuple(py::bytes(program.folder), program.state, program.bytes,
-                               program.last_used, engine::is_in_use(program.folder)));
+                               program.last_used, backends::ane::is_in_use(program.folder)));
   }
   return rows;
 }
 
 py::dict describe_burst(const std::string& folder, const std::string& key, const Shape& shape,
                         int requests, int programs, bool chained, bool gated, bool keep) {
-  const engine::BurstResult result = [&] {
+  const backends::ane::BurstResult result = [&] {
     const WithoutGil unlocked;
-    return engine::run_burst({folder, key, shape, requests, programs, chained, gated, keep});
+    return backends::ane::run_burst({folder, key, shape, requests, programs, chained, gated, keep});
   }();
   return py::dict("cache_hit"_a = result.cache_hit, "wiring"_a = result.wiring,
                   "peak_in_flight"_a = result.peak_in_flight, "order"_a = result.order,
@@ -66,15 +66,15 @@ py::dict describe_burst(const std::string& folder, const std::string& key, const
 }  // namespace
 
 void bind_diagnostics(py::module_& module) {
-  module.def("version", &engine::version);
+  module.def("version", &backends::ane::version);
   module.def("engine_status", &describe_engine);
   module.def("selector_checks", &describe_selectors);
   module.def("framework_classes", &describe_classes);
-  module.def("cache_root", [] { return py::bytes(engine::cache_root()); });
-  module.def("cache_limit", &engine::cache_limit);
+  module.def("cache_root", [] { return py::bytes(backends::ane::cache_root()); });
+  module.def("cache_limit", &backends::ane::cache_limit);
   module.def("list_cache", &describe_cache);
-  module.def("trim_cache", &engine::trim_cache);
-  module.def("compile_pause", &engine::compile_pause);
+  module.def("trim_cache", &backends::ane::trim_cache);
+  module.def("compile_pause", &backends::ane::compile_pause);
   module.def("run_burst", &describe_burst, "folder"_a, "key"_a, "shape"_a, py::kw_only(),
              "requests"_a = 1, "programs"_a = 1, "chained"_a = false, "gated"_a = false,
              "keep"_a = false);

@@ -22,7 +22,7 @@ std::atomic<int> threads_awaiting_gil = 0;
 
 /// Python ends a thread that asks for the GIL during finalisation by unwinding it, which would run
 /// our destructors without the GIL. Such a thread sleeps here instead, until the process ends.
-void park_if_unwound(runtime::Borrowed<void> python_call) {
+void park_if_unwound(FunctionRef<void> python_call) {
   struct Guard {
     ~Guard() {
       while (!returned) pause();
@@ -37,7 +37,7 @@ bool thread_has_gil() {
   return PyGILState_GetThisThreadState() != nullptr && PyGILState_Check() != 0;
 }
 
-void sleep_without_gil(runtime::Borrowed<void> sleep) {
+void sleep_without_gil(FunctionRef<void> sleep) {
   const WithoutGil unlocked(thread_has_gil());
   sleep();
 }
@@ -110,14 +110,14 @@ void wind_down_queues() {
 }  // namespace
 
 void attach_to_interpreter() {
-  runtime::host() = {sleep_without_gil, raise_pending_signal};
+  host() = {sleep_without_gil, raise_pending_signal};
   pthread_atfork(nullptr, nullptr, [] { threads_awaiting_gil = 0; });
   py::module_::import("atexit").attr("register")(py::cpp_function(wind_down_queues));
 }
 
 bool interpreter_exiting() { return queues_wound_down; }
 
-void with_interpreter(runtime::Borrowed<void> work) {
+void with_interpreter(FunctionRef<void> work) {
   thread_local Visitor visitor;
   if (!visitor.enter()) return;
   work();

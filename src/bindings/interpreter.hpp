@@ -13,7 +13,7 @@ void attach_to_interpreter();
 bool interpreter_exiting();
 
 /// Runs `work` with the GIL, on one of our own threads. After the wind-down it does nothing.
-void with_interpreter(runtime::Borrowed<void> work);
+void with_interpreter(FunctionRef<void> work);
 
 /// Calls `function` on one of our own threads, with one argument or none. If it raises, the result
 /// is false and the exception stays set.

@@ -25,7 +25,7 @@ using runtime::Scheduler;
 /// Called after each batch, so that an event loop is woken once for all its results. Never freed.
 py::handle batch_listener;
 
-void deliver_with_gil(runtime::Borrowed<void> deliver) {
+void deliver_with_gil(FunctionRef<void> deliver) {
   with_interpreter([&] {
     deliver();
     if (batch_listener && !call_unattended(batch_listener)) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/ane/backend.hpp"
+#include "backends/ane/driver/driver.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/text.hpp"
 #include "mil/walk.hpp"

@@ -1,6 +1,6 @@
 #include "aneext/device.hpp"
 
-#include "backends/ane/backend.hpp"
+#include "backends/ane/driver/driver.hpp"
 #include "backends/cpu/isa.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/text.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/emulation/emulation.hpp"
+#include "backends/emulator/emulation.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "runtime/stopwatch.hpp"
@@ -114,9 +114,9 @@ class PlanLoader {
   }
 
   void load_on_engine(const compiler::Segment& segment, LoadedSegment& loaded) {
-    const backends::ane::Loaded program = target_.verbatim
-                                              ? engine::load(target_.written, target_.engine)
-                                              : engine::load(segment.function, target_.engine);
+    const backends::ane::Loaded program =
+        target_.verbatim ? backends::ane::load(target_.written, target_.engine)
+                         : backends::ane::load(segment.function, target_.engine);
     loaded.executable = program.executable;
     loaded.engine_ports = true;
     loaded.placement.device = Device::Ane;

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "aneext/program.hpp"
+#include "backends/ane/engine.hpp"
 #include "backends/cpu/backend.hpp"
 #include "compiler/plan.hpp"
 #include "compiler/specialize.hpp"
-#include "runtime/engine/engine.hpp"
 
 // From a function of fixed shapes to loaded segments, each on the device that the options allow.
 namespace aneext::runtime {
@@ -21,12 +21,12 @@ struct Target {
   bool allow_cpu = false;
   bool verbatim = false;
   int threads = 0;
-  engine::Options engine = {};
+  backends::ane::Options engine = {};
   std::shared_ptr<backends::cpu::WeightCache> weights = {};
   std::shared_ptr<compiler::FoldCache> folds = {};
   compiler::PlanOptions plan = {};
-  bool emulated = false;          ///< The CPU stands in for `plan.chip`.
-  engine::Verbatim written = {};  ///< Set if `verbatim` and `uses_engine()`.
+  bool emulated = false;                 ///< The CPU stands in for `plan.chip`.
+  backends::ane::Verbatim written = {};  ///< Set if `verbatim` and `uses_engine()`.
 };
 
 struct LoadedSegment {

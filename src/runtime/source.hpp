@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "aneext/compile.hpp"
+#include "backends/ane/engine.hpp"
 #include "mil/ir.hpp"
-#include "runtime/engine/engine.hpp"
 
 namespace aneext::runtime {
 
@@ -19,10 +19,10 @@ struct Source {
   static Source from_path(const std::string& path, Files weights);
 
   /// What `verbatim` hands to Apple's compiler: the user's own text, or else the module printed.
-  engine::Verbatim as_written(const mil::Function& function) const;
+  backends::ane::Verbatim as_written(const mil::Function& function) const;
 
   std::shared_ptr<mil::Module> module;
-  engine::Verbatim written = {};  ///< Its text is empty if the model was not MIL.
+  backends::ane::Verbatim written = {};  ///< Its text is empty if the model was not MIL.
 };
 
 /// Whether a string that may be either is MIL text, and not a path.

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "backends/ane/backend.hpp"
+#include "backends/ane/driver/driver.hpp"
 #include "backends/convert.hpp"
 #include "core/dtype.hpp"
 #include "core/limits.hpp"

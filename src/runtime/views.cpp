@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "backends/ane/backend.hpp"
+#include "backends/ane/driver/driver.hpp"
 #include "backends/convert.hpp"
 #include "backends/cpu/backend.hpp"
 #include "core/dtype.hpp"

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "backends/ane/object.hpp"
+#include "backends/ane/driver/object.hpp"
 #include "failure.hpp"
 #include "program.hpp"
 

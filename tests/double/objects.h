@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "backends/ane/foundation.h"
+#include "backends/ane/driver/foundation.h"
 #include "driver.hpp"
 #include "failure.hpp"
 

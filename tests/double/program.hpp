@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/ane/object.hpp"
+#include "backends/ane/driver/object.hpp"
 #include "backends/backend.hpp"
 #include "failure.hpp"
 #include "mil/ir.hpp"

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-// Each file in simd/ is built once per instruction set, and one is chosen at run time.
+// Each file in microkernels/ is built once per instruction set, and one is chosen at run time.
 namespace aneext::backends::cpu {
 
 enum class Isa : std::uint8_t { Portable, Avx2, Neon };
@@ -28,8 +28,8 @@ Isa active_isa();
 #endif
 
 /// Declares a family of kernels, in `aneext::backends::cpu`. `Table` is a struct of function
-/// pointers, which `name()` returns. The family's file in simd/ defines `const Table name_table`
-/// in the namespace `ANEEXT_ISA`.
+/// pointers, which `name()` returns. The family's file in microkernels/ defines `const Table
+/// name_table` in the namespace `ANEEXT_ISA`.
 #define ANEEXT_KERNEL_FAMILY(Table, name)                                                   \
   namespace portable {                                                                      \
   extern const Table name##_table;                                                          \

@@ -83,8 +83,8 @@ std::optional<Status> Ticket::wait_for(Seconds timeout) const {
 bool Ticket::cancel() const { return Scheduler::instance().cancel(*job_); }
 
 Queue Program::queue(const QueueOptions& options) const {
-  auto state = std::make_shared<runtime::QueueState>(
-      impl_->core, options, [](runtime::Borrowed<void> deliver) { deliver(); });
+  auto state = std::make_shared<runtime::QueueState>(impl_->core, options,
+                                                     [](FunctionRef<void> deliver) { deliver(); });
   Scheduler::instance().open(state);
   return Queue(std::move(state));
 }

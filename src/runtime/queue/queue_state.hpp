@@ -40,7 +40,7 @@ struct Lane {
 class QueueState {
  public:
   /// Surrounds the delivery of a batch of jobs, such as with an interpreter's lock.
-  using BatchScope = void (*)(Borrowed<void> deliver);
+  using BatchScope = void (*)(FunctionRef<void> deliver);
 
   /// Throws `InputError` for an option out of range.
   QueueState(std::shared_ptr<ProgramCore> core, const QueueOptions& options, BatchScope scope);

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <utility>
 
-#include "backends/ane/backend.hpp"
+#include "backends/ane/driver/driver.hpp"
 #include "core/text.hpp"
 
 namespace aneext::runtime {
@@ -51,7 +51,7 @@ void Scheduler::acquire(Lock& lock) {
   lock.lock();
 }
 
-bool Scheduler::await(Borrowed<bool> attempt, const Wait& wait) {
+bool Scheduler::await(FunctionRef<bool> attempt, const Wait& wait) {
   {
     const Lock held = lock();
     if (attempt()) {

@@ -87,7 +87,7 @@ class Scheduler {
   };
 
   struct Waiter {
-    Borrowed<bool> attempt;
+    FunctionRef<bool> attempt;
     bool poll;
     bool done = false;
     std::exception_ptr error = {};
@@ -101,7 +101,7 @@ class Scheduler {
 
   /// Tries `attempt`, under the lock, after every change until it succeeds or throws. Whoever makes
   /// the change tries it, the oldest first, so no newcomer can take a waiter's slot.
-  bool await(Borrowed<bool> attempt, const Wait& wait);
+  bool await(FunctionRef<bool> attempt, const Wait& wait);
   void sleep(Waiter& waiter, const Wait& wait) noexcept;
   void watch(Slots& slots);
   void unwatch(Slots& slots);

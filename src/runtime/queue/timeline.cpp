@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/ane/backend.hpp"
+#include "backends/ane/driver/driver.hpp"
 
 namespace aneext::runtime {
 

@@ -23,11 +23,6 @@ Clock::time_point time_after(std::optional<Seconds> timeout) {
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(*timeout);
 }
 
-Host& host() {
-  static Host instance;
-  return instance;
-}
-
 bool in_callback() { return thread_delivers; }
 void set_in_callback(bool value) { thread_delivers = value; }
 

@@ -1,4 +1,4 @@
-#include "backends/cpu/linalg/attention.hpp"
+#include "backends/cpu/microkernels/attention.hpp"
 
 #include <limits>
 

@@ -1,10 +1,10 @@
-#include "backends/cpu/linalg/gemm.hpp"
+#include "backends/cpu/microkernels/gemm.hpp"
 
 #include <functional>
 #include <limits>
 
-#include "backends/cpu/linalg/packed_weights.hpp"
 #include "backends/cpu/thread_pool.hpp"
+#include "backends/cpu/weights/packing.hpp"
 #include "support.hpp"
 
 namespace aneext::backends::cpu::testing {

@@ -1,4 +1,4 @@
-#include "backends/cpu/linalg/recurrent.hpp"
+#include "backends/cpu/microkernels/recurrent.hpp"
 
 #include "support.hpp"
 

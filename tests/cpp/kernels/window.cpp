@@ -1,9 +1,9 @@
-#include "backends/cpu/linalg/window.hpp"
+#include "backends/cpu/microkernels/window.hpp"
 
 #include <limits>
 
-#include "backends/cpu/linalg/packed_weights.hpp"
-#include "backends/cpu/linalg/winograd.hpp"
+#include "backends/cpu/microkernels/winograd.hpp"
+#include "backends/cpu/weights/packing.hpp"
 #include "support.hpp"
 
 namespace aneext::backends::cpu::testing {

@@ -1,5 +1,5 @@
 #include "backends/cpu/fusion/rewriter.hpp"
-#include "backends/cpu/tensor/elementwise.hpp"
+#include "backends/cpu/kernels/elementwise/elementwise.hpp"
 
 namespace aneext::backends::cpu {
 namespace {

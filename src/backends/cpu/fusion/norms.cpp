@@ -1,7 +1,7 @@
 // Layer norm and RMS norm, from their spellings as reductions and arithmetic.
 
 #include "backends/cpu/fusion/rewriter.hpp"
-#include "backends/cpu/tensor/normalization.hpp"
+#include "backends/cpu/kernels/reduction/normalization.hpp"
 #include "mil/builder.hpp"
 #include "mil/ops/axes.hpp"
 

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <utility>
 
-#include "backends/cpu/ops/constexpr.hpp"
+#include "backends/cpu/weights/decompress.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 

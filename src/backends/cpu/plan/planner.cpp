@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/kernels/registry.hpp"
+#include "backends/cpu/microkernels/convert.hpp"
 #include "backends/cpu/plan/strides.hpp"
-#include "backends/cpu/registry.hpp"
-#include "backends/cpu/simd/convert.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 #include "mil/declared_shapes.hpp"

@@ -1,0 +1,225 @@
+#include "backends/ane/verify.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "backends/ane/driver/driver.hpp"
+#include "backends/convert.hpp"
+#include "backends/cpu/backend.hpp"
+#include "core/dtype.hpp"
+#include "core/text.hpp"
+
+namespace aneext::backends::ane {
+namespace {
+
+using ProbeResults = std::vector<std::vector<float>>;
+
+constexpr double kGrossError = 0.1;
+constexpr double kErrorToOverrule = 0.02;  // For a probe to outweigh one that showed a mismatch.
+
+// No one kind of input suits every program: a logarithm needs positive values, and a mask that is
+// not 0 or 1 makes attention hang on the last bit of a rounding.
+enum class Probe : std::uint8_t { Signed, Binary, Positive, Large, Zeros };
+
+float probe_value(Probe probe, DType dtype, float level, float unit) {
+  if (probe == Probe::Zeros) return 0;
+  if (probe == Probe::Large) return std::floor(128 * level * unit);  // Pixels that fit int8 too.
+  if (probe == Probe::Binary || !is_float(dtype)) return unit < level ? 1 : 0;
+  return level * (probe == Probe::Signed ? 2 * unit - 1 : 0.25F + unit);
+}
+
+void write_probe(Probe probe, const View& view, std::size_t port) {
+  const Layout& layout = view.layout;
+  std::vector<float> values(static_cast<std::size_t>(element_count(layout.shape)));
+  // Each input has a mean of its own, so that two exchanged ones show even after a reduction.
+  const auto level =
+      static_cast<float>(0.9 - 0.6 * std::fmod(0.618 * static_cast<double>(port), 1));
+  std::uint64_t state = port + 1;
+  for (float& value : values) {
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    value = probe_value(probe, layout.dtype, level, static_cast<float>(state >> 40) * 0x1p-24F);
+  }
+  Conversion(Layout::dense(DType::Float32, layout.shape), layout)
+      .run(values.data(), view.buffer->data());
+}
+
+/// A function on one device.
+struct Subject {
+  /// The outputs, and then the states as the run leaves them.
+  ProbeResults run(Probe probe) const {
+    std::vector<View> inputs;
+    for (const Layout& layout : executable.inputs()) {
+      inputs.push_back({allocate(layout.size), layout});
+      write_probe(probe, inputs.back(), inputs.size() - 1);
+    }
+    std::vector<View> written;
+    for (const Layout& layout : executable.outputs()) {
+      written.push_back({allocate(layout.size), layout});
+      // All ones is a NaN, so a float that is never written cannot pass for a result.
+      std::memset(written.back().buffer->data(), 0xff, layout.size);
+    }
+    executable.bind(inputs, written)->run();
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (function.body.params[i]->type.is_state()) written.push_back(inputs[i]);
+    }
+
+    ProbeResults results;
+    for (const View& view : written) {
+      results.emplace_back(static_cast<std::size_t>(element_count(view.layout.shape)));
+      Conversion(view.layout, Layout::dense(DType::Float32, view.layout.shape))
+          .run(view.buffer->data(), results.back().data());
+    }
+    return results;
+  }
+
+  /// Empty if the values make an index that is out of range.
+  ProbeResults run_if_valid(Probe probe) const {
+    try {
+      return run(probe);
+    } catch (const InputError&) {
+      return {};
+    }
+  }
+
+  const mil::Function& function;
+  Executable& executable;
+  std::shared_ptr<Buffer> (*allocate)(std::size_t) = cpu::allocate;
+};
+
+struct Agreement {
+  double error = 0;          ///< Relative, in the L2 norm.
+  bool informative = false;  ///< Most expected values are finite, and not all are 0.
+};
+
+// Where the emulation overflows, it says nothing about the engine; the reverse is a mismatch.
+Agreement compare_output(const std::vector<float>& got, const std::vector<float>& expected) {
+  constexpr double kSmallestNormalHalf = 0x1p-14;
+  double difference = 0;
+  double magnitude = 0;
+  std::size_t finite = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    if (!std::isfinite(expected[i])) continue;
+    if (!std::isfinite(got[i])) return {std::numeric_limits<double>::infinity(), true};
+    const double wanted = expected[i];
+    difference += (got[i] - wanted) * (got[i] - wanted);
+    magnitude += wanted * wanted;
+    ++finite;
+  }
+  if (finite == 0) return {};
+  const double noise = kSmallestNormalHalf * kSmallestNormalHalf * static_cast<double>(finite);
+  return {std::sqrt(difference / std::max(magnitude, noise)),
+          magnitude > noise && 2 * finite >= got.size()};
+}
+
+std::shared_ptr<Executable> load_emulation(const mil::Function& function) {
+  try {
+    return cpu::load(function, {.emulate = status().chip});
+  } catch (const CompileError& error) {
+    fail<DeviceError>("verify cannot emulate the program (", error.what(),
+                      "); verify=False runs it unchecked");
+  }
+}
+
+class Verifier {
+ public:
+  Verifier(Executable& loaded, const mil::Function& function)
+      : function_(function),
+        emulated_(load_emulation(function)),
+        emulation_{function, *emulated_},
+        engine_{function, loaded, allocate_surface},
+        at_rest_(engine_.run(Probe::Zeros)),
+        standings_(at_rest_.size()) {}
+
+  void verify() {
+    for (const Probe probe : {Probe::Signed, Probe::Binary, Probe::Positive}) {
+      if (!all(&Standing::confirmed)) weigh(probe);
+    }
+    for (std::size_t i = 0; i < standings_.size(); ++i) {
+      const Standing& standing = standings_[i];
+      if (!standing.confirmed && standing.error > kGrossError) reject(i, standing.error);
+    }
+    if (!all(&Standing::moved)) try_large_values();
+  }
+
+ private:
+  /// A result stands once some probe bears it out, and falls if one contradicts it and none does.
+  struct Standing {
+    double error = 0;
+    bool confirmed = false;
+    bool moved =
+        false;  ///< A probe took it so far from where zeros do that lost inputs would show.
+  };
+
+  bool all(bool Standing::*flag) const {
+    return std::all_of(standings_.begin(), standings_.end(),
+                       [&](const Standing& standing) { return standing.*flag; });
+  }
+
+  void weigh(Probe probe) {
+    const ProbeResults expected = emulation_.run_if_valid(probe);
+    if (expected.empty()) return;
+    const ProbeResults got = engine_.run(probe);
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      Standing& standing = standings_[i];
+      const Agreement agreement = compare_output(got[i], expected[i]);
+      // A few zeros and ones can agree by chance, even through wrong strides.
+      const bool telling = probe != Probe::Binary || got[i].size() >= 16;
+      const double allowed = standing.error > kGrossError ? kErrorToOverrule : kGrossError;
+      if (agreement.informative && telling && agreement.error <= allowed) {
+        standing.confirmed = true;
+        standing.moved |= compare_output(at_rest_[i], expected[i]).error > kGrossError;
+      }
+      standing.error = std::max(standing.error, agreement.error);
+    }
+  }
+
+  // To a program that divides pixels by 255, the other probes are all black images.
+  void try_large_values() const {
+    const ProbeResults expected = emulation_.run_if_valid(Probe::Large);
+    if (expected.empty()) return;
+    const ProbeResults got = engine_.run(Probe::Large);
+    ProbeResults exact;
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      const double error = compare_output(got[i], expected[i]).error;
+      if (standings_[i].moved || error <= kGrossError) continue;
+      // Where these values are too much for fp16, the emulation is no guide to the engine.
+      if (exact.empty()) {
+        exact = Subject{function_, *cpu::load(function_)}.run_if_valid(Probe::Large);
+      }
+      if (exact.empty()) return;
+      const Agreement range = compare_output(expected[i], exact[i]);
+      if (range.informative && range.error <= kErrorToOverrule) reject(i, error);
+    }
+  }
+
+  [[noreturn]] void reject(std::size_t result, double error) const {
+    const std::vector<Layout>& outputs = engine_.executable.outputs();
+    fail<DeviceError>("verify failed: on probe inputs, the engine's ",
+                      result < outputs.size()
+                          ? cat("output ", result, " of shape ", outputs[result].shape)
+                          : cat("state ", result - outputs.size()),
+                      " differs from its emulation by a relative error of ",
+                      std::round(error * 100) / 100, ", where ", kGrossError,
+                      " is allowed. Please report this, with the result of `aneext selftest`");
+  }
+
+  const mil::Function& function_;
+  std::shared_ptr<Executable> emulated_;
+  Subject emulation_;
+  Subject engine_;
+  ProbeResults at_rest_;
+  std::vector<Standing> standings_;
+};
+
+}  // namespace
+
+void verify(Executable& loaded, const mil::Function& function) {
+  Verifier(loaded, function).verify();
+}
+
+}  // namespace aneext::backends::ane

@@ -1,0 +1,56 @@
+#include <utility>
+
+#include "backends/cpu/backend.hpp"
+#include "backends/cpu/plan/binding.hpp"
+#include "backends/cpu/plan/planner.hpp"
+#include "backends/cpu/plan/strides.hpp"
+#include "backends/cpu/weights/decompress.hpp"
+#include "core/dtype.hpp"
+#include "core/text.hpp"
+#include "mil/walk.hpp"
+
+namespace aneext::backends::cpu {
+namespace {
+
+mil::ConstantPtr result_constant(const View& view, DType dtype) {
+  const Layout& layout = view.layout;
+  mil::ConstantPtr made = mil::make_constant(layout.dtype, layout.shape,
+                                             Bytes(view.buffer->data(), layout.size, view.buffer));
+  if (dtype == layout.dtype) return made;
+  if (is_float(dtype)) {
+    const std::vector<float> values = made->floats();
+    return mil::make_constant(dtype, layout.shape, std::span(values));
+  }
+  const std::vector<std::int64_t> values = made->integers();
+  return mil::make_constant(dtype, layout.shape, std::span(values));
+}
+
+}  // namespace
+
+std::vector<mil::ConstantPtr> evaluate(const mil::Op& op) {
+  mil::Block block{{}, {op}, op.results};
+  mil::normalize(block);
+  if (op.is_constexpr()) return expand_constexpr(block.ops[0]);
+
+  std::vector<Layout> layouts;
+  std::vector<PortView> ports;
+  for (const mil::ValuePtr& value : op.results) {
+    const DType dtype = value->type.dtype;
+    const Layout& layout = layouts.emplace_back(
+        Layout::dense(dtype <= DType::Float32 ? dtype : working_type(dtype), value->type.shape));
+    ports.push_back({layout, {allocate(layout.size), layout}});
+  }
+  try {
+    Planner planner({.threads = 1, .weights = make_weight_cache()});
+    bind_plan(std::make_shared<const Plan>(planner.plan(block, {}, layouts)), {}, ports)->run();
+  } catch (const InputError& error) {
+    fail(error.what());
+  }
+  std::vector<mil::ConstantPtr> results;
+  for (std::size_t index = 0; index < ports.size(); ++index) {
+    results.push_back(result_constant(ports[index].view, op.results[index]->type.dtype));
+  }
+  return results;
+}
+
+}  // namespace aneext::backends::cpu

@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "backends/cpu/backend.hpp"
+#include "backends/cpu/fusion/fusion.hpp"
+#include "backends/cpu/kernels/control/states.hpp"
+#include "backends/cpu/kernels/registry.hpp"
+#include "backends/cpu/plan/binding.hpp"
+#include "backends/cpu/plan/planner.hpp"
+#include "backends/cpu/thread_pool.hpp"
+#include "backends/emulator/emulation.hpp"
+#include "core/dtype.hpp"
+#include "core/text.hpp"
+#include "mil/declared_shapes.hpp"
+#include "mil/op_table.hpp"
+#include "mil/walk.hpp"
+
+namespace aneext::backends::cpu {
+namespace {
+
+void require_runnable(const mil::Block& body) {
+  constexpr std::size_t kListed = 20;
+  std::vector<std::string> problems;
+  std::size_t count = 0;
+  mil::for_each_op(body, [&](const mil::Op& op) {
+    const auto free = std::find_if(op.results.begin(), op.results.end(),
+                                   [](const auto& value) { return !is_static(value->type.shape); });
+    const bool supported = has_kernel(op.kind);
+    if ((supported && free == op.results.end()) || count++ >= kListed) return;
+    problems.push_back(supported ? cat(op.describe(), " has a result of shape ",
+                                       (*free)->type.shape, ", which is not fixed")
+                                 : cat(op.describe(), " has no kernel"));
+  });
+  if (count > kListed) problems.push_back(cat("and ", count - kListed, " more"));
+  if (count > 0) fail("the CPU cannot run this program: ", join(problems, "; "));
+}
+
+std::vector<Layout> port_layouts(const std::vector<mil::ValuePtr>& values) {
+  std::vector<Layout> layouts;
+  for (const mil::ValuePtr& value : values) {
+    const mil::Type& type = value->type;
+    if ((!type.is_tensor() && !type.is_state()) || type.dtype > DType::Float32) {
+      fail(quote(value->name), " cannot be an input or output: its type is ", mil::to_string(type));
+    }
+    if (!is_static(type.shape)) {
+      fail(quote(value->name), " has the shape ", type.shape, ", which is not fixed");
+    }
+    layouts.push_back(Layout::dense(type.dtype, type.shape));
+  }
+  return layouts;
+}
+
+std::vector<PortView> match_ports(const std::vector<Layout>& ports, std::vector<View> views,
+                                  std::string_view what) {
+  if (views.size() != ports.size()) {
+    fail<InputError>("the program has ", ports.size(), " ", what, "s, not ", views.size());
+  }
+  std::vector<PortView> matched;
+  for (std::size_t index = 0; index < ports.size(); ++index) {
+    const Layout& port = ports[index];
+    const Layout& given = views[index].layout;
+    const bool floats =
+        is_float(port.dtype) && (given.dtype == DType::Float16 || given.dtype == DType::Float32);
+    if (!views[index].buffer || given.shape != port.shape ||
+        given.strides.size() != port.shape.size() || (given.dtype != port.dtype && !floats)) {
+      fail<InputError>(what, " ", index, " must be a ", port.dtype, " tensor of shape ", port.shape,
+                       ", not a ", given.dtype, " one of shape ", given.shape);
+    }
+    matched.push_back({port, std::move(views[index])});
+  }
+  return matched;
+}
+
+bool has_whole_strides(const Layout& layout) {
+  return std::all_of(layout.strides.begin(), layout.strides.end(), [&](std::int64_t stride) {
+    return stride > 0 && stride % (bit_width(layout.dtype) / 8) == 0;
+  });
+}
+
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(mil::Block body, Options options)
+      : options_(std::move(options)), body_(std::move(body)) {
+    mil::remove_dead_ops(body_);
+    require_runnable(body_);
+    mil::normalize(body_);
+    inputs_ = port_layouts(body_.params);
+    outputs_ = port_layouts(body_.results);
+    mil::require_true_shapes(body_);
+    if (options_.emulate) apply_engine_numerics(body_, *options_.emulate);
+    mark_state_updates(body_);
+    if (!options_.emulate) fuse(body_);
+    brief_ = plan_for(inputs_)->brief;
+    if (!brief_) reserve_threads(options_.threads);
+    // Only a state can call for another plan, so without one the unpacked weights can go.
+    if (std::none_of(body_.params.begin(), body_.params.end(),
+                     [](const mil::ValuePtr& value) { return value->type.is_state(); })) {
+      body_.ops = {};
+    }
+  }
+
+  const std::vector<Layout>& inputs() const override { return inputs_; }
+  const std::vector<Layout>& outputs() const override { return outputs_; }
+  bool brief() const { return brief_; }
+
+  std::unique_ptr<Binding> bind(std::vector<View> inputs, std::vector<View> outputs) override {
+    std::vector<PortView> input_ports = match_ports(inputs_, std::move(inputs), "input");
+    std::vector<PortView> output_ports = match_ports(outputs_, std::move(outputs), "output");
+    // A state is too large to convert in each run, so the plan follows its layout.
+    std::vector<Layout> layouts;
+    for (std::size_t index = 0; index < input_ports.size(); ++index) {
+      PortView& port = input_ports[index];
+      const Layout& given = port.view.layout;
+      port.is_state = body_.params[index]->type.is_state();
+      if (port.is_state && has_whole_strides(given) &&
+          !(given.is_dense() && given.dtype == port.planned.dtype) &&
+          !(options_.emulate && given.dtype != port.planned.dtype)) {
+        port.planned = given;
+      }
+      layouts.push_back(port.planned);
+    }
+    return bind_plan(plan_for(layouts), std::move(input_ports), std::move(output_ports));
+  }
+
+ private:
+  std::shared_ptr<const Plan> plan_for(const std::vector<Layout>& inputs) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [layouts, plan] : plans_) {
+      if (layouts == inputs) return plan;
+    }
+    auto plan = std::make_shared<const Plan>(Planner(options_).plan(body_, inputs, outputs_));
+    plans_.emplace_back(inputs, plan);
+    return plan;
+  }
+
+  Options options_;
+  mil::Block body_;
+  std::vector<Layout> inputs_;
+  std::vector<Layout> outputs_;
+  bool brief_ = false;
+  std::mutex mutex_;
+  std::vector<std::pair<std::vector<Layout>, std::shared_ptr<const Plan>>> plans_;
+};
+
+}  // namespace
+
+std::shared_ptr<Executable> load(mil::Function function, const Options& options) {
+  Options chosen = options;
+  chosen.threads =
+      std::min(options.threads > 0 ? options.threads : default_thread_count(), kMaxThreads);
+  if (!chosen.weights) chosen.weights = make_weight_cache();
+  return std::make_shared<CpuExecutable>(std::move(function.body), std::move(chosen));
+}
+
+bool has_kernel(const std::string& kind) {
+  return kind == "const" || (mil::find_op(kind) != nullptr &&
+                             (kind.starts_with("constexpr_") || find_kernel(kind) != nullptr));
+}
+
+bool is_brief(const Executable& executable) {
+  const auto* const ours = dynamic_cast<const CpuExecutable*>(&executable);
+  return ours != nullptr && ours->brief();
+}
+
+}  // namespace aneext::backends::cpu

@@ -1,0 +1,103 @@
+#include <algorithm>
+
+#include "backends/cpu/kernels/convolution/spatial.hpp"
+#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/matmul/product.hpp"
+#include "backends/cpu/thread_pool.hpp"
+
+// A product gives what each input pixel adds through each tap, and each output gathers its terms.
+namespace aneext::backends::cpu {
+namespace {
+
+/// Calls `visit(input, tap)` for each pair that adds to this output.
+template <class Visit>
+void for_each_source(const WindowAxis& axis, std::int64_t output, Visit visit) {
+  const std::int64_t place = output + axis.before;
+  // Most inputs within reach of a widely dilated kernel fall between its taps.
+  if (axis.dilation > axis.stride) {
+    for (std::int64_t tap = 0; tap < axis.taps && tap * axis.dilation <= place; ++tap) {
+      const std::int64_t start = place - tap * axis.dilation;
+      if (start % axis.stride == 0 && start / axis.stride < axis.input) {
+        visit(start / axis.stride, tap);
+      }
+    }
+    return;
+  }
+  std::int64_t input = std::min(place / axis.stride, axis.input - 1);
+  for (; input >= 0; --input) {
+    const std::int64_t distance = place - input * axis.stride;
+    if (distance > (axis.taps - 1) * axis.dilation) return;
+    if (axis.dilation == 1) {
+      visit(input, distance);
+    } else if (distance % axis.dilation == 0) {
+      visit(input, distance / axis.dilation);
+    }
+  }
+}
+
+/// `terms` lies by input pixel, output channel and tap.
+void gather_terms(const Spatial& shape, const float* terms, std::int64_t pixel, float* sums) {
+  const Window& window = shape.window;
+  const std::int64_t row = pixel / window.width.output;
+  const std::int64_t plane = row / window.height.output;
+  const std::int64_t image = plane / window.depth.output;
+  for_each_source(window.depth, plane % window.depth.output, [&](std::int64_t d, std::int64_t i) {
+    for_each_source(window.height, row % window.height.output, [&](std::int64_t h, std::int64_t j) {
+      const std::int64_t input_row = (image * window.depth.input + d) * window.height.input + h;
+      const float* const first = terms +
+                                 input_row * window.width.input * shape.outputs * shape.taps +
+                                 (i * window.height.taps + j) * window.width.taps;
+      for_each_source(window.width, pixel % window.width.output,
+                      [&](std::int64_t w, std::int64_t k) {
+                        const float* const from = first + w * shape.outputs * shape.taps + k;
+                        for (std::int64_t c = 0; c < shape.outputs; ++c)
+                          sums[c] += from[c * shape.taps];
+                      });
+    });
+  });
+}
+
+}  // namespace
+
+void plan_conv_transpose(OpContext& context) {
+  const mil::Op& op = context.op();
+  const Spatial shape(context);
+  const std::int64_t groups = op.integer("groups");
+  const std::int64_t depth = shape.window.channels / groups;
+  const std::int64_t width = checked_mul(shape.outputs, shape.taps);
+  const std::int64_t columns = width / groups;
+  const Slot x = context.input("x", shape.channels_last);
+  const Slot bias = context.input("bias");
+  const Slot result = context.output(0, shape.channels_last);
+  const Slot terms =
+      context.scratch(checked_mul(checked_mul(shape.input_pixels, width), sizeof(float)));
+
+  emit_product(context,
+               {.gemm = {.rows = shape.input_pixels,
+                         .columns = columns,
+                         .depth = depth,
+                         .left = {.stride = shape.window.channels},
+                         .result_stride = width},
+                .batch = {{groups, depth, 1, columns}},
+                .left = x,
+                .weights = Weights(context, op.input("weight"),
+                                   {depth, columns, columns, 1, groups, depth * columns}, 0),
+                .result = terms});
+
+  context.emit([=](const Frame& frame) {
+    const auto gather_pixels = [&](std::int64_t begin, std::int64_t end, int) {
+      for (std::int64_t pixel = begin; pixel < end; ++pixel) {
+        float* const sums = frame.at(result) + pixel * shape.outputs;
+        if (bias) {
+          std::copy_n(frame.at(bias), shape.outputs, sums);
+        } else {
+          std::fill_n(sums, shape.outputs, 0.0F);
+        }
+        gather_terms(shape, frame.at(terms), pixel, sums);
+      }
+    };
+    parallel_ranges(frame.threads(), shape.output_pixels, 16384 / width, gather_pixels);
+  });
+}
+
+}  // namespace aneext::backends::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "backends/cpu/kernel.hpp"
+#include "backends/cpu/kernels/matmul/weights.hpp"
+#include "backends/cpu/microkernels/gemm.hpp"
+
+namespace aneext::backends::cpu {
+
+/// An axis along which a product repeats, with each operand's stride.
+struct BatchAxis {
+  std::int64_t size = 1;
+  std::int64_t left = 0;
+  std::int64_t right = 0;  ///< In matrices, if the operand is `weights`.
+  std::int64_t result = 0;
+  std::int64_t bias = 0;
+};
+
+/// A batch of matrix products, with slots in place of addresses.
+struct Product {
+  Gemm gemm = {};  ///< Its sizes, strides and activation.
+  std::vector<BatchAxis> batch = {};
+  Slot left = {};
+  std::vector<std::int64_t> run_offsets = {};
+  std::optional<Weights> weights = {};
+  Slot right = {};  ///< Without `weights`, the matrix.
+  Slot result = {};
+  Slot bias = {};
+  Slot residual = {};
+};
+
+void emit_product(OpContext& context, Product product);
+
+/// What fusion has attached to an op.
+Activation fused_activation(const mil::Op& op);
+
+}  // namespace aneext::backends::cpu

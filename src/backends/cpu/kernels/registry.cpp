@@ -1,0 +1,54 @@
+#include "backends/cpu/kernels/registry.hpp"
+
+#include "backends/cpu/kernels/families.hpp"
+#include "backends/emulator/emulation.hpp"
+
+namespace aneext::backends::cpu {
+namespace {
+
+KernelTable all_kernels() {
+  KernelTable table = {{"linear", plan_linear},
+                       {"matmul", plan_matmul},
+                       {"einsum", plan_einsum},
+                       {"conv", plan_conv},
+                       {"conv_transpose", plan_conv_transpose},
+                       {"scaled_dot_product_attention", plan_attention}};
+  table["avg_pool"] = table["max_pool"] = table["l2_pool"] = plan_pool;
+  table["lstm"] = table["gru"] = table["rnn"] = plan_recurrent;
+  for (const auto add :
+       {add_control_flow_kernels, add_elementwise_kernels, add_generator_kernels,
+        add_grid_sampling_kernels, add_indexing_kernels, add_joining_kernels, add_list_kernels,
+        add_normalization_kernels, add_quantization_kernels, add_random_kernels,
+        add_rearranging_kernels, add_reduction_kernels, add_resizing_kernels, add_scan_kernels,
+        add_slice_kernels, add_state_kernels, add_suppression_kernels, add_view_kernels}) {
+    add(table);
+  }
+  return table;
+}
+
+KernelTable all_emulation_kernels() {
+  KernelTable table;
+  add_effect_kernels(table);
+  add_partial_sum_kernels(table);
+  return table;
+}
+
+Kernel kernel_in(const KernelTable& table, std::string_view kind) {
+  const auto found = table.find(kind);
+  return found == table.end() ? nullptr : found->second;
+}
+
+}  // namespace
+
+Kernel find_kernel(std::string_view kind) {
+  // Never destroyed: another thread can still be planning while the process exits.
+  static const KernelTable* const table = new KernelTable(all_kernels());
+  return kernel_in(*table, kind);
+}
+
+Kernel find_emulation_kernel(std::string_view kind) {
+  static const KernelTable* const table = new KernelTable(all_emulation_kernels());
+  return kernel_in(*table, kind);
+}
+
+}  // namespace aneext::backends::cpu

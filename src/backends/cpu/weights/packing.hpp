@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "backends/cpu/microkernels/gemm.hpp"
+
+// Packs constant right operands into panels, without changing any value.
+namespace aneext::backends::cpu {
+
+/// Where the elements of some equal matrices lie in a tensor.
+struct WeightLayout {
+  std::int64_t depth = 0;
+  std::int64_t columns = 0;
+  std::int64_t depth_stride = 0;
+  std::int64_t column_stride = 0;
+  std::int64_t matrices = 1;
+  std::int64_t matrix_stride = 0;
+  std::int64_t taps = 1;  ///< As in `GemmKernels::pack`.
+};
+
+struct PackedWeights {
+  std::shared_ptr<std::byte> memory;
+  Panels first;
+  std::int64_t matrix_bytes = 0;
+};
+
+/// Integers of up to 8 bits, packed from the lowest bit.
+struct Codes {
+  const std::byte* data = nullptr;
+  int bits = 8;
+  bool is_signed = false;
+};
+
+/// A weight is `scale * (code - offset)`.
+struct Quantization {
+  struct Block {
+    float scale;
+    float offset;
+  };
+
+  /// The packed rows that share a scale in each column: a multiple of 8 that divides the depth, or
+  /// else the whole depth.
+  std::int64_t block_rows = 0;
+  bool half_scales = false;  ///< Whether fp16 holds every scale and offset exactly.
+  bool has_offsets = false;
+  std::function<Block(std::int64_t element)> block_of;
+};
+
+/// fp16 values, by code.
+using Palette = std::array<std::uint16_t, 16>;
+
+/// Calls `release` after every few megabytes, so that a mapped source need not stay in memory.
+PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout,
+                         const std::function<void()>& release = {});
+
+/// For codes of 4 or 8 bits.
+PackedWeights pack_quantized(const Codes& codes, const Quantization& quantization,
+                             const WeightLayout& layout);
+
+/// For unsigned codes of up to 4 bits. All the elements of a panel must share their palette.
+PackedWeights pack_palettized(const Codes& codes,
+                              const std::function<Palette(std::int64_t element)>& palette_of,
+                              const WeightLayout& layout);
+
+}  // namespace aneext::backends::cpu

@@ -1,0 +1,136 @@
+#include "backends/emulator/effects.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "backends/cpu/plan/planner.hpp"
+#include "backends/cpu/plan/strides.hpp"
+#include "backends/cpu/thread_pool.hpp"
+#include "backends/emulator/emulation.hpp"
+#include "core/half.hpp"
+
+namespace aneext::backends::cpu {
+namespace {
+
+constexpr float kUnbounded = std::numeric_limits<float>::infinity();
+
+/// Straight lines between evenly spaced knots, level beyond them. The engine's own knots are not
+/// known to us: these are spaced to give the worst errors that were measured on it.
+class InterpolatedTable {
+ public:
+  InterpolatedTable(double (*function)(double), float spacing) : per_unit_(1 / spacing) {
+    for (std::size_t i = 0; i < knots_.size(); ++i) {
+      knots_[i] =
+          static_cast<float>(function(std::min<double>(static_cast<double>(i), kLast) * spacing));
+    }
+  }
+
+  /// For `x` from 0 up.
+  float operator()(float x) const {
+    const float position = std::min(kLast, x * per_unit_);
+    const auto knot = static_cast<int>(position);
+    const float* pair = knots_.data() + knot;
+    return pair[0] + (pair[1] - pair[0]) * (position - static_cast<float>(knot));
+  }
+
+ private:
+  static constexpr float kLast = 64;
+  std::array<float, 66> knots_{};
+  float per_unit_;
+};
+
+float nan_to_zero(float x) { return std::isnan(x) ? 0 : x; }
+
+float faulty_silu(float x) {
+  const float bias = -0.0013F * std::max(0.0F, 1 - std::abs(x));
+  return nan_to_zero(x / (1 + std::exp(-x))) + bias;
+}
+
+// From 1,024 the added half cannot be held, and the sum goes up to the next value.
+float faulty_round(float x) {
+  const float magnitude = std::abs(x);
+  return std::copysign(
+      std::round(magnitude >= 1024 && magnitude < 2048 ? magnitude + 0.5F : magnitude), x);
+}
+
+template <class Map>
+void emit_map(OpContext& context, Map map) {
+  const mil::ValuePtr& operand = context.op().input("x");
+  const Shape& shape = operand->type.shape;
+  const AxisOrder order = order_in_memory(shape, context.planner().locate(operand).strides);
+  const Slot x = context.input(operand, order);
+  const Slot y = context.output(0, order);
+  context.allow_in_place(y, x);
+  const std::int64_t count = element_count(shape);
+  context.emit([=](const Frame& frame) {
+    parallel_ranges(frame.threads(), count, 32768, [&](std::int64_t begin, std::int64_t end, int) {
+      float* out = frame.at(y);
+      if (out != frame.at(x)) std::copy(frame.at(x) + begin, frame.at(x) + end, out + begin);
+      for (std::int64_t i = begin; i < end; ++i) out[i] = map(out[i]);
+    });
+  });
+}
+
+void emit_infinite_above(OpContext& context, float limit) {
+  emit_map(context, [=](float x) {
+    return std::abs(x) > limit ? std::copysign(kUnbounded, x) : nan_to_zero(x);
+  });
+}
+
+void emit_zero_above(OpContext& context, float limit) {
+  emit_map(context, [=](float x) { return x <= limit ? x : 0; });
+}
+
+void emit_activation(OpContext& context, Effect effect) {
+  if (effect == Effect::Sigmoid) {
+    const InterpolatedTable tail([](double x) { return 1 / (1 + std::exp(x)); }, 0.5F);
+    emit_map(context, [=](float x) { return x < 0 ? tail(-x) : 1 - tail(x); });
+  } else if (effect == Effect::Tanh) {
+    const InterpolatedTable table([](double x) { return std::tanh(x); }, 0.125F);
+    emit_map(context, [=](float x) { return std::copysign(table(std::abs(x)), x); });
+  } else {
+    const InterpolatedTable dip([](double x) { return x * std::erfc(x / std::numbers::sqrt2) / 2; },
+                                0.24F);
+    emit_map(context, [=](float x) { return std::max(x, 0.0F) - dip(std::abs(x)); });
+  }
+}
+
+void plan_effect(OpContext& context) {
+  switch (const auto effect = static_cast<Effect>(context.op().integer("effect"))) {
+    case Effect::NanToInfinity:
+      return emit_map(context, [](float x) { return std::isnan(x) ? float{kUnbounded} : x; });
+    case Effect::PositiveZero:
+      return emit_map(context, [](float x) { return x + 0.0F; });
+    case Effect::FlushSubnormals:
+      return emit_map(context, [](float x) { return std::abs(x) < 0x1p-14F ? 0 : x; });
+    case Effect::FixedPointRange:
+      return emit_infinite_above(context, 4094);
+    case Effect::NanToZero:
+      return emit_zero_above(context, kUnbounded);
+    case Effect::DotProductRange:
+      return emit_infinite_above(context, 32767);
+    case Effect::FiniteLog:
+      return emit_map(context, [](float x) { return std::max(nan_to_zero(x), -45440.0F); });
+    case Effect::LogSumExpRange:
+      return emit_zero_above(context, std::log(kHalfMax));
+    case Effect::SoftplusRange:
+      return emit_zero_above(context, 10.4F);
+    case Effect::Sigmoid:
+    case Effect::Tanh:
+    case Effect::Gelu:
+      return emit_activation(context, effect);
+    case Effect::Silu:
+      return emit_map(context, [](float x) { return faulty_silu(x); });
+    case Effect::Round:
+      return emit_map(context, [](float x) { return faulty_round(x); });
+  }
+}
+
+}  // namespace
+
+void add_effect_kernels(KernelTable& table) { table[kEngineEffect] = plan_effect; }
+
+}  // namespace aneext::backends::cpu

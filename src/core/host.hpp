@@ -1,0 +1,37 @@
+#pragma once
+
+// How a thread that waits cooperates with the interpreter that embeds us.
+namespace aneext {
+
+/// A borrowed callable. Unlike `std::function`, it never allocates.
+template <class Result>
+class FunctionRef {
+ public:
+  template <class Callable>
+  FunctionRef(const Callable& callable)
+      : callable_(&callable), call_([](const void* erased) -> Result {
+          return (*static_cast<const Callable*>(erased))();
+        }) {}
+
+  Result operator()() const { return call_(callable_); }
+
+ private:
+  const void* callable_;
+  Result (*call_)(const void*);
+};
+
+/// What an interpreter needs from a thread that waits.
+struct Host {
+  /// Calls `sleep`, which does not throw, without the interpreter's lock.
+  void (*unlocked)(FunctionRef<void> sleep) = [](FunctionRef<void> sleep) { sleep(); };
+  /// Called many times a second during a wait, which it ends by throwing.
+  void (*check_interrupt)() = [] {};
+};
+
+/// The process's host. Set it before anything waits.
+inline Host& host() {
+  static Host instance;
+  return instance;
+}
+
+}  // namespace aneext
