@@ -1,31 +1,78 @@
-"""Checks that each layer of the C++ source includes only the layers below it."""
+"""Checks that each part of the C++ source uses only the parts that come before it."""
 
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ["aneext", "core", "mil", "backends", "compiler", "runtime", "bindings"]
+# A file belongs to the longest prefix that it starts with.
+ORDER = [
+    "aneext/",
+    "core/",
+    "mil/",
+    "transforms/",
+    "backends/",
+    "backends/cpu/",  # What its folders share: the kernel interface, threads, instruction sets.
+    "backends/cpu/microkernels/",
+    "backends/convert.cpp",  # Every device converts on the CPU.
+    "backends/cpu/weights/",
+    "backends/cpu/plan/",
+    "backends/cpu/kernels/",
+    "backends/cpu/fusion/",
+    "backends/cpu/backend.",
+    "backends/cpu/evaluate.",
+    "backends/emulator/",
+    "backends/ane/driver/",
+    "backends/ane/cache/",
+    "backends/ane/",
+    "backends/registry.",
+    "compiler/",
+    "runtime/",
+    "bindings/",
+]
 INCLUDE = re.compile(r'\s*#\s*(?:include|import)\s*[<"]([^>"]+)[>"]')
 # Foreign headers, and the one folder that may include each.
 FENCED = {
     re.compile(r"pybind11/|Python\.h"): "bindings/",
     re.compile(r"objc/|Block\.h|(Core)?Foundation/|IOSurface/|Metal/"): "backends/ane/",
 }
+# A particular backend, by its header or its namespace, and the files that may name one.
+BACKEND = re.compile(r"\bbackends(?:/|::)(ane|cpu|emulator)\b|\b(ane|cpu|emulator)::")
+MAY_NAME_A_BACKEND = (
+    "backends/ane/",
+    "backends/cpu/",
+    "backends/emulator/",
+    "backends/convert.cpp",
+    "backends/registry.cpp",
+    "bindings/diagnostics.cpp",
+)
+
+
+def part_of(path: str) -> str | None:
+    return max((part for part in ORDER if path.startswith(part)), key=len, default=None)
 
 
 def objection(source: str, header: str) -> str | None:
     """Why `source` may not include `header`. Both are spelled as in an include directive."""
-    layer, needed = source.split("/")[0], header.split("/")[0]
-    if layer not in LAYERS:
-        return f"{layer} is no known layer"
+    part, needed = part_of(source), part_of(header)
+    if part is None:
+        return f"{source.split('/')[0]} is no known layer"
     if ".." in header.split("/"):
         return "headers are named from the root of their layer"
-    if needed in LAYERS[LAYERS.index(layer) + 1 :]:
-        return f"{layer} may not use {needed}"
+    if needed in ORDER[ORDER.index(part) + 1 :]:
+        return f"{part}* may not use {needed}*"
     for pattern, home in FENCED.items():
         if pattern.match(header) and not source.startswith(home):
             return f"only {home} may use it"
+    return None
+
+
+def complaint(source: str, line: str) -> str | None:
+    if (included := INCLUDE.match(line)) and (why := objection(source, included[1])):
+        return f"includes {included[1]}, but {why}"
+    named = BACKEND.search(line.partition("//")[0])
+    if named and not source.startswith(MAY_NAME_A_BACKEND):
+        return f"names the backend {named[1] or named[2]}; get it from backends/registry.hpp"
     return None
 
 
@@ -35,9 +82,8 @@ def violations(root: Path) -> Iterator[str]:
             if path.suffix not in {".cpp", ".h", ".hpp", ".mm"}:
                 continue
             for number, line in enumerate(path.read_text("utf-8").splitlines(), 1):
-                found = INCLUDE.match(line)
-                if found and (why := objection(path.relative_to(base).as_posix(), found[1])):
-                    yield f"{path.relative_to(root)}:{number}: includes {found[1]}, but {why}"
+                if why := complaint(path.relative_to(base).as_posix(), line):
+                    yield f"{path.relative_to(root)}:{number}: {why}"
 
 
 if __name__ == "__main__":

@@ -1,16 +1,24 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <map>
 #include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "aneext/device.hpp"
+#include "aneext/error.hpp"
 #include "backends/buffer.hpp"
 #include "backends/fence.hpp"
+#include "core/chip.hpp"
+#include "mil/ir.hpp"
 
 // The seam between the runtime and a device. Validation and queueing live once, above it.
-// `cpu::load` and `ane::load` each make an `Executable` from a prepared segment.
+// A `Backend` loads an `Executable`, which with a tensor at each port is a `Binding`, which runs.
 namespace aneext::backends {
 
 struct RunReport {
@@ -19,12 +27,12 @@ struct RunReport {
 
 /// Hears how a submission ends. Both calls can come on any thread, even before `submit` returns,
 /// and must only record and wake: never block, submit or unload.
-class Completion {
+class CompletionHandler {
  public:
-  Completion() = default;
-  Completion(const Completion&) = delete;
-  Completion& operator=(const Completion&) = delete;
-  virtual ~Completion() = default;
+  CompletionHandler() = default;
+  CompletionHandler(const CompletionHandler&) = delete;
+  CompletionHandler& operator=(const CompletionHandler&) = delete;
+  virtual ~CompletionHandler() = default;
 
   /// Comes at most once, and perhaps never. `error` is null on success.
   virtual void completed(std::exception_ptr error, RunReport report) noexcept = 0;
@@ -36,6 +44,13 @@ class Completion {
 struct FencePoint {
   std::shared_ptr<Fence> fence = {};  ///< Null for none; otherwise it has a shared event.
   std::uint64_t value = 0;
+};
+
+struct OpTiming {
+  std::string kind;         ///< After fusion, so it can stand for several of the model's ops.
+  std::string description;  ///< As `mil::Op::describe` gives it.
+  std::uint64_t start_nanoseconds = 0;  ///< Since the run began.
+  std::uint64_t nanoseconds = 0;
 };
 
 /// A loaded segment with a tensor at each port. It keeps the segment and the buffers alive, and
@@ -51,17 +66,23 @@ class Binding {
   /// `InputError` for a value such as an index out of range.
   virtual RunReport run() = 0;
 
+  /// As `run`, timing each op that does any work, where the device can.
+  virtual std::vector<OpTiming> profile() {
+    run();
+    return {};
+  }
+
   /// Starts a run. The engine returns once it has accepted it; the CPU runs it before returning.
   /// Every outcome, a refusal included, goes to `completion`, which like this binding must live
-  /// until `released`. Only the engine takes fences.
-  virtual void submit(Completion& completion, const FencePoint& wait,
+  /// until `released`. Fences need `Backend::takes_fences`.
+  virtual void submit(CompletionHandler& completion, const FencePoint& wait,
                       const FencePoint& signal) noexcept = 0;
 };
 
 /// A binding whose work is done on the caller's thread.
 class HostBinding : public Binding {
  public:
-  void submit(Completion& completion, const FencePoint& /*wait*/,
+  void submit(CompletionHandler& completion, const FencePoint& /*wait*/,
               const FencePoint& /*signal*/) noexcept final {
     std::exception_ptr error;
     try {
@@ -87,8 +108,98 @@ class Executable : public std::enable_shared_from_this<Executable> {
   virtual const std::vector<Layout>& inputs() const = 0;
   virtual const std::vector<Layout>& outputs() const = 0;
 
+  /// Whether a run is done on the caller's thread, in a few microseconds.
+  virtual bool is_brief() const { return false; }
+
   /// A state is an input that runs also write. Throws `InputError` for a view that does not fit.
   virtual std::unique_ptr<Binding> bind(std::vector<View> inputs, std::vector<View> outputs) = 0;
 };
+
+/// Lets the programs loaded with it share packed and widened weights. Safe from many threads.
+class WeightCache;
+std::shared_ptr<WeightCache> make_weight_cache();
+
+/// A model as its author wrote it.
+struct ModelText {
+  Bytes text = {};
+  std::map<std::string, Bytes> weights = {};  ///< As for `mil::WeightFiles`, and so is `folder`.
+  std::string folder = {};
+  std::string function = {};  ///< As for `mil::Module::function`.
+};
+
+/// A backend ignores those that mean nothing to it.
+struct LoadOptions {
+  int threads = 0;                            ///< 0 chooses for the machine.
+  std::shared_ptr<WeightCache> weights = {};  ///< Null for a cache of the program's own.
+  bool cache = true;                          ///< Keeps what was compiled, for later processes.
+  bool verify = true;                         ///< Checks it against an emulation, once.
+  bool emulate_refusals = false;  ///< Fails on the legal programs that the real device fails on.
+  std::optional<ModelText> verbatim = {};  ///< The function's text, to compile unchanged.
+};
+
+struct Loaded {
+  std::shared_ptr<Executable> executable;
+  bool cache_hit = false;  ///< What it needs was compiled before.
+  double compile_seconds = 0;
+  double load_seconds = 0;
+  std::string wiring = {};  ///< How the device's ports were found to lie, for diagnostics.
+};
+
+struct BackendInfo : DeviceInfo {
+  std::optional<Chip> chip = {};  ///< The engine that it is, or emulates.
+};
+
+/// One way to run segments. It lives as long as the process, and is safe from many threads. What
+/// needs a device that is absent throws a `DeviceError` that says why. The defaults suit a backend
+/// that works in ordinary memory, on the caller's thread.
+class Backend {
+ public:
+  constexpr Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+
+  /// Where its work is done. Off the CPU, `Binding::submit` returns before the work ends.
+  virtual Device device() const { return Device::Cpu; }
+  virtual BackendInfo describe() const = 0;
+  virtual void require_available() const {}
+
+  /// At least `size` zeroed bytes that its executables can bind.
+  virtual std::shared_ptr<Buffer> allocate(std::size_t size) const { return allocate_host(size); }
+
+  /// Retain a caller's `IOSurfaceRef`, of at least `size` bytes, or `MTLSharedEvent`. They throw
+  /// `InputError` for one that the device could not use.
+  virtual std::shared_ptr<Buffer> import_buffer(void* /*surface*/, std::size_t /*size*/) const {
+    throw InputError("this device takes no surfaces");
+  }
+  virtual std::shared_ptr<Fence> import_fence(void* /*shared_event*/) const {
+    throw InputError("this device takes no shared events");
+  }
+
+  /// Whether the device itself can await and signal fences. It neither blocks nor allocates.
+  virtual bool takes_fences() const { return false; }
+
+  /// A fence at 0 that the device can use, or null where the system cannot make one.
+  virtual std::shared_ptr<Fence> make_fence() const { return nullptr; }
+
+  /// Loads a function of fixed shapes. Throws `CompileError` for what it knows that it cannot run,
+  /// and `DeviceError` if the device refuses it, fails, or computes it wrongly.
+  virtual Loaded load(mil::Function function, const LoadOptions& options) const = 0;
+
+ protected:
+  ~Backend() = default;  // Trivial, since other threads can use a backend while the process exits.
+};
+
+/// Zeros, in the memory of `allocator`, or without one in ordinary memory.
+inline View allocate_view(Layout layout, const Backend* allocator = nullptr) {
+  auto buffer =
+      allocator != nullptr ? allocator->allocate(layout.size) : allocate_host(layout.size);
+  return {std::move(buffer), std::move(layout)};
+}
+
+/// A constant that shares the memory of a dense view.
+inline mil::ConstantPtr constant_of(const View& view) {
+  return mil::make_constant(view.layout.dtype, view.layout.shape,
+                            Bytes(view.buffer->data(), view.layout.size, view.buffer));
+}
 
 }  // namespace aneext::backends

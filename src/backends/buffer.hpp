@@ -28,6 +28,9 @@ class Buffer {
   std::size_t size_;
 };
 
+/// Zeroed ordinary memory, aligned to 64 bytes. Throws `DeviceError` if there is not enough.
+std::shared_ptr<Buffer> allocate_host(std::size_t bytes);
+
 /// A tensor whose first element is at the start of `buffer`.
 struct View {
   std::shared_ptr<Buffer> buffer;

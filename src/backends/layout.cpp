@@ -25,6 +25,15 @@ Layout Layout::padded_rows(DType dtype, Shape shape) {
   return layout;
 }
 
+std::size_t Layout::extent() const {
+  if (element_count(shape) == 0) return 0;
+  auto bytes = static_cast<std::int64_t>(item_size(dtype));
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    bytes = checked_add(bytes, checked_mul(shape[axis] - 1, strides[axis]));
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
 bool Layout::is_dense() const {
   auto expected = static_cast<std::int64_t>(item_size(dtype));
   for (std::size_t axis = shape.size(); axis-- > 0;) {

@@ -19,6 +19,9 @@ struct Layout {
   /// word.
   static Layout padded_rows(DType dtype, Shape shape);
 
+  /// The bytes from the first element to the end of the last, for strides that are not negative.
+  std::size_t extent() const;
+
   bool is_dense() const;
   bool operator==(const Layout&) const = default;
 };

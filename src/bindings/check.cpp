@@ -35,7 +35,7 @@ Arguments read_arguments(const mil::Function& function, py::handle inputs) {
         function.body.params[static_cast<std::size_t>(input - function.inputs.begin())]->type.dtype;
     py::object owner;
     const runtime::ArrayRef array = borrow_array(value, owner, "input", name);
-    arguments[name] = runtime::constant_of(runtime::dense_copy(array, dtype, "input", name));
+    arguments[name] = backends::constant_of(runtime::dense_copy(array, dtype, "input", name));
   }
   return arguments;
 }
@@ -64,8 +64,8 @@ std::vector<mil::ConstantPtr> complete_arguments(const mil::Function& function,
     } else if (input.initial) {
       arguments.push_back(input.initial);
     } else if (type.is_state()) {
-      arguments.push_back(runtime::constant_of(
-          runtime::allocate_view(backends::Layout::dense(type.dtype, type.shape))));
+      arguments.push_back(backends::constant_of(
+          backends::allocate_view(backends::Layout::dense(type.dtype, type.shape))));
     } else {
       fail<InputError>("input ", quote(input.name), " is missing");
     }
@@ -127,10 +127,9 @@ py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py
   }
   py::list segment_rows;
   for (const compiler::SegmentReport& segment : segments) {
-    segment_rows.append(py::make_tuple(segment.device == compiler::Device::Engine ? "ane" : "cpu",
-                                       lenient_text(segment.reason), segment.multiply_adds,
-                                       segment.estimated_seconds, lenient_text(segment.mil),
-                                       note_rows(segment.warnings)));
+    segment_rows.append(py::make_tuple(device_name(segment.device), lenient_text(segment.reason),
+                                       segment.multiply_adds, segment.estimated_seconds,
+                                       lenient_text(segment.mil), note_rows(segment.warnings)));
   }
   return py::make_tuple(chip_name(chip), finding_rows, segment_rows,
                         traces ? numerics_row(numerics, function) : py::none());

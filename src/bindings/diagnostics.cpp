@@ -2,11 +2,11 @@
 
 #include <pybind11/stl.h>
 
+#include "backends/ane/backend.hpp"
 #include "backends/ane/burst.hpp"
 #include "backends/ane/cache/cache_folder.hpp"
 #include "backends/ane/cache/settings.hpp"
 #include "backends/ane/driver/driver.hpp"
-#include "backends/ane/engine.hpp"
 #include "bindings/bindings.hpp"
 #include "bindings/without_gil.hpp"
 

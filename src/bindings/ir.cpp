@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/backend.hpp"
+#include "backends/registry.hpp"
 #include "bindings/bindings.hpp"
 #include "core/dtype.hpp"
 #include "core/files.hpp"
@@ -195,7 +195,7 @@ void bind_ir_op(py::module_& module) {
       .def_property_readonly("results",
                              [](const mil::Block& block) { return wrap_values(block.results); });
 
-  module.def("has_cpu_kernel", &backends::cpu::has_kernel);
+  module.def("has_cpu_kernel", &backends::can_evaluate);
   module.def("op_table", [] {
     py::dict table;
     for (const mil::OpSchema& schema : mil::op_table()) {

@@ -80,7 +80,7 @@ bool Compilation::legalize_parts() {
           part.units[0],
           Note{Verdict::Cpu, 21, "it needs more than the 255 inputs or outputs of a program"});
     }
-    functions_.push_back(part.device == Device::Engine ? legalize(part, notes) : mil::Function{});
+    functions_.push_back(part.device == Device::Ane ? legalize(part, notes) : mil::Function{});
   }
   bool settled = true;
   for (const auto& [index, note] : notes) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/backend.hpp"
+#include "backends/registry.hpp"
 #include "compiler/rewrite/constants.hpp"
 #include "compiler/rewrite/kinds.hpp"
 #include "core/shape.hpp"
@@ -83,7 +83,7 @@ std::vector<mil::ConstantPtr> FoldCache::evaluate(const mil::Op& op) {
     results = {reshaped(op.input("x")->constant, op.results[0]->type.shape)};
     if (results[0] == op.input("x")->constant) return results;
   } else {
-    results = backends::cpu::evaluate(op);
+    results = backends::evaluate(op);
   }
   known.resize(results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
@@ -113,15 +113,15 @@ std::vector<mil::ConstantPtr> Folder::fold(const mil::Op& op) {
   const bool known = reads_only_known_tensors(op);
   if (known && cache_ != nullptr && elements_read(op) > kSmallElements) {
     if (is_reshape(op)) return cache_->evaluate(op);
-    if (!backends::cpu::has_kernel(op.kind) || !can_afford(op)) return {};
+    if (!backends::can_evaluate(op.kind) || !can_afford(op)) return {};
     return cache_->evaluate(op);
   }
   if (is_reshape(op) && op.input("x")->constant && op.type("x").is_tensor() &&
       op.input("x")->constant->count() == element_count(type.shape)) {
     return {reshaped(op.input("x")->constant, type.shape)};
   }
-  if (!known || !backends::cpu::has_kernel(op.kind) || !can_afford(op)) return {};
-  return backends::cpu::evaluate(op);
+  if (!known || !backends::can_evaluate(op.kind) || !can_afford(op)) return {};
+  return backends::evaluate(op);
 }
 
 }  // namespace aneext::compiler

@@ -15,7 +15,7 @@ namespace aneext::compiler {
 /// Knows a folded weight by how it was derived, and only while some program still uses it.
 class FoldCache {
  public:
-  /// `cpu::evaluate`, or what it gave before for the same op over the same weights.
+  /// `backends::evaluate`, or what it gave before for the same op over the same weights.
   std::vector<mil::ConstantPtr> evaluate(const mil::Op& op);
 
  private:

@@ -45,10 +45,10 @@ std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation)
 std::string explain(const Compilation& compilation, std::size_t part) {
   constexpr std::size_t kMostReasons = 3;
   const std::vector<Part>& parts = compilation.parts();
-  if (parts[part].device == Device::Engine) {
+  if (parts[part].device == Device::Ane) {
     if (parts[part].follows_port_limit)
       return "the engine takes these ops, but one program has at most 255 inputs or outputs";
-    const bool is_split = part > 0 && parts[part - 1].device == Device::Engine;
+    const bool is_split = part > 0 && parts[part - 1].device == Device::Ane;
     return is_split ? "the engine takes these ops, but one program holds only about 2 GB of "
                       "weights (R27)"
                     : "the engine takes these ops";

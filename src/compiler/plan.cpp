@@ -6,12 +6,13 @@
 #include "compiler/compilation.hpp"
 #include "compiler/placement.hpp"
 #include "compiler/segment/port_form.hpp"
+#include "core/text.hpp"
 
 namespace aneext::compiler {
 namespace {
 
 TensorId add_tensor(Plan& plan, DType dtype, const Shape& shape) {
-  plan.tensors.push_back({dtype, shape});
+  plan.tensors.push_back({backends::Layout::dense(dtype, shape)});
   return plan.tensors.size() - 1;
 }
 
@@ -24,23 +25,27 @@ Plan plan_with_inputs(const mil::Function& function) {
     (type.is_state() ? plan.states
      : input.initial ? plan.parameters
                      : plan.inputs)
-        .push_back({input.name, add_tensor(plan, type.dtype, type.shape), input.initial});
+        .push_back({input.name, add_tensor(plan, type.dtype, type.shape)});
   }
   return plan;
 }
 
-Plan plan_for_cpu(const mil::Function& function, std::string reason) {
+Plan single_segment(const mil::Function& function, Device device, std::string reason) {
   Plan plan = plan_with_inputs(function);
-  Segment segment{Device::Cpu, function};
+  Segment segment{device, function};
   segment.reason = std::move(reason);
   for (TensorId id = 0; id < plan.tensors.size(); ++id) segment.inputs.push_back(id);
   for (std::size_t i = 0; i < function.outputs.size(); ++i) {
     const mil::Type& type = function.body.results[i]->type;
+    if (!is_static(type.shape)) {
+      fail("verbatim needs fixed shapes, but ", quote(function.outputs[i]), " has the shape ",
+           type.shape);
+    }
     segment.outputs.push_back(add_tensor(plan, type.dtype, type.shape));
     plan.outputs.push_back({function.outputs[i], segment.outputs.back()});
   }
   for (const Op& op : function.body.ops) segment.ops.push_back({op.kind, op.origin});
-  plan.segments.push_back(std::move(segment));
+  plan.steps.emplace_back(std::move(segment));
   return plan;
 }
 
@@ -53,7 +58,7 @@ class PlanBuilder {
     for (const ValuePtr& result : code.results) read_on_cpu_.insert(result.get());
     for (const Part& part : compilation.parts()) {
       for (const ValuePtr& input : part.inputs) {
-        (part.device == Device::Engine ? read_on_engine_ : read_on_cpu_).insert(input.get());
+        (part.device == Device::Ane ? read_on_engine_ : read_on_cpu_).insert(input.get());
       }
     }
     const ValueSet masks = find_masks(code);
@@ -62,7 +67,7 @@ class PlanBuilder {
       own_[param.get()] = id;
       if (!read_on_engine_.contains(param.get())) continue;
       const TensorId surface = add_surface(param);
-      if (surface != id) plan_.before.push_back({id, surface, masks.contains(param.get())});
+      if (surface != id) plan_.steps.emplace_back(Copy{id, surface, masks.contains(param.get())});
     }
   }
 
@@ -70,19 +75,19 @@ class PlanBuilder {
     for (std::size_t part = 0; part < compilation_.parts().size(); ++part) add_segment(part);
     const mil::Function& source = compilation_.source();
     const std::vector<std::vector<std::size_t>> places = locate_ops(compilation_);
+    const std::vector<Segment*> segments = plan_.segments();
     for (std::size_t i = 0; i < places.size(); ++i) {
       const Op& op = source.body.ops[i];
-      for (const std::size_t part : places[i])
-        plan_.segments[part].ops.push_back({op.kind, op.origin});
+      for (const std::size_t part : places[i]) segments[part]->ops.push_back({op.kind, op.origin});
     }
 
     const Values& results = compilation_.prepared().code.results;
     for (std::size_t i = 0; i < source.outputs.size(); ++i) {
       TensorId tensor = tensor_for_cpu(results[i]);
-      if (plan_.tensors[tensor].dtype != results[i]->type.dtype) {
-        plan_.after.push_back(
-            {tensor, add_tensor(plan_, results[i]->type.dtype, shape_of(results[i]))});
-        tensor = plan_.after.back().to;
+      if (plan_.tensors[tensor].layout.dtype != results[i]->type.dtype) {
+        const Copy copy{tensor, add_tensor(plan_, results[i]->type.dtype, shape_of(results[i]))};
+        plan_.steps.emplace_back(copy);
+        tensor = copy.to;
       }
       plan_.outputs.push_back({source.outputs[i], tensor});
     }
@@ -95,14 +100,15 @@ class PlanBuilder {
     const Prepared& prepared = compilation_.prepared();
     const auto tensor_of = [&](std::size_t i) { return tensor_for_cpu(prepared.code.results[i]); };
     for (const Copy& copy : prepared.replacements)
-      plan_.after.push_back({tensor_of(copy.from), copy.to});
-    for (Patch patch : prepared.patches) {
+      plan_.steps.emplace_back(Copy{tensor_of(copy.from), copy.to});
+    Patches patches = prepared.patches;
+    for (Patch& patch : patches) {
       patch.from = tensor_of(patch.from);
       for (Patch::Bound* bound : {&patch.begin, &patch.end}) {
         if (bound->tensor) bound->tensor = tensor_of(*bound->tensor);
       }
-      plan_.patches.push_back(std::move(patch));
     }
+    if (!patches.empty()) plan_.steps.emplace_back(std::move(patches));
   }
 
   TensorId add_surface(const ValuePtr& value) {
@@ -122,19 +128,19 @@ class PlanBuilder {
 
   void add_segment(std::size_t index) {
     const Part& part = compilation_.parts()[index];
-    const bool on_engine = part.device == Device::Engine;
+    const bool on_engine = part.device == Device::Ane;
     Segment segment{part.device};
     std::vector<TypedPort> inputs;
     std::vector<TypedPort> outputs;
     for (const ValuePtr& value : part.inputs) {
       segment.inputs.push_back(on_engine ? surfaces_.at(value.get()) : tensor_for_cpu(value));
-      inputs.push_back({value, plan_.tensors[segment.inputs.back()].dtype});
+      inputs.push_back({value, plan_.tensors[segment.inputs.back()].layout.dtype});
     }
     for (const ValuePtr& value : part.outputs) {
       const auto add_output = [&](TensorId id) {
         if (!segment.outputs.empty() && segment.outputs.back() == id) return;
         segment.outputs.push_back(id);
-        outputs.push_back({value, plan_.tensors[id].dtype});
+        outputs.push_back({value, plan_.tensors[id].layout.dtype});
       };
       if (!on_engine && read_on_cpu_.contains(value.get())) {
         add_output(own_[value.get()] = add_tensor(plan_, value->type.dtype, shape_of(value)));
@@ -146,7 +152,7 @@ class PlanBuilder {
         compilation_.cpu_function(part, inputs, outputs);
     if (on_engine) segment.function = compilation_.engine_function(index);
     segment.reason = explain(compilation_, index);
-    plan_.segments.push_back(std::move(segment));
+    plan_.steps.emplace_back(std::move(segment));
   }
 
   const Compilation& compilation_;
@@ -159,36 +165,50 @@ class PlanBuilder {
 
 }  // namespace
 
-backends::Layout logical_layout(const PlanTensor& tensor, const backends::Layout& port) {
-  backends::Layout result{port.dtype, tensor.shape, Shape(tensor.shape.size()), port.size};
+void PlanTensor::fix_layout(const backends::Layout& fixed, const backends::Backend& backend) {
+  port = fixed;
+  allocator = backend.device() == Device::Cpu ? nullptr : &backend;
+  if (engine_shape.empty()) {
+    layout = fixed;
+    return;
+  }
+  layout.size = fixed.size;
   // The last axis lies on the port's width or channels; all the others together on its rows.
-  const Shape& engine = tensor.engine_shape;
-  Shape order = {0, 1, 2, 3};
-  if (tensor.last_axis_is_channels) order = {0, 2, 3, 1};
+  const Shape order = last_axis_is_channels ? Shape{0, 2, 3, 1} : Shape{0, 1, 2, 3};
   auto axis = order.rbegin();
   std::int64_t used = 1;
-  for (std::size_t i = tensor.shape.size(); i-- > 0;) {
-    while (tensor.shape[i] > 1 && used == engine[static_cast<std::size_t>(*axis)]) {
+  for (std::size_t i = layout.shape.size(); i-- > 0;) {
+    while (layout.shape[i] > 1 && used == engine_shape[static_cast<std::size_t>(*axis)]) {
       ++axis;
       used = 1;
     }
-    result.strides[i] = port.strides[static_cast<std::size_t>(*axis)] * used;
-    used *= tensor.shape[i];
+    layout.strides[i] = fixed.strides[static_cast<std::size_t>(*axis)] * used;
+    used *= layout.shape[i];
   }
-  return result;
+}
+
+std::vector<Segment*> Plan::segments() {
+  std::vector<Segment*> found;
+  for (Step& step : steps) {
+    if (auto* segment = std::get_if<Segment>(&step)) found.push_back(segment);
+  }
+  return found;
 }
 
 Plan make_plan(const mil::Function& function, const PlanOptions& options) {
+  if (options.chip && options.verbatim) {
+    return single_segment(function, Device::Ane, "the program runs as it was written");
+  }
   if (!options.chip) {
-    require_static_shapes(function);
-    return plan_for_cpu(function, options.cpu_reason);
+    if (!options.verbatim) require_static_shapes(function);
+    return single_segment(function, Device::Cpu, options.cpu_reason);
   }
   const Compilation compilation(function, *options.chip);
   const std::vector<Part>& parts = compilation.parts();
-  if (parts.empty()) return plan_for_cpu(function, "the model computes nothing");
+  if (parts.empty()) return single_segment(function, Device::Cpu, "the model computes nothing");
   // With nothing for the engine, the model runs as it was written.
   if (parts.size() == 1 && parts[0].device == Device::Cpu)
-    return plan_for_cpu(function, explain(compilation, 0));
+    return single_segment(function, Device::Cpu, explain(compilation, 0));
   return PlanBuilder(compilation).build();
 }
 

@@ -1,44 +1,48 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
-#include "backends/layout.hpp"
+#include "backends/backend.hpp"
 #include "core/chip.hpp"
 #include "mil/ir.hpp"
 #include "mil/ops/slice.hpp"
 
-// What the compiler hands to the runtime: tensors, and the steps that read and write them.
+// The one description of a run: tensors, and the steps that read and write them. The compiler makes
+// it, loading fills in what only a backend knows, and each request binds memory to it.
 namespace aneext::compiler {
 
 /// An index into `Plan::tensors`.
 using TensorId = std::size_t;
 
 /// One piece of storage with a static shape. At most one step writes it, unless it is a state.
-/// A tensor at a port of an engine segment is always fp16, and is a surface.
+/// A tensor at a port of an engine segment is fp16, unless the plan is verbatim.
 struct PlanTensor {
-  DType dtype = DType::Float32;
-  Shape shape = {};
-  /// The rank-4 shape that every engine port gives it; empty if no engine segment touches it.
+  backends::Layout layout;  ///< In its own shape. Dense, until `fix_layout`.
+  /// The rank-4 shape that every engine port gives it; empty if none reshapes it.
   Shape engine_shape = {};
   /// The engine holds the last axis as channels, because it is too long to be a row.
   bool last_axis_is_channels = false;
+
+  // Set by `fix_layout`.
+  std::optional<backends::Layout> port = {};     ///< How a segment with fixed layouts sees it.
+  const backends::Backend* allocator = nullptr;  ///< Null for ordinary memory.
+
+  /// Lays the tensor over a port of `backend`. That never needs a copy, but the last stride need
+  /// not be the size of an element.
+  void fix_layout(const backends::Layout& fixed, const backends::Backend& backend);
 };
 
-/// The layout of `tensor`, in its own shape, over a surface that has the layout `port`. No copy is
-/// ever needed, but the result's last stride need not be the size of an element.
-backends::Layout logical_layout(const PlanTensor& tensor, const backends::Layout& port);
-
-struct NamedTensor {
+struct PlanPort {
   std::string name;
   TensorId tensor = 0;
-  mil::ConstantPtr initial = {};  ///< Of a parameter.
 };
 
-/// Copies between tensors of one shape, converting the dtype. This is not a segment.
+/// Copies between tensors of one shape, converting the dtype.
 struct Copy {
   TensorId from = 0;
   TensorId to = 0;
@@ -46,7 +50,7 @@ struct Copy {
   bool is_mask = false;
 };
 
-/// Writes `from` over a slice of the state `to`, as `slice_update` would. This is not a segment.
+/// Writes `from` over a slice of the state `to`, as `slice_update` would.
 struct Patch {
   /// An index for each axis: known, or in an int32 tensor.
   struct Bound {
@@ -61,7 +65,8 @@ struct Patch {
   std::vector<mil::SliceRule> rules = {};
 };
 
-enum class Device : std::uint8_t { Cpu, Engine };
+/// If the bounds of one do not fit, none is written.
+using Patches = std::vector<Patch>;
 
 /// An op of the user's model.
 struct SourceOp {
@@ -69,8 +74,9 @@ struct SourceOp {
   mil::Origin origin;
 };
 
+/// Ops that one backend runs in one dispatch.
 struct Segment {
-  Device device = Device::Cpu;
+  Device device = Device::Cpu;  ///< What it is compiled for; an emulator can stand in.
   /// On the CPU its ports have the tensors' own types, and it may have state parameters. On the
   /// engine they are fp16 in `engine_shape`, named in00, in01... and out00, out01..., so that the
   /// alphabetical order is the declared one; there is at least one of each, and no state.
@@ -82,33 +88,37 @@ struct Segment {
   mil::Function fallback = {};
   std::vector<SourceOp> ops = {};
   std::string reason = {};  ///< Why it runs where it does.
+
+  // Set by loading, which takes both functions away.
+  const backends::Backend* backend = nullptr;
+  std::shared_ptr<backends::Executable> executable = {};
+  bool fixed_layouts = false;  ///< It is bound to each tensor's `port`.
 };
 
-/// A run is: the copies of `before`, the segments, the copies of `after` and the `patches`, in
-/// order.
+using Step = std::variant<Copy, Segment, Patches>;
+
 struct Plan {
   std::vector<PlanTensor> tensors = {};
   /// In declared order, with the declared types. No tensor is in two of these places.
-  std::vector<NamedTensor> inputs = {};
-  std::vector<NamedTensor> outputs = {};
-  std::vector<NamedTensor> states = {};
-  std::vector<NamedTensor> parameters = {};
+  std::vector<PlanPort> inputs = {};
+  std::vector<PlanPort> outputs = {};
+  std::vector<PlanPort> states = {};
+  std::vector<PlanPort> parameters = {};
 
-  /// From inputs, states and parameters that are not fp16 to the surfaces that the engine reads.
-  /// One from a parameter need only run when the parameter changes.
-  std::vector<Copy> before = {};
-  std::vector<Segment> segments = {};
-  /// A state that the engine uses is a plain input of its segments. Where a run only replaces
-  /// slices of it, as of a KV cache, the segments give just those.
-  std::vector<Patch> patches = {};
-  /// From surfaces to the outputs that are not fp16; then to the states that are replaced whole.
-  std::vector<Copy> after = {};
+  /// Copies to the engine's fp16, the segments, copies from it to the outputs, and then the writes
+  /// to states. A state is a plain input of an engine segment, which gives its next content or, as
+  /// for a KV cache, just the slices that change.
+  std::vector<Step> steps = {};
+
+  /// Its steps of that kind, in order.
+  std::vector<Segment*> segments();
 };
 
 struct PlanOptions {
   /// The engine to compile for, real or emulated. Without one, the plan is one CPU segment.
   std::optional<Chip> chip = {};
   std::string cpu_reason = "the CPU was asked for";  ///< That segment's reason.
+  bool verbatim = false;  ///< The plan is one segment, which is the function unchanged.
 };
 
 /// Legalises and partitions a result of `specialize`. Throws `CompileError`, naming the op, if a

@@ -7,6 +7,7 @@ namespace aneext {
 
 /// Engine generations, oldest first.
 enum class Chip : std::uint8_t { M1, M2, M3, M4, M5 };
+inline constexpr Chip kNewestChip = Chip::M5;
 
 std::string_view chip_name(Chip chip);
 

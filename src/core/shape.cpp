@@ -54,6 +54,13 @@ Shape dense_strides(Dims shape, std::int64_t item) {
   return strides;
 }
 
+bool same_strides(Dims shape, Dims a, Dims b) {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && a[axis] != b[axis]) return false;
+  }
+  return true;
+}
+
 std::size_t normalize_axis(std::int64_t axis, std::size_t rank) {
   const auto count = static_cast<std::int64_t>(rank);
   if (axis < -count || axis >= count) fail("axis ", axis, " is out of range for rank ", rank);

@@ -30,6 +30,9 @@ std::size_t byte_size(DType dtype, Dims shape);
 /// Row-major strides, in units of `item`.
 Shape dense_strides(Dims shape, std::int64_t item = 1);
 
+/// Whether two sets of strides reach the same elements. Those of axes of size 1 do not matter.
+bool same_strides(Dims shape, Dims a, Dims b);
+
 /// Maps an axis in [-rank, rank) to [0, rank). Throws `CompileError` for any other.
 std::size_t normalize_axis(std::int64_t axis, std::size_t rank);
 

@@ -1,15 +1,13 @@
 #include "aneext/compile.hpp"
 
-#include <algorithm>
 #include <utility>
 
-#include "backends/ane/driver/driver.hpp"
-#include "backends/cpu/thread_pool.hpp"
+#include "backends/registry.hpp"
+#include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "mil/walk.hpp"
 #include "runtime/program_state.hpp"
 #include "runtime/source.hpp"
-#include "runtime/stopwatch.hpp"
 
 namespace aneext {
 namespace runtime {
@@ -29,24 +27,30 @@ void check_options(const CompileOptions& options) {
   }
 }
 
-Target choose_target(const CompileOptions& options) {
-  Target target{.device = options.device,
-                .allow_cpu = options.allow_cpu,
-                .verbatim = options.verbatim,
-                .threads = std::min(options.threads, backends::cpu::kMaxThreads),
-                .engine = {.cache = options.cache, .verify = options.verify},
-                .weights = backends::cpu::make_weight_cache(),
-                .folds = compiler::make_fold_cache()};
-  if (!options.emulate.empty()) {
-    target.plan.chip = parse_chip(options.emulate);
-    target.emulated = true;
-  } else if (options.device != Device::Cpu) {
-    if (options.device == Device::Ane) backends::ane::require_engine();
-    const backends::ane::EngineStatus& engine = backends::ane::status();
-    if (engine.available) target.plan.chip = engine.chip;
-    target.plan.cpu_reason = cat("the Neural Engine is not available: ", engine.reason);
+ProgramOptions resolve(const CompileOptions& options) {
+  ProgramOptions resolved{
+      .may_fall_back = options.device == Device::Auto && options.emulate.empty(),
+      .allow_cpu = options.allow_cpu || options.device != Device::Ane,
+      .plan = {.verbatim = options.verbatim},
+      .load = {.threads = options.threads,
+               .weights = backends::make_weight_cache(),
+               .cache = options.cache,
+               .verify = options.verify,
+               .emulate_refusals = true},
+      .folds = compiler::make_fold_cache()};
+  if (options.emulate.empty() && options.device == Device::Cpu) return resolved;
+  const backends::Backend& engine = options.emulate.empty()
+                                        ? backends::backend_for(Device::Ane)
+                                        : backends::emulator_for(parse_chip(options.emulate));
+  if (options.device == Device::Ane) engine.require_available();
+  const backends::BackendInfo info = engine.describe();
+  if (info.available) {
+    resolved.engine = &engine;
+    resolved.plan.chip = info.chip;
+  } else {
+    resolved.plan.cpu_reason = cat("the Neural Engine is not available: ", info.reason);
   }
-  return target;
+  return resolved;
 }
 
 mil::Function unchanged_function(mil::Function function, const Shapes& shapes) {
@@ -67,20 +71,20 @@ mil::Function unchanged_function(mil::Function function, const Shapes& shapes) {
 
 Program compile(const Source& source, const CompileOptions& options) {
   check_options(options);
-  Target target = choose_target(options);
+  ProgramOptions resolved = resolve(options);
   const Stopwatch watch;
   const mil::Function& given = source.module->function(options.function);
   mil::Function function;
   if (options.verbatim) {
     function = unchanged_function(given, options.shapes);
-    if (target.uses_engine()) target.written = source.as_written(given);
+    if (resolved.uses_engine()) resolved.load.verbatim = source.as_written(given);
   } else {
-    function = compiler::specialize(given, {.shapes = options.shapes}, target.folds.get());
+    function = compiler::specialize(given, {.shapes = options.shapes}, resolved.folds.get());
     if (options.io_dtype)
       function = compiler::with_io_dtype(std::move(function), *options.io_dtype);
   }
   return Program(
-      std::make_shared<ProgramState>(std::move(function), std::move(target), watch.seconds()));
+      std::make_shared<ProgramState>(std::move(function), std::move(resolved), watch.seconds()));
 }
 
 }  // namespace runtime

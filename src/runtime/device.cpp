@@ -1,9 +1,6 @@
 #include "aneext/device.hpp"
 
-#include "backends/ane/driver/driver.hpp"
-#include "backends/cpu/isa.hpp"
-#include "backends/cpu/thread_pool.hpp"
-#include "core/text.hpp"
+#include "backends/registry.hpp"
 
 namespace aneext {
 
@@ -12,16 +9,10 @@ std::string_view device_name(Device device) {
 }
 
 std::vector<DeviceInfo> devices() {
-  namespace cpu = backends::cpu;
-  const backends::ane::EngineStatus& engine = backends::ane::status();
-  const int threads = cpu::default_thread_count();
-  return {
-      {Device::Ane, engine.available, engine.simulated, engine.name, engine.reason},
-      {Device::Cpu, true, false,
-       cat(cpu::isa_name(cpu::active_isa()), ", ", threads, threads == 1 ? " thread" : " threads"),
-       ""}};
+  return {backends::backend_for(Device::Ane).describe(),
+          backends::backend_for(Device::Cpu).describe()};
 }
 
-bool is_available() { return backends::ane::status().available; }
+bool is_available() { return backends::backend_for(Device::Ane).describe().available; }
 
 }  // namespace aneext

@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "core/limits.hpp"
+#include "core/stopwatch.hpp"
 #include "runtime/locks.hpp"
 #include "runtime/program_state.hpp"
 #include "runtime/request_builder.hpp"
-#include "runtime/stopwatch.hpp"
 
 namespace aneext::runtime {
 namespace {
@@ -20,17 +20,19 @@ constexpr std::size_t kQuickBytes = 64 << 10;
 // A queue that fills builds 127 requests, and giving up Python's lock can cost 5 ms for each.
 constexpr double kQuickBuildSeconds = 100e-6;
 
-std::size_t bytes_to_fill(const Variant& variant) {
+std::size_t bytes_to_fill(const SpecializedProgram& specialized) {
   std::size_t bytes = 0;
-  for (const auto& port : variant.inputs) bytes += variant.tensors[port.tensor].layout.size;
-  for (const auto& port : variant.states) bytes += variant.tensors[port.tensor].layout.size;
+  for (const auto& port : specialized.plan.inputs)
+    bytes += specialized.plan.tensors[port.tensor].layout.size;
+  for (const auto& port : specialized.plan.states)
+    bytes += specialized.plan.tensors[port.tensor].layout.size;
   return bytes;
 }
 
-std::shared_ptr<RequestState> pop_idle_request(Variant& variant) {
-  if (variant.idle_requests.empty()) return nullptr;
-  std::shared_ptr<RequestState> request = std::move(variant.idle_requests.back());
-  variant.idle_requests.pop_back();
+std::shared_ptr<RequestState> pop_idle_request(SpecializedProgram& specialized) {
+  if (specialized.idle_requests.empty()) return nullptr;
+  std::shared_ptr<RequestState> request = std::move(specialized.idle_requests.back());
+  specialized.idle_requests.pop_back();
   return request;
 }
 
@@ -38,12 +40,13 @@ std::shared_ptr<RequestState> pop_idle_request(Variant& variant) {
 
 // Delegating lets the destructor give the request back if `fill` throws.
 Lease::Lease(ProgramState& program, std::span<const ArrayRef> inputs) : Lease() {
-  variant_ = program.variant_for(inputs);
+  specialized_ = program.specialized_for(inputs);
   take();
   fill(inputs);
 }
 
-Lease::Lease(std::shared_ptr<Variant> variant) : variant_(std::move(variant)) {
+Lease::Lease(std::shared_ptr<SpecializedProgram> specialized)
+    : specialized_(std::move(specialized)) {
   take();
   for (const NamedTensor& input : request_->inputs) zero_view(input.tensor.view());
   fill({});
@@ -53,11 +56,11 @@ Lease Lease::if_quick(ProgramState& program, std::span<const ArrayRef> inputs) {
   Lease lease;
   {
     const BriefLock lock;
-    const std::shared_ptr<Variant>* variant = program.find_by_shapes(inputs);
-    if (variant == nullptr || bytes_to_fill(**variant) > kQuickBytes) return lease;
-    lease.request_ = pop_idle_request(**variant);
-    if (!lease.request_ && !(*variant)->builds_quickly) return lease;
-    lease.variant_ = *variant;
+    const std::shared_ptr<SpecializedProgram>* specialized = program.find_by_shapes(inputs);
+    if (specialized == nullptr || bytes_to_fill(**specialized) > kQuickBytes) return lease;
+    lease.request_ = pop_idle_request(**specialized);
+    if (!lease.request_ && !(*specialized)->builds_quickly) return lease;
+    lease.specialized_ = *specialized;
   }
   if (!lease.request_) lease.take();
   lease.fill(inputs);
@@ -68,7 +71,7 @@ Lease& Lease::operator=(Lease&& other) noexcept {
   if (this != &other) {
     give_back();
     request_ = std::move(other.request_);
-    variant_ = std::move(other.variant_);
+    specialized_ = std::move(other.specialized_);
   }
   return *this;
 }
@@ -79,14 +82,14 @@ void Lease::take() {
   {
     const BriefLock lock;
     // With the room reserved, giving a request back cannot fail.
-    variant_->idle_requests.reserve(kIdleRequests);
-    request_ = pop_idle_request(*variant_);
+    specialized_->idle_requests.reserve(kIdleRequests);
+    request_ = pop_idle_request(*specialized_);
   }
   if (request_) return;
   const Stopwatch building;
-  request_ = build_pooled_request(*variant_);
+  request_ = build_pooled_request(*specialized_);
   const BriefLock lock;
-  variant_->builds_quickly |= building.seconds() < kQuickBuildSeconds;
+  specialized_->builds_quickly |= building.seconds() < kQuickBuildSeconds;
 }
 
 void Lease::fill(std::span<const ArrayRef> inputs) {
@@ -100,7 +103,7 @@ void Lease::fill(std::span<const ArrayRef> inputs) {
 void Lease::give_back() noexcept {
   if (!request_ || request_->in_flight.load(std::memory_order_acquire)) return;
   const BriefLock lock;
-  auto& idle = variant_->idle_requests;
+  auto& idle = specialized_->idle_requests;
   if (idle.size() < kIdleRequests) idle.push_back(std::move(request_));
 }
 

@@ -20,8 +20,8 @@ class Lease {
   /// request, copies them in and zeroes the states. Throws `InputError` for arrays that do not fit.
   Lease(ProgramState& program, std::span<const ArrayRef> inputs);
 
-  /// A request of `variant` that holds zeros.
-  explicit Lease(std::shared_ptr<Variant> variant);
+  /// A request of `specialized` that holds zeros.
+  explicit Lease(std::shared_ptr<SpecializedProgram> specialized);
 
   /// As the first constructor, where that is sure to be quick: small arrays, and a request at hand
   /// or cheap to build. Otherwise the lease is empty.
@@ -39,7 +39,7 @@ class Lease {
   void fill(std::span<const ArrayRef> inputs);
   void give_back() noexcept;
 
-  std::shared_ptr<Variant> variant_;
+  std::shared_ptr<SpecializedProgram> specialized_;
   std::shared_ptr<RequestState> request_;
 };
 

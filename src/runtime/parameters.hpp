@@ -1,15 +1,17 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "mil/ir.hpp"
-#include "runtime/variant.hpp"
 #include "runtime/views.hpp"
 
 namespace aneext::runtime {
 
+/// The present value of each parameter, dense, by name.
+using ParameterValues = std::map<std::string, backends::View>;
 using NamedArrays = std::vector<std::pair<std::string, ArrayRef>>;
 
 /// The weights of a program that can change without a recompile.

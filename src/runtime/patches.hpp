@@ -10,7 +10,7 @@
 
 namespace aneext::runtime {
 
-/// A stage that writes each patch into its state, in place and in order. If the bounds of one do
+/// A step that writes each patch into its state, in place and in order. If the bounds of one do
 /// not fit, it writes none, and throws an `InputError` that starts with `describe(patch)`.
 std::unique_ptr<backends::Binding> bind_patches(
     const std::vector<compiler::Patch>& patches,

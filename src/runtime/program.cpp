@@ -46,7 +46,7 @@ Tensors Program::run(const Tensors& inputs) const {
 }
 
 Request Program::request(const RequestOptions& options) const {
-  Request request(runtime::build_request(impl_->variant_for(options.bind), options));
+  Request request(runtime::build_request(impl_->specialized_for(options.bind), options));
   {
     const runtime::BriefLock lock;
     impl_->core->requests.insert(request.impl().get());
@@ -67,8 +67,9 @@ void Program::set_parameters(const Tensors& values) const {
 }
 
 void Program::warm_up() const {
-  for (std::shared_ptr<runtime::Variant>& variant : impl_->variants_to_warm()) {
-    const runtime::Lease lease(std::move(variant));
+  for (std::shared_ptr<runtime::SpecializedProgram>& specialized :
+       impl_->specializations_to_warm()) {
+    const runtime::Lease lease(std::move(specialized));
     try {
       runtime::run_uncounted(lease);
     } catch (const InputError&) {

@@ -25,7 +25,7 @@ struct ProgramCore {
   std::atomic<std::uint64_t> failures = 0;
   std::atomic<std::uint64_t> engine_nanoseconds = 0;
 
-  /// Every request of a user's, so that `close` can take their stages away.
+  /// Every request of a user's, so that `close` can take their steps away.
   /// Guarded by `BriefLock`.
   std::unordered_set<RequestState*> requests;
 };

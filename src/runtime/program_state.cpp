@@ -4,16 +4,16 @@
 #include <utility>
 
 #include "core/limits.hpp"
+#include "core/stopwatch.hpp"
 #include "core/warning.hpp"
 #include "runtime/names.hpp"
-#include "runtime/stopwatch.hpp"
 
 namespace aneext::runtime {
 namespace {
 
 // The whole machine can hold about 126 engine programs.
-constexpr std::size_t kEngineVariants = 8;
-constexpr std::size_t kCpuVariants = 32;
+constexpr std::size_t kMaxEngineSpecializations = 8;
+constexpr std::size_t kMaxCpuSpecializations = 32;
 
 TensorSpec declared_spec(const char* role, const std::string& name, const mil::Type& type) {
   if ((!type.is_tensor() && !type.is_state()) || type.dtype > DType::Float32) {
@@ -35,6 +35,15 @@ void require_shape(const char* role, const TensorSpec& spec, Dims shape) {
   }
 }
 
+std::vector<Segment> placement_of(compiler::Plan& plan) {
+  std::vector<Segment> placement;
+  for (const compiler::Segment* segment : plan.segments()) {
+    placement.push_back({segment->backend->device(), {}, segment->reason});
+    for (const compiler::SourceOp& op : segment->ops) placement.back().ops.push_back(op.kind);
+  }
+  return placement;
+}
+
 bool same_specialization(const compiler::Specialization& a, const compiler::Specialization& b) {
   return a.shapes == b.shapes && std::equal(a.values.begin(), a.values.end(), b.values.begin(),
                                             b.values.end(), [](const auto& x, const auto& y) {
@@ -44,17 +53,19 @@ bool same_specialization(const compiler::Specialization& a, const compiler::Spec
 
 }  // namespace
 
-ProgramState::ProgramState(mil::Function function, Target target, double seconds)
-    : uses_engine_(target.uses_engine()),
+ProgramState::ProgramState(mil::Function function, ProgramOptions options, double seconds)
+    : uses_engine_(options.uses_engine()),
       function_(std::move(function)),
-      target_(std::move(target)),
+      options_(std::move(options)),
       parameters_(function_) {
   stats_.compile_time = seconds;
   describe_ports();
   if (!is_fixed_) return;
-  const std::shared_ptr<Variant> variant = find_or_load({});
-  for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = variant->spec(variant->inputs[i]);
-  for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = variant->spec(variant->outputs[i]);
+  const std::shared_ptr<SpecializedProgram> specialized = find_or_load({});
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    inputs[i] = specialized->spec(specialized->plan.inputs[i]);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = specialized->spec(specialized->plan.outputs[i]);
 }
 
 void ProgramState::describe_ports() {
@@ -68,7 +79,7 @@ void ProgramState::describe_ports() {
     outputs.push_back(
         declared_spec("output", function_.outputs[i], function_.body.results[i]->type));
   }
-  if (target_.verbatim) return;
+  if (options_.plan.verbatim) return;
   shape_inputs_ = compiler::shape_inputs(function_);
   for (const std::string& name : shape_inputs_) {
     if (find_name(inputs, name) == inputs.size()) {
@@ -80,26 +91,28 @@ void ProgramState::describe_ports() {
   is_fixed_ = by_shapes_ && all_static(inputs);
 }
 
-const std::shared_ptr<Variant>* ProgramState::find_by_shapes(std::span<const ArrayRef> arrays) {
+const std::shared_ptr<SpecializedProgram>* ProgramState::find_by_shapes(
+    std::span<const ArrayRef> arrays) {
   if (!by_shapes_) return nullptr;
-  for (const std::shared_ptr<Variant>& variant : variants_) {
-    const auto fits = [&](const ArrayRef& array, const compiler::NamedTensor& port) {
-      const Shape& shape = variant->tensors[port.tensor].layout.shape;
+  for (const std::shared_ptr<SpecializedProgram>& specialized : specializations_) {
+    const auto fits = [&](const ArrayRef& array, const compiler::PlanPort& port) {
+      const Shape& shape = specialized->plan.tensors[port.tensor].layout.shape;
       return std::equal(array.shape.begin(), array.shape.end(), shape.begin(), shape.end());
     };
-    if (std::equal(arrays.begin(), arrays.end(), variant->inputs.begin(), variant->inputs.end(),
-                   fits)) {
-      variant->last_use = ++clock_;
-      return &variant;
+    if (std::equal(arrays.begin(), arrays.end(), specialized->plan.inputs.begin(),
+                   specialized->plan.inputs.end(), fits)) {
+      specialized->last_use = ++clock_;
+      return &specialized;
     }
   }
   return nullptr;
 }
 
-std::shared_ptr<Variant> ProgramState::variant_for(std::span<const ArrayRef> arrays) {
+std::shared_ptr<SpecializedProgram> ProgramState::specialized_for(
+    std::span<const ArrayRef> arrays) {
   {
     const BriefLock lock;
-    if (const std::shared_ptr<Variant>* found = find_by_shapes(arrays)) return *found;
+    if (const std::shared_ptr<SpecializedProgram>* found = find_by_shapes(arrays)) return *found;
   }
   require_open();
   compiler::Specialization fixed;
@@ -120,7 +133,7 @@ std::shared_ptr<Variant> ProgramState::variant_for(std::span<const ArrayRef> arr
   return find_or_load(fixed);
 }
 
-std::shared_ptr<Variant> ProgramState::variant_for(const Tensors& bound) {
+std::shared_ptr<SpecializedProgram> ProgramState::specialized_for(const Tensors& bound) {
   require_open();
   if (!shape_inputs_.empty()) {
     fail<InputError>("a request has fixed shapes, but this program's depend on the values of ",
@@ -142,10 +155,10 @@ std::shared_ptr<Variant> ProgramState::variant_for(const Tensors& bound) {
   return find_or_load(fixed);
 }
 
-std::vector<std::shared_ptr<Variant>> ProgramState::variants_to_warm() {
+std::vector<std::shared_ptr<SpecializedProgram>> ProgramState::specializations_to_warm() {
   {
     const BriefLock lock;
-    if (!variants_.empty()) return variants_;
+    if (!specializations_.empty()) return specializations_;
   }
   require_open();
   compiler::Specialization fixed;
@@ -163,70 +176,70 @@ std::vector<std::shared_ptr<Variant>> ProgramState::variants_to_warm() {
   return {find_or_load(fixed)};
 }
 
-std::shared_ptr<Variant> ProgramState::find(const compiler::Specialization& fixed) {
+std::shared_ptr<SpecializedProgram> ProgramState::find(const compiler::Specialization& fixed) {
   const BriefLock lock;
-  for (const std::shared_ptr<Variant>& variant : variants_) {
-    if (!same_specialization(variant->fixed, fixed)) continue;
-    variant->last_use = ++clock_;
-    return variant;
+  for (const std::shared_ptr<SpecializedProgram>& specialized : specializations_) {
+    if (!same_specialization(specialized->fixed, fixed)) continue;
+    specialized->last_use = ++clock_;
+    return specialized;
   }
   return nullptr;
 }
 
-std::shared_ptr<Variant> ProgramState::find_or_load(const compiler::Specialization& fixed) {
-  std::shared_ptr<Variant> variant = find(fixed);
-  if (variant) return variant;
-  std::vector<std::string> warnings;
+std::shared_ptr<SpecializedProgram> ProgramState::find_or_load(
+    const compiler::Specialization& fixed) {
+  std::shared_ptr<SpecializedProgram> specialized = find(fixed);
+  if (specialized) return specialized;
+  LoadReport report;
   {
     const std::lock_guard lock(mutex_);
     require_open();
-    variant = find(fixed);
-    if (!variant) variant = load(fixed, warnings);
+    specialized = find(fixed);
+    if (!specialized) specialized = load(fixed, report);
   }
   // A warning runs the user's code, which may use this program.
-  for (const std::string& warning : warnings) warn(warning);
-  return variant;
+  for (const std::string& warning : report.warnings) warn(warning);
+  return specialized;
 }
 
 void ProgramState::make_room() {
-  std::shared_ptr<Variant> evicted;  // Unloaded after the lock is released.
+  std::shared_ptr<SpecializedProgram> evicted;  // Unloaded after the lock is released.
   const BriefLock lock;
-  if (variants_.size() < (uses_engine_ ? kEngineVariants : kCpuVariants)) return;
+  if (specializations_.size() < (uses_engine_ ? kMaxEngineSpecializations : kMaxCpuSpecializations))
+    return;
   const auto oldest =
-      std::min_element(variants_.begin(), variants_.end(),
+      std::min_element(specializations_.begin(), specializations_.end(),
                        [](const auto& a, const auto& b) { return a->last_use < b->last_use; });
   evicted = std::move(*oldest);
-  variants_.erase(oldest);
+  specializations_.erase(oldest);
 }
 
-std::shared_ptr<Variant> ProgramState::load(const compiler::Specialization& fixed,
-                                            std::vector<std::string>& warnings) {
+std::shared_ptr<SpecializedProgram> ProgramState::load(const compiler::Specialization& fixed,
+                                                       LoadReport& report) {
   const Stopwatch watch;
-  mil::Function specialised;
-  if (!is_fixed_) specialised = compiler::specialize(function_, fixed, target_.folds.get());
-  const double specialising = watch.seconds();
+  mil::Function fixed_function;
+  if (!is_fixed_) fixed_function = compiler::specialize(function_, fixed, options_.folds.get());
+  report.compile_seconds = watch.seconds();
   make_room();
-  LoadedPlan loaded = load_plan(is_fixed_ ? function_ : specialised, target_);
-  warnings = std::move(loaded.warnings);
-  const double compiling = specialising + loaded.compile_seconds;
-  const double loading = loaded.load_seconds;
-  const int compiled = loaded.compiled_segments;
-  auto variant = std::make_shared<Variant>(std::move(loaded), parameters_.values(), core);
-  variant->fixed = fixed;
-  std::erase_if(living_, [](const std::weak_ptr<Variant>& other) { return other.expired(); });
-  living_.push_back(variant);
-  auto placement = std::make_shared<const std::vector<Segment>>(variant->placement);
+  auto specialized = std::make_shared<SpecializedProgram>(
+      load_plan(is_fixed_ ? function_ : fixed_function, options_, report), parameters_.values(),
+      core);
+  specialized->fixed = fixed;
+  std::erase_if(living_,
+                [](const std::weak_ptr<SpecializedProgram>& other) { return other.expired(); });
+  living_.push_back(specialized);
+  auto placement = std::make_shared<const std::vector<Segment>>(placement_of(specialized->plan));
 
   const BriefLock lock;
-  variants_.push_back(variant);
-  variant->last_use = ++clock_;
+  specializations_.push_back(specialized);
+  specialized->last_use = ++clock_;
   placement_.swap(placement);
   for (const Segment& segment : *placement_) engine_segments_ += segment.device == Device::Ane;
-  compiled_segments_ += compiled;
+  compiled_segments_ += report.compiled_segments;
   stats_.cache_hit = engine_segments_ > 0 && compiled_segments_ == 0;
-  stats_.compile_time += compiling;
-  stats_.load_time += loading;
-  return variant;
+  stats_.compile_time += report.compile_seconds;
+  stats_.load_time += report.load_seconds;
+  return specialized;
 }
 
 mil::Function ProgramState::snapshot() {
@@ -239,18 +252,18 @@ mil::Function ProgramState::snapshot() {
 
 std::shared_ptr<ProgramState> ProgramState::specialize(const Shapes& shapes) {
   const Stopwatch watch;
-  Target target;
+  ProgramOptions options;
   {
     const std::lock_guard lock(mutex_);
-    target = target_;
+    options = options_;
   }
-  // After `target`, so that a `close` in between is noticed.
+  // After `options`, so that a `close` in between is noticed.
   mil::Function function = snapshot();
   mil::Function specialised =
-      compiler::specialize(function, {.shapes = shapes}, target.folds.get());
+      compiler::specialize(function, {.shapes = shapes}, options.folds.get());
   // A verbatim program has no free dimension, so its shapes needed only checking.
-  if (!target.verbatim) function = std::move(specialised);
-  return std::make_shared<ProgramState>(std::move(function), std::move(target), watch.seconds());
+  if (!options.plan.verbatim) function = std::move(specialised);
+  return std::make_shared<ProgramState>(std::move(function), std::move(options), watch.seconds());
 }
 
 void ProgramState::set_parameters(const NamedArrays& arrays) {
@@ -265,8 +278,9 @@ void ProgramState::set_parameters(const NamedArrays& arrays) {
   require_open();
   const auto exchange = [&] {
     parameters_.exchange(staged);
-    for (const std::weak_ptr<Variant>& living : living_) {
-      if (const std::shared_ptr<Variant> variant = living.lock()) variant->refresh_parameters();
+    for (const std::weak_ptr<SpecializedProgram>& living : living_) {
+      if (const std::shared_ptr<SpecializedProgram> specialized = living.lock())
+        specialized->refresh_parameters();
     }
   };
   try {
@@ -281,18 +295,18 @@ void ProgramState::set_parameters(const NamedArrays& arrays) {
 void ProgramState::close() {
   core->slots.close();
   // All these are destroyed, and so unloaded, after the locks are released.
-  std::vector<std::shared_ptr<Variant>> variants;
-  std::vector<std::vector<Stage>> stages;
+  std::vector<std::shared_ptr<SpecializedProgram>> specializations;
+  std::vector<std::vector<BoundStep>> steps;
   const std::lock_guard slow_lock(mutex_);
   function_ = {};
-  target_ = {};
+  options_ = {};
   parameters_ = Parameters(function_);
   const BriefLock lock;
-  variants.swap(variants_);
+  specializations.swap(specializations_);
   for (RequestState* request : core->requests) {
     if (request->in_flight.exchange(true, std::memory_order_acquire)) continue;
-    stages.push_back(std::exchange(request->stages, {}));
-    variants.push_back(std::move(request->variant));
+    steps.push_back(std::exchange(request->steps, {}));
+    specializations.push_back(std::move(request->specialized));
     request->end();
   }
 }

@@ -6,9 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "runtime/loader.hpp"
 #include "runtime/locks.hpp"
 #include "runtime/parameters.hpp"
-#include "runtime/variant.hpp"
+#include "runtime/specialized_program.hpp"
 #include "runtime/views.hpp"
 
 namespace aneext::runtime {
@@ -18,19 +19,19 @@ namespace aneext::runtime {
 class ProgramState {
  public:
   /// Loads `function` now if its shapes are fixed. `seconds` were already spent compiling it.
-  ProgramState(mil::Function function, Target target, double seconds);
+  ProgramState(mil::Function function, ProgramOptions options, double seconds);
 
   /// The specialisation for a call's arrays, in declared order, compiled if need be.
-  std::shared_ptr<Variant> variant_for(std::span<const ArrayRef> arrays);
+  std::shared_ptr<SpecializedProgram> specialized_for(std::span<const ArrayRef> arrays);
 
   /// The specialisation for a request with these bound tensors.
-  std::shared_ptr<Variant> variant_for(const Tensors& bound);
+  std::shared_ptr<SpecializedProgram> specialized_for(const Tensors& bound);
 
   /// The loaded specialisations, or if there is none, that of the model's default shapes.
-  std::vector<std::shared_ptr<Variant>> variants_to_warm();
+  std::vector<std::shared_ptr<SpecializedProgram>> specializations_to_warm();
 
   /// The loaded specialisation that the arrays' shapes alone select, or null. Hold `BriefLock`.
-  const std::shared_ptr<Variant>* find_by_shapes(std::span<const ArrayRef> arrays);
+  const std::shared_ptr<SpecializedProgram>* find_by_shapes(std::span<const ArrayRef> arrays);
 
   /// The function with the present values of its parameters.
   mil::Function snapshot();
@@ -52,10 +53,10 @@ class ProgramState {
  private:
   void describe_ports();
   void require_open() const { core->slots.require_open(); }
-  std::shared_ptr<Variant> find_or_load(const compiler::Specialization& fixed);
-  std::shared_ptr<Variant> find(const compiler::Specialization& fixed);
-  std::shared_ptr<Variant> load(const compiler::Specialization& fixed,
-                                std::vector<std::string>& warnings);
+  std::shared_ptr<SpecializedProgram> find_or_load(const compiler::Specialization& fixed);
+  std::shared_ptr<SpecializedProgram> find(const compiler::Specialization& fixed);
+  std::shared_ptr<SpecializedProgram> load(const compiler::Specialization& fixed,
+                                           LoadReport& report);
   void make_room();
 
   std::vector<std::string> shape_inputs_;
@@ -67,12 +68,12 @@ class ProgramState {
   SlowMutex mutex_;
   // Guarded by `mutex_`.
   mil::Function function_;
-  Target target_;
+  ProgramOptions options_;
   Parameters parameters_;
-  std::vector<std::weak_ptr<Variant>> living_;  ///< Also those that only requests keep.
+  std::vector<std::weak_ptr<SpecializedProgram>> living_;  ///< Also those that only requests keep.
 
   // Guarded by `BriefLock`.
-  std::vector<std::shared_ptr<Variant>> variants_;
+  std::vector<std::shared_ptr<SpecializedProgram>> specializations_;
   std::uint64_t clock_ = 0;
   std::shared_ptr<const std::vector<Segment>> placement_;
   Stats stats_;

@@ -39,7 +39,7 @@ void RequestState::run() {
   const Slots::Run slot(core->slots, footprint);
   std::uint64_t engine_time = 0;
   try {
-    for (const Stage& stage : stages) engine_time += stage.binding->run().engine_nanoseconds;
+    for (const BoundStep& step : steps) engine_time += step.binding->run().engine_nanoseconds;
   } catch (const std::exception&) {
     core->record(true, engine_time);
     throw;
@@ -73,7 +73,7 @@ void Request::reset() {
   runtime::Footprint written;
   for (const NamedTensor& state : states()) {
     const backends::View& view = state.tensor.view();
-    written.uses.push_back({view.buffer, runtime::extent_of(view), false, true});
+    written.uses.push_back({view.buffer, view.layout.extent(), false, true});
   }
   const runtime::Slots::Run slot(impl_->core->slots, written);
   for (const NamedTensor& state : states()) runtime::zero_view(state.tensor.view());

@@ -12,14 +12,7 @@
 namespace aneext::runtime {
 namespace {
 
-using Ports = std::vector<compiler::NamedTensor>;
-
-bool same_addressing(const backends::Layout& a, const backends::Layout& b) {
-  for (std::size_t axis = 0; axis < a.shape.size(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return true;
-}
+using Ports = std::vector<compiler::PlanPort>;
 
 /// Whether two indices may lead to the same memory, as in a broadcast array.
 bool may_repeat_elements(const backends::Layout& layout) {
@@ -38,7 +31,7 @@ bool may_repeat_elements(const backends::Layout& layout) {
 }
 
 void require_fit(const std::string& name, const backends::View& given,
-                 const Variant::Storage& storage) {
+                 const compiler::PlanTensor& storage) {
   const backends::Layout& wanted = storage.layout;
   const auto refuse = [&](const std::string& cause) {
     fail<InputError>("cannot bind ", quote(name), ": ", cause);
@@ -47,11 +40,11 @@ void require_fit(const std::string& name, const backends::View& given,
     refuse(cat("expected ", wanted.dtype, " ", wanted.shape, ", got ", given.layout.dtype, " ",
                given.layout.shape));
   }
-  if (storage.surface && given.buffer->surface() == nullptr) {
+  if (storage.allocator != nullptr && given.buffer->surface() == nullptr) {
     refuse("the engine needs a surface, and this tensor is in ordinary memory");
   }
   if (!storage.port) return;
-  if (!same_addressing(given.layout, wanted)) {
+  if (!same_strides(wanted.shape, given.layout.strides, wanted.strides)) {
     refuse(cat("the engine needs the strides ", wanted.strides, ", got ", given.layout.strides));
   }
   if (given.buffer->size() < storage.port->size) {
@@ -59,20 +52,51 @@ void require_fit(const std::string& name, const backends::View& given,
   }
 }
 
+/// How many times the copies and segments read or write each tensor.
+std::vector<int> count_uses(const compiler::Plan& plan) {
+  std::vector<int> uses(plan.tensors.size());
+  for (const compiler::Step& step : plan.steps) {
+    if (const auto* copy = std::get_if<compiler::Copy>(&step)) {
+      for (const TensorId id : {copy->from, copy->to}) ++uses[id];
+    } else if (const auto* segment = std::get_if<compiler::Segment>(&step)) {
+      for (const TensorId id : segment->inputs) ++uses[id];
+      for (const TensorId id : segment->outputs) ++uses[id];
+    }
+  }
+  return uses;
+}
+
+bool is_brief(const compiler::Plan& plan) {
+  constexpr std::size_t kMaxSteps = 8;
+  constexpr std::size_t kMaxCopyBytes = 16 << 10;
+  const auto is_brief_step = [&](const compiler::Step& step) {
+    if (const auto* segment = std::get_if<compiler::Segment>(&step))
+      return segment->executable->is_brief();
+    if (const auto* copy = std::get_if<compiler::Copy>(&step))
+      return plan.tensors[copy->from].layout.size <= kMaxCopyBytes;
+    return std::get<compiler::Patches>(step).size() <= kMaxSteps;
+  };
+  return plan.steps.size() <= kMaxSteps &&
+         std::all_of(plan.steps.begin(), plan.steps.end(), is_brief_step);
+}
+
 class RequestBuilder {
  public:
-  explicit RequestBuilder(const Variant& variant)
-      : variant_(variant),
-        inputs_(variant.inputs),
-        outputs_(variant.outputs),
-        states_(variant.states),
-        steps_(variant.steps),
-        views_(variant.tensors.size()) {}
+  explicit RequestBuilder(const SpecializedProgram& specialized)
+      : specialized_(specialized),
+        plan_(specialized.plan),
+        inputs_(plan_.inputs),
+        outputs_(plan_.outputs),
+        states_(plan_.states),
+        views_(plan_.tensors.size()) {
+    for (const auto& [id, view] : specialized.shared) views_[id] = view;
+    for (const compiler::Step& step : plan_.steps) steps_.push_back(&step);
+  }
 
   void bind(const std::map<std::string, Tensor>& given) {
     for (const auto& [name, tensor] : given) {
       const auto [id, written] = find_port(name);
-      require_fit(name, tensor.view(), variant_.tensors[id]);
+      require_fit(name, tensor.view(), plan_.tensors[id]);
       views_[id] = tensor.view();
       bound_.push_back({&name, &tensor, id, written});
     }
@@ -83,8 +107,8 @@ class RequestBuilder {
     for (const auto& [output, input] : pairs) {
       const TensorId from = outputs_[require_name(outputs_, output, "output")].tensor;
       const TensorId to = inputs_[require_name(inputs_, input, "input")].tensor;
-      const backends::Layout& a = variant_.tensors[from].layout;
-      const backends::Layout& b = variant_.tensors[to].layout;
+      const backends::Layout& a = plan_.tensors[from].layout;
+      const backends::Layout& b = plan_.tensors[to].layout;
       if (a.shape != b.shape || (a.dtype != b.dtype && !(is_float(a.dtype) && is_float(b.dtype)))) {
         fail<InputError>("cannot carry ", quote(output), ", ", a.dtype, " ", a.shape, ", to ",
                          quote(input), ", ", b.dtype, " ", b.shape);
@@ -94,14 +118,14 @@ class RequestBuilder {
                          " to ", quote(input));
       }
       // A copy, not a swap, so that a view of the state stays valid across runs.
-      steps_.push_back({nullptr, {from}, {to}});
+      carried_.push_back({from, to});
       for (Bound& bound : bound_) bound.written |= bound.id == to;
     }
-    for (const compiler::NamedTensor& input : inputs_) {
+    for (const compiler::PlanPort& input : inputs_) {
       if (output_of.contains(input.name)) states_.push_back(input);
     }
     std::erase_if(inputs_, [&](const auto& port) { return output_of.contains(port.name); });
-    for (const compiler::NamedTensor& output : outputs_) {
+    for (const compiler::PlanPort& output : outputs_) {
       if (pairs.contains(output.name)) hidden_outputs_.push_back(output);
     }
     std::erase_if(outputs_, [&](const auto& port) { return pairs.contains(port.name); });
@@ -127,47 +151,44 @@ class RequestBuilder {
 
   /// Makes the surface itself the port, wherever an fp32 port is only converted to or from it.
   void skip_port_conversions() {
+    const std::vector<int> uses = count_uses(plan_);
     const auto skip = [&](Ports& ports, TensorId port_side, TensorId far_side) {
-      const Variant::Storage& storage = variant_.tensors[port_side];
       const auto port = std::find_if(ports.begin(), ports.end(),
                                      [&](const auto& item) { return item.tensor == port_side; });
-      const Variant::Storage& surface = variant_.tensors[far_side];
       // A state or a parameter may change before the results are read.
-      const bool changes =
-          surface.shared || std::any_of(states_.begin(), states_.end(),
-                                        [&](const auto& item) { return item.tensor == far_side; });
-      const bool only_converted = port != ports.end() && storage.uses == 1 &&
-                                  storage.layout.dtype == DType::Float32 && surface.port &&
-                                  !changes;
+      const bool changes = specialized_.shared.contains(far_side) ||
+                           std::any_of(states_.begin(), states_.end(),
+                                       [&](const auto& item) { return item.tensor == far_side; });
+      const bool only_converted = port != ports.end() && uses[port_side] == 1 &&
+                                  plan_.tensors[port_side].layout.dtype == DType::Float32 &&
+                                  plan_.tensors[far_side].port && !changes;
       if (only_converted) port->tensor = far_side;
       return only_converted;
     };
-    std::erase_if(steps_, [&](const Variant::Step& step) {
+    std::erase_if(steps_, [&](const compiler::Step* step) {
+      const auto* copy = std::get_if<compiler::Copy>(step);
       // Only the copy lets a mask overflow.
-      return !step.executable && !step.copies_mask &&
-             (skip(inputs_, step.inputs[0], step.outputs[0]) ||
-              skip(outputs_, step.outputs[0], step.inputs[0]));
+      return copy != nullptr && !copy->is_mask &&
+             (skip(inputs_, copy->from, copy->to) || skip(outputs_, copy->to, copy->from));
     });
   }
 
   std::shared_ptr<RequestState> build() {
-    auto request = std::make_shared<RequestState>(variant_.core);
-    for (const Variant::Step& step : steps_) request->stages.push_back(make_stage(step));
-    if (!variant_.patches.empty()) {
-      request->stages.push_back({bind_patches(
-          variant_.patches, [&](TensorId id) { return view(id); },
-          [&](const compiler::Patch& patch) {
-            return variant_.describe_copy(patch.from, patch.to);
-          })});
+    auto request = std::make_shared<RequestState>(specialized_.core);
+    for (const compiler::Step* step : steps_) {
+      request->steps.push_back(
+          std::visit([this](const auto& kind) { return bind_step(kind); }, *step));
     }
+    // A patch can read an input, so the carries, which overwrite inputs, come last.
+    for (const compiler::Copy& copy : carried_) request->steps.push_back(bind_step(copy));
     request->inputs = tensors_at(inputs_);
     request->outputs = tensors_at(outputs_);
     request->states = tensors_at(states_);
-    for (const compiler::NamedTensor& output : outputs_) {
-      const TensorId declared = variant_.outputs[find_name(variant_.outputs, output.name)].tensor;
-      request->result_dtypes.push_back(variant_.tensors[declared].layout.dtype);
+    for (const compiler::PlanPort& output : outputs_) {
+      const TensorId declared = plan_.outputs[find_name(plan_.outputs, output.name)].tensor;
+      request->result_dtypes.push_back(plan_.tensors[declared].layout.dtype);
     }
-    request->brief = variant_.brief;
+    request->brief = is_brief(plan_);
     return request;
   }
 
@@ -176,7 +197,7 @@ class RequestBuilder {
     const auto add = [&](const Ports& ports, bool reads, bool writes) {
       for (const auto& port : ports) {
         const auto& used = view(port.tensor);
-        result.uses.push_back({used.buffer, extent_of(used), reads, writes});
+        result.uses.push_back({used.buffer, used.layout.extent(), reads, writes});
       }
     };
     add(inputs_, true, false);
@@ -206,32 +227,36 @@ class RequestBuilder {
   }
 
   const backends::View& view(TensorId id) {
-    const Variant::Storage& storage = variant_.tensors[id];
     std::optional<backends::View>& slot = views_[id];
-    if (!slot)
-      slot = storage.shared ? *storage.shared : allocate_view(storage.layout, storage.surface);
+    if (!slot) slot = allocate_view(plan_.tensors[id].layout, plan_.tensors[id].allocator);
     return *slot;
   }
 
-  std::vector<backends::View> port_views(const std::vector<TensorId>& ids, bool engine_ports) {
-    std::vector<backends::View> views;
-    for (const TensorId id : ids) {
-      views.push_back(view(id));
-      const std::optional<backends::Layout>& port = variant_.tensors[id].port;
-      if (engine_ports && port) views.back().layout = *port;
-    }
-    return views;
+  BoundStep bind_step(const compiler::Copy& copy) {
+    return {bind_copy(view(copy.from), view(copy.to),
+                      specialized_.describe_copy(copy.from, copy.to), copy.is_mask)};
   }
 
-  Stage make_stage(const Variant::Step& step) {
-    if (!step.executable) {
-      const TensorId from = step.inputs[0];
-      const TensorId to = step.outputs[0];
-      return {bind_copy(view(from), view(to), variant_.describe_copy(from, to), step.copies_mask)};
-    }
-    return {step.executable->bind(port_views(step.inputs, step.engine_ports),
-                                  port_views(step.outputs, step.engine_ports)),
-            variant_.placement[static_cast<std::size_t>(step.segment)].device, step.segment};
+  BoundStep bind_step(const compiler::Segment& segment) {
+    const auto views_of = [&](const std::vector<TensorId>& ids) {
+      std::vector<backends::View> views;
+      for (const TensorId id : ids) {
+        views.push_back(view(id));
+        const std::optional<backends::Layout>& port = plan_.tensors[id].port;
+        if (segment.fixed_layouts && port) views.back().layout = *port;
+      }
+      return views;
+    };
+    return {segment.executable->bind(views_of(segment.inputs), views_of(segment.outputs)),
+            &segment};
+  }
+
+  BoundStep bind_step(const compiler::Patches& patches) {
+    return {bind_patches(
+        patches, [&](TensorId id) { return view(id); },
+        [&](const compiler::Patch& patch) {
+          return specialized_.describe_copy(patch.from, patch.to);
+        })};
   }
 
   std::vector<NamedTensor> tensors_at(const Ports& ports) {
@@ -241,32 +266,34 @@ class RequestBuilder {
     return tensors;
   }
 
-  const Variant& variant_;
+  const SpecializedProgram& specialized_;
+  const compiler::Plan& plan_;
   Ports inputs_;
   Ports outputs_;
   Ports states_;
   Ports hidden_outputs_;
-  std::vector<Variant::Step> steps_;
+  std::vector<const compiler::Step*> steps_;
+  std::vector<compiler::Copy> carried_;
   std::vector<std::optional<backends::View>> views_;
   std::vector<Bound> bound_;
 };
 
 }  // namespace
 
-std::shared_ptr<RequestState> build_request(const std::shared_ptr<Variant>& variant,
+std::shared_ptr<RequestState> build_request(const std::shared_ptr<SpecializedProgram>& specialized,
                                             const RequestOptions& options) {
-  RequestBuilder builder(*variant);
+  RequestBuilder builder(*specialized);
   builder.bind(options.bind);
   builder.carry(options.carry);
   builder.refuse_aliasing();
   std::shared_ptr<RequestState> request = builder.build();
   request->footprint = builder.footprint();
-  request->variant = variant;
+  request->specialized = specialized;
   return request;
 }
 
-std::shared_ptr<RequestState> build_pooled_request(const Variant& variant) {
-  RequestBuilder builder(variant);
+std::shared_ptr<RequestState> build_pooled_request(const SpecializedProgram& specialized) {
+  RequestBuilder builder(specialized);
   builder.skip_port_conversions();
   return builder.build();
 }

@@ -6,18 +6,23 @@
 #include <vector>
 
 #include "aneext/request.hpp"
-#include "backends/backend.hpp"
+#include "compiler/plan.hpp"
 #include "runtime/program_core.hpp"
 
 namespace aneext::runtime {
 
-struct Variant;
+struct SpecializedProgram;
 
-/// One step of a run: a segment, or on the CPU a conversion at a port or a write to a state.
-struct Stage {
+/// A step of the plan, over the memory of one request.
+struct BoundStep {
+  /// The backend that runs it off the CPU, while the caller goes on; otherwise null.
+  const backends::Backend* async_backend() const {
+    return segment != nullptr && segment->backend->device() != Device::Cpu ? segment->backend
+                                                                           : nullptr;
+  }
+
   std::unique_ptr<backends::Binding> binding;
-  Device device = Device::Cpu;
-  int segment = -1;  ///< Its index in the placement; -1 for the others.
+  const compiler::Segment* segment = nullptr;  ///< Null for a copy, or for patches.
 };
 
 struct RequestState {
@@ -29,15 +34,16 @@ struct RequestState {
   void begin();
   void end() noexcept { in_flight.store(false, std::memory_order_release); }
 
-  /// Marks it, takes a slot, runs every stage and counts the run.
+  /// Marks it, takes a slot, runs every step and counts the run.
   void run();
 
   const std::shared_ptr<ProgramCore> core;
   /// In order; there may be none. Use them only between `begin` and `end`: `close` takes them from
   /// an idle request.
-  std::vector<Stage> stages;
-  std::shared_ptr<Variant> variant;  ///< Set for a user's request; cleared with the stages.
-  Footprint footprint;               ///< Empty for a leased request.
+  std::vector<BoundStep> steps;
+  /// Keeps the plan of a user's request alive, as a `Lease` does for one of the pool.
+  std::shared_ptr<SpecializedProgram> specialized;
+  Footprint footprint;  ///< Empty for a leased request.
   std::atomic<bool> in_flight = false;
 
   // These never change once the request is built.

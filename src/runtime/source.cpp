@@ -16,7 +16,7 @@ namespace aneext::runtime {
 namespace {
 
 // A misspelt path would otherwise leave the folder's own weights in use, with no sign of it.
-void warn_of_unknown_weights(const backends::ane::Verbatim& model) {
+void warn_of_unknown_weights(const backends::ModelText& model) {
   for (const auto& entry : model.weights) {
     const std::string& path = entry.first;
     const std::string relative = mil::relative_blob_path(path);
@@ -52,8 +52,8 @@ Source Source::from_path(const std::string& path, Files weights) {
   return source;
 }
 
-backends::ane::Verbatim Source::as_written(const mil::Function& function) const {
-  backends::ane::Verbatim program = written;
+backends::ModelText Source::as_written(const mil::Function& function) const {
+  backends::ModelText program = written;
   program.function = function.name;
   if (!program.text.empty()) return program;
   for (const mil::ModelFile& file : mil::to_files({.functions = {function}})) {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "aneext/compile.hpp"
-#include "backends/ane/engine.hpp"
+#include "backends/backend.hpp"
 #include "mil/ir.hpp"
 
 namespace aneext::runtime {
@@ -19,10 +19,10 @@ struct Source {
   static Source from_path(const std::string& path, Files weights);
 
   /// What `verbatim` hands to Apple's compiler: the user's own text, or else the module printed.
-  backends::ane::Verbatim as_written(const mil::Function& function) const;
+  backends::ModelText as_written(const mil::Function& function) const;
 
   std::shared_ptr<mil::Module> module;
-  backends::ane::Verbatim written = {};  ///< Its text is empty if the model was not MIL.
+  backends::ModelText written = {};  ///< Its text is empty if the model was not MIL.
 };
 
 /// Whether a string that may be either is MIL text, and not a path.

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "backends/ane/driver/driver.hpp"
 #include "backends/convert.hpp"
+#include "backends/registry.hpp"
 #include "core/dtype.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
@@ -33,16 +33,15 @@ Layout strided_layout(DType dtype, Shape shape, Shape strides) {
                      strides.size());
   }
   const auto item = static_cast<std::int64_t>(item_size(dtype));
-  std::int64_t size = item;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (strides[axis] < 0 || strides[axis] % item != 0) {
       fail<InputError>("the stride of axis ", axis, " is ", strides[axis], " bytes; expected a ",
                        "multiple of ", item, " that is not negative");
     }
-    if (shape[axis] > 0) size = checked_add(size, checked_mul(shape[axis] - 1, strides[axis]));
   }
-  if (element_count(shape) == 0) size = 0;
-  return {dtype, std::move(shape), std::move(strides), static_cast<std::size_t>(size)};
+  Layout layout{dtype, std::move(shape), std::move(strides)};
+  layout.size = layout.extent();
+  return layout;
 }
 
 // With no strides, `padded` chooses between the engine's rows and dense ones.
@@ -91,12 +90,13 @@ class ValueStrides {
 }  // namespace
 
 Tensor::Tensor(Shape shape, DType dtype, Device device) {
-  if (device == Device::Ane) backends::ane::require_engine();
+  const backends::Backend& engine = backends::backend_for(Device::Ane);
+  if (device == Device::Ane) engine.require_available();
   const bool for_engine = device != Device::Cpu && is_available();
   Layout layout = tensor_layout(dtype, std::move(shape), {}, for_engine);
-  const bool surface = for_engine && layout.size > 0;
+  const backends::Backend* allocator = for_engine && layout.size > 0 ? &engine : nullptr;
   view_ =
-      std::make_shared<const backends::View>(runtime::allocate_view(std::move(layout), surface));
+      std::make_shared<const backends::View>(backends::allocate_view(std::move(layout), allocator));
 }
 
 Tensor Tensor::from_memory(void* data, Shape shape, DType dtype, Shape strides,
@@ -112,7 +112,7 @@ Tensor Tensor::from_memory(void* data, Shape shape, DType dtype, Shape strides,
 
 Tensor Tensor::from_surface(void* surface, const TensorSpec& spec) {
   Layout layout = tensor_layout(spec.dtype, spec.shape, spec.strides, true);
-  auto buffer = backends::ane::wrap_surface(surface, layout.size);
+  auto buffer = backends::backend_for(Device::Ane).import_buffer(surface, layout.size);
   return runtime::tensor_of({std::move(buffer), std::move(layout)});
 }
 

@@ -5,9 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "backends/ane/driver/driver.hpp"
 #include "backends/convert.hpp"
-#include "backends/cpu/backend.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 
@@ -58,12 +56,6 @@ ArrayRef array_of(const View& view) {
   return {view.buffer->data(), view.layout.dtype, view.layout.shape, view.layout.strides};
 }
 
-View allocate_view(backends::Layout layout, bool surface) {
-  auto buffer =
-      surface ? backends::ane::allocate_surface(layout.size) : backends::cpu::allocate(layout.size);
-  return {std::move(buffer), std::move(layout)};
-}
-
 Tensor tensor_of(View view) { return Tensor(std::make_shared<const View>(std::move(view))); }
 
 void zero_view(const View& view) {
@@ -93,16 +85,6 @@ View dense_copy(const ArrayRef& from, DType dtype, const char* role, const std::
   View view = allocate_view(backends::Layout::dense(dtype, {from.shape.begin(), from.shape.end()}));
   write_view(from, view, role, name);
   return view;
-}
-
-mil::ConstantPtr constant_of(const View& view) {
-  return mil::make_constant(view.layout.dtype, view.layout.shape,
-                            Bytes(view.buffer->data(), view.layout.size, view.buffer));
-}
-
-std::size_t extent_of(const View& view) {
-  const auto [begin, end] = address_range(array_of(view));
-  return static_cast<std::size_t>(end - begin);
 }
 
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b) {

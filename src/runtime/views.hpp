@@ -7,9 +7,8 @@
 #include "aneext/tensor.hpp"
 #include "backends/backend.hpp"
 #include "core/shape.hpp"
-#include "mil/constant.hpp"
 
-// Making, zeroing and copying the memory of tensors.
+// Zeroing and copying the memory of tensors.
 namespace aneext::runtime {
 
 /// A caller's array, borrowed, in the machine's byte order.
@@ -21,9 +20,6 @@ struct ArrayRef {
 };
 
 ArrayRef array_of(const backends::View& view);
-
-/// Zeros, in a surface or in ordinary memory.
-backends::View allocate_view(backends::Layout layout, bool surface = false);
 
 Tensor tensor_of(backends::View view);
 
@@ -39,16 +35,10 @@ void write_view(const ArrayRef& from, const backends::View& to, const char* role
 backends::View dense_copy(const ArrayRef& from, DType dtype, const char* role,
                           const std::string& name);
 
-/// A constant that shares the memory of a dense view.
-mil::ConstantPtr constant_of(const backends::View& view);
-
-/// The bytes from the first element to the end of the last.
-std::size_t extent_of(const backends::View& view);
-
 /// Whether the ranges of addresses that the two span have a byte in common.
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);
 
-/// A stage that converts one view into another, naming `what` if a value does not fit. In a mask,
+/// A step that converts one view into another, naming `what` if a value does not fit. In a mask,
 /// one that is too low becomes -inf instead.
 std::unique_ptr<backends::Binding> bind_copy(backends::View from, backends::View to,
                                              std::string what, bool is_mask = false);

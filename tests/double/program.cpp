@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "backends/convert.hpp"
-#include "backends/cpu/backend.hpp"
+#include "backends/emulator/backend.hpp"
 #include "core/dtype.hpp"
 #include "core/shape.hpp"
 #include "knobs.hpp"
@@ -36,7 +36,7 @@ std::vector<View> host_tensors(const std::vector<Layout>& layouts) {
   std::vector<View> views;
   views.reserve(layouts.size());
   for (const Layout& layout : layouts) {
-    views.push_back({aneext::backends::cpu::allocate(layout.size), layout});
+    views.push_back({aneext::backends::allocate_host(layout.size), layout});
   }
   return views;
 }
@@ -96,7 +96,7 @@ Procedure::Procedure(const aneext::mil::Function& function, std::vector<std::str
       inputs_(sorted_symbols(function.body.params, "", input_symbols, row_padding_)),
       outputs_(sorted_symbols(function.body.results, "@output", output_symbols, row_padding_)) {
   const auto loaded =
-      aneext::backends::cpu::load(function, {.threads = 1, .emulate = knobs().chip});
+      aneext::backends::emulator::backend(knobs().chip).load(function, {.threads = 1}).executable;
   dense_inputs_ = host_tensors(loaded->inputs());
   dense_outputs_ = host_tensors(loaded->outputs());
   emulation_ = loaded->bind(dense_inputs_, dense_outputs_);

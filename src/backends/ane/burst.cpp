@@ -22,7 +22,7 @@ struct BurstLog {
   BurstResult result;
 };
 
-class BurstRequest final : public Completion {
+class BurstRequest final : public CompletionHandler {
  public:
   BurstRequest(BurstLog& log, int number, Executable& program, View input)
       : log_(log),

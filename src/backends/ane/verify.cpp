@@ -8,9 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "backends/ane/backend.hpp"
 #include "backends/ane/driver/driver.hpp"
 #include "backends/convert.hpp"
 #include "backends/cpu/backend.hpp"
+#include "backends/emulator/backend.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 
@@ -54,12 +56,12 @@ struct Subject {
   ProbeResults run(Probe probe) const {
     std::vector<View> inputs;
     for (const Layout& layout : executable.inputs()) {
-      inputs.push_back({allocate(layout.size), layout});
+      inputs.push_back(allocate_view(layout, allocator));
       write_probe(probe, inputs.back(), inputs.size() - 1);
     }
     std::vector<View> written;
     for (const Layout& layout : executable.outputs()) {
-      written.push_back({allocate(layout.size), layout});
+      written.push_back(allocate_view(layout, allocator));
       // All ones is a NaN, so a float that is never written cannot pass for a result.
       std::memset(written.back().buffer->data(), 0xff, layout.size);
     }
@@ -88,7 +90,7 @@ struct Subject {
 
   const mil::Function& function;
   Executable& executable;
-  std::shared_ptr<Buffer> (*allocate)(std::size_t) = cpu::allocate;
+  const Backend* allocator = nullptr;
 };
 
 struct Agreement {
@@ -118,7 +120,7 @@ Agreement compare_output(const std::vector<float>& got, const std::vector<float>
 
 std::shared_ptr<Executable> load_emulation(const mil::Function& function) {
   try {
-    return cpu::load(function, {.emulate = status().chip});
+    return emulator::backend(status().chip).load(function, {}).executable;
   } catch (const CompileError& error) {
     fail<DeviceError>("verify cannot emulate the program (", error.what(),
                       "); verify=False runs it unchecked");
@@ -131,33 +133,32 @@ class Verifier {
       : function_(function),
         emulated_(load_emulation(function)),
         emulation_{function, *emulated_},
-        engine_{function, loaded, allocate_surface},
+        engine_{function, loaded, &backend()},
         at_rest_(engine_.run(Probe::Zeros)),
-        standings_(at_rest_.size()) {}
+        verdicts_(at_rest_.size()) {}
 
   void verify() {
     for (const Probe probe : {Probe::Signed, Probe::Binary, Probe::Positive}) {
-      if (!all(&Standing::confirmed)) weigh(probe);
+      if (!all(&Verdict::confirmed)) weigh(probe);
     }
-    for (std::size_t i = 0; i < standings_.size(); ++i) {
-      const Standing& standing = standings_[i];
-      if (!standing.confirmed && standing.error > kGrossError) reject(i, standing.error);
+    for (std::size_t i = 0; i < verdicts_.size(); ++i) {
+      const Verdict& verdict = verdicts_[i];
+      if (!verdict.confirmed && verdict.error > kGrossError) reject(i, verdict.error);
     }
-    if (!all(&Standing::moved)) try_large_values();
+    if (!all(&Verdict::moved)) try_large_values();
   }
 
  private:
   /// A result stands once some probe bears it out, and falls if one contradicts it and none does.
-  struct Standing {
+  struct Verdict {
     double error = 0;
     bool confirmed = false;
-    bool moved =
-        false;  ///< A probe took it so far from where zeros do that lost inputs would show.
+    bool moved = false;  ///< A probe took it far from what zeros give, so lost inputs would show.
   };
 
-  bool all(bool Standing::*flag) const {
-    return std::all_of(standings_.begin(), standings_.end(),
-                       [&](const Standing& standing) { return standing.*flag; });
+  bool all(bool Verdict::*flag) const {
+    return std::all_of(verdicts_.begin(), verdicts_.end(),
+                       [&](const Verdict& verdict) { return verdict.*flag; });
   }
 
   void weigh(Probe probe) {
@@ -165,16 +166,16 @@ class Verifier {
     if (expected.empty()) return;
     const ProbeResults got = engine_.run(probe);
     for (std::size_t i = 0; i < got.size(); ++i) {
-      Standing& standing = standings_[i];
+      Verdict& verdict = verdicts_[i];
       const Agreement agreement = compare_output(got[i], expected[i]);
       // A few zeros and ones can agree by chance, even through wrong strides.
       const bool telling = probe != Probe::Binary || got[i].size() >= 16;
-      const double allowed = standing.error > kGrossError ? kErrorToOverrule : kGrossError;
+      const double allowed = verdict.error > kGrossError ? kErrorToOverrule : kGrossError;
       if (agreement.informative && telling && agreement.error <= allowed) {
-        standing.confirmed = true;
-        standing.moved |= compare_output(at_rest_[i], expected[i]).error > kGrossError;
+        verdict.confirmed = true;
+        verdict.moved |= compare_output(at_rest_[i], expected[i]).error > kGrossError;
       }
-      standing.error = std::max(standing.error, agreement.error);
+      verdict.error = std::max(verdict.error, agreement.error);
     }
   }
 
@@ -186,10 +187,11 @@ class Verifier {
     ProbeResults exact;
     for (std::size_t i = 0; i < got.size(); ++i) {
       const double error = compare_output(got[i], expected[i]).error;
-      if (standings_[i].moved || error <= kGrossError) continue;
+      if (verdicts_[i].moved || error <= kGrossError) continue;
       // Where these values are too much for fp16, the emulation is no guide to the engine.
       if (exact.empty()) {
-        exact = Subject{function_, *cpu::load(function_)}.run_if_valid(Probe::Large);
+        exact = Subject{function_, *cpu::backend().load(function_, {}).executable}.run_if_valid(
+            Probe::Large);
       }
       if (exact.empty()) return;
       const Agreement range = compare_output(expected[i], exact[i]);
@@ -213,7 +215,7 @@ class Verifier {
   Subject emulation_;
   Subject engine_;
   ProbeResults at_rest_;
-  std::vector<Standing> standings_;
+  std::vector<Verdict> verdicts_;
 };
 
 }  // namespace

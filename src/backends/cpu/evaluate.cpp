@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "backends/cpu/backend.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/binding.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
@@ -14,8 +15,7 @@ namespace {
 
 mil::ConstantPtr result_constant(const View& view, DType dtype) {
   const Layout& layout = view.layout;
-  mil::ConstantPtr made = mil::make_constant(layout.dtype, layout.shape,
-                                             Bytes(view.buffer->data(), layout.size, view.buffer));
+  mil::ConstantPtr made = constant_of(view);
   if (dtype == layout.dtype) return made;
   if (is_float(dtype)) {
     const std::vector<float> values = made->floats();
@@ -38,11 +38,12 @@ std::vector<mil::ConstantPtr> evaluate(const mil::Op& op) {
     const DType dtype = value->type.dtype;
     const Layout& layout = layouts.emplace_back(
         Layout::dense(dtype <= DType::Float32 ? dtype : working_type(dtype), value->type.shape));
-    ports.push_back({layout, {allocate(layout.size), layout}});
+    ports.push_back({layout, allocate_view(layout)});
   }
   try {
-    Planner planner({.threads = 1, .weights = make_weight_cache()});
-    bind_plan(std::make_shared<const Plan>(planner.plan(block, {}, layouts)), {}, ports)->run();
+    Planner planner({&kernel_table(), 1, make_weight_cache()});
+    bind_schedule(std::make_shared<const Schedule>(planner.plan(block, {}, layouts)), {}, ports)
+        ->run();
   } catch (const InputError& error) {
     fail(error.what());
   }

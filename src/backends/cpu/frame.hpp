@@ -48,6 +48,6 @@ class Frame {
 
 /// One piece of a run. Many runs can be in it at once, so it changes nothing but its slots, and it
 /// allocates nothing. It outlives the op. It may throw `InputError`; the plan adds the op's name.
-using Step = std::function<void(const Frame&)>;
+using Thunk = std::function<void(const Frame&)>;
 
 }  // namespace aneext::backends::cpu

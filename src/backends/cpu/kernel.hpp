@@ -4,17 +4,15 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "backends/cpu/frame.hpp"
-#include "core/chip.hpp"
 #include "core/shape.hpp"
 #include "mil/ir.hpp"
 
-// A kernel is called once, when a program is planned. It asks for slots and emits steps:
+// A kernel is called once, when a program is planned. It asks for slots and emits thunks:
 //
 //     void plan_negate(OpContext& context) {
 //       const Slot x = context.input("x");
@@ -58,9 +56,8 @@ class OpContext {
   const Shape& output_shape(std::size_t index = 0) const { return op_.results[index]->type.shape; }
   DType output_dtype(std::size_t index = 0) const { return op_.results[index]->type.dtype; }
 
-  /// The most workers that a step can have.
+  /// The most workers that a thunk can have.
   int threads() const;
-  std::optional<Chip> emulated_chip() const;
 
   /// An operand, dense in `order`; it is copied only if it lies otherwise. A constant is expanded
   /// and widened once, at load. By name, an absent argument gives the null slot.
@@ -84,7 +81,7 @@ class OpContext {
   /// Makes result `index` the elements of `source`, in row-major order, at no cost where possible.
   void alias(std::size_t index, const mil::ValuePtr& source);
 
-  /// Memory, of any content, for the steps of this op alone.
+  /// Memory, of any content, for the thunks of this op alone.
   Slot scratch(std::size_t bytes);
   WorkerSlot worker_scratch(std::size_t bytes);
 
@@ -109,8 +106,8 @@ class OpContext {
         operands, tag, [&] { return std::shared_ptr<const void>(new Made(make())); }));
   }
 
-  /// Adds a step. Ask for its slots first: doing so can add the copies that it needs.
-  void emit(Step step);
+  /// Adds a thunk. Ask for its slots first: doing so can add the copies that it needs.
+  void emit(Thunk thunk);
 
   /// Tells the plan of work beyond a pass over the operands and results, in multiply-adds.
   void add_work(std::int64_t operations);

@@ -8,7 +8,7 @@
 #include "mil/ir.hpp"
 #include "mil/walk.hpp"
 
-namespace aneext::backends::cpu {
+namespace aneext::backends::emulator {
 
 inline bool is_one_of(const mil::Op* op, std::initializer_list<std::string_view> kinds) {
   return op != nullptr && std::find(kinds.begin(), kinds.end(), op->kind) != kinds.end();
@@ -43,4 +43,4 @@ struct WithConstant {
   const mil::Constant* constant;  ///< Null if neither is one.
 };
 
-}  // namespace aneext::backends::cpu
+}  // namespace aneext::backends::emulator

@@ -1,5 +1,3 @@
-#include "backends/emulator/effects.hpp"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -9,10 +7,10 @@
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/thread_pool.hpp"
-#include "backends/emulator/emulation.hpp"
+#include "backends/emulator/kernels.hpp"
 #include "core/half.hpp"
 
-namespace aneext::backends::cpu {
+namespace aneext::backends::emulator {
 namespace {
 
 constexpr float kUnbounded = std::numeric_limits<float>::infinity();
@@ -60,17 +58,20 @@ template <class Map>
 void emit_map(OpContext& context, Map map) {
   const mil::ValuePtr& operand = context.op().input("x");
   const Shape& shape = operand->type.shape;
-  const AxisOrder order = order_in_memory(shape, context.planner().locate(operand).strides);
+  const cpu::AxisOrder order =
+      cpu::order_in_memory(shape, context.planner().locate(operand).strides);
   const Slot x = context.input(operand, order);
   const Slot y = context.output(0, order);
   context.allow_in_place(y, x);
   const std::int64_t count = element_count(shape);
   context.emit([=](const Frame& frame) {
-    parallel_ranges(frame.threads(), count, 32768, [&](std::int64_t begin, std::int64_t end, int) {
-      float* out = frame.at(y);
-      if (out != frame.at(x)) std::copy(frame.at(x) + begin, frame.at(x) + end, out + begin);
-      for (std::int64_t i = begin; i < end; ++i) out[i] = map(out[i]);
-    });
+    cpu::parallel_ranges(frame.threads(), count, 32768,
+                         [&](std::int64_t begin, std::int64_t end, int) {
+                           float* out = frame.at(y);
+                           if (out != frame.at(x))
+                             std::copy(frame.at(x) + begin, frame.at(x) + end, out + begin);
+                           for (std::int64_t i = begin; i < end; ++i) out[i] = map(out[i]);
+                         });
   });
 }
 
@@ -97,6 +98,8 @@ void emit_activation(OpContext& context, Effect effect) {
     emit_map(context, [=](float x) { return std::max(x, 0.0F) - dip(std::abs(x)); });
   }
 }
+
+}  // namespace
 
 void plan_effect(OpContext& context) {
   switch (const auto effect = static_cast<Effect>(context.op().integer("effect"))) {
@@ -129,8 +132,4 @@ void plan_effect(OpContext& context) {
   }
 }
 
-}  // namespace
-
-void add_effect_kernels(KernelTable& table) { table[kEngineEffect] = plan_effect; }
-
-}  // namespace aneext::backends::cpu
+}  // namespace aneext::backends::emulator

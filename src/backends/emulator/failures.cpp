@@ -4,11 +4,11 @@
 #include <vector>
 
 #include "backends/emulator/dataflow.hpp"
-#include "backends/emulator/emulation.hpp"
+#include "backends/emulator/passes.hpp"
 #include "core/text.hpp"
 #include "mil/ops/axes.hpp"
 
-namespace aneext::backends::cpu {
+namespace aneext::backends::emulator {
 namespace {
 
 bool is_nonlinearity(const mil::Op& op) {
@@ -92,4 +92,4 @@ void reproduce_engine_failures(const mil::Function& function, Chip chip) {
   });
 }
 
-}  // namespace aneext::backends::cpu
+}  // namespace aneext::backends::emulator

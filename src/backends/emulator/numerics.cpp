@@ -2,17 +2,18 @@
 #include <cstring>
 #include <optional>
 #include <string_view>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "backends/emulator/dataflow.hpp"
-#include "backends/emulator/effects.hpp"
-#include "backends/emulator/emulation.hpp"
+#include "backends/emulator/kernels.hpp"
+#include "backends/emulator/passes.hpp"
 #include "core/dtype.hpp"
 #include "mil/builder.hpp"
 #include "mil/ops/slice.hpp"
 
-namespace aneext::backends::cpu {
+namespace aneext::backends::emulator {
 namespace {
 
 using mil::Op;
@@ -158,7 +159,8 @@ class NumericsRewriter {
   }
 
   std::optional<Effect> effect_on_result(const Op& op) const {
-    if (op.kind == "cast" && op.type("x").dtype == DType::Float32) return Effect::NanToInfinity;
+    if (op.kind == "cast" && is_float(op.type("x").dtype) && !is_half_tensor(op.input("x")))
+      return Effect::NanToInfinity;
     if (op.kind == "log" || op.kind == "reduce_log_sum") return Effect::FiniteLog;
     if (op.kind == "reduce_log_sum_exp") return Effect::LogSumExpRange;
     if (op.kind == "softplus" && faults_.softplus) return Effect::SoftplusRange;
@@ -262,11 +264,39 @@ class NumericsRewriter {
   mil::Origin origin_;
 };
 
+// The engine rounds each weight as it expands it, while the CPU multiplies by compressed weights as
+// they are. A cast to the weight's own type asks for that rounding.
+void round_compressed_weights(mil::Block& block, std::unordered_set<ValuePtr> compressed = {}) {
+  std::vector<Op> ops;
+  for (Op& op : block.ops) {
+    for (mil::Block& inner : op.blocks) round_compressed_weights(inner, compressed);
+    // One that is compressed twice over is expanded anyway.
+    const auto is_stored = [&](const mil::Argument& argument) { return op.known(argument.name); };
+    if (op.is_constexpr() && std::all_of(op.args.begin(), op.args.end(), is_stored)) {
+      compressed.insert(op.results.begin(), op.results.end());
+    }
+    const bool multiplies = is_product(op) || is_one_of(&op, {"gru", "lstm", "rnn"});
+    for (mil::Argument& argument : op.args) {
+      for (ValuePtr& value : argument.values) {
+        if (!multiplies || !compressed.contains(value)) continue;
+        ops.push_back({.kind = "constexpr_cast",
+                       .args = {{"source_val", value}},
+                       .results = {mil::make_value(value->type)},
+                       .origin = op.origin});
+        value = ops.back().results[0];
+      }
+    }
+    ops.push_back(std::move(op));
+  }
+  block.ops = std::move(ops);
+}
+
 }  // namespace
 
 void apply_engine_numerics(mil::Block& body, Chip chip) {
   body = NumericsRewriter(body, chip).rewrite_body(body);
+  round_compressed_weights(body);
   mil::remove_dead_ops(body);
 }
 
-}  // namespace aneext::backends::cpu
+}  // namespace aneext::backends::emulator

@@ -3,16 +3,14 @@
 #include <limits>
 #include <vector>
 
-#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/weights/decompress.hpp"
-#include "backends/emulator/emulation.hpp"
+#include "backends/emulator/kernels.hpp"
 #include "core/dtype.hpp"
 #include "mil/ops/window.hpp"
 
-// R29: on M1 a running sum that reaches 32,768 stays infinite, even if later terms would cancel it.
-namespace aneext::backends::cpu {
+namespace aneext::backends::emulator {
 namespace {
 
 constexpr float kDotProductLimit = 32768;
@@ -42,8 +40,8 @@ ProductAxes matrix_axes(const mil::Op& op, Shape x, Shape y, Shape shape, Shape 
     for (Shape* dims : {&x, &shape, &result}) insert_unit(*dims, 1);
   }
   const std::size_t last = shape.size() - 1;
-  Shape left = broadcast_strides(x, dense_strides(x), shape.size());
-  Shape right = broadcast_strides(y, dense_strides(y), shape.size());
+  Shape left = cpu::broadcast_strides(x, dense_strides(x), shape.size());
+  Shape right = cpu::broadcast_strides(y, dense_strides(y), shape.size());
   const bool transpose_x = op.kind == "matmul" && op.flag("transpose_x");
   if (transpose_x) std::swap(left[last - 1], left[last]);
   if (op.kind == "linear" || op.flag("transpose_y")) std::swap(right[last - 1], right[last]);
@@ -80,7 +78,7 @@ float largest_magnitude(const float* values, std::int64_t count) {
 }
 
 float largest_magnitude(const mil::ConstantPtr& constant) {
-  const std::shared_ptr<const ElementReader> reader = make_reader(constant);
+  const auto reader = cpu::make_reader(constant);
   std::vector<float> chunk(4096);
   float largest = 0;
   for (std::int64_t first = 0, count = constant->count(); first < count;
@@ -124,15 +122,14 @@ void saturate_rows(const ProductAxes& axes, const float* left, const Right& righ
   }
 }
 
-void plan_saturating_product(OpContext& context) {
+}  // namespace
+
+void saturate_partial_sums(OpContext& context) {
   const mil::Op& op = context.op();
-  find_kernel(op.kind)(context);
   const bool conv = op.kind == "conv";
-  if (context.emulated_chip() != Chip::M1 || context.output_dtype() != DType::Float16 ||
-      (conv && !is_pointwise(op)))
-    return;
+  if (context.output_dtype() != DType::Float16 || (conv && !is_pointwise(op))) return;
   const mil::ValuePtr& factor = op.input(op.has("y") ? "y" : "weight");
-  const Strided result = context.planner().locate(op.results[0]);
+  const cpu::Strided result = context.planner().locate(op.results[0]);
   const ProductAxes axes =
       conv ? pointwise_axes(op.shape("x"), context.output_shape(), result.strides)
            : matrix_axes(op, op.shape("x"), factor->type.shape, context.output_shape(),
@@ -160,10 +157,4 @@ void plan_saturating_product(OpContext& context) {
   });
 }
 
-}  // namespace
-
-void add_partial_sum_kernels(KernelTable& table) {
-  for (const char* kind : {"conv", "linear", "matmul"}) table[kind] = plan_saturating_product;
-}
-
-}  // namespace aneext::backends::cpu
+}  // namespace aneext::backends::emulator

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "backends/convert.hpp"
-#include "backends/cpu/backend.hpp"
+#include "backends/registry.hpp"
 #include "compiler/rewrite/constants.hpp"
 #include "compiler/rewrite/kinds.hpp"
 #include "compiler/segment/port_form.hpp"
@@ -22,19 +22,12 @@ using Constants = std::vector<mil::ConstantPtr>;
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
 
 backends::View view_in(DType dtype, const Shape& shape, const mil::Constant* from = nullptr) {
-  backends::Layout layout = backends::Layout::dense(dtype, shape);
-  backends::View view{backends::cpu::allocate(layout.size), std::move(layout)};
+  backends::View view = backends::allocate_view(backends::Layout::dense(dtype, shape));
   if (from != nullptr) {
     backends::Conversion(backends::Layout::dense(from->type.dtype, shape), view.layout)
         .run(from->data.data(), view.buffer->data());
   }
   return view;
-}
-
-mil::ConstantPtr constant_of(const backends::View& view) {
-  const backends::Layout& layout = view.layout;
-  return mil::make_constant(layout.dtype, layout.shape,
-                            Bytes(view.buffer->data(), layout.size, view.buffer));
 }
 
 // Without a chip, floats enter and leave in fp32, whatever types the function declares. The states
@@ -54,7 +47,9 @@ Constants run_function(const mil::Function& function, Constants& arguments,
   }
   for (const ValuePtr& port : function.body.results)
     outputs.push_back(view_in(port_type(port), shape_of(port)));
-  backends::cpu::load(function, {.emulate = chip})->bind(inputs, outputs)->run();
+  const backends::Backend& backend =
+      chip ? backends::emulator_for(*chip) : backends::backend_for(Device::Cpu);
+  backend.load(function, {}).executable->bind(inputs, outputs)->run();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (function.body.params[i]->type.is_state()) arguments[i] = constant_of(inputs[i]);
   }
@@ -163,7 +158,7 @@ class Tracer {
                      [&](const Op& op) { repeats = repeats && !is_random(op); });
     const std::vector<Part>& parts = compilation_.parts();
     return repeats && std::any_of(parts.begin(), parts.end(),
-                                  [](const Part& part) { return part.device == Device::Engine; });
+                                  [](const Part& part) { return part.device == Device::Ane; });
   }
 
   void blame_model(bool overflows, std::string message) {
@@ -191,7 +186,7 @@ class Tracer {
     std::vector<Part> steps;
     for (const Part& part : compilation_.parts()) {
       if (part.device == Device::Cpu) steps.push_back({part.device, part.units});
-      for (std::size_t i = 0; part.device == Device::Engine && i < part.units.size(); ++i) {
+      for (std::size_t i = 0; part.device == Device::Ane && i < part.units.size(); ++i) {
         steps.push_back({part.device, {part.units[i]}});
       }
     }
@@ -249,8 +244,8 @@ class Tracer {
 
   void run_step(const Part& step, Device device, Memory& memory) {
     Constants arguments = memory.read(step.inputs);
-    memory.write(step.outputs, device == Device::Engine ? run_on_engine(step, arguments)
-                                                        : run_on_cpu(step, arguments));
+    memory.write(step.outputs, device == Device::Ane ? run_on_engine(step, arguments)
+                                                     : run_on_cpu(step, arguments));
     memory.write(step.inputs, arguments);
   }
 
@@ -282,7 +277,7 @@ class Tracer {
       } else {
         run_step(step, step.device, emulated);
       }
-      if (step.device == Device::Engine)
+      if (step.device == Device::Ane)
         compare_results(step, exact.read(step.outputs), emulated.read(step.outputs));
       for (const ValuePtr& input : step.inputs) {
         if (last_reader[input.get()] != &step) continue;

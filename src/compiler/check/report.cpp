@@ -136,7 +136,7 @@ std::vector<Finding> list_findings(const Compilation& compilation) {
   const std::vector<Op>& ops = compilation.source().body.ops;
   const std::vector<std::vector<std::size_t>> places = locate_ops(compilation);
   const auto is_engine = [&](std::size_t part) {
-    return compilation.parts()[part].device == Device::Engine;
+    return compilation.parts()[part].device == Device::Ane;
   };
   std::vector<Evidence> evidence = gather_evidence(compilation);
   std::vector<Finding> findings(ops.size());

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "backends/cpu/backend.hpp"
+#include "backends/registry.hpp"
 #include "compiler/rewrite/constants.hpp"
 #include "compiler/rewrite/kinds.hpp"
 #include "compiler/rules/note.hpp"
@@ -110,7 +110,7 @@ mil::ConstantPtr Weights::compute(const Op& op, const ValuePtr& result, int dept
     }
   }
   if (!has_data) return without_data(result->type.dtype, shape_of(result));
-  const std::vector<mil::ConstantPtr> results = backends::cpu::evaluate(known);
+  const std::vector<mil::ConstantPtr> results = backends::evaluate(known);
   for (std::size_t i = 0; i < results.size(); ++i) evaluated_[op.results[i].get()] = results[i];
   return evaluated_[result.get()];
 }

@@ -200,10 +200,10 @@ std::vector<Part> partition(const Code& code, std::vector<Unit>& units, const Ta
   ValueSet counted;
   std::int64_t weight_bytes = 0;
   for (std::size_t stage = 0; stage < by_stage.size(); ++stage) {
-    const Device device = stage % 2 == 1 ? Device::Engine : Device::Cpu;
+    const Device device = stage % 2 == 1 ? Device::Ane : Device::Cpu;
     for (const std::size_t index : by_stage[stage]) {
       weight_bytes += count_new_weights(units[index], counted);
-      const bool is_full = device == Device::Engine && weight_bytes > kEngineWeightBytes;
+      const bool is_full = device == Device::Ane && weight_bytes > kEngineWeightBytes;
       if (parts.empty() || parts.back().device != device || is_full) {
         parts.push_back({device});
         counted = {};

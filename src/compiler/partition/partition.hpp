@@ -39,7 +39,7 @@ struct Part {
 
   /// Apple's requests index their ports with one byte.
   bool has_too_many_ports() const {
-    return device == Device::Engine && std::max(inputs.size(), outputs.size()) > 255;
+    return device == Device::Ane && std::max(inputs.size(), outputs.size()) > 255;
   }
 };
 

@@ -41,7 +41,7 @@ void Scheduler::throw_full(const QueueState& queue) {
   const Lock held = lock();
   fail<QueueFull>("no slot is free: the queue has ", queue.in_flight_, " of ", queue.options_.depth,
                   " requests in flight, its program ", queue.core_->slots.used(), " of ",
-                  Slots::kCapacity, ", and ", queue.parcels_.size(), " results await delivery",
+                  Slots::kCapacity, ", and ", queue.completions_.size(), " results await delivery",
                   in_callback() ? "; a callback cannot wait for one" : "");
 }
 
@@ -56,13 +56,13 @@ void Scheduler::require_usable(const QueueState& queue) const {
 
 bool Scheduler::has_room(const QueueState& queue) const {
   return queue.in_flight_ < queue.options_.depth && queue.core_->slots.has_room() &&
-         queue.parcels_.size() < QueueState::kMostParcels;
+         queue.completions_.size() < QueueState::kMaxCompletions;
 }
 
 bool Scheduler::try_admit(const std::shared_ptr<QueueState>& queue,
                           const std::shared_ptr<Job>& job) {
   require_usable(*queue);
-  start_lanes(queue, *job->request_);
+  start_streams(queue, *job->request_);
   Slots& slots = job->slots();
   std::vector<Job*> awaiting = jobs_awaiting(*job);
   if (!has_room(*queue) || !slots.try_take()) {
@@ -81,7 +81,7 @@ bool Scheduler::try_admit(const std::shared_ptr<QueueState>& queue,
   ++undelivered_;
   job->deadline_ = time_after(queue->options_.deadline);
   set_alarm(job->deadline_);
-  if (job->signal_) job->signal_->event.timeline()->owe(job->signal_->value);
+  if (job->signal_) job->signal_->event.timeline()->add_pending(job->signal_->value);
   order(*job, std::move(awaiting));
 
   if (may_dispatch(*job)) {
@@ -103,7 +103,7 @@ std::vector<Job*> Scheduler::jobs_awaiting(const Job& job) const {
   };
   for (Job* other : active_) {
     if (!other->ended() && awaits_signal(*other, job) &&
-        !job.signal_->event.timeline()->is_owed(other->wait_->value, job.signal_->value)) {
+        !job.signal_->event.timeline()->has_pending(other->wait_->value, job.signal_->value)) {
       found.push_back(other);
     }
   }
@@ -113,7 +113,7 @@ std::vector<Job*> Scheduler::jobs_awaiting(const Job& job) const {
       const bool follows =
           holds_job(other->blockers_, &cause) ||
           (awaits_signal(*other, cause) && (other->wait_->value == cause.signal_->value ||
-                                            !cause.signal_->event.timeline()->is_owed(
+                                            !cause.signal_->event.timeline()->has_pending(
                                                 other->wait_->value, cause.signal_->value - 1)));
       if (follows && !holds_job(found, other)) found.push_back(other);
     }

@@ -19,7 +19,7 @@
 namespace aneext::runtime {
 
 class QueueState;
-struct Lane;
+struct Stream;
 
 inline bool same_event(const std::optional<EventPoint>& a, const std::optional<EventPoint>& b) {
   return a && b && a->event.timeline() == b->event.timeline();
@@ -27,7 +27,7 @@ inline bool same_event(const std::optional<EventPoint>& a, const std::optional<E
 
 /// One submission of a request. It ends exactly once, and is then delivered exactly once. It gives
 /// up its slot when it ends or, if it is overdue, when the device lets go.
-class Job : public backends::Completion {
+class Job : public backends::CompletionHandler {
  public:
   Job(std::shared_ptr<RequestState> request, std::optional<EventPoint> wait,
       std::optional<EventPoint> signal)
@@ -52,8 +52,9 @@ class Job : public backends::Completion {
   Footprint& footprint() const { return request_->footprint; }
   Slots& slots() const { return request_->core->slots; }
   bool event_reached() const { return !wait_ || wait_->event.value() >= wait_->value; }
-  bool stage_on_engine() const {
-    return stage_ < request_->stages.size() && request_->stages[stage_].device == Device::Ane;
+  /// The backend that runs its next step off the CPU, or null.
+  const backends::Backend* async_backend() const {
+    return step_ < request_->steps.size() ? request_->steps[step_].async_backend() : nullptr;
   }
 
   std::shared_ptr<RequestState> request_;
@@ -73,13 +74,13 @@ class Job : public backends::Completion {
   Clock::time_point deadline_;
   std::vector<Job*> blockers_;  ///< The jobs that must end first.
   bool dispatched_ = false;     ///< It is no longer among the blocked.
-  Lane* lane_ = nullptr;        ///< Where its next stage is queued.
-  std::size_t stage_ = 0;
-  int holds_ = 0;  ///< The threads and devices that are using its stage.
+  Stream* stream_ = nullptr;    ///< Where its next step is queued.
+  std::size_t step_ = 0;
+  int holds_ = 0;  ///< The threads and devices that are using its step.
 
-  // Written by whoever has the stage, and read once all have let go.
-  bool stage_completed_ = false;
-  std::exception_ptr stage_error_;
+  // Written by whoever has the step, and read once all have let go.
+  bool step_completed_ = false;
+  std::exception_ptr step_error_;
   std::atomic<std::uint64_t> engine_nanoseconds_ = 0;
 };
 

@@ -9,15 +9,15 @@
 namespace aneext::runtime {
 
 void Job::completed(std::exception_ptr error, backends::RunReport report) noexcept {
-  stage_completed_ = true;
-  stage_error_ = std::move(error);
+  step_completed_ = true;
+  step_error_ = std::move(error);
   engine_nanoseconds_ += report.engine_nanoseconds;
 }
 
 void Job::released() noexcept {
   Scheduler& scheduler = Scheduler::instance();
   const auto held = scheduler.lock();
-  scheduler.let_go(*this);
+  scheduler.release_hold(*this);
   scheduler.publish();
 }
 
@@ -25,9 +25,10 @@ bool Scheduler::may_dispatch(const Job& job) const {
   const std::uint32_t dispatched = job.slots().dispatched_;
   if (!job.blockers_.empty() || dispatched >= Slots::kCapacity) return false;
   if (job.event_reached()) return true;
-  // The engine's last slot is kept for a request that can run.
-  return job.stage_on_engine() && dispatched + 1 < Slots::kCapacity &&
-         job.wait_->event.timeline()->engine_may_await(job.wait_->value);
+  const backends::Backend* backend = job.async_backend();
+  // The device's last slot is kept for a request that can run.
+  return backend != nullptr && backend->takes_fences() && dispatched + 1 < Slots::kCapacity &&
+         job.wait_->event.timeline()->device_may_await(job.wait_->value);
 }
 
 void Scheduler::dispatch_unblocked() {
@@ -51,7 +52,7 @@ void Scheduler::dispatch(Job& job) {
     end(job, Status(std::current_exception()));
     return;
   }
-  queue_stage(job);
+  queue_step(job);
 }
 
 void Scheduler::check_memory(Footprint& footprint, std::uint64_t position) {
@@ -74,35 +75,35 @@ void Scheduler::count_memory_users() {
                                    std::memory_order_release);
 }
 
-void Scheduler::queue_stage(Job& job) {
-  job.lane_ = job.stage_on_engine() ? &job.queue_->engine_ : &job.queue_->cpu_;
-  job.lane_->jobs.push_back(&job);
-  job.lane_->bell.ring();
+void Scheduler::queue_step(Job& job) {
+  job.stream_ = job.async_backend() != nullptr ? &job.queue_->device_ : &job.queue_->cpu_;
+  job.stream_->jobs.push_back(&job);
+  job.stream_->condition.notify();
 }
 
-void Scheduler::let_go(Job& job) {
+void Scheduler::release_hold(Job& job) {
   if (--job.holds_ > 0) return;
   if (job.ended()) {
     QueueState& queue = *job.queue_;
     --queue.overdue_;
     --job.slots().overdue_;
     free_slot(job);
-    queue.parcels_.push_back({std::move(job.self_), false, true});
+    queue.completions_.push_back({std::move(job.self_), false, true});
     queue.deliver_now();
-  } else if (!std::exchange(job.stage_completed_, false)) {
+  } else if (!std::exchange(job.step_completed_, false)) {
     end(job, Status(std::make_exception_ptr(
                  DeviceError("the engine dropped the request without completing it"))));
-  } else if (job.stage_error_ || job.stage_ == job.request_->stages.size()) {
-    end(job, Status(std::move(job.stage_error_)));
+  } else if (job.step_error_ || job.step_ == job.request_->steps.size()) {
+    end(job, Status(std::move(job.step_error_)));
   } else {
-    queue_stage(job);
+    queue_step(job);
   }
 }
 
 // Ends a job wherever it is.
 void Scheduler::abort(Job& job, Status status) {
   if (!job.dispatched_) std::erase(blocked_, &job);
-  if (job.lane_ != nullptr) std::erase(std::exchange(job.lane_, nullptr)->jobs, &job);
+  if (job.stream_ != nullptr) std::erase(std::exchange(job.stream_, nullptr)->jobs, &job);
   end(job, std::move(status));
 }
 
@@ -124,19 +125,19 @@ void Scheduler::end(Job& job, Status status) {
   // In this order, whoever sees the signal finds the job ended, and its request free.
   job.status_ = std::move(status);
   job.ended_.store(true);
-  if (job.signal_) job.signal_->event.timeline()->pay(job.signal_->value);
+  if (job.signal_) job.signal_->event.timeline()->complete_pending(job.signal_->value);
   post(job, overdue);
   changed_ = true;
 }
 
 void Scheduler::post(Job& job, bool overdue) {
   QueueState& queue = *job.queue_;
-  queue.parcels_.push_back({overdue ? job.self_ : std::move(job.self_), true, !overdue});
+  queue.completions_.push_back({overdue ? job.self_ : std::move(job.self_), true, !overdue});
   if (job.urgent_ || !job.status_.ok() || *job.serial_ <= queue.draining_ ||
-      queue.in_flight_ == 0 || queue.parcels_.size() >= QueueState::kMostParcels / 2) {
+      queue.in_flight_ == 0 || queue.completions_.size() >= QueueState::kMaxCompletions / 2) {
     queue.deliver_now();
-  } else if (queue.parcels_.size() == 1) {
-    queue.delivery_.ring();
+  } else if (queue.completions_.size() == 1) {
+    queue.delivery_.notify();
   }
 }
 
@@ -144,7 +145,7 @@ void Scheduler::expedite(Job& job) {
   job.urgent_.store(true);
   if (!job.ended()) return;
   const Lock held = lock();
-  if (!inherited(*job.queue_) && !job.queue_->parcels_.empty()) job.queue_->deliver_now();
+  if (!inherited(*job.queue_) && !job.queue_->completions_.empty()) job.queue_->deliver_now();
 }
 
 void Scheduler::free_slot(Job& job) {

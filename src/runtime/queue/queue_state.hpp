@@ -16,23 +16,24 @@
 
 namespace aneext::runtime {
 
-/// Wakes one of a queue's threads.
-struct Bell {
-  void ring() {
-    rung.store(true, std::memory_order_relaxed);
+/// A condition variable for one of a queue's threads, which can also spin on `notified`.
+struct SpinCondition {
+  void notify() {
+    notified.store(true, std::memory_order_relaxed);
     if (sleeping) wakeup.notify_one();
     sleeping = false;
   }
 
-  std::atomic<bool> rung = false;
+  std::atomic<bool> notified = false;
   bool sleeping = false;
   std::condition_variable wakeup;
 };
 
-/// The stages that are ready for one device, and the thread that starts them in order.
-struct Lane {
+/// The steps that are ready for the CPU or for the device, and the thread that starts them in
+/// order.
+struct Stream {
   std::deque<Job*> jobs;
-  Bell bell;
+  SpinCondition condition;
   bool has_thread = false;
 };
 
@@ -49,7 +50,7 @@ class QueueState {
   friend class Scheduler;
 
   /// Work for the delivery thread. An overdue job comes twice: to be delivered, then to be dropped.
-  struct Parcel {
+  struct Completion {
     std::shared_ptr<Job> job;
     bool deliver;
     bool drop;
@@ -57,11 +58,11 @@ class QueueState {
 
   /// A slot comes back before its result is delivered, so that a slow callback does not idle the
   /// device. This bounds the results that can pile up behind one.
-  static constexpr std::size_t kMostParcels = 1024;
+  static constexpr std::size_t kMaxCompletions = 1024;
 
   void deliver_now() {
     delivery_due_ = true;
-    delivery_.ring();
+    delivery_.notify();
   }
 
   bool finished() const { return closed_ && in_flight_ == 0 && undelivered_.empty(); }
@@ -78,10 +79,10 @@ class QueueState {
   std::uint64_t submitted_ = 0;
   std::uint64_t draining_ = 0;            ///< The last serial number that `drain` has waited for.
   std::list<std::uint64_t> undelivered_;  ///< Serial numbers, rising.
-  Lane cpu_;
-  Lane engine_;
-  std::vector<Parcel> parcels_;
-  Bell delivery_;
+  Stream cpu_;
+  Stream device_;
+  std::vector<Completion> completions_;
+  SpinCondition delivery_;
   bool wants_room_ = false;
   bool delivery_due_ = false;
 };

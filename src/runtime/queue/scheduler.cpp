@@ -6,7 +6,7 @@
 #include <chrono>
 #include <utility>
 
-#include "backends/ane/driver/driver.hpp"
+#include "backends/registry.hpp"
 #include "core/text.hpp"
 
 namespace aneext::runtime {
@@ -146,7 +146,7 @@ void Scheduler::drain(QueueState& queue) {
   const auto delivered = [&] {
     if (!last) {
       last = queue.draining_ = queue.submitted_;
-      if (!queue.parcels_.empty()) queue.deliver_now();
+      if (!queue.completions_.empty()) queue.deliver_now();
     }
     return queue.undelivered_.empty() || queue.undelivered_.front() > *last;
   };
@@ -198,9 +198,10 @@ void Scheduler::cancel_unstarted(const QueueState* queue) {
   publish();
 }
 
-// Wrappers of one event share a timeline, so that each knows what the others owe and await.
+// Wrappers of one event share a timeline, so that each knows the others' pending signals and waits.
 std::shared_ptr<Timeline> Scheduler::wrap_shared_event(void* shared_event) {
-  auto fresh = std::make_shared<Timeline>(backends::ane::wrap_shared_event(shared_event));
+  auto fresh =
+      std::make_shared<Timeline>(backends::backend_for(Device::Ane).import_fence(shared_event));
   const Lock held = lock();
   std::erase_if(shared_events_, [](const auto& entry) { return entry.second.expired(); });
   auto& known = shared_events_[shared_event];

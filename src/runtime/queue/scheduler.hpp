@@ -25,7 +25,7 @@ namespace aneext::runtime {
 ///
 ///   admission.cpp   who gets a slot, and whom it must follow
 ///   lifecycle.cpp   a job from its slot to its end
-///   threads.cpp     the threads that start stages, deliver results and keep time
+///   threads.cpp     the threads that start steps, deliver results and keep time
 ///   scheduler.cpp   waiting, closing, events and fork
 ///   slots.cpp       synchronous runs
 class Scheduler {
@@ -125,8 +125,8 @@ class Scheduler {
   void check_memory(Footprint& footprint, std::uint64_t position);
   void mark_stale(const Job& job);
   void count_memory_users();
-  void queue_stage(Job& job);
-  void let_go(Job& job);
+  void queue_step(Job& job);
+  void release_hold(Job& job);
   void abort(Job& job, Status status);
   void end(Job& job, Status status);
   void post(Job& job, bool overdue);
@@ -134,20 +134,20 @@ class Scheduler {
   void expire(Job& job);
 
   static void start_thread(std::function<void()> body);
-  void start_lanes(const std::shared_ptr<QueueState>& queue, const RequestState& request);
-  void await_bell(Lock& lock, Bell& bell, bool spin);
-  void serve_lane(QueueState& queue, Lane& lane);
+  void start_streams(const std::shared_ptr<QueueState>& queue, const RequestState& request);
+  void await_notice(Lock& lock, SpinCondition& condition, bool spin);
+  void serve_stream(QueueState& queue, Stream& stream);
   void run_on_cpu(Lock& lock, Job& job);
-  void submit_to_engine(Lock& lock, Job& job);
+  void submit_to_device(Lock& lock, Job& job, const backends::Backend& backend);
   void serve_deliveries(QueueState& queue);
   void stop_if_finished(QueueState& queue);
   void start_timer();
   void set_alarm(Clock::time_point time);
   void poll_soon();
-  void keep_time();
+  void serve_timer();
 
-  void enroll(Slots& slots);
-  void withdraw(Slots& slots);
+  void add_program(Slots& slots);
+  void remove_program(Slots& slots);
   void enter(Slots& slots, Footprint& footprint);
   void pause(Slots& slots);
   void resume(Slots& slots);

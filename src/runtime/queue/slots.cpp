@@ -7,8 +7,8 @@
 
 namespace aneext::runtime {
 
-Slots::Slots() { Scheduler::instance().enroll(*this); }
-Slots::~Slots() { Scheduler::instance().withdraw(*this); }
+Slots::Slots() { Scheduler::instance().add_program(*this); }
+Slots::~Slots() { Scheduler::instance().remove_program(*this); }
 
 Slots::Pause::Pause(Slots& slots) : slots_(slots) { Scheduler::instance().pause(slots); }
 Slots::Pause::~Pause() { Scheduler::instance().resume(slots_); }
@@ -44,12 +44,12 @@ void Slots::require_usable() const {
   }
 }
 
-void Scheduler::enroll(Slots& slots) {
+void Scheduler::add_program(Slots& slots) {
   const Lock held = lock();
   programs_.insert(&slots);
 }
 
-void Scheduler::withdraw(Slots& slots) {
+void Scheduler::remove_program(Slots& slots) {
   const Lock held = lock();
   programs_.erase(&slots);
 }

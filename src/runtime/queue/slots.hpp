@@ -76,7 +76,7 @@ class Slots {
   };
 
   /// Refuses new work, and waits for what is in flight, each request until its deadline at most.
-  /// Inside a callback it does not wait. The stages of a request that is still in flight must be
+  /// Inside a callback it does not wait. The steps of a request that is still in flight must be
   /// left alone: it keeps them alive itself, for ever if need be. Repeatable.
   void close();
 

@@ -17,11 +17,11 @@ namespace {
 // macOS gives a thread 512 KiB, which is too little for an interpreter's callbacks.
 constexpr std::size_t kThreadStackBytes = std::size_t{16} << 20;
 
-// Waking a thread costs its waker more than a small request does, so a lane lingers this long.
-constexpr std::chrono::microseconds kLaneLinger{50};
+// Waking a thread costs its waker more than a small request does, so a stream spins this long.
+constexpr std::chrono::microseconds kStreamSpin{50};
 
 // How long results that nobody has asked for may wait to be delivered.
-constexpr std::chrono::milliseconds kLongestGathering{100};
+constexpr std::chrono::milliseconds kMaxBatchDelay{100};
 
 // How often a foreign event is read while the CPU waits for it.
 constexpr std::chrono::microseconds kEventPollInterval{100};
@@ -67,127 +67,130 @@ void Scheduler::open(const std::shared_ptr<QueueState>& queue) {
   start_thread([this, queue] { serve_deliveries(*queue); });
 }
 
-void Scheduler::start_lanes(const std::shared_ptr<QueueState>& queue, const RequestState& request) {
-  const auto start = [&](Lane& lane) {
-    if (lane.has_thread) return;
-    start_thread([this, queue, &lane] { serve_lane(*queue, lane); });
-    lane.has_thread = true;
+void Scheduler::start_streams(const std::shared_ptr<QueueState>& queue,
+                              const RequestState& request) {
+  const auto start = [&](Stream& stream) {
+    if (stream.has_thread) return;
+    start_thread([this, queue, &stream] { serve_stream(*queue, stream); });
+    stream.has_thread = true;
   };
-  if (request.stages.empty()) start(queue->cpu_);
-  for (const Stage& stage : request.stages) {
-    start(stage.device == Device::Ane ? queue->engine_ : queue->cpu_);
+  if (request.steps.empty()) start(queue->cpu_);
+  for (const BoundStep& step : request.steps) {
+    start(step.async_backend() != nullptr ? queue->device_ : queue->cpu_);
   }
 }
 
 void Scheduler::stop_if_finished(QueueState& queue) {
   if (!queue.finished()) return;
-  queue.cpu_.bell.ring();
-  queue.engine_.bell.ring();
-  queue.delivery_.ring();
+  queue.cpu_.condition.notify();
+  queue.device_.condition.notify();
+  queue.delivery_.notify();
 }
 
-void Scheduler::await_bell(Lock& lock, Bell& bell, bool spin) {
-  bell.rung.store(false, std::memory_order_relaxed);
+void Scheduler::await_notice(Lock& lock, SpinCondition& condition, bool spin) {
+  condition.notified.store(false, std::memory_order_relaxed);
   if (spin) {
     lock.unlock();
-    const auto until = Clock::now() + kLaneLinger;
-    while (!bell.rung.load(std::memory_order_relaxed) && Clock::now() < until) relax_processor();
+    const auto until = Clock::now() + kStreamSpin;
+    while (!condition.notified.load(std::memory_order_relaxed) && Clock::now() < until)
+      relax_processor();
     acquire(lock);
   }
-  while (!bell.rung.load(std::memory_order_relaxed)) {
-    bell.sleeping = true;
-    bell.wakeup.wait(lock);
+  while (!condition.notified.load(std::memory_order_relaxed)) {
+    condition.sleeping = true;
+    condition.wakeup.wait(lock);
   }
 }
 
-void Scheduler::serve_lane(QueueState& queue, Lane& lane) {
+void Scheduler::serve_stream(QueueState& queue, Stream& stream) {
   Lock held = lock();
   while (!queue.finished()) {
-    if (lane.jobs.empty()) {
-      await_bell(held, lane.bell, true);
+    if (stream.jobs.empty()) {
+      await_notice(held, stream.condition, true);
       continue;
     }
-    Job& job = *lane.jobs.front();
-    lane.jobs.pop_front();
-    job.lane_ = nullptr;
+    Job& job = *stream.jobs.front();
+    stream.jobs.pop_front();
+    job.stream_ = nullptr;
     job.started_.store(true);
     job.holds_ = 1;
-    if (job.stage_on_engine()) {
-      submit_to_engine(held, job);
+    if (const backends::Backend* backend = job.async_backend()) {
+      submit_to_device(held, job, *backend);
     } else {
       run_on_cpu(held, job);
     }
-    let_go(job);
+    release_hold(job);
     publish();
   }
 }
 
 void Scheduler::run_on_cpu(Lock& lock, Job& job) {
   lock.unlock();
-  const std::vector<Stage>& stages = job.request_->stages;
+  const std::vector<BoundStep>& steps = job.request_->steps;
   try {
-    while (job.stage_ < stages.size() && !job.stage_on_engine() && !job.ended()) {
-      stages[job.stage_++].binding->run();
+    while (job.step_ < steps.size() && job.async_backend() == nullptr && !job.ended()) {
+      steps[job.step_++].binding->run();
     }
   } catch (const std::exception&) {
-    job.stage_error_ = std::current_exception();
+    job.step_error_ = std::current_exception();
   }
-  job.stage_completed_ = true;
+  job.step_completed_ = true;
   acquire(lock);
 }
 
-void Scheduler::submit_to_engine(Lock& lock, Job& job) {
-  const std::vector<Stage>& stages = job.request_->stages;
-  backends::Binding& binding = *stages[job.stage_++].binding;
+void Scheduler::submit_to_device(Lock& lock, Job& job, const backends::Backend& backend) {
+  const std::vector<BoundStep>& steps = job.request_->steps;
+  backends::Binding& binding = *steps[job.step_++].binding;
   backends::FencePoint wait;
   backends::FencePoint signal;
-  if (!job.event_reached()) wait = job.wait_->event.timeline()->for_engine(job.wait_->value);
-  if (job.signal_ && job.stage_ == stages.size()) {
+  if (!job.event_reached())
+    wait = job.wait_->event.timeline()->for_device(backend, job.wait_->value);
+  if (job.signal_ && job.step_ == steps.size()) {
     Timeline& timeline = *job.signal_->event.timeline();
     const std::uint64_t awaited = same_event(job.wait_, job.signal_) ? job.wait_->value : 0;
-    if (timeline.engine_may_signal(job.signal_->value, awaited)) {
-      signal = timeline.for_engine(job.signal_->value);
+    if (timeline.device_may_signal(job.signal_->value, awaited)) {
+      signal = timeline.for_device(backend, job.signal_->value);
     }
   }
-  // The engine's hold. It can end before `submit` returns, which is why this thread has one too.
+  // The device's hold. It can end before `submit` returns, which is why this thread has one too.
   ++job.holds_;
   lock.unlock();
   binding.submit(job, wait, signal);
   acquire(lock);
   if (signal.fence) {
-    job.signal_->event.timeline()->promise(signal.value);
+    job.signal_->event.timeline()->note_submitted(signal.value);
     changed_ = true;
   }
 }
 
 void Scheduler::serve_deliveries(QueueState& queue) {
   set_in_callback(true);
-  std::vector<QueueState::Parcel> batch;
+  std::vector<QueueState::Completion> batch;
   std::vector<std::list<std::uint64_t>::iterator> delivered;
   Lock held = lock();
   for (;;) {
-    if (queue.parcels_.empty() && !queue.delivery_due_) {
+    if (queue.completions_.empty() && !queue.delivery_due_) {
       if (queue.finished()) break;
-      await_bell(held, queue.delivery_, false);
+      await_notice(held, queue.delivery_, false);
       continue;
     }
     queue.delivery_.sleeping = true;
-    queue.delivery_.wakeup.wait_for(held, kLongestGathering, [&] { return queue.delivery_due_; });
-    batch.swap(queue.parcels_);
+    queue.delivery_.wakeup.wait_for(held, kMaxBatchDelay, [&] { return queue.delivery_due_; });
+    batch.swap(queue.completions_);
     queue.delivery_due_ = false;
     changed_ = true;
     publish();
     held.unlock();
 
     queue.scope_([&] {
-      for (const auto& parcel : batch) {
-        if (parcel.deliver) deliver_reporting_errors(*parcel.job);
+      for (const auto& completion : batch) {
+        if (completion.deliver) deliver_reporting_errors(*completion.job);
       }
     });
     // This can unload a program, so it is done here, and before `drain` returns.
-    for (const auto& parcel : batch) {
-      if (parcel.deliver) delivered.push_back(parcel.job->serial_);
-      if (parcel.drop) parcel.job->request_.reset();
+    for (const auto& completion : batch) {
+      if (completion.deliver) delivered.push_back(completion.job->serial_);
+      if (completion.drop) completion.job->request_.reset();
     }
     batch.clear();
 
@@ -204,7 +207,7 @@ void Scheduler::serve_deliveries(QueueState& queue) {
 void Scheduler::start_timer() {
   if (timer_ != nullptr) return;
   auto wakeup = std::make_unique<std::condition_variable>();
-  start_thread([this] { keep_time(); });
+  start_thread([this] { serve_timer(); });
   timer_ = wakeup.release();
 }
 
@@ -218,7 +221,7 @@ void Scheduler::poll_soon() {
   if (!std::exchange(polling_, true)) timer_->notify_one();
 }
 
-void Scheduler::keep_time() {
+void Scheduler::serve_timer() {
   Lock held = lock();
   for (;;) {
     const auto now = Clock::now();

@@ -9,7 +9,7 @@ namespace aneext::runtime {
 namespace {
 
 // Anything longer is as good as for ever, and could overflow the clock.
-constexpr Seconds kLongestTimeout{1e9};
+constexpr Seconds kMaxTimeout{1e9};
 
 thread_local bool thread_delivers = false;
 
@@ -18,7 +18,7 @@ thread_local bool thread_delivers = false;
 Clock::time_point time_after(std::optional<Seconds> timeout) {
   if (!timeout) return kNever;
   if (std::isnan(timeout->count())) throw InputError("the timeout is not a number");
-  if (*timeout > kLongestTimeout) return kNever;
+  if (*timeout > kMaxTimeout) return kNever;
   if (timeout->count() <= 0) return Clock::time_point::min();
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(*timeout);
 }

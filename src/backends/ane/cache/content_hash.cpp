@@ -6,7 +6,7 @@
 namespace aneext::backends::ane {
 namespace {
 
-// For either argument fixed, a bijection of the other: one changed word always changes its lane.
+// For either argument fixed, a bijection of the other: one changed word always changes its state.
 std::uint64_t stir(std::uint64_t state, std::uint64_t word) {
   return std::rotl(state + word * 0xbf58476d1ce4e5b9U, 29) * 0x9e3779b97f4a7c15U;
 }
@@ -14,7 +14,7 @@ std::uint64_t stir(std::uint64_t state, std::uint64_t word) {
 }  // namespace
 
 void ContentHash::absorb(const Block& block) {
-  for (std::size_t i = 0; i < lanes_.size(); ++i) lanes_[i] = stir(lanes_[i], block[i]);
+  for (std::size_t i = 0; i < words_.size(); ++i) words_[i] = stir(words_[i], block[i]);
 }
 
 void ContentHash::add(std::string_view part) {
@@ -33,7 +33,7 @@ std::string ContentHash::hex() const {
   std::string digits;
   for (const std::uint64_t seed : {std::uint64_t{5}, std::uint64_t{6}}) {
     std::uint64_t half = seed;
-    for (const std::uint64_t lane : lanes_) half = stir(half ^ (half >> 32), lane ^ (lane >> 31));
+    for (const std::uint64_t word : words_) half = stir(half ^ (half >> 32), word ^ (word >> 31));
     half = stir(half ^ (half >> 32), seed);
     for (int shift = 60; shift >= 0; shift -= 4) digits += "0123456789abcdef"[(half >> shift) & 15];
   }

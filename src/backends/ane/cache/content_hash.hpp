@@ -23,7 +23,7 @@ class ContentHash {
 
   void absorb(const Block& block);
 
-  Block lanes_{1, 2, 3, 4};
+  Block words_{1, 2, 3, 4};
 };
 
 }  // namespace aneext::backends::ane

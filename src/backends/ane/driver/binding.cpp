@@ -1,15 +1,40 @@
-#include "backends/ane/driver/binding.hpp"
-
 #include <atomic>
 #include <utility>
 
 #include "backends/ane/driver/failures.hpp"
+#include "backends/ane/driver/program.hpp"
 #include "backends/ane/driver/retry_thread.hpp"
 #include "backends/ane/driver/surface.hpp"
+#include "core/shape.hpp"
 #include "core/text.hpp"
 
 namespace aneext::backends::ane {
 namespace {
+
+// A memory fault on the engine is reported to panic the machine (R49), so nothing is assumed.
+void check_views(const std::vector<View>& views, const PortWiring& ports) {
+  if (views.size() != ports.layouts.size()) {
+    fail<InputError>("the segment takes ", ports.layouts.size(), " tensors, not ", views.size());
+  }
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    const Layout& given = views[i].layout;
+    const Layout& needed = ports.layouts[i];
+    const std::string port = cat("the engine's port ", quote(ports.names[i]));
+    if (!views[i].buffer || views[i].buffer->surface() == nullptr) {
+      fail<InputError>(port, " needs a tensor in an IOSurface");
+    }
+    if (given.dtype != needed.dtype || given.shape != needed.shape ||
+        !same_strides(needed.shape, given.strides, needed.strides)) {
+      fail<InputError>(port, " needs ", needed.dtype, " ", needed.shape, " with strides ",
+                       needed.strides, ", not ", given.dtype, " ", given.shape, " with strides ",
+                       given.strides);
+    }
+    if (views[i].buffer->size() < needed.size) {
+      fail<InputError>(port, " needs a surface of ", needed.size, " bytes, not ",
+                       views[i].buffer->size());
+    }
+  }
+}
 
 std::vector<SurfaceAtSymbol> surfaces_at(const std::vector<View>& views, const PortWiring& ports) {
   std::vector<SurfaceAtSymbol> surfaces;
@@ -21,7 +46,7 @@ std::vector<SurfaceAtSymbol> surfaces_at(const std::vector<View>& views, const P
 }
 
 struct Submission {
-  Completion* completion;
+  CompletionHandler* completion;
   FencePoint wait;
   FencePoint signal;
   int retries = 0;
@@ -47,7 +72,7 @@ class EngineBinding final : public Binding {
     return {timed ? engine_nanoseconds(request_.get()) : 0};
   }
 
-  void submit(Completion& completion, const FencePoint& wait,
+  void submit(CompletionHandler& completion, const FencePoint& wait,
               const FencePoint& signal) noexcept override {
     start({&completion, wait, signal});
   }
@@ -89,13 +114,13 @@ class EngineBinding::Attempt final : public Handler {
 
   ~Attempt() override {
     --*handlers_;
-    if (!called_) let_go();
+    if (!called_) release_hold();
   }
 
   void finished(const DeviceError* error, RunReport report) noexcept override {
     if (called_.exchange(true)) return;
     settle(error, report);
-    let_go();
+    release_hold();
   }
 
   void settle(const DeviceError* error, RunReport report) noexcept {
@@ -111,7 +136,7 @@ class EngineBinding::Attempt final : public Handler {
   }
 
   /// After the second call, the binding may be gone.
-  void let_go() noexcept {
+  void release_hold() noexcept {
     if (--holders_ > 0) return;
     if (!worth_retrying_ || !retry_later()) submission_.completion->released();
   }
@@ -161,14 +186,18 @@ void EngineBinding::start(const Submission& submission) noexcept {
     const DeviceError failure(error.what());
     attempt->settle(&failure, {});
   }
-  attempt->let_go();
+  attempt->release_hold();
 }
 
 }  // namespace
 
-std::unique_ptr<Binding> make_binding(std::shared_ptr<const EngineProgram> program,
-                                      std::vector<View> inputs, std::vector<View> outputs) {
-  return std::make_unique<EngineBinding>(std::move(program), std::move(inputs), std::move(outputs));
+std::unique_ptr<Binding> EngineProgram::bind(std::vector<View> inputs, std::vector<View> outputs) {
+  require_engine();
+  check_views(inputs, wiring_.inputs);
+  check_views(outputs, wiring_.outputs);
+  return std::make_unique<EngineBinding>(
+      std::static_pointer_cast<const EngineProgram>(shared_from_this()), std::move(inputs),
+      std::move(outputs));
 }
 
 }  // namespace aneext::backends::ane

@@ -8,15 +8,15 @@
 #include <thread>
 #include <vector>
 
+#include "core/stopwatch.hpp"
+
 namespace aneext::backends::ane {
 namespace {
-
-using CallStart = std::chrono::steady_clock::time_point;
 
 /// Each start belongs to its call's thread, so it expires when the call ends.
 struct AbandonedCalls {
   std::mutex mutex;
-  std::vector<std::weak_ptr<const CallStart>> starts;
+  std::vector<std::weak_ptr<const Stopwatch>> starts;
 };
 
 AbandonedCalls& abandoned_calls() {
@@ -24,20 +24,16 @@ AbandonedCalls& abandoned_calls() {
   return *calls;
 }
 
-double seconds_since(CallStart start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
 }  // namespace
 
 void call_daemon(std::function<void()> call, const std::function<void(double)>& while_waiting) {
-  const auto start = std::make_shared<const CallStart>(std::chrono::steady_clock::now());
+  const auto start = std::make_shared<const Stopwatch>();
   std::packaged_task<void()> task(std::move(call));
   std::future<void> result = task.get_future();
   std::thread worker([start, task = std::move(task)]() mutable { task(); });
   try {
     while (result.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
-      while_waiting(seconds_since(*start));
+      while_waiting(start->seconds());
     }
   } catch (...) {
     worker.detach();
@@ -55,8 +51,7 @@ std::optional<double> abandoned_call_seconds() {
   std::erase_if(calls.starts, [](const auto& start) { return start.expired(); });
   std::optional<double> longest;
   for (const auto& held : calls.starts) {
-    if (const auto start = held.lock())
-      longest = std::max(longest.value_or(0), seconds_since(*start));
+    if (const auto start = held.lock()) longest = std::max(longest.value_or(0), start->seconds());
   }
   return longest;
 }

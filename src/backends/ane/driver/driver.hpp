@@ -9,7 +9,7 @@
 #include "backends/backend.hpp"
 #include "core/chip.hpp"
 
-// The Neural Engine, with no Apple type in sight. Everything here is safe from many threads. What
+// Apple's frameworks, with no Apple type in sight. Everything here is safe from many threads. What
 // needs an engine throws a `DeviceError` that says why there is none.
 namespace aneext::backends::ane {
 
@@ -67,14 +67,6 @@ struct ModelSource {
   double timeout_seconds = 600;
   void (*check_interrupt)() = [] {};  ///< Called now and then; it ends the wait by throwing.
   std::shared_ptr<void> lease = {};   ///< Held for as long as Apple may read the folder.
-};
-
-struct Loaded {
-  std::shared_ptr<Executable> executable;
-  bool cache_hit = false;  ///< Nothing was compiled.
-  double compile_seconds = 0;
-  double load_seconds = 0;
-  std::string wiring = {};  ///< The route, and each port's symbol index and strides, as text.
 };
 
 /// The `DeviceError::domain` of a program that Apple's compiler refused.

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <chrono>
 #include <filesystem>
 
 #include "backends/ane/driver/daemon_call.hpp"
@@ -10,6 +9,7 @@
 #include "backends/ane/driver/system.hpp"
 #include "core/file_lock.hpp"
 #include "core/files.hpp"
+#include "core/stopwatch.hpp"
 #include "core/text.hpp"
 
 namespace aneext::backends::ane {
@@ -111,10 +111,9 @@ LoadedModel::~LoadedModel() {
 }
 
 void LoadedModel::compile() {
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch watch;
   retry_if_transient([&] { model_.compile(); });
-  compile_seconds_ =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  compile_seconds_ = watch.seconds();
 }
 
 void LoadedModel::load_compiled() const {

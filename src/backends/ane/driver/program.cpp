@@ -4,45 +4,13 @@
 #include <chrono>
 #include <thread>
 
-#include "backends/ane/driver/binding.hpp"
 #include "backends/ane/driver/failures.hpp"
 #include "backends/ane/driver/system.hpp"
+#include "core/stopwatch.hpp"
 #include "core/text.hpp"
 
 namespace aneext::backends::ane {
 namespace {
-
-bool addresses_alike(const Layout& a, const Layout& b) {
-  if (a.dtype != b.dtype || a.shape != b.shape) return false;
-  for (std::size_t axis = 0; axis < a.shape.size(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return true;
-}
-
-// A memory fault on the engine is reported to panic the machine (R49), so nothing is assumed.
-void check_views(const std::vector<View>& views, const PortWiring& ports) {
-  if (views.size() != ports.layouts.size()) {
-    fail<InputError>("the segment takes ", ports.layouts.size(), " tensors, not ", views.size());
-  }
-  for (std::size_t i = 0; i < views.size(); ++i) {
-    const Layout& given = views[i].layout;
-    const Layout& needed = ports.layouts[i];
-    const std::string port = cat("the engine's port ", quote(ports.names[i]));
-    if (!views[i].buffer || views[i].buffer->surface() == nullptr) {
-      fail<InputError>(port, " needs a tensor in an IOSurface");
-    }
-    if (!addresses_alike(given, needed)) {
-      fail<InputError>(port, " needs ", needed.dtype, " ", needed.shape, " with strides ",
-                       needed.strides, ", not ", given.dtype, " ", given.shape, " with strides ",
-                       given.strides);
-    }
-    if (views[i].buffer->size() < needed.size) {
-      fail<InputError>(port, " needs a surface of ", needed.size, " bytes, not ",
-                       views[i].buffer->size());
-    }
-  }
-}
 
 std::vector<View> zeroed_surfaces(const std::vector<Layout>& layouts) {
   std::vector<View> views;
@@ -65,14 +33,6 @@ EngineProgram::~EngineProgram() {
   while (*handlers_ > 0 && !is_forked_child() && std::chrono::steady_clock::now() < until) {
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
-}
-
-std::unique_ptr<Binding> EngineProgram::bind(std::vector<View> inputs, std::vector<View> outputs) {
-  require_engine();
-  check_views(inputs, wiring_.inputs);
-  check_views(outputs, wiring_.outputs);
-  return make_binding(std::static_pointer_cast<const EngineProgram>(shared_from_this()),
-                      std::move(inputs), std::move(outputs));
 }
 
 RunReport EngineProgram::run_on_zeros() {
@@ -109,20 +69,19 @@ void EngineProgram::try_out() {
 
 Loaded load(const ModelSource& source) {
   require_engine();
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch watch;
   std::unique_ptr<LoadedModel> loaded = LoadedModel::load(source);
   const std::optional<double> compile_seconds = loaded->compile_seconds();
   Wiring wiring = read_wiring(loaded->model().attributes(), source);
   const auto program = std::make_shared<EngineProgram>(std::move(loaded), std::move(wiring));
   program->try_out();
 
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   const auto route =
       program->model().is_in_memory() ? feature::kMemoryRoute : feature::kFolderRoute;
   return {.executable = program,
           .cache_hit = !compile_seconds,
           .compile_seconds = compile_seconds.value_or(0),
-          .load_seconds = elapsed.count() - compile_seconds.value_or(0),
+          .load_seconds = watch.seconds() - compile_seconds.value_or(0),
           .wiring = cat(route, ", ", program->wiring().to_string())};
 }
 

@@ -26,7 +26,7 @@ Chip identify_chip(const std::string& brand, const std::string& architecture) {
   } else if (!architecture.empty()) {
     generation = std::strtol(architecture.c_str() + 1, nullptr, 10) - 12;
   }
-  const bool known = generation >= 1 && generation <= static_cast<long>(Chip::M5) + 1;
+  const bool known = generation >= 1 && generation <= static_cast<long>(kNewestChip) + 1;
   return known ? static_cast<Chip>(generation - 1) : Chip::M1;
 }
 

@@ -1,7 +1,6 @@
 #include "backends/cpu/kernels/registry.hpp"
 
 #include "backends/cpu/kernels/families.hpp"
-#include "backends/emulator/emulation.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
@@ -26,29 +25,12 @@ KernelTable all_kernels() {
   return table;
 }
 
-KernelTable all_emulation_kernels() {
-  KernelTable table;
-  add_effect_kernels(table);
-  add_partial_sum_kernels(table);
-  return table;
-}
-
-Kernel kernel_in(const KernelTable& table, std::string_view kind) {
-  const auto found = table.find(kind);
-  return found == table.end() ? nullptr : found->second;
-}
-
 }  // namespace
 
-Kernel find_kernel(std::string_view kind) {
+const KernelTable& kernel_table() {
   // Never destroyed: another thread can still be planning while the process exits.
   static const KernelTable* const table = new KernelTable(all_kernels());
-  return kernel_in(*table, kind);
-}
-
-Kernel find_emulation_kernel(std::string_view kind) {
-  static const KernelTable* const table = new KernelTable(all_emulation_kernels());
-  return kernel_in(*table, kind);
+  return *table;
 }
 
 }  // namespace aneext::backends::cpu

@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "backends/cpu/backend.hpp"
+#include "backends/buffer.hpp"
 
 namespace aneext::backends::cpu {
 
@@ -12,7 +12,7 @@ ArenaPool::Share::Share(ArenaPool& pool) : pool_(pool) {
   Entry& entry = pool.entries_[index];
   if (entry.assigned.exchange(true)) return;
   try {
-    entry.memory = allocate(pool.bytes_);
+    entry.memory = allocate_host(pool.bytes_);
   } catch (const std::exception&) {
     entry.assigned = false;
     --pool.shares_;
@@ -30,7 +30,7 @@ ArenaPool::Loan::Loan(ArenaPool& pool) {
     }
   }
   // In a forked child, the arenas of the parent's other threads never come back.
-  spare_ = allocate(pool.bytes_);
+  spare_ = allocate_host(pool.bytes_);
 }
 
 }  // namespace aneext::backends::cpu

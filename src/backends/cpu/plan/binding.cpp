@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "backends/convert.hpp"
-#include "backends/cpu/backend.hpp"
 #include "backends/cpu/plan/arena_pool.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "core/dtype.hpp"
@@ -23,33 +22,35 @@ struct Extent {
 
 Extent extent_of(const View& view, std::size_t port) {
   const Layout& layout = view.layout;
-  auto bytes = static_cast<std::int64_t>(item_size(layout.dtype));
   for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
     if (layout.shape[axis] > 1 && layout.strides[axis] < 0) {
       fail<InputError>("a tensor with a negative stride cannot be bound");
     }
-    bytes = checked_add(bytes, checked_mul(layout.shape[axis] - 1, layout.strides[axis]));
   }
-  if (element_count(layout.shape) == 0) bytes = 0;
-  if (static_cast<std::size_t>(bytes) > view.buffer->size()) {
+  const std::size_t bytes = layout.extent();
+  if (bytes > view.buffer->size()) {
     fail<InputError>("a tensor of shape ", layout.shape, " needs ", bytes,
                      " bytes, but its buffer has ", view.buffer->size());
   }
   const auto begin = reinterpret_cast<std::uintptr_t>(view.buffer->data());
-  return {begin, begin + static_cast<std::uintptr_t>(bytes), port};
+  return {begin, begin + bytes, port};
 }
 
 class CpuBinding final : public HostBinding {
  public:
-  CpuBinding(std::shared_ptr<const Plan> plan, std::vector<PortView> ports, std::size_t inputs)
-      : plan_(std::move(plan)), share_(*plan_->arenas), ports_(std::move(ports)), inputs_(inputs) {
+  CpuBinding(std::shared_ptr<const Schedule> schedule, std::vector<PortView> ports,
+             std::size_t inputs)
+      : schedule_(std::move(schedule)),
+        share_(*schedule_->arenas),
+        ports_(std::move(ports)),
+        inputs_(inputs) {
     const std::vector<bool> shared = find_shared_memory();
     std::vector<std::byte*> addresses;
     for (std::size_t port = 0; port < ports_.size(); ++port) {
       addresses.push_back(attach(port, shared[port]));
     }
-    storages_.reserve(plan_->storages.size());
-    for (const Storage& storage : plan_->storages) {
+    storages_.reserve(schedule_->storages.size());
+    for (const Storage& storage : schedule_->storages) {
       const auto position = static_cast<std::size_t>(storage.position);
       switch (storage.kind) {
         case Storage::Kind::Null:
@@ -71,30 +72,30 @@ class CpuBinding final : public HostBinding {
   }
 
   RunReport run() override {
-    const ArenaPool::Loan arena(*plan_->arenas);
+    const ArenaPool::Loan arena(*schedule_->arenas);
     for (const Transfer& transfer : before_) transfer.run();
-    run_steps(plan_->steps, frame(arena.data()));
+    run_thunks(schedule_->thunks, frame(arena.data()));
     for (const Transfer& transfer : after_) transfer.run();
     return {};
   }
 
-  std::vector<OpTiming> profile() {
+  std::vector<OpTiming> profile() override {
     using Clock = std::chrono::steady_clock;
-    std::vector<PlannedStep> timed;
+    std::vector<LabeledThunk> timed;
     std::vector<Clock::time_point> ends;
-    ends.reserve(plan_->steps.size());
-    for (const PlannedStep& step : plan_->steps) {
+    ends.reserve(schedule_->thunks.size());
+    for (const LabeledThunk& thunk : schedule_->thunks) {
       timed.push_back({[&](const Frame& frame) {
-                         step.run(frame);
+                         thunk.run(frame);
                          ends.push_back(Clock::now());
                        },
-                       step.op});
+                       thunk.op});
     }
     for (const Transfer& transfer : before_) transfer.run();
-    const ArenaPool::Loan arena(*plan_->arenas);
+    const ArenaPool::Loan arena(*schedule_->arenas);
     const Frame timed_frame = frame(arena.data());
     const Clock::time_point start = Clock::now();
-    run_steps(timed, timed_frame);
+    run_thunks(timed, timed_frame);
     for (const Transfer& transfer : after_) transfer.run();
 
     std::vector<OpTiming> timings;
@@ -122,11 +123,11 @@ class CpuBinding final : public HostBinding {
   Frame frame(std::byte* arena) {
     if (std::exchange(arena_, arena) != arena) {
       for (std::size_t index = 0; index < storages_.size(); ++index) {
-        const Storage& storage = plan_->storages[index];
+        const Storage& storage = schedule_->storages[index];
         if (storage.kind == Storage::Kind::Arena) storages_[index] = arena + storage.position;
       }
     }
-    return {storages_.data(), plan_->threads};
+    return {storages_.data(), schedule_->threads};
   }
 
   /// The ports that a run could change through another port.
@@ -164,14 +165,14 @@ class CpuBinding final : public HostBinding {
         reinterpret_cast<std::uintptr_t>(data) % item_size(given.dtype) == 0) {
       return data;
     }
-    std::byte* const staged = owned_.emplace_back(allocate(planned.size))->data();
+    std::byte* const staged = owned_.emplace_back(allocate_host(planned.size))->data();
     if (port < inputs_) before_.push_back({{given, planned}, data, staged});
     if (port >= inputs_ || ports_[port].is_state)
       after_.push_back({{planned, given}, staged, data});
     return staged;
   }
 
-  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const Schedule> schedule_;
   ArenaPool::Share share_;
   std::byte* arena_ = nullptr;   ///< The one that `storages_` point into.
   std::vector<PortView> ports_;  ///< The inputs, then the outputs.
@@ -184,16 +185,12 @@ class CpuBinding final : public HostBinding {
 
 }  // namespace
 
-std::unique_ptr<Binding> bind_plan(std::shared_ptr<const Plan> plan, std::vector<PortView> inputs,
-                                   std::vector<PortView> outputs) {
+std::unique_ptr<Binding> bind_schedule(std::shared_ptr<const Schedule> schedule,
+                                       std::vector<PortView> inputs,
+                                       std::vector<PortView> outputs) {
   const std::size_t count = inputs.size();
   for (PortView& output : outputs) inputs.push_back(std::move(output));
-  return std::make_unique<CpuBinding>(std::move(plan), std::move(inputs), count);
-}
-
-std::vector<OpTiming> profile(Binding& binding) {
-  auto* const ours = dynamic_cast<CpuBinding*>(&binding);
-  return ours != nullptr ? ours->profile() : std::vector<OpTiming>{};
+  return std::make_unique<CpuBinding>(std::move(schedule), std::move(inputs), count);
 }
 
 }  // namespace aneext::backends::cpu

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/backend.hpp"
-#include "backends/cpu/plan/plan.hpp"
+#include "backends/cpu/plan/schedule.hpp"
 
 namespace aneext::backends::cpu {
 
@@ -17,7 +17,7 @@ struct PortView {
 
 /// A port is used in place if it lies as planned and shares no memory with one that runs write.
 /// Any other is converted before or after each run.
-std::unique_ptr<Binding> bind_plan(std::shared_ptr<const Plan> plan, std::vector<PortView> inputs,
-                                   std::vector<PortView> outputs);
+std::unique_ptr<Binding> bind_schedule(std::shared_ptr<const Schedule> schedule,
+                                       std::vector<PortView> inputs, std::vector<PortView> outputs);
 
 }  // namespace aneext::backends::cpu

@@ -8,14 +8,14 @@
 #include "core/shape.hpp"
 #include "core/text.hpp"
 
-namespace aneext::backends::cpu {
+namespace aneext::backends {
 
 /// Owns nothing: an entry lasts as long as some program uses it.
 class WeightCache {
  public:
   std::shared_ptr<const void> get(const std::string& key,
                                   const std::vector<mil::ConstantPtr>& sources,
-                                  const Constants::Make& make) {
+                                  const cpu::Constants::Make& make) {
     const std::lock_guard lock(mutex_);
     if (const auto found = entries_.find(key); found != entries_.end() && found->second.valid()) {
       if (auto made = found->second.made.lock()) return made;
@@ -49,6 +49,9 @@ class WeightCache {
 
 std::shared_ptr<WeightCache> make_weight_cache() { return std::make_shared<WeightCache>(); }
 
+}  // namespace aneext::backends
+
+namespace aneext::backends::cpu {
 namespace {
 
 /// Pruned, palettised and quantised at once makes three. Each level multiplies the work.

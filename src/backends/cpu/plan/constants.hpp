@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backends/cpu/backend.hpp"
+#include "backends/backend.hpp"
 #include "mil/ir.hpp"
 
 namespace aneext::backends::cpu {

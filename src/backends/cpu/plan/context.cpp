@@ -10,8 +10,6 @@ namespace aneext::backends::cpu {
 
 int OpContext::threads() const { return planner_.options().threads; }
 
-std::optional<Chip> OpContext::emulated_chip() const { return planner_.options().emulate; }
-
 Slot OpContext::input(std::string_view name, const AxisOrder& order) {
   return op_.has(name) ? input(op_.input(name), order) : Slot{};
 }
@@ -98,7 +96,7 @@ std::shared_ptr<const void> OpContext::cached_erased(
   return planner_.constants().cached(operands, tag, make);
 }
 
-void OpContext::emit(Step step) { planner_.emit(std::move(step)); }
+void OpContext::emit(Thunk thunk) { planner_.emit(std::move(thunk)); }
 
 void OpContext::add_work(std::int64_t operations) { planner_.add_work(operations); }
 

@@ -35,7 +35,7 @@ std::shared_ptr<const Bytes> addressable_bytes(const mil::Constant& constant) {
     if (reinterpret_cast<std::uintptr_t>(data.data()) % item_size(dtype) == 0) {
       return std::make_shared<const Bytes>(data);
     }
-    const std::shared_ptr<Buffer> buffer = allocate(data.size());
+    const std::shared_ptr<Buffer> buffer = allocate_host(data.size());
     std::memcpy(buffer->data(), data.data(), data.size());
     return buffer_bytes(buffer);
   }
@@ -66,7 +66,7 @@ Strided Planner::place_constant(const mil::ValuePtr& value) {
 }
 
 Slot Planner::add_constant(const mil::ValuePtr& source, const std::shared_ptr<const Bytes>& bytes) {
-  plan_.constants.push_back(bytes);
+  schedule_.constants.push_back(bytes);
   const Slot slot = storages_.add({Storage::Kind::Constant, 0, bytes->data()});
   if (source) constant_sources_[slot.storage] = source;
   return slot;
@@ -74,7 +74,7 @@ Slot Planner::add_constant(const mil::ValuePtr& source, const std::shared_ptr<co
 
 Strided Planner::copy_at_load(const Shape& shape, const Strided& from, Strided to) {
   const auto make = [&] {
-    const std::shared_ptr<Buffer> buffer = cpu::allocate(byte_size(to.dtype, shape));
+    const std::shared_ptr<Buffer> buffer = allocate_host(byte_size(to.dtype, shape));
     conversion_between(shape, from, to)
         .run(storages_[from.slot].constant + from.slot.offset, buffer->data());
     return buffer_bytes(buffer);
@@ -149,7 +149,7 @@ Strided Planner::result(const mil::ValuePtr& value, const AxisOrder& order) {
 
 Strided Planner::result_as_output(const mil::ValuePtr& value, const AxisOrder& order) {
   const mil::Type& type = value->type;
-  if (type.dtype != DType::Float16 || options_.emulate || !half_outputs_.contains(value.get())) {
+  if (type.dtype != DType::Float16 || !half_outputs_.contains(value.get())) {
     return result(value, order);
   }
   Strided tensor{storages_.allocate(static_cast<std::int64_t>(byte_size(type.dtype, type.shape))),

@@ -3,19 +3,17 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/kernels/registry.hpp"
-#include "backends/cpu/microkernels/convert.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
-#include "mil/declared_shapes.hpp"
+#include "mil/op_table.hpp"
 #include "mil/walk.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
 
 // In multiply-adds, of which a core does some tens in a nanosecond.
-constexpr double kStepWork = 1'000;
+constexpr double kThunkWork = 1'000;
 constexpr double kElementWork = 8;
 constexpr double kBriefWork = 400'000;
 
@@ -36,22 +34,23 @@ bool is_empty_tensor(const mil::ValuePtr& value) {
 bool has_nothing_to_do(const mil::Op& op) {
   return !op.results.empty() &&
          std::all_of(op.results.begin(), op.results.end(), is_empty_tensor) &&
-         !mil::writes_state(op) && !(op.blocks.empty() && mil::checks_declared_shape(op));
+         !mil::writes_state(op) &&
+         !(op.blocks.empty() && mil::has_trait(op, mil::Trait::ChecksShape));
 }
 
 }  // namespace
 
-void run_steps(const std::vector<PlannedStep>& steps, const Frame& frame) {
-  auto step = steps.begin();
+void run_thunks(const std::vector<LabeledThunk>& thunks, const Frame& frame) {
+  auto thunk = thunks.begin();
   try {
-    for (; step != steps.end(); ++step) step->run(frame);
+    for (; thunk != thunks.end(); ++thunk) thunk->run(frame);
   } catch (const InputError& error) {
-    fail<InputError>(step->op->description, ": ", error.what());
+    fail<InputError>(thunk->op->description, ": ", error.what());
   }
 }
 
-Plan Planner::plan(const mil::Block& body, const std::vector<Layout>& inputs,
-                   const std::vector<Layout>& outputs) {
+Schedule Planner::plan(const mil::Block& body, const std::vector<Layout>& inputs,
+                       const std::vector<Layout>& outputs) {
   for (const mil::ValuePtr& value : body.results) hold(value, 1);
   mil::for_each_op(body, [&](const mil::Op& op) {
     for (const mil::ValuePtr& value : op.results) hold(value, 0);
@@ -72,10 +71,10 @@ Plan Planner::plan(const mil::Block& body, const std::vector<Layout>& inputs,
   }
   plan_ops(body);
   write_outputs(body, outputs);
-  storages_.lay_out(plan_);
-  plan_.brief = work_ < kBriefWork;
-  plan_.threads = plan_.brief ? 1 : options_.threads;
-  return std::move(plan_);
+  storages_.lay_out(schedule_);
+  schedule_.brief = work_ < kBriefWork;
+  schedule_.threads = schedule_.brief ? 1 : options_.threads;
+  return std::move(schedule_);
 }
 
 void Planner::write_outputs(const mil::Block& body, const std::vector<Layout>& outputs) {
@@ -109,53 +108,35 @@ void Planner::plan_ops(const mil::Block& block) {
   }
 }
 
-void Planner::plan_op(const mil::Op& op, bool emulated) {
+void Planner::plan_op(const mil::Op& op) {
   Current outer = std::exchange(current_, {&op});
   storages_.begin_op();
-  if (has_nothing_to_do(op)) {
-    for (const mil::ValuePtr& value : op.results) result(value);
-  } else {
-    call_kernel(op, emulated && options_.emulate.has_value());
+  if (!has_nothing_to_do(op)) {
+    const auto kernel = options_.kernels->find(op.kind);
+    if (kernel == options_.kernels->end()) fail("the CPU has no kernel for this op");
+    OpContext context(*this, op);
+    kernel->second(context);
+  }
+  for (const mil::ValuePtr& value : op.results) {
+    if (is_empty_tensor(value) && !is_defined(value)) result(value);
   }
   storages_.end_op();
   current_ = std::move(outer);
 }
 
-void Planner::call_kernel(const mil::Op& op, bool emulated) {
-  Kernel kernel = emulated ? find_emulation_kernel(op.kind) : nullptr;
-  if (kernel == nullptr) kernel = find_kernel(op.kind);
-  if (kernel == nullptr) fail("the CPU has no kernel for this op");
-  OpContext context(*this, op);
-  kernel(context);
-  for (const mil::ValuePtr& value : op.results) {
-    if (is_empty_tensor(value) && !is_defined(value)) result(value);
-  }
-  if (emulated) round_results();
-}
-
-void Planner::round_results() {
-  for (const mil::ValuePtr& value : current_.allocated) {
-    if (value->type.dtype != DType::Float16 || is_empty_tensor(value)) continue;
-    emit([slot = locate(value).slot, count = element_count(value->type.shape),
-          round = convert_kernels().round_to_half](const Frame& frame) {
-      round(frame.at(slot), count);
-    });
-  }
-}
-
-std::vector<PlannedStep> Planner::plan_block(const mil::Block& block,
-                                             const std::function<void()>& finish) {
-  std::vector<PlannedStep> outer = std::exchange(plan_.steps, {});
+std::vector<LabeledThunk> Planner::plan_block(const mil::Block& block,
+                                              const std::function<void()>& finish) {
+  std::vector<LabeledThunk> outer = std::exchange(schedule_.thunks, {});
   const std::size_t copies = copied_.size();
   plan_ops(block);
   finish();
   for (const mil::ValuePtr& value : block.results) hold(value, -1);
   // The block may not run, so nothing after it can rely on its copies.
   for (; copied_.size() > copies; copied_.pop_back()) placed_.at(copied_.back()).copies.pop_back();
-  return std::exchange(plan_.steps, std::move(outer));
+  return std::exchange(schedule_.thunks, std::move(outer));
 }
 
-void Planner::emit(Step step) {
+void Planner::emit(Thunk thunk) {
   if (!current_.label) {
     current_.label =
         std::make_shared<const OpLabel>(OpLabel{current_.op->kind, current_.op->describe()});
@@ -165,8 +146,8 @@ void Planner::emit(Step step) {
     mil::for_each_operand(*current_.op, count);
     std::for_each(current_.op->results.begin(), current_.op->results.end(), count);
   }
-  work_ += kStepWork;
-  plan_.steps.push_back({std::move(step), current_.label});
+  work_ += kThunkWork;
+  schedule_.thunks.push_back({std::move(thunk), current_.label});
 }
 
 void Planner::add_work(std::int64_t operations) { work_ += static_cast<double>(operations); }

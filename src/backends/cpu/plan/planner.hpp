@@ -9,34 +9,37 @@
 #include <unordered_set>
 #include <vector>
 
-#include "backends/cpu/backend.hpp"
+#include "backends/backend.hpp"
 #include "backends/cpu/kernel.hpp"
 #include "backends/cpu/plan/constants.hpp"
-#include "backends/cpu/plan/plan.hpp"
+#include "backends/cpu/plan/schedule.hpp"
 #include "backends/cpu/plan/storages.hpp"
 
 namespace aneext::backends::cpu {
 
-/// Turns a block into steps, op by op. It knows where each value lies, and copies one only when a
+struct PlannerOptions {
+  const KernelTable* kernels;
+  int threads;
+  std::shared_ptr<WeightCache> weights;
+};
+
+/// Turns a block into thunks, op by op. It knows where each value lies, and copies one only when a
 /// kernel cannot read it there.
 class Planner {
  public:
-  /// `options` has its threads and weight cache filled in.
-  explicit Planner(const Options& options) : options_(options), constants_(options.weights) {}
+  explicit Planner(const PlannerOptions& options)
+      : options_(options), constants_(options.weights) {}
 
   /// The outputs are dense. An input has strides that are multiples of its element.
-  Plan plan(const mil::Block& body, const std::vector<Layout>& inputs,
-            const std::vector<Layout>& outputs);
+  Schedule plan(const mil::Block& body, const std::vector<Layout>& inputs,
+                const std::vector<Layout>& outputs);
 
-  /// Plans an op that a kernel has made up, as a part of its own. The op has its defaults and
-  /// results; `emulated` false keeps it from the emulation's kernels and from rounding.
-  void plan_op(const mil::Op& op, bool emulated = true);
-
-  /// Plans a block of the current op, whose parameters are defined. `finish` adds the last steps,
+  /// Plans a block of the current op, whose parameters are defined. `finish` adds the last thunks,
   /// while the block's values are still in scope.
-  std::vector<PlannedStep> plan_block(const mil::Block& block, const std::function<void()>& finish);
+  std::vector<LabeledThunk> plan_block(const mil::Block& block,
+                                       const std::function<void()>& finish);
 
-  const Options& options() const { return options_; }
+  const PlannerOptions& options() const { return options_; }
   const Constants& constants() const { return constants_; }
   Storages& storages() { return storages_; }
 
@@ -54,13 +57,16 @@ class Planner {
   /// New memory for a result of the current op, or what it was already given.
   Strided result(const mil::ValuePtr& value, const AxisOrder& order = {});
 
+  /// The results of the current op that `result` gave memory, as opposed to views.
+  const std::vector<mil::ValuePtr>& allocated_results() const { return current_.allocated; }
+
   /// As `result`, but stored as fp16 if it is an fp16 output, which a run would convert anyway.
   Strided result_as_output(const mil::ValuePtr& value, const AxisOrder& order);
 
-  /// Adds a step that copies and converts, unless it finds the elements already there.
+  /// Adds a thunk that copies and converts, unless it finds the elements already there.
   void copy(const Shape& shape, const Strided& from, const Strided& to);
 
-  void emit(Step step);
+  void emit(Thunk thunk);
   void add_work(std::int64_t operations);
 
   /// Whether anything after the current op reads the value.
@@ -85,22 +91,21 @@ class Planner {
   struct Current {
     const mil::Op* op = nullptr;
     std::shared_ptr<const OpLabel> label = {};
-    std::vector<mil::ValuePtr> allocated = {};  ///< Its results that have new memory.
+    std::vector<mil::ValuePtr> allocated = {};
   };
 
   void plan_ops(const mil::Block& block);
-  void call_kernel(const mil::Op& op, bool emulated);
-  void round_results();
+  void plan_op(const mil::Op& op);
   void write_outputs(const mil::Block& body, const std::vector<Layout>& outputs);
   Placed& place(const mil::ValuePtr& value);
   Strided place_constant(const mil::ValuePtr& value);
   Strided copy_at_load(const Shape& shape, const Strided& from, Strided to);
   Slot add_constant(const mil::ValuePtr& source, const std::shared_ptr<const Bytes>& bytes);
 
-  Options options_;
+  PlannerOptions options_;
   Constants constants_;
   Storages storages_;
-  Plan plan_;
+  Schedule schedule_;
   Current current_;
   double work_ = 0;  ///< Roughly, in multiply-adds.
   std::unordered_map<mil::ValuePtr, Placed> placed_;

@@ -57,7 +57,7 @@ bool Storages::move_to_output(Slot slot, std::int64_t bytes, std::size_t port) {
   return true;
 }
 
-void Storages::lay_out(Plan& plan) {
+void Storages::lay_out(Schedule& schedule) {
   // A chain of takeovers lies where its last member does. Going backwards finds that in one pass.
   std::vector<std::uint32_t> heir(entries_.size());
   std::vector<Lifetime> lifetimes(entries_.size());
@@ -86,9 +86,9 @@ void Storages::lay_out(Plan& plan) {
   }
 
   const ArenaLayout arena = lay_out_arena(lifetimes);
-  plan.arenas = std::make_shared<ArenaPool>(static_cast<std::size_t>(arena.bytes));
+  schedule.arenas = std::make_shared<ArenaPool>(static_cast<std::size_t>(arena.bytes));
   for (const std::uint32_t index : heir) {
-    Storage& storage = plan.storages.emplace_back(entries_[index].storage);
+    Storage& storage = schedule.storages.emplace_back(entries_[index].storage);
     if (storage.kind == Storage::Kind::Arena) storage.position = arena.offsets[index];
   }
 }

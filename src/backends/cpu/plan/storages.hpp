@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/plan/arena.hpp"
-#include "backends/cpu/plan/plan.hpp"
+#include "backends/cpu/plan/schedule.hpp"
 
 namespace aneext::backends::cpu {
 
@@ -32,7 +32,7 @@ class Storages {
   /// Moves the memory at `slot` to an output port, if it is a whole block of `bytes` in the arena.
   bool move_to_output(Slot slot, std::int64_t bytes, std::size_t port);
 
-  void lay_out(Plan& plan);
+  void lay_out(Schedule& schedule);
 
  private:
   struct Entry {

@@ -20,13 +20,6 @@ Shape strides_in_order(Dims shape, const AxisOrder& order) {
   return strides;
 }
 
-bool same_strides(Dims shape, Dims a, Dims b) {
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] > 1 && a[axis] != b[axis]) return false;
-  }
-  return true;
-}
-
 AxisOrder order_in_memory(Dims shape, Dims strides) {
   const auto extent = [&](std::int64_t axis) {
     return shape[axis] == 1 || strides[axis] == 0 ? INT64_MAX : std::abs(strides[axis]);

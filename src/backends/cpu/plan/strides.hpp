@@ -15,9 +15,6 @@ DType working_type(DType dtype);
 
 Shape strides_in_order(Dims shape, const AxisOrder& order);
 
-/// Whether two sets of strides reach the same elements. Those of axes of size 1 do not matter.
-bool same_strides(Dims shape, Dims a, Dims b);
-
 /// Every axis, from the largest stride to the smallest. Repeated axes come first.
 AxisOrder order_in_memory(Dims shape, Dims strides);
 

@@ -82,11 +82,11 @@ void plan_cond(OpContext& context) {
   const auto plan_branch = [&](const mil::Block& block) {
     return planner.plan_block(block, [&] { assign_results(planner, op, block.results, results); });
   };
-  std::vector<PlannedStep> yes = plan_branch(op.blocks[0]);
-  std::vector<PlannedStep> no = plan_branch(op.blocks[1]);
+  std::vector<LabeledThunk> yes = plan_branch(op.blocks[0]);
+  std::vector<LabeledThunk> no = plan_branch(op.blocks[1]);
   release_outer_values(planner, held);
   context.emit([pred, yes = std::move(yes), no = std::move(no)](const Frame& frame) {
-    run_steps(*frame.at<std::int32_t>(pred) != 0 ? yes : no, frame);
+    run_thunks(*frame.at<std::int32_t>(pred) != 0 ? yes : no, frame);
   });
 }
 
@@ -108,20 +108,20 @@ void plan_while_loop(OpContext& context) {
   }
 
   Slot goes_on;
-  std::vector<PlannedStep> test =
+  std::vector<LabeledThunk> test =
       planner.plan_block(condition, [&] { goes_on = context.input(condition.results[0]); });
-  std::vector<PlannedStep> advance =
+  std::vector<LabeledThunk> advance =
       planner.plan_block(body, [&] { assign_results(planner, op, body.results, variables); });
   release_outer_values(planner, held);
   context.add_work(INT32_MAX);
   context.emit([goes_on, test = std::move(test), advance = std::move(advance)](const Frame& frame) {
     for (std::int64_t done = 0;; ++done) {
-      run_steps(test, frame);
+      run_thunks(test, frame);
       if (*frame.at<std::int32_t>(goes_on) == 0) return;
       if (done == limits::kLoopIterations) {
         fail<InputError>("the loop passes the limit of ", done, " iterations");
       }
-      run_steps(advance, frame);
+      run_thunks(advance, frame);
     }
   });
 }

@@ -164,9 +164,7 @@ void plan_winograd_conv(OpContext& context, const Spatial& shape, const ConvSlot
   });
 }
 
-}  // namespace
-
-void plan_conv(OpContext& context) {
+void choose_conv(OpContext& context, bool may_transform) {
   const mil::Op& op = context.op();
   const Spatial shape(context);
   const std::int64_t groups = op.integer("groups");
@@ -180,11 +178,15 @@ void plan_conv(OpContext& context) {
   const std::int64_t columns = shape.outputs / groups;
   const Weights weights(context, op.input("weight"),
                         {depth, columns, 1, depth, groups, columns * depth, shape.taps}, 1);
-  // An emulation needs plain sums: Winograd's round otherwise, and spread an infinity over a tile.
-  if (groups == 1 && !context.emulated_chip() && suits_winograd(shape, weights.format().format)) {
+  if (may_transform && groups == 1 && suits_winograd(shape, weights.format().format)) {
     return plan_winograd_conv(context, shape, slots, weights);
   }
   plan_direct_conv(context, shape, slots, weights, groups);
 }
+
+}  // namespace
+
+void plan_conv(OpContext& context) { choose_conv(context, true); }
+void plan_conv_as_sums(OpContext& context) { choose_conv(context, false); }
 
 }  // namespace aneext::backends::cpu

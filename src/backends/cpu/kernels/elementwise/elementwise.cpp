@@ -200,9 +200,7 @@ void plan_cast(OpContext& context) {
   const mil::ValuePtr& x = context.op().input("x");
   const DType from = x->type.dtype;
   const DType to = context.output_dtype();
-  const bool rounds = context.emulated_chip() && to == DType::Float16 &&
-                      context.planner().locate(x).dtype != DType::Float16;
-  if (from == to || (is_float(from) && is_float(to) && !rounds)) return context.alias(0, x);
+  if (from == to || (is_float(from) && is_float(to))) return context.alias(0, x);
   plan_elementwise(context);
 }
 

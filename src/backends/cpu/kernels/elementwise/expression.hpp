@@ -9,7 +9,7 @@
 
 namespace aneext::backends::cpu {
 
-/// Elementwise maps over broadcast operands, which one step computes tile by tile, so that the
+/// Elementwise maps over broadcast operands, which one thunk computes tile by tile, so that the
 /// intermediate values never leave the cache.
 class Expression {
  public:

@@ -13,7 +13,7 @@
 namespace aneext::backends::cpu {
 namespace {
 
-constexpr std::int64_t kMostTaskQueries = 768;
+constexpr std::int64_t kMaxTaskQueries = 768;
 constexpr std::int64_t kLeastTaskQueries = 48;
 
 /// The multiply-adds that repay a second thread.
@@ -111,7 +111,7 @@ void plan_attention(OpContext& context) {
       checked_mul(checked_mul(heads * queries.size, sizes.keys), depth + shape.back());
   context.add_work(work);
   const std::int64_t threads = work < kLeastSharedAttention ? 1 : context.threads();
-  std::int64_t parts = ceil_div(queries.size, kMostTaskQueries);
+  std::int64_t parts = ceil_div(queries.size, kMaxTaskQueries);
   while (heads * parts % threads != 0 && heads * parts < 8 * threads &&
          queries.size / (parts + 1) >= kLeastTaskQueries) {
     ++parts;

@@ -110,8 +110,7 @@ std::optional<PackedWeights> pack_if_palettized(const mil::Op& op, const WeightL
 
 PackedWeights pack_constant(OpContext& context, const mil::ValuePtr& value,
                             const WeightLayout& layout, std::size_t depth_axis) {
-  // The engine rounds each weight to fp16 as it expands it, which the kernels do not.
-  const mil::Op* const source = context.emulated_chip() ? nullptr : context.compressed(value);
+  const mil::Op* const source = context.compressed(value);
   if (source != nullptr && element_count(value->type.shape) > 0) {
     if (auto packed = pack_if_quantized(*source, layout, depth_axis)) return *packed;
     if (auto packed = pack_if_palettized(*source, layout, depth_axis)) return *packed;
@@ -132,7 +131,7 @@ Weights::Weights(OpContext& context, const mil::ValuePtr& value, const WeightLay
   if (context.is_constant(value)) {
     const Shape key = {layout.depth,         layout.columns,  layout.depth_stride,
                        layout.column_stride, layout.matrices, layout.taps};
-    packed_ = context.cached({value}, cat("panels", key, context.emulated_chip() ? "rounded" : ""),
+    packed_ = context.cached({value}, cat("panels", key),
                              [&] { return pack_constant(context, value, layout, depth_axis); });
     return;
   }

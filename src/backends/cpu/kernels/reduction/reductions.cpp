@@ -58,7 +58,7 @@ void finish_floats(Finish finish, std::int64_t size, float* y, std::int64_t coun
   }
 }
 
-Step fold_rows_step(Reduction reduction, const AxisGroups& groups, Slot x, Slot y) {
+Thunk fold_rows_step(Reduction reduction, const AxisGroups& groups, Slot x, Slot y) {
   return [=, &kernels = reduce_kernels()](const Frame& frame) {
     parallel_ranges(frame.threads(), groups.outer, 4 * groups.grain(),
                     [&](std::int64_t begin, std::int64_t end, int) {
@@ -73,7 +73,7 @@ Step fold_rows_step(Reduction reduction, const AxisGroups& groups, Slot x, Slot 
   };
 }
 
-Step fold_columns_step(Reduction reduction, const AxisGroups& groups, Slot x, Slot y) {
+Thunk fold_columns_step(Reduction reduction, const AxisGroups& groups, Slot x, Slot y) {
   return [=, &kernels = reduce_kernels()](const Frame& frame) {
     groups.for_columns(frame, [&](std::int64_t offset, std::int64_t index, std::int64_t count) {
       float* const to = frame.at(y) + index;
@@ -128,8 +128,8 @@ std::int64_t fold_integers(Reduction reduction, const std::int32_t* x, std::int6
   return static_cast<std::int64_t>(real);
 }
 
-Step fold_integers_step(Reduction reduction, const AxisGroups& groups, DType dtype, Slot x,
-                        Slot y) {
+Thunk fold_integers_step(Reduction reduction, const AxisGroups& groups, DType dtype, Slot x,
+                         Slot y) {
   return [=, type = IntegerType(dtype), range = integer_range(dtype)](const Frame& frame) {
     for (std::int64_t row = 0; row < groups.outer; ++row) {
       frame.at<std::int32_t>(y)[row] = type.narrow(fold_integers(

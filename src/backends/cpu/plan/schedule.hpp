@@ -17,13 +17,13 @@ struct OpLabel {
   std::string description;
 };
 
-struct PlannedStep {
-  Step run;
+struct LabeledThunk {
+  Thunk run;
   std::shared_ptr<const OpLabel> op;
 };
 
-/// Runs the steps in turn, and names the op in an `InputError`.
-void run_steps(const std::vector<PlannedStep>& steps, const Frame& frame);
+/// Runs the thunks in turn, and names the op in an `InputError`.
+void run_thunks(const std::vector<LabeledThunk>& thunks, const Frame& frame);
 
 /// A block of memory that slots point into.
 struct Storage {
@@ -35,8 +35,8 @@ struct Storage {
 };
 
 /// All that a run does. Immutable, and shared by the bindings of a program.
-struct Plan {
-  std::vector<PlannedStep> steps;
+struct Schedule {
+  std::vector<LabeledThunk> thunks;
   std::vector<Storage> storages;
   std::vector<std::shared_ptr<const void>> constants;  ///< Keeps the storages' memory alive.
   std::shared_ptr<ArenaPool> arenas;

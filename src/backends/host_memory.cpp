@@ -3,10 +3,11 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "backends/cpu/backend.hpp"
+#include "aneext/error.hpp"
+#include "backends/buffer.hpp"
 #include "core/text.hpp"
 
-namespace aneext::backends::cpu {
+namespace aneext::backends {
 namespace {
 
 // From this size on, memory comes straight from the system: it is already zero, costs nothing
@@ -43,6 +44,8 @@ class HostBuffer final : public Buffer {
 
 }  // namespace
 
-std::shared_ptr<Buffer> allocate(std::size_t bytes) { return std::make_shared<HostBuffer>(bytes); }
+std::shared_ptr<Buffer> allocate_host(std::size_t bytes) {
+  return std::make_shared<HostBuffer>(bytes);
+}
 
-}  // namespace aneext::backends::cpu
+}  // namespace aneext::backends

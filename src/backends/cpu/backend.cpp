@@ -4,13 +4,14 @@
 
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/fusion/fusion.hpp"
+#include "backends/cpu/isa.hpp"
 #include "backends/cpu/kernels/control/states.hpp"
 #include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/binding.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/thread_pool.hpp"
-#include "backends/emulator/emulation.hpp"
 #include "core/dtype.hpp"
+#include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "mil/declared_shapes.hpp"
 #include "mil/op_table.hpp"
@@ -80,7 +81,8 @@ bool has_whole_strides(const Layout& layout) {
 
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(mil::Block body, Options options)
+  CpuExecutable(mil::Block body, const std::function<void(mil::Block&)>& passes,
+                PlannerOptions options)
       : options_(std::move(options)), body_(std::move(body)) {
     mil::remove_dead_ops(body_);
     require_runnable(body_);
@@ -88,12 +90,10 @@ class CpuExecutable final : public Executable {
     inputs_ = port_layouts(body_.params);
     outputs_ = port_layouts(body_.results);
     mil::require_true_shapes(body_);
-    if (options_.emulate) apply_engine_numerics(body_, *options_.emulate);
-    mark_state_updates(body_);
-    if (!options_.emulate) fuse(body_);
-    brief_ = plan_for(inputs_)->brief;
+    passes(body_);
+    brief_ = schedule_for(inputs_)->brief;
     if (!brief_) reserve_threads(options_.threads);
-    // Only a state can call for another plan, so without one the unpacked weights can go.
+    // Only a state can call for another schedule, so without one the unpacked weights can go.
     if (std::none_of(body_.params.begin(), body_.params.end(),
                      [](const mil::ValuePtr& value) { return value->type.is_state(); })) {
       body_.ops = {};
@@ -102,65 +102,86 @@ class CpuExecutable final : public Executable {
 
   const std::vector<Layout>& inputs() const override { return inputs_; }
   const std::vector<Layout>& outputs() const override { return outputs_; }
-  bool brief() const { return brief_; }
+  bool is_brief() const override { return brief_; }
 
   std::unique_ptr<Binding> bind(std::vector<View> inputs, std::vector<View> outputs) override {
     std::vector<PortView> input_ports = match_ports(inputs_, std::move(inputs), "input");
     std::vector<PortView> output_ports = match_ports(outputs_, std::move(outputs), "output");
-    // A state is too large to convert in each run, so the plan follows its layout.
+    // A state is too large to convert in each run, so the schedule follows its layout.
     std::vector<Layout> layouts;
     for (std::size_t index = 0; index < input_ports.size(); ++index) {
       PortView& port = input_ports[index];
       const Layout& given = port.view.layout;
       port.is_state = body_.params[index]->type.is_state();
       if (port.is_state && has_whole_strides(given) &&
-          !(given.is_dense() && given.dtype == port.planned.dtype) &&
-          !(options_.emulate && given.dtype != port.planned.dtype)) {
+          !(given.is_dense() && given.dtype == port.planned.dtype)) {
         port.planned = given;
       }
       layouts.push_back(port.planned);
     }
-    return bind_plan(plan_for(layouts), std::move(input_ports), std::move(output_ports));
+    return bind_schedule(schedule_for(layouts), std::move(input_ports), std::move(output_ports));
   }
 
  private:
-  std::shared_ptr<const Plan> plan_for(const std::vector<Layout>& inputs) {
+  std::shared_ptr<const Schedule> schedule_for(const std::vector<Layout>& inputs) {
     const std::lock_guard lock(mutex_);
-    for (const auto& [layouts, plan] : plans_) {
-      if (layouts == inputs) return plan;
+    for (const auto& [layouts, schedule] : schedules_) {
+      if (layouts == inputs) return schedule;
     }
-    auto plan = std::make_shared<const Plan>(Planner(options_).plan(body_, inputs, outputs_));
-    plans_.emplace_back(inputs, plan);
-    return plan;
+    auto schedule =
+        std::make_shared<const Schedule>(Planner(options_).plan(body_, inputs, outputs_));
+    schedules_.emplace_back(inputs, schedule);
+    return schedule;
   }
 
-  Options options_;
+  PlannerOptions options_;
   mil::Block body_;
   std::vector<Layout> inputs_;
   std::vector<Layout> outputs_;
   bool brief_ = false;
   std::mutex mutex_;
-  std::vector<std::pair<std::vector<Layout>, std::shared_ptr<const Plan>>> plans_;
+  std::vector<std::pair<std::vector<Layout>, std::shared_ptr<const Schedule>>> schedules_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  BackendInfo describe() const override {
+    const int threads = default_thread_count();
+    return {{Device::Cpu, true, false,
+             cat(isa_name(active_isa()), ", ", threads, threads == 1 ? " thread" : " threads"),
+             ""}};
+  }
+
+  Loaded load(mil::Function function, const LoadOptions& options) const override {
+    const auto passes = [](mil::Block& body) {
+      mark_state_updates(body);
+      fuse(body);
+    };
+    return cpu::load(std::move(function), options, passes, kernel_table());
+  }
 };
 
 }  // namespace
 
-std::shared_ptr<Executable> load(mil::Function function, const Options& options) {
-  Options chosen = options;
-  chosen.threads =
-      std::min(options.threads > 0 ? options.threads : default_thread_count(), kMaxThreads);
-  if (!chosen.weights) chosen.weights = make_weight_cache();
-  return std::make_shared<CpuExecutable>(std::move(function.body), std::move(chosen));
+const Backend& backend() {
+  static constexpr CpuBackend instance;
+  return instance;
+}
+
+Loaded load(mil::Function function, const LoadOptions& options,
+            const std::function<void(mil::Block&)>& passes, const KernelTable& kernels) {
+  const Stopwatch watch;
+  const int threads =
+      options.threads > 0 ? std::min(options.threads, kMaxThreads) : default_thread_count();
+  auto executable = std::make_shared<CpuExecutable>(
+      std::move(function.body), passes,
+      PlannerOptions{&kernels, threads, options.weights ? options.weights : make_weight_cache()});
+  return {.executable = std::move(executable), .load_seconds = watch.seconds()};
 }
 
 bool has_kernel(const std::string& kind) {
   return kind == "const" || (mil::find_op(kind) != nullptr &&
-                             (kind.starts_with("constexpr_") || find_kernel(kind) != nullptr));
-}
-
-bool is_brief(const Executable& executable) {
-  const auto* const ours = dynamic_cast<const CpuExecutable*>(&executable);
-  return ours != nullptr && ours->brief();
+                             (kind.starts_with("constexpr_") || kernel_table().contains(kind)));
 }
 
 }  // namespace aneext::backends::cpu

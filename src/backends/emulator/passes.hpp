@@ -1,21 +1,17 @@
 #pragma once
 
-#include "backends/cpu/kernel.hpp"
 #include "core/chip.hpp"
 #include "mil/ir.hpp"
 
 // What public reports say that each engine computes, rule by rule. It concerns fp16 tensors alone.
-namespace aneext::backends::cpu {
+namespace aneext::backends::emulator {
 
 /// Rewrites a normalised function body into what `chip` makes of it, silent faults included. The
-/// result needs the kernels below.
+/// result needs the kernels in kernels.hpp.
 void apply_engine_numerics(mil::Block& body, Chip chip);
-
-void add_effect_kernels(KernelTable& table);
-void add_partial_sum_kernels(KernelTable& table);
 
 /// Throws `CompileError`, naming the op and the rule, where the compiler or the runtime of `chip`
 /// is reported to fail on legal ops (R9, R19, R60).
 void reproduce_engine_failures(const mil::Function& function, Chip chip);
 
-}  // namespace aneext::backends::cpu
+}  // namespace aneext::backends::emulator

@@ -2,7 +2,14 @@
 
 #include <cstdint>
 
-namespace aneext::backends::cpu {
+#include "backends/cpu/kernel.hpp"
+
+// The kernels that the emulator adds to the CPU's.
+namespace aneext::backends::emulator {
+
+using cpu::Frame;
+using cpu::OpContext;
+using cpu::Slot;
 
 /// The op, `engine_effect(x, effect)`, that maps each element as an engine does.
 inline constexpr const char* kEngineEffect = "engine_effect";
@@ -29,4 +36,10 @@ enum class Effect : std::uint8_t {
   Round,  ///< R40
 };
 
-}  // namespace aneext::backends::cpu
+void plan_effect(OpContext& context);
+
+/// Follows the kernel of a `conv`, `linear` or `matmul`. R29: on M1 a running sum that reaches
+/// 32,768 stays infinite, even if later terms would cancel it.
+void saturate_partial_sums(OpContext& context);
+
+}  // namespace aneext::backends::emulator

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compiler/plan.hpp"
+#include "compiler/specialize.hpp"
+
+// From a function of fixed shapes to a plan whose segments are loaded where the options allow.
+namespace aneext::runtime {
+
+/// The checked options of `compile`, and the caches that a program's specialisations share.
+struct ProgramOptions {
+  bool uses_engine() const { return engine != nullptr && engine->device() != Device::Cpu; }
+
+  bool may_fall_back = true;                  ///< The CPU takes a segment that the device fails on.
+  bool allow_cpu = true;                      ///< The plan may have CPU segments.
+  const backends::Backend* engine = nullptr;  ///< Real or emulated. Set if `plan.chip` is.
+  compiler::PlanOptions plan = {};
+  backends::LoadOptions load = {};
+  std::shared_ptr<compiler::FoldCache> folds = {};
+};
+
+struct LoadReport {
+  std::vector<std::string> warnings = {};  ///< One for each fallback to the CPU.
+  int compiled_segments = 0;               ///< Those that Apple's compiler had to compile.
+  double compile_seconds = 0;
+  double load_seconds = 0;
+};
+
+/// Adds to `report`. Throws `CompileError` or `DeviceError` where `options` admit no way round.
+compiler::Plan load_plan(const mil::Function& function, const ProgramOptions& options,
+                         LoadReport& report);
+
+}  // namespace aneext::runtime
