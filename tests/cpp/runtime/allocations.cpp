@@ -43,9 +43,16 @@ long allocations_of_runs(const aneext::Program& program, const aneext::RequestOp
 
 }  // namespace
 
-// The array forms, and those that do not throw, all lead to these.
+// The array forms lead to these. AddressSanitizer has its own of each form that is not replaced, so
+// whatever a `delete` here frees must come from a `new` here.
 void* operator new(std::size_t size) { return counted_allocation(size, alignof(std::max_align_t)); }
 void* operator new(std::size_t size, std::align_val_t alignment) {
+  return counted_allocation(size, static_cast<std::size_t>(alignment));
+}
+void* operator new(std::size_t size, const std::nothrow_t&) noexcept {
+  return counted_allocation(size, alignof(std::max_align_t));
+}
+void* operator new(std::size_t size, std::align_val_t alignment, const std::nothrow_t&) noexcept {
   return counted_allocation(size, static_cast<std::size_t>(alignment));
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
