@@ -3,10 +3,18 @@
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 FUZZ_SECONDS ?= 600
+# Kernels optimises only the vector kernels. Such a wheel is for tests, and stays out of dist/.
+WHEEL_BUILD_TYPE ?= Release
+export WHEEL_BUILD_TYPE
+export DIST := $(if $(filter Release,$(WHEEL_BUILD_TYPE)),dist,build/dist)
 
 # The peers that tests and benchmarks compare with would otherwise report on their use.
 export ORT_DISABLE_TELEMETRY := 1
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# Packages are installed without bytecode. Unless Python may write it, every process that a test
+# starts compiles NumPy or PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := .venv/bin/python -m pip --quiet --disable-pip-version-check
 SOURCES := CMakeLists.txt pyproject.toml \
   $(shell find cmake include python src -type f ! -name '*.pyc' ! -name '*.so')
@@ -26,7 +34,8 @@ else
     -Ccmake.define.CMAKE_OBJCXX_COMPILER=$(CLANG)
 endif
 
-.PHONY: demo dev test test-models test-neon test-install lint format wheel wheel-macos fuzz bench
+.PHONY: demo dev first-build test test-models test-neon test-install lint format wheel wheel-macos
+.PHONY: fuzz bench
 .PRECIOUS: .venv/.has-%
 
 demo: .venv-demo/.ready
@@ -42,9 +51,16 @@ dev: .venv/.has-build
 	$(PIP) install --no-build-isolation --editable '.[mlpackage,onnx]' -Cbuild-dir=build/dev \
 	  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON $(DEV_OPTIONS) $(DEV_PIP_OPTIONS)
 
-test: .venv/.has-test dev
+# Installing the tests' packages leaves a core idle, so the build goes on meanwhile. It installs no
+# dependency, because two pips must not install the same package at once.
+first-build: .venv/.has-build
+	$(MAKE) --jobs 2 dev .venv/.has-test DEV_PIP_OPTIONS=--no-deps
+
+# The workers fill the cores, so NumPy and PyTorch get one thread each.
+test: $(if $(wildcard .venv/.has-test),,first-build) .venv/.has-test dev
 	$(WITH_ENGINE) .venv/bin/ctest --test-dir build/dev --output-on-failure --parallel $(JOBS)
-	$(WITH_ENGINE) .venv/bin/pytest --numprocesses $(JOBS) --maxprocesses 4 $(ARGS)
+	OMP_NUM_THREADS=1 $(WITH_ENGINE) .venv/bin/pytest --numprocesses $(JOBS) --maxprocesses 4 \
+	  --dist worksteal $(ARGS)
 
 test-models: .venv/.has-test dev
 	$(WITH_ENGINE) .venv/bin/pytest tests/models --timeout 1800 $(ARGS)
@@ -66,16 +82,22 @@ lint: .venv/.has-test .venv/.has-lint dev
 	.venv/bin/mypy
 	.venv/bin/python scripts/check_layers.py
 	@clang-format-16 --dry-run --Werror $(CXX_SOURCES)
-	run-clang-tidy-16 -quiet -p build/dev -j $(JOBS) '/src/|_src_'
+	run-clang-tidy-22 -quiet -p build/dev -j $(JOBS) '/src/|_src_'
 
 format: .venv/.has-lint
 	$(NEED) lint
 	.venv/bin/ruff format
 	@clang-format-16 -i $(CXX_SOURCES)
 
-# The wheel is built from the sdist, which shows that the sdist is whole.
+# The wheel is built from the sdist, which shows that the sdist is whole. Unpacking that in the same
+# place each time lets ccache recognise the files.
 wheel: .venv/.has-build
-	.venv/bin/python -m build --no-isolation $(WHEEL_OPTIONS)
+	rm -rf build/sdist
+	.venv/bin/python -m build --no-isolation --sdist --outdir build/sdist
+	mkdir -p $(DIST) && cp build/sdist/*.tar.gz $(DIST)
+	tar -xzf build/sdist/*.tar.gz -C build/sdist --strip-components 1
+	.venv/bin/python -m build --no-isolation --wheel --outdir $(DIST) build/sdist \
+	  -Cbuild-dir=build -Ccmake.build-type=$(WHEEL_BUILD_TYPE) $(WHEEL_OPTIONS)
 
 ifeq ($(shell uname),Darwin)
 wheel-macos: export MACOSX_DEPLOYMENT_TARGET = 15.0
