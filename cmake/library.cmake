@@ -1,6 +1,6 @@
 # The C++ library, aneext::aneext.
 
-aneext_sources(front_end src/mil/*.cpp src/compiler/*.cpp src/backends/ane/*.cpp)
+aneext_sources(front_end src/mil/*.cpp src/transforms/*.cpp src/compiler/*.cpp src/backends/ane/*.cpp)
 list(FILTER front_end EXCLUDE REGEX "/src/backends/ane/driver/")
 aneext_sources(sources src/core/*.cpp src/backends/*.cpp src/runtime/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/backends/(ane|cpu/microkernels)/")

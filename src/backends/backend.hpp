@@ -16,6 +16,7 @@
 #include "backends/fence.hpp"
 #include "core/chip.hpp"
 #include "mil/ir.hpp"
+#include "transforms/constant_pool.hpp"
 
 // The seam between the runtime and a device. Validation and queueing live once, above it.
 // A `Backend` loads an `Executable`, which with a tensor at each port is a `Binding`, which runs.
@@ -115,10 +116,6 @@ class Executable : public std::enable_shared_from_this<Executable> {
   virtual std::unique_ptr<Binding> bind(std::vector<View> inputs, std::vector<View> outputs) = 0;
 };
 
-/// Lets the programs loaded with it share packed and widened weights. Safe from many threads.
-class WeightCache;
-std::shared_ptr<WeightCache> make_weight_cache();
-
 /// A model as its author wrote it.
 struct ModelText {
   Bytes text = {};
@@ -129,10 +126,10 @@ struct ModelText {
 
 /// A backend ignores those that mean nothing to it.
 struct LoadOptions {
-  int threads = 0;                            ///< 0 chooses for the machine.
-  std::shared_ptr<WeightCache> weights = {};  ///< Null for a cache of the program's own.
-  bool cache = true;                          ///< Keeps what was compiled, for later processes.
-  bool verify = true;                         ///< Checks it against an emulation, once.
+  int threads = 0;                                           ///< 0 chooses for the machine.
+  std::shared_ptr<transforms::ConstantPool> constants = {};  ///< Null for one of its own.
+  bool cache = true;              ///< Keeps what was compiled, for later processes.
+  bool verify = true;             ///< Checks it against an emulation, once.
   bool emulate_refusals = false;  ///< Fails on the legal programs that the real device fails on.
   std::optional<ModelText> verbatim = {};  ///< The function's text, to compile unchanged.
 };

@@ -9,14 +9,16 @@
 #include <utility>
 #include <vector>
 
+#include "backends/registry.hpp"
 #include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/without_gil.hpp"
-#include "compiler/check/numerics.hpp"
-#include "compiler/check/report.hpp"
+#include "compiler/report/numerics.hpp"
+#include "compiler/report/report.hpp"
 #include "compiler/rules/rules.hpp"
-#include "compiler/specialize.hpp"
 #include "mil/parser.hpp"
+#include "mil/printer.hpp"
+#include "transforms/specialize.hpp"
 
 namespace aneext::bindings {
 namespace {
@@ -44,13 +46,14 @@ Arguments read_arguments(const mil::Function& function, py::handle inputs) {
 mil::Function fix_function(const mil::Function& function, Shapes shapes,
                            const Arguments& arguments) {
   for (const auto& [name, value] : arguments) shapes[name] = value->type.shape;
-  if (shapes.empty()) shapes = compiler::default_shapes(function);
-  mil::Function shaped = compiler::specialize(function, {std::move(shapes)});
-  compiler::Specialization fixed;
-  for (const std::string& name : compiler::shape_inputs(shaped)) {
+  if (shapes.empty()) shapes = transforms::default_shapes(function);
+  transforms::ConstantPool pool(backends::evaluate);
+  mil::Function shaped = transforms::specialize(function, {std::move(shapes)}, pool);
+  transforms::Specialization fixed;
+  for (const std::string& name : transforms::shape_inputs(shaped)) {
     if (arguments.contains(name)) fixed.values[name] = arguments.at(name);
   }
-  return fixed.values.empty() ? shaped : compiler::specialize(shaped, fixed);
+  return fixed.values.empty() ? shaped : transforms::specialize(shaped, fixed, pool);
 }
 
 // Parameters and states that are not given have the values that a new request starts with.
@@ -74,7 +77,8 @@ std::vector<mil::ConstantPtr> complete_arguments(const mil::Function& function,
 }
 
 py::tuple note_row(const compiler::Note& note) {
-  return py::make_tuple(static_cast<int>(note.verdict), note.rule, lenient_text(note.message));
+  return py::make_tuple(static_cast<int>(note.verdict), static_cast<int>(note.rule),
+                        lenient_text(note.message));
 }
 
 py::list note_rows(const std::vector<compiler::Note>& notes) {
@@ -135,11 +139,26 @@ py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py
                         traces ? numerics_row(numerics, function) : py::none());
 }
 
+// For tests: the IR after these passes alone.
+std::string run_passes(const mil::Module& module, const std::vector<std::string>& names,
+                       const std::string& chip) {
+  mil::Block body = module.function().body;
+  mil::normalize(body);
+  compiler::PassContext context{compiler::target_for(parse_chip(chip))};
+  const auto passes = compiler::function_passes();
+  for (const std::string& name : names) {
+    const auto pass = std::ranges::find(passes, name, &compiler::Pass::name);
+    if (pass == passes.end()) fail<InputError>("there is no pass ", quote(name));
+    pass->run(body, context);
+  }
+  return mil::print_ir(body);
+}
+
 py::tuple engine_rules() {
   py::list rules;
-  for (const compiler::Rule& rule : compiler::all_rules()) {
-    rules.append(py::make_tuple(rule.number, static_cast<int>(rule.grade), rule.sources, rule.fact,
-                                rule.response, rule.advice));
+  for (const compiler::RuleText& rule : compiler::all_rules()) {
+    rules.append(py::make_tuple(static_cast<int>(rule.rule), static_cast<int>(rule.grade),
+                                rule.sources, rule.fact, rule.response, rule.advice));
   }
   py::list sources;
   for (const compiler::RuleSource& source : compiler::rule_sources()) {
@@ -152,6 +171,7 @@ py::tuple engine_rules() {
 
 void bind_check(py::module_& module) {
   module.def("check", &check_module);
+  module.def("run_passes", &run_passes);
   module.def("engine_rules", &engine_rules);
   module.def("parse_without_weights", [](std::string_view text, const std::string& file) {
     const WithoutGil unlocked;

@@ -196,9 +196,10 @@ void bind_ir_op(py::module_& module) {
                              [](const mil::Block& block) { return wrap_values(block.results); });
 
   module.def("has_cpu_kernel", &backends::can_evaluate);
-  module.def("op_table", [] {
+  const auto op_table = [](bool composite) {
     py::dict table;
     for (const mil::OpSchema& schema : mil::op_table()) {
+      if ((schema.expand != nullptr) != composite) continue;
       py::list parameters;
       for (const mil::Parameter& parameter : schema.parameters) {
         parameters.append(py::make_tuple(parameter.name, parameter.required, parameter.variadic));
@@ -206,7 +207,8 @@ void bind_ir_op(py::module_& module) {
       table[py::cast(schema.name)] = parameters;
     }
     return table;
-  });
+  };
+  module.def("op_table", op_table, py::arg("composite") = false);
 }
 
 using IrInputs = std::vector<std::pair<std::string, std::optional<IrValue>>>;

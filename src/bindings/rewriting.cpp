@@ -9,17 +9,20 @@
 #include <utility>
 #include <vector>
 
+#include "backends/registry.hpp"
 #include "bindings/bindings.hpp"
-#include "compiler/specialize.hpp"
 #include "mil/ops/slice.hpp"
 #include "mil/ops/window.hpp"
+#include "transforms/specialize.hpp"
 
 namespace aneext::bindings {
 
 void bind_rewriting(py::module_& module) {
   module.def("specialize", [](const mil::Module& source, std::map<std::string, Shape> shapes) {
     const py::gil_scoped_release unlocked;
-    return mil::Module{.functions = {compiler::specialize(source.function(), {std::move(shapes)})}};
+    transforms::ConstantPool pool(backends::evaluate);
+    return mil::Module{
+        .functions = {transforms::specialize(source.function(), {std::move(shapes)}, pool)}};
   });
   module.def("window_axes", [](const mil::Op& op) {
     std::vector<std::array<std::int64_t, 7>> rows;

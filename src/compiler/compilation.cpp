@@ -4,9 +4,10 @@
 #include <set>
 #include <string>
 
-#include "compiler/rewrite/work.hpp"
-#include "compiler/segment/passes.hpp"
-#include "compiler/segment/port_form.hpp"
+#include "compiler/layout/port_form.hpp"
+#include "compiler/passes.hpp"
+#include "compiler/work.hpp"
+#include "transforms/passes.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -16,12 +17,6 @@ std::string port_name(const char* prefix, std::size_t index, std::size_t count) 
   const std::size_t width = std::max<std::size_t>(cat(count - 1).size(), 2);
   const std::string number = cat(index);
   return prefix + std::string(width - number.size(), '0') + number;
-}
-
-ValuePtr append_view(Code& code, const Unit& unit, std::size_t index, Op op, const Shape& shape) {
-  op.results = {mil::make_value(mil::Type{DType::Float16, shape})};
-  op.origin = unit.op().origin;
-  return code.nodes.emplace_back(Node{std::move(op), index}).op.results[0];
 }
 
 }  // namespace
@@ -45,42 +40,42 @@ Compilation::Compilation(const mil::Function& function, Chip chip)
     : source_(function), target_(target_for(chip)), lowering_(target_) {
   require_static_shapes(function);
   prepared_ = prepare(function, target_);
-  for (const Node& node : prepared_.code.nodes) {
-    Unit& unit = units_.emplace_back(Unit{&node});
-    const bool is_fixed = lowering_.weights().defines_weights(node.op);
-    unit.is_weight = is_fixed && node.source != kNoSource;
+  for (const Op& op : prepared_.body.ops) {
+    Unit& unit = units_.emplace_back(Unit{&op});
+    const bool is_fixed = lowering_.weights().defines_weights(op);
+    unit.is_weight = is_fixed && op.origin.source != kNoSource;
     if (unit.is_weight) {
-      lowering_.weights().add(node.op);
-      for (const ValuePtr& result : node.op.results)
-        weight_units_[result.get()] = units_.size() - 1;
+      lowering_.weights().add(op);
+      for (const ValuePtr& result : op.results) weight_units_[result.get()] = units_.size() - 1;
       continue;
     }
-    unit.multiply_adds = multiply_adds(node.op);
-    unit.lowered = lowering_.lower(node.op);
+    unit.multiply_adds = multiply_adds(op);
+    unit.lowered = lowering_.lower(op);
   }
-  keep_values_exact(prepared_.code, units_);
+  keep_values_exact(prepared_.body, units_);
 
   // Some limits show only once a segment has its layouts. What they refuse changes the segments,
   // which rarely shows more; the bound keeps the time linear even so.
-  constexpr int kMostRounds = 8;
-  for (int round = 1; !legalize_parts(); ++round) {
-    if (round < kMostRounds) continue;
+  constexpr int kMaxRounds = 8;
+  for (int round = 1; !legalize_clusters(); ++round) {
+    if (round < kMaxRounds) continue;
     for (Unit& unit : units_)
-      unit.send_to_cpu(21, "no layout of the model fits the engine's limits");
+      unit.send_to_cpu(Rule::UnknownLimits, "no layout of the model fits the engine's limits");
   }
 }
 
-bool Compilation::legalize_parts() {
-  parts_ = partition(prepared_.code, units_, target_);
+bool Compilation::legalize_clusters() {
+  clusters_ = partition(prepared_.body, units_, target_);
   functions_.clear();
-  std::vector<std::pair<std::size_t, Note>> notes;
-  for (const Part& part : parts_) {
-    if (part.has_too_many_ports()) {
-      notes.emplace_back(
-          part.units[0],
-          Note{Verdict::Cpu, 21, "it needs more than the 255 inputs or outputs of a program"});
+  Notes notes;
+  for (const Cluster& cluster : clusters_) {
+    if (cluster.has_too_many_ports()) {
+      notes.emplace_back(cluster.units[0],
+                         Note{Verdict::Cpu, Rule::UnknownLimits,
+                              "it needs more than the 255 inputs or outputs of a program"});
     }
-    functions_.push_back(part.device == Device::Ane ? legalize(part, notes) : mil::Function{});
+    functions_.push_back(cluster.device == Device::Ane ? legalize(cluster, notes)
+                                                       : mil::Function{});
   }
   bool settled = true;
   for (const auto& [index, note] : notes) {
@@ -93,69 +88,75 @@ bool Compilation::legalize_parts() {
   return true;
 }
 
-mil::Function Compilation::legalize(const Part& part,
-                                    std::vector<std::pair<std::size_t, Note>>& notes) {
+mil::Function Compilation::legalize(const Cluster& cluster, Notes& notes) {
   std::unordered_map<const mil::Value*, std::size_t> first_users;
-  for (const std::size_t index : part.units) {
+  for (const std::size_t index : cluster.units) {
     const Op& op = units_[index].op();
     mil::for_each_operand(op, [&](const ValuePtr& value) {
       if (!value->constant) first_users.emplace(value.get(), index);
     });
     for (const ValuePtr& result : op.results) first_users.emplace(result.get(), index);
   }
-  Code code;
+  mil::Function function;
+  mil::Block& body = function.body;
+  PassContext context{target_};
+  // Inside a segment, an op's source is its unit.
+  const auto append = [&](Op op, std::size_t index) {
+    op.origin = units_[index].op().origin;
+    op.origin.source = index;
+    return body.ops.emplace_back(std::move(op)).results[0];
+  };
   const auto view = [&](const ValuePtr& port, Op op, const Shape& shape) {
     const std::size_t index = first_users.at(port.get());
-    if (lowering_.twin(port)->type.dtype != DType::Float16) {
-      code.notes.emplace_back(index,
-                              Note{Verdict::Cpu, 2, "its 8-bit tensor would have to cross a port"});
+    if (lowering_.mapped(port)->type.dtype != DType::Float16) {
+      context.notes.emplace_back(index, Note{Verdict::Cpu, Rule::Fp16Ports,
+                                             "its 8-bit tensor would have to cross a port"});
     }
-    return append_view(code, units_[index], index, std::move(op), shape);
+    op.results = {mil::make_value(mil::Type{DType::Float16, shape})};
+    return append(std::move(op), index);
   };
 
-  mil::Function function;
-  for (const ValuePtr& input : part.inputs) {
+  for (const ValuePtr& input : cluster.inputs) {
     const PortForm form = port_form(shape_of(input), target_).value();
-    function.inputs.push_back({port_name("in", code.params.size(), part.inputs.size())});
-    ValuePtr x = code.params.emplace_back(
+    function.inputs.push_back({port_name("in", body.params.size(), cluster.inputs.size())});
+    ValuePtr x = body.params.emplace_back(
         mil::make_value(mil::Type{DType::Float16, form.shape}, function.inputs.back().name));
     if (form.last_axis_is_channels) {
       x = view(input, {"transpose", {{"x", x}, {"perm", mil::ints_value({0, 2, 3, 1})}}},
                form.in_tensor_order());
     }
     view(input, {"reshape", {{"x", x}}}, shape_of(input));
-    code.nodes.back().op.results = {lowering_.twin(input)};
+    body.ops.back().results = {lowering_.mapped(input)};
   }
-  for (const std::size_t index : part.units) {
-    for (const Op& op : units_[index].lowered.ops) code.nodes.push_back({op, index});
+  for (const std::size_t index : cluster.units) {
+    for (const Op& op : units_[index].lowered.ops) append(op, index);
   }
-  for (const ValuePtr& output : part.outputs) {
+  for (const ValuePtr& output : cluster.outputs) {
     const PortForm form = port_form(shape_of(output), target_).value();
-    ValuePtr y = view(output, {"reshape", {{"x", lowering_.twin(output)}}}, form.in_tensor_order());
+    ValuePtr y =
+        view(output, {"reshape", {{"x", lowering_.mapped(output)}}}, form.in_tensor_order());
     if (form.last_axis_is_channels) {
       y = view(output, {"transpose", {{"x", y}, {"perm", mil::ints_value({0, 3, 1, 2})}}},
                form.shape);
     }
-    function.outputs.push_back(port_name("out", code.results.size(), part.outputs.size()));
-    code.results.push_back(y);
+    function.outputs.push_back(port_name("out", body.results.size(), cluster.outputs.size()));
+    body.results.push_back(y);
   }
 
-  if (code.notes.empty()) {
-    choose_layouts(code, target_);
-    cure_combinations(code, target_);
-    check_limits(code, target_);
+  if (context.notes.empty()) {
+    transforms::dump_ir("lower", body);
+    run_passes(segment_passes(), body, context);
   }
-  for (auto& note : code.notes) {
+  for (auto& note : context.notes) {
     // What belongs to no op concerns an output that is an input.
-    if (note.first == kNoSource) note.first = part.units.back();
+    if (note.first == kNoSource) note.first = cluster.units.back();
     notes.push_back(std::move(note));
   }
-  function.body = {std::move(code.params), {}, std::move(code.results)};
-  for (Node& node : code.nodes) function.body.ops.push_back(std::move(node.op));
   return function;
 }
 
-mil::Function Compilation::cpu_function(const Part& part, const std::vector<TypedPort>& inputs,
+mil::Function Compilation::cpu_function(const Cluster& cluster,
+                                        const std::vector<TypedPort>& inputs,
                                         const std::vector<TypedPort>& outputs) const {
   mil::Function function;
   function.opset = source_.opset;
@@ -168,8 +169,9 @@ mil::Function Compilation::cpu_function(const Part& part, const std::vector<Type
     body.ops.push_back(cast_op(body.params.back(), port.value));
   }
 
-  std::set<std::size_t> needed(part.units.begin(), part.units.end());
-  for (std::vector<std::size_t> pending = part.units; !pending.empty() && !weight_units_.empty();) {
+  std::set<std::size_t> needed(cluster.units.begin(), cluster.units.end());
+  for (std::vector<std::size_t> pending = cluster.units;
+       !pending.empty() && !weight_units_.empty();) {
     const Op& op = units_[pending.back()].op();
     pending.pop_back();
     mil::for_each_operand(op, [&](const ValuePtr& value) {

@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "compiler/partition/partition.hpp"
-#include "compiler/prepare/prepare.hpp"
+#include "compiler/prepare.hpp"
 
 namespace aneext::compiler {
 
 /// Throws `CompileError`, naming the input or the op, if a shape is free.
 void require_static_shapes(const mil::Function& function);
 
-/// A port of a CPU function: a value of the prepared code, in the type that its tensor has.
+/// A port of a CPU function: a value of the prepared body, in the type that its tensor has.
 struct TypedPort {
   ValuePtr value;
   DType dtype;
@@ -29,20 +29,20 @@ class Compilation {
   const Target& target() const { return target_; }
   const Prepared& prepared() const { return prepared_; }
   const std::vector<Unit>& units() const { return units_; }
-  const std::vector<Part>& parts() const { return parts_; }
+  const std::vector<Cluster>& clusters() const { return clusters_; }
 
-  /// The legal function of an engine part; an empty one for a CPU part.
-  const mil::Function& engine_function(std::size_t part) const { return functions_[part]; }
+  /// The legal function of an engine cluster; an empty one for a CPU cluster.
+  const mil::Function& engine_function(std::size_t cluster) const { return functions_[cluster]; }
 
-  /// Legalises the units of any part. The notes, which are added, name units.
-  mil::Function legalize(const Part& part, std::vector<std::pair<std::size_t, Note>>& notes);
+  /// Legalises the units of any cluster. The notes, which are added, name units.
+  mil::Function legalize(const Cluster& cluster, Notes& notes);
 
-  /// The prepared ops of `part`, with the weights that they need and casts at the ports.
-  mil::Function cpu_function(const Part& part, const std::vector<TypedPort>& inputs,
+  /// The prepared ops of `cluster`, with the weights that they need and casts at the ports.
+  mil::Function cpu_function(const Cluster& cluster, const std::vector<TypedPort>& inputs,
                              const std::vector<TypedPort>& outputs) const;
 
  private:
-  bool legalize_parts();
+  bool legalize_clusters();
 
   const mil::Function& source_;
   const Target& target_;
@@ -50,7 +50,7 @@ class Compilation {
   Lowering lowering_;
   std::vector<Unit> units_;
   std::unordered_map<const mil::Value*, std::size_t> weight_units_;
-  std::vector<Part> parts_;
+  std::vector<Cluster> clusters_;
   std::vector<mil::Function> functions_;
 };
 

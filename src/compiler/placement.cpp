@@ -7,25 +7,25 @@ namespace aneext::compiler {
 
 std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation) {
   const mil::Block& body = compilation.source().body;
-  const Values& results = compilation.prepared().code.results;
+  const Values& results = compilation.prepared().body.results;
   std::vector<std::vector<std::size_t>> places(body.ops.size());
   std::unordered_map<const mil::Value*, std::size_t> read_in;
-  for (std::size_t p = 0; p < compilation.parts().size(); ++p) {
-    for (const std::size_t index : compilation.parts()[p].units) {
-      const Node& node = *compilation.units()[index].node;
-      if (node.source == kNoSource) {
-        read_in[node.op.results[0].get()] = p;
-      } else if (places[node.source].empty() || places[node.source].back() != p) {
-        places[node.source].push_back(p);
+  for (std::size_t p = 0; p < compilation.clusters().size(); ++p) {
+    for (const std::size_t index : compilation.clusters()[p].units) {
+      const Unit& unit = compilation.units()[index];
+      if (unit.source() == kNoSource) {
+        read_in[unit.op().results[0].get()] = p;
+      } else if (places[unit.source()].empty() || places[unit.source()].back() != p) {
+        places[unit.source()].push_back(p);
       }
     }
   }
   for (std::size_t i = 0; i < results.size(); ++i) {
-    const std::size_t part = read_in.at(results[i].get());
+    const std::size_t cluster = read_in.at(results[i].get());
     const bool is_output = i < body.results.size();
     read_in[(is_output ? body.results[i]
                        : body.params[compilation.prepared().states[i - body.results.size()]])
-                .get()] = part;
+                .get()] = cluster;
   }
   for (std::size_t i = body.ops.size(); i-- > 0;) {
     const Op& op = body.ops[i];
@@ -42,34 +42,38 @@ std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation)
   return places;
 }
 
-std::string explain(const Compilation& compilation, std::size_t part) {
-  constexpr std::size_t kMostReasons = 3;
-  const std::vector<Part>& parts = compilation.parts();
-  if (parts[part].device == Device::Ane) {
-    if (parts[part].follows_port_limit)
+std::string explain(const Compilation& compilation, std::size_t cluster) {
+  constexpr std::size_t kMaxReasons = 3;
+  const std::vector<Cluster>& clusters = compilation.clusters();
+  if (clusters[cluster].device == Device::Ane) {
+    if (clusters[cluster].follows_port_limit)
       return "the engine takes these ops, but one program has at most 255 inputs or outputs";
-    const bool is_split = part > 0 && parts[part - 1].device == Device::Ane;
+    const bool is_split = cluster > 0 && clusters[cluster - 1].device == Device::Ane;
     return is_split ? "the engine takes these ops, but one program holds only about 2 GB of "
                       "weights (R27)"
                     : "the engine takes these ops";
   }
   // The ops that force the CPU come before those that only follow them there.
   std::vector<const Unit*> causes;
-  for (const std::size_t index : parts[part].units) causes.push_back(&compilation.units()[index]);
+  for (const std::size_t index : clusters[cluster].units)
+    causes.push_back(&compilation.units()[index]);
   const auto rank = [](const Unit* unit) {
-    const int rule = unit->lowered.refusal.value().rule;
-    return rule == 51 || unit->node->source == kNoSource ? 2 : rule == 2 || rule == 30 ? 1 : 0;
+    const Rule rule = unit->lowered.refusal.value().rule;
+    return rule == Rule::DispatchCost || unit->source() == kNoSource ? 2
+           : rule == Rule::Fp16Ports || rule == Rule::ExactIntegers  ? 1
+                                                                     : 0;
   };
   std::stable_sort(causes.begin(), causes.end(),
                    [&](const Unit* a, const Unit* b) { return rank(a) < rank(b); });
   std::vector<std::string> reasons;
-  std::vector<int> rules;
+  std::vector<Rule> rules;
   for (const Unit* unit : causes) {
     const Note& refusal = unit->lowered.refusal.value();
-    if (reasons.size() == kMostReasons || (!reasons.empty() && rank(unit) == 2)) break;
+    if (reasons.size() == kMaxReasons || (!reasons.empty() && rank(unit) == 2)) break;
     if (std::find(rules.begin(), rules.end(), refusal.rule) != rules.end()) continue;
     rules.push_back(refusal.rule);
-    reasons.push_back(cat(unit->op().describe(), ": ", refusal.message, " (R", refusal.rule, ")"));
+    reasons.push_back(cat(unit->op().describe(), ": ", refusal.message, " (R",
+                          static_cast<int>(refusal.rule), ")"));
   }
   return join(reasons, "; ");
 }

@@ -9,11 +9,11 @@
 // Where the ops of the user's model ended up, in the user's terms.
 namespace aneext::compiler {
 
-/// For each op of the source function, the parts that do its work, in order. An op that was merged
-/// into another, or that computes a weight, is where its first reader is.
+/// For each op of the source function, the clusters that do its work, in order. An op that was
+/// merged into another, or that computes a weight, is where its first reader is.
 std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation);
 
-/// Why a part runs where it does.
-std::string explain(const Compilation& compilation, std::size_t part);
+/// Why a cluster runs where it does.
+std::string explain(const Compilation& compilation, std::size_t cluster);
 
 }  // namespace aneext::compiler

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "compiler/compilation.hpp"
+#include "compiler/layout/port_form.hpp"
 #include "compiler/placement.hpp"
-#include "compiler/segment/port_form.hpp"
 #include "core/text.hpp"
 
 namespace aneext::compiler {
@@ -54,16 +54,16 @@ class PlanBuilder {
  public:
   explicit PlanBuilder(const Compilation& compilation)
       : compilation_(compilation), plan_(plan_with_inputs(compilation.source())) {
-    const Code& code = compilation.prepared().code;
-    for (const ValuePtr& result : code.results) read_on_cpu_.insert(result.get());
-    for (const Part& part : compilation.parts()) {
-      for (const ValuePtr& input : part.inputs) {
-        (part.device == Device::Ane ? read_on_engine_ : read_on_cpu_).insert(input.get());
+    const mil::Block& body = compilation.prepared().body;
+    for (const ValuePtr& result : body.results) read_on_cpu_.insert(result.get());
+    for (const Cluster& cluster : compilation.clusters()) {
+      for (const ValuePtr& input : cluster.inputs) {
+        (cluster.device == Device::Ane ? read_on_engine_ : read_on_cpu_).insert(input.get());
       }
     }
-    const ValueSet masks = find_masks(code);
-    for (TensorId id = 0; id < code.params.size(); ++id) {
-      const ValuePtr& param = code.params[id];
+    const ValueSet masks = find_masks(body);
+    for (TensorId id = 0; id < body.params.size(); ++id) {
+      const ValuePtr& param = body.params[id];
       own_[param.get()] = id;
       if (!read_on_engine_.contains(param.get())) continue;
       const TensorId surface = add_surface(param);
@@ -72,16 +72,18 @@ class PlanBuilder {
   }
 
   Plan build() {
-    for (std::size_t part = 0; part < compilation_.parts().size(); ++part) add_segment(part);
+    for (std::size_t cluster = 0; cluster < compilation_.clusters().size(); ++cluster)
+      add_segment(cluster);
     const mil::Function& source = compilation_.source();
     const std::vector<std::vector<std::size_t>> places = locate_ops(compilation_);
     const std::vector<Segment*> segments = plan_.segments();
     for (std::size_t i = 0; i < places.size(); ++i) {
       const Op& op = source.body.ops[i];
-      for (const std::size_t part : places[i]) segments[part]->ops.push_back({op.kind, op.origin});
+      for (const std::size_t cluster : places[i])
+        segments[cluster]->ops.push_back({op.kind, op.origin});
     }
 
-    const Values& results = compilation_.prepared().code.results;
+    const Values& results = compilation_.prepared().body.results;
     for (std::size_t i = 0; i < source.outputs.size(); ++i) {
       TensorId tensor = tensor_for_cpu(results[i]);
       if (plan_.tensors[tensor].layout.dtype != results[i]->type.dtype) {
@@ -98,7 +100,7 @@ class PlanBuilder {
  private:
   void add_state_writes() {
     const Prepared& prepared = compilation_.prepared();
-    const auto tensor_of = [&](std::size_t i) { return tensor_for_cpu(prepared.code.results[i]); };
+    const auto tensor_of = [&](std::size_t i) { return tensor_for_cpu(prepared.body.results[i]); };
     for (const Copy& copy : prepared.replacements)
       plan_.steps.emplace_back(Copy{tensor_of(copy.from), copy.to});
     Patches patches = prepared.patches;
@@ -127,16 +129,16 @@ class PlanBuilder {
   }
 
   void add_segment(std::size_t index) {
-    const Part& part = compilation_.parts()[index];
-    const bool on_engine = part.device == Device::Ane;
-    Segment segment{part.device};
+    const Cluster& cluster = compilation_.clusters()[index];
+    const bool on_engine = cluster.device == Device::Ane;
+    Segment segment{cluster.device};
     std::vector<TypedPort> inputs;
     std::vector<TypedPort> outputs;
-    for (const ValuePtr& value : part.inputs) {
+    for (const ValuePtr& value : cluster.inputs) {
       segment.inputs.push_back(on_engine ? surfaces_.at(value.get()) : tensor_for_cpu(value));
       inputs.push_back({value, plan_.tensors[segment.inputs.back()].layout.dtype});
     }
-    for (const ValuePtr& value : part.outputs) {
+    for (const ValuePtr& value : cluster.outputs) {
       const auto add_output = [&](TensorId id) {
         if (!segment.outputs.empty() && segment.outputs.back() == id) return;
         segment.outputs.push_back(id);
@@ -149,7 +151,7 @@ class PlanBuilder {
     }
 
     (on_engine ? segment.fallback : segment.function) =
-        compilation_.cpu_function(part, inputs, outputs);
+        compilation_.cpu_function(cluster, inputs, outputs);
     if (on_engine) segment.function = compilation_.engine_function(index);
     segment.reason = explain(compilation_, index);
     plan_.steps.emplace_back(std::move(segment));
@@ -204,10 +206,10 @@ Plan make_plan(const mil::Function& function, const PlanOptions& options) {
     return single_segment(function, Device::Cpu, options.cpu_reason);
   }
   const Compilation compilation(function, *options.chip);
-  const std::vector<Part>& parts = compilation.parts();
-  if (parts.empty()) return single_segment(function, Device::Cpu, "the model computes nothing");
+  const std::vector<Cluster>& clusters = compilation.clusters();
+  if (clusters.empty()) return single_segment(function, Device::Cpu, "the model computes nothing");
   // With nothing for the engine, the model runs as it was written.
-  if (parts.size() == 1 && parts[0].device == Device::Cpu)
+  if (clusters.size() == 1 && clusters[0].device == Device::Cpu)
     return single_segment(function, Device::Cpu, explain(compilation, 0));
   return PlanBuilder(compilation).build();
 }

@@ -1,6 +1,7 @@
 #include "core/shape.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/dtype.hpp"
 #include "core/limits.hpp"
@@ -88,6 +89,30 @@ bool shapes_compatible(Dims a, Dims b) {
   return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](std::int64_t x, std::int64_t y) {
     return x == y || x == kFreeDim || y == kFreeDim;
   });
+}
+
+Axes spatial_axes(std::size_t rank) {
+  Axes axes = first_axes(rank);
+  axes.erase(axes.begin(), axes.begin() + 2);
+  return axes;
+}
+
+Axes first_axes(std::size_t count) {
+  Axes axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Shape with_rank(Shape shape, std::size_t rank) {
+  if (shape.size() < rank) shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
+std::int64_t count_along(Dims shape, const Axes& axes) {
+  std::int64_t count = 1;
+  for (const std::int64_t axis : axes)
+    count = checked_mul(count, shape[static_cast<std::size_t>(axis)]);
+  return count;
 }
 
 }  // namespace aneext

@@ -3,12 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "aneext/dtype.hpp"
 
 namespace aneext {
 
 using Dims = std::span<const std::int64_t>;
+using Axes = std::vector<std::int64_t>;
 
 /// These throw `CompileError` on overflow.
 std::int64_t checked_add(std::int64_t a, std::int64_t b);
@@ -41,5 +43,17 @@ Shape broadcast_shapes(Dims a, Dims b);
 
 /// Whether the ranks agree, and so do the dimensions that both shapes fix.
 bool shapes_compatible(Dims a, Dims b);
+
+/// 0, 1, ..., `count` - 1.
+Axes first_axes(std::size_t count);
+
+/// The axes after the batch and the channels.
+Axes spatial_axes(std::size_t rank);
+
+/// `shape` with ones in front, up to `rank`.
+Shape with_rank(Shape shape, std::size_t rank);
+
+/// The product of the lengths of `axes`, none of which is negative.
+std::int64_t count_along(Dims shape, const Axes& axes);
 
 }  // namespace aneext

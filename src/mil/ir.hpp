@@ -22,6 +22,7 @@ struct Value {
   ConstantPtr constant = {};
 };
 using ValuePtr = std::shared_ptr<const Value>;
+using Values = std::vector<ValuePtr>;
 
 ValuePtr make_value(Type type, std::string name = {});
 ValuePtr make_value(ConstantPtr constant, std::string name = {});
@@ -41,11 +42,15 @@ struct Attribute {
   ConstantPtr value;
 };
 
+inline constexpr std::size_t kNoSource = static_cast<std::size_t>(-1);
+
 /// The place in the user's model that an op came from. Passes hand it on to the ops they make.
 struct Origin {
   std::shared_ptr<const std::string> file = {};
   int line = 0;            ///< 0 where the source has no lines.
   std::string label = {};  ///< The user's name for the op or its result.
+  /// The index of the op in the function that a series of passes began with, if they number them.
+  std::size_t source = kNoSource;
 };
 
 struct Op;

@@ -5,6 +5,7 @@
 #include "core/files.hpp"
 #include "core/text.hpp"
 #include "mil/blob_writer.hpp"
+#include "mil/composite.hpp"
 #include "mil/names.hpp"
 #include "mil/printer.hpp"
 
@@ -76,6 +77,7 @@ Attribute empty_build_info() {
 std::vector<ModelFile> to_files(Module module, WeightForm form) {
   BlobWriter blobs("weight", form);
   for (Function& function : module.functions) {
+    expand_composites(function.body);
     ConstantHoister(blobs).hoist(function.body);
     define_results(function);
     int unnamed = 0;

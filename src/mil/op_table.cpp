@@ -13,10 +13,10 @@ namespace {
 ops::Table all_ops() {
   using namespace ops;
   Table table;
-  for (const auto add :
-       {add_compression_ops, add_control_ops, add_elementwise_ops, add_generator_ops, add_image_ops,
-        add_indexing_ops, add_joining_ops, add_linear_ops, add_rearranging_ops, add_recurrent_ops,
-        add_reduction_ops, add_reshaping_ops, add_slice_ops, add_window_ops}) {
+  for (const auto add : {add_composite_ops, add_compression_ops, add_control_ops,
+                         add_elementwise_ops, add_generator_ops, add_image_ops, add_indexing_ops,
+                         add_joining_ops, add_linear_ops, add_rearranging_ops, add_recurrent_ops,
+                         add_reduction_ops, add_reshaping_ops, add_slice_ops, add_window_ops}) {
     add(table);
   }
   std::sort(table.begin(), table.end(),

@@ -73,6 +73,8 @@ struct Parameter {
   bool single = false;  ///< It has exactly one element.
 };
 
+class Emitter;
+
 struct OpSchema {
   std::string_view name;
   Trait traits;
@@ -80,6 +82,8 @@ struct OpSchema {
   /// The result types of an op whose defaults are filled in. A dimension that depends on a free
   /// one, or on an argument that is not known yet, is `kFreeDim`.
   std::vector<Type> (*infer)(const Op&) = nullptr;
+  /// Set for a composite op, which MIL does not have: emits it as MIL's ops.
+  ValuePtr (*expand)(Emitter&, const Op&) = nullptr;
 };
 
 /// Every op but `const`, sorted by name.

@@ -6,6 +6,7 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
+#include "mil/composite.hpp"
 #include "mil/lexer.hpp"
 #include "mil/op_table.hpp"
 #include "mil/value_parser.hpp"
@@ -206,6 +207,7 @@ class ProgramParser {
     // The op keeps only the arguments that were written, so that it prints as it was read.
     const std::vector<Argument> written = op.args;
     try {
+      if (is_composite(op)) fail(quote(op.kind), " is not a supported op");
       fill_defaults(op);
       std::vector<Type> types = infer_types(op);
       op.args = written;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 
 #include "core/dtype.hpp"
 #include "core/text.hpp"
+#include "mil/composite.hpp"
 #include "mil/lexer.hpp"
 #include "mil/names.hpp"
 #include "mil/op_table.hpp"
@@ -66,6 +68,15 @@ class TextWriter {
     out_ += "}\n";
   }
 
+  void write_outline(Function function) {
+    max_elements_ = 16;
+    define_results(function);
+    names_ = assign_names(function);
+    write_declarations("(", function.body.params, ") ");
+    write_body(function.body, 0);
+    out_ += '\n';
+  }
+
   void write_attributes(const std::vector<Attribute>& attributes) {
     if (attributes.empty()) return;
     write_list("[", sorted_by_name(attributes), "]", [&](const Attribute& attribute) {
@@ -87,6 +98,7 @@ class TextWriter {
   }
 
   void write_function(Function function) {
+    expand_composites(function.body);
     define_results(function);
     names_ = assign_names(function);
     const std::string name = is_identifier(function.name) ? function.name : "main";
@@ -157,6 +169,8 @@ class TextWriter {
                   quote(value.blob->path),
                   "), offset = ", to_string({DType::UInt64}, scalars_as_tensors_), "(",
                   value.blob->offset, "))");
+    } else if (value.type.is_tensor() && value.count() > max_elements_) {
+      out_ += "...";
     } else {
       write_literal(value);
     }
@@ -201,6 +215,7 @@ class TextWriter {
   }
 
   bool scalars_as_tensors_;
+  std::int64_t max_elements_ = std::numeric_limits<std::int64_t>::max();
   Names names_;
   std::string out_;
 };
@@ -210,6 +225,15 @@ class TextWriter {
 std::string print(const Module& module) {
   TextWriter writer(module.version == "1.0");
   writer.write_module(module);
+  return writer.take();
+}
+
+std::string print_ir(const Block& block) {
+  Function function{.body = block};
+  for (const ValuePtr& param : block.params) function.inputs.push_back({param->name});
+  for (const ValuePtr& result : block.results) function.outputs.push_back(result->name);
+  TextWriter writer(false);
+  writer.write_outline(std::move(function));
   return writer.take();
 }
 

@@ -34,6 +34,13 @@ void for_each_op(const Block& block, const std::function<void(const Op&)>& visit
   }
 }
 
+void for_each_block(Block& block, const std::function<void(Block&)>& visit) {
+  for (Op& op : block.ops) {
+    for (Block& inner : op.blocks) for_each_block(inner, visit);
+  }
+  visit(block);
+}
+
 void substitute(Op& op, const Substitution& replacements) {
   for (Argument& argument : op.args) replace_values(argument.values, replacements);
   for (Block& block : op.blocks) {

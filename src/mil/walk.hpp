@@ -13,6 +13,9 @@ void for_each_operand(const Op& op, const std::function<void(const ValuePtr&)>& 
 /// Visits the ops of `block` and of the blocks inside them, each before those that it contains.
 void for_each_op(const Block& block, const std::function<void(const Op&)>& visit);
 
+/// Visits the blocks inside `block`, innermost first, and then `block`.
+void for_each_block(Block& block, const std::function<void(Block&)>& visit);
+
 using Substitution = std::unordered_map<ValuePtr, ValuePtr>;
 
 /// Replaces the values that `op` reads, inside its blocks too.

@@ -33,11 +33,10 @@ ProgramOptions resolve(const CompileOptions& options) {
       .allow_cpu = options.allow_cpu || options.device != Device::Ane,
       .plan = {.verbatim = options.verbatim},
       .load = {.threads = options.threads,
-               .weights = backends::make_weight_cache(),
+               .constants = std::make_shared<transforms::ConstantPool>(backends::evaluate),
                .cache = options.cache,
                .verify = options.verify,
-               .emulate_refusals = true},
-      .folds = compiler::make_fold_cache()};
+               .emulate_refusals = true}};
   if (options.emulate.empty() && options.device == Device::Cpu) return resolved;
   const backends::Backend& engine = options.emulate.empty()
                                         ? backends::backend_for(Device::Ane)
@@ -79,9 +78,9 @@ Program compile(const Source& source, const CompileOptions& options) {
     function = unchanged_function(given, options.shapes);
     if (resolved.uses_engine()) resolved.load.verbatim = source.as_written(given);
   } else {
-    function = compiler::specialize(given, {.shapes = options.shapes}, resolved.folds.get());
+    function = transforms::specialize(given, {.shapes = options.shapes}, *resolved.load.constants);
     if (options.io_dtype)
-      function = compiler::with_io_dtype(std::move(function), *options.io_dtype);
+      function = transforms::with_io_dtype(std::move(function), *options.io_dtype);
   }
   return Program(
       std::make_shared<ProgramState>(std::move(function), std::move(resolved), watch.seconds()));

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "compiler/plan.hpp"
-#include "compiler/specialize.hpp"
+#include "transforms/specialize.hpp"
 
 // From a function of fixed shapes to a plan whose segments are loaded where the options allow.
 namespace aneext::runtime {
@@ -19,7 +19,6 @@ struct ProgramOptions {
   const backends::Backend* engine = nullptr;  ///< Real or emulated. Set if `plan.chip` is.
   compiler::PlanOptions plan = {};
   backends::LoadOptions load = {};
-  std::shared_ptr<compiler::FoldCache> folds = {};
 };
 
 struct LoadReport {

@@ -44,7 +44,7 @@ std::vector<Segment> placement_of(compiler::Plan& plan) {
   return placement;
 }
 
-bool same_specialization(const compiler::Specialization& a, const compiler::Specialization& b) {
+bool same_specialization(const transforms::Specialization& a, const transforms::Specialization& b) {
   return a.shapes == b.shapes && std::equal(a.values.begin(), a.values.end(), b.values.begin(),
                                             b.values.end(), [](const auto& x, const auto& y) {
                                               return x.second->data.text() == y.second->data.text();
@@ -80,13 +80,13 @@ void ProgramState::describe_ports() {
         declared_spec("output", function_.outputs[i], function_.body.results[i]->type));
   }
   if (options_.plan.verbatim) return;
-  shape_inputs_ = compiler::shape_inputs(function_);
+  shape_inputs_ = transforms::shape_inputs(function_);
   for (const std::string& name : shape_inputs_) {
     if (find_name(inputs, name) == inputs.size()) {
       fail("a shape depends on the values of ", quote(name), ", which is a state or a parameter");
     }
   }
-  default_shapes_ = compiler::default_shapes(function_);
+  default_shapes_ = transforms::default_shapes(function_);
   by_shapes_ = shape_inputs_.empty() && all_static(states);
   is_fixed_ = by_shapes_ && all_static(inputs);
 }
@@ -115,7 +115,7 @@ std::shared_ptr<SpecializedProgram> ProgramState::specialized_for(
     if (const std::shared_ptr<SpecializedProgram>* found = find_by_shapes(arrays)) return *found;
   }
   require_open();
-  compiler::Specialization fixed;
+  transforms::Specialization fixed;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     require_shape("input", inputs[i], arrays[i].shape);
     if (is_static(inputs[i].shape)) continue;
@@ -139,7 +139,7 @@ std::shared_ptr<SpecializedProgram> ProgramState::specialized_for(const Tensors&
     fail<InputError>("a request has fixed shapes, but this program's depend on the values of ",
                      quote(shape_inputs_[0]), "; call it with arrays");
   }
-  compiler::Specialization fixed;
+  transforms::Specialization fixed;
   for (const auto& [role, specs] : {std::pair{"input", &inputs}, {"state", &states}}) {
     for (const TensorSpec& spec : *specs) {
       if (is_static(spec.shape)) continue;
@@ -161,7 +161,7 @@ std::vector<std::shared_ptr<SpecializedProgram>> ProgramState::specializations_t
     if (!specializations_.empty()) return specializations_;
   }
   require_open();
-  compiler::Specialization fixed;
+  transforms::Specialization fixed;
   bool known = by_shapes_;
   for (const TensorSpec& input : inputs) {
     if (is_static(input.shape)) continue;
@@ -176,7 +176,7 @@ std::vector<std::shared_ptr<SpecializedProgram>> ProgramState::specializations_t
   return {find_or_load(fixed)};
 }
 
-std::shared_ptr<SpecializedProgram> ProgramState::find(const compiler::Specialization& fixed) {
+std::shared_ptr<SpecializedProgram> ProgramState::find(const transforms::Specialization& fixed) {
   const BriefLock lock;
   for (const std::shared_ptr<SpecializedProgram>& specialized : specializations_) {
     if (!same_specialization(specialized->fixed, fixed)) continue;
@@ -187,7 +187,7 @@ std::shared_ptr<SpecializedProgram> ProgramState::find(const compiler::Specializ
 }
 
 std::shared_ptr<SpecializedProgram> ProgramState::find_or_load(
-    const compiler::Specialization& fixed) {
+    const transforms::Specialization& fixed) {
   std::shared_ptr<SpecializedProgram> specialized = find(fixed);
   if (specialized) return specialized;
   LoadReport report;
@@ -214,11 +214,12 @@ void ProgramState::make_room() {
   specializations_.erase(oldest);
 }
 
-std::shared_ptr<SpecializedProgram> ProgramState::load(const compiler::Specialization& fixed,
+std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Specialization& fixed,
                                                        LoadReport& report) {
   const Stopwatch watch;
   mil::Function fixed_function;
-  if (!is_fixed_) fixed_function = compiler::specialize(function_, fixed, options_.folds.get());
+  if (!is_fixed_)
+    fixed_function = transforms::specialize(function_, fixed, *options_.load.constants);
   report.compile_seconds = watch.seconds();
   make_room();
   auto specialized = std::make_shared<SpecializedProgram>(
@@ -260,7 +261,7 @@ std::shared_ptr<ProgramState> ProgramState::specialize(const Shapes& shapes) {
   // After `options`, so that a `close` in between is noticed.
   mil::Function function = snapshot();
   mil::Function specialised =
-      compiler::specialize(function, {.shapes = shapes}, options.folds.get());
+      transforms::specialize(function, {.shapes = shapes}, *options.load.constants);
   // A verbatim program has no free dimension, so its shapes needed only checking.
   if (!options.plan.verbatim) function = std::move(specialised);
   return std::make_shared<ProgramState>(std::move(function), std::move(options), watch.seconds());

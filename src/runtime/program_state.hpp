@@ -53,9 +53,9 @@ class ProgramState {
  private:
   void describe_ports();
   void require_open() const { core->slots.require_open(); }
-  std::shared_ptr<SpecializedProgram> find_or_load(const compiler::Specialization& fixed);
-  std::shared_ptr<SpecializedProgram> find(const compiler::Specialization& fixed);
-  std::shared_ptr<SpecializedProgram> load(const compiler::Specialization& fixed,
+  std::shared_ptr<SpecializedProgram> find_or_load(const transforms::Specialization& fixed);
+  std::shared_ptr<SpecializedProgram> find(const transforms::Specialization& fixed);
+  std::shared_ptr<SpecializedProgram> load(const transforms::Specialization& fixed,
                                            LoadReport& report);
   void make_room();
 

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "compiler/plan.hpp"
-#include "compiler/specialize.hpp"
 #include "runtime/parameters.hpp"
 #include "runtime/request_state.hpp"
+#include "transforms/specialize.hpp"
 
 namespace aneext::runtime {
 
@@ -31,7 +31,7 @@ struct SpecializedProgram {
   std::shared_ptr<ProgramCore> core;
   compiler::Plan plan;  ///< Without the copies into `shared`. It never changes.
   std::unordered_map<TensorId, backends::View> shared;  ///< The parameters, and their conversions.
-  compiler::Specialization fixed;                       ///< What was given to make it.
+  transforms::Specialization fixed;                     ///< What was given to make it.
 
   // Guarded by `BriefLock`.
   std::vector<std::shared_ptr<RequestState>> idle_requests;

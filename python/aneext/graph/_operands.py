@@ -34,7 +34,8 @@ _FLOAT32 = ("scale_factor", "spatial_scale")
 
 @functools.cache
 def op_table() -> dict[str, list[Parameter]]:
-    return {kind: [Parameter(*p) for p in row] for kind, row in _core.op_table().items()}
+    rows = _core.op_table() | _core.op_table(composite=True)
+    return {kind: [Parameter(*p) for p in row] for kind, row in rows.items()}
 
 
 def bind(kind: str, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, list[Any]]:

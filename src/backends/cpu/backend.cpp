@@ -175,13 +175,17 @@ Loaded load(mil::Function function, const LoadOptions& options,
       options.threads > 0 ? std::min(options.threads, kMaxThreads) : default_thread_count();
   auto executable = std::make_shared<CpuExecutable>(
       std::move(function.body), passes,
-      PlannerOptions{&kernels, threads, options.weights ? options.weights : make_weight_cache()});
+      PlannerOptions{&kernels, threads,
+                     options.constants ? options.constants
+                                       : std::make_shared<transforms::ConstantPool>(evaluate)});
   return {.executable = std::move(executable), .load_seconds = watch.seconds()};
 }
 
 bool has_kernel(const std::string& kind) {
-  return kind == "const" || (mil::find_op(kind) != nullptr &&
-                             (kind.starts_with("constexpr_") || kernel_table().contains(kind)));
+  const mil::OpSchema* schema = mil::find_op(kind);
+  return kind == "const" ||
+         (schema != nullptr && (schema->expand != nullptr || kind.starts_with("constexpr_") ||
+                                kernel_table().contains(kind)));
 }
 
 }  // namespace aneext::backends::cpu

@@ -8,6 +8,7 @@
 #include "backends/cpu/weights/decompress.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
+#include "mil/composite.hpp"
 #include "mil/walk.hpp"
 
 namespace aneext::backends::cpu {
@@ -25,12 +26,26 @@ mil::ConstantPtr result_constant(const View& view, DType dtype) {
   return mil::make_constant(dtype, layout.shape, std::span(values));
 }
 
+mil::ConstantPtr scaled_weight(const mil::Op& op) {
+  const Shape& shape = op.shape("x");
+  const std::vector<float> scale = op.constant("scale").floats();
+  std::vector<float> elements(static_cast<std::size_t>(element_count(shape)));
+  make_reader(op.input("x")->constant)->read(0, std::ssize(elements), elements.data());
+  const std::size_t inner = elements.size() / scale.size();
+  for (std::size_t row = 0; row < scale.size(); ++row) {
+    for (std::size_t i = 0; i < inner; ++i) elements[row * inner + i] *= scale[row];
+  }
+  return mil::make_constant(DType::Float32, shape, Bytes::adopt(std::move(elements)));
+}
+
 }  // namespace
 
 std::vector<mil::ConstantPtr> evaluate(const mil::Op& op) {
+  if (op.kind == kScaledWeight) return {scaled_weight(op)};
   mil::Block block{{}, {op}, op.results};
   mil::normalize(block);
   if (op.is_constexpr()) return expand_constexpr(block.ops[0]);
+  mil::expand_composites(block);
 
   std::vector<Layout> layouts;
   std::vector<PortView> ports;
@@ -41,7 +56,7 @@ std::vector<mil::ConstantPtr> evaluate(const mil::Op& op) {
     ports.push_back({layout, allocate_view(layout)});
   }
   try {
-    Planner planner({&kernel_table(), 1, make_weight_cache()});
+    Planner planner({&kernel_table(), 1, std::make_shared<transforms::ConstantPool>(evaluate)});
     bind_schedule(std::make_shared<const Schedule>(planner.plan(block, {}, layouts)), {}, ports)
         ->run();
   } catch (const InputError& error) {

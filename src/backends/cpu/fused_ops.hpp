@@ -14,12 +14,9 @@
 //   zero_masked_rows  present: a query whose weights would be NaN gives zeros
 //   key and value     at rank 4, can have fewer heads than the query: query head `h` then reads
 //                     head `h / (query heads / key heads)`
-//   attn_mask         broadcasts to the scores; see `kAbsorbingScore`
+//   attn_mask         broadcasts to the scores; `limits::kAbsorbingScore` or less replaces its
+//   score
 namespace aneext::backends::cpu {
-
-/// A mask this low takes the place of its score, even of NaN, so that it can stand for a `select`.
-/// Adding it to an ordinary score would give the same.
-inline constexpr float kAbsorbingScore = -1e30F;
 
 enum class Activation : std::uint8_t { None, Relu, Relu6, Gelu, GeluTanh, Silu, Sigmoid, Tanh };
 

@@ -12,6 +12,7 @@
 #include "backends/emulator/kernels.hpp"
 #include "backends/emulator/passes.hpp"
 #include "core/text.hpp"
+#include "mil/composite.hpp"
 
 namespace aneext::backends::emulator {
 namespace {
@@ -55,6 +56,7 @@ class EmulatorBackend final : public Backend {
   }
 
   Loaded load(mil::Function function, const LoadOptions& options) const override {
+    mil::expand_composites(function.body);
     if (options.emulate_refusals) reproduce_engine_failures(function, chip_);
     const auto passes = [&](mil::Block& body) {
       apply_engine_numerics(body, chip_);

@@ -52,35 +52,36 @@ Values lower_softplus_parametric(Lowering& engine, const Op& op) {
 
 void add_activation_rewrites(EngineOps& table) {
   for (const char* kind : {"relu", "relu6", "leaky_relu", "elu", "sigmoid", "tanh", "softsign"}) {
-    table[kind] = {12, keep_native};
+    table[kind] = {Rule::Layers, keep_native};
   }
-  table["gelu"] = {33, lower_gelu, "its tanh form, which is more accurate than the engine's table"};
-  table["silu"] = {38, lower_silu, "x/2 * (1 + tanh(x/2)), which is accurate near zero"};
-  table["softplus"] = {37, lower_softplus,
+  table["gelu"] = {Rule::ActivationTables, lower_gelu,
+                   "its tanh form, which is more accurate than the engine's table"};
+  table["silu"] = {Rule::Silu, lower_silu, "x/2 * (1 + tanh(x/2)), which is accurate near zero"};
+  table["softplus"] = {Rule::Softplus, lower_softplus,
                        "max(x, 0) + log(1 + exp(-|x|)), which holds for large x"};
-  table["softplus_parametric"] = {37, lower_softplus_parametric,
+  table["softplus_parametric"] = {Rule::Softplus, lower_softplus_parametric,
                                   "a softplus that holds for large x"};
 
   constexpr std::string_view kSimpler = "simpler elementwise ops";
-  table["prelu"] = {12,
+  table["prelu"] = {Rule::Layers,
                     [](Lowering& engine, const Op& op) -> Values {
                       return {leaky(engine, op.input("x"), per_channel(engine, op, "alpha"))};
                     },
                     kSimpler};
   table["clamped_relu"] = {
-      12,
+      Rule::Layers,
       [](Lowering& engine, const Op& op) -> Values {
         return {engine.apply("minimum", leaky(engine, op.input("x"), op.input("alpha")),
                              op.input("beta"))};
       },
       kSimpler};
-  table["threshold"] = {12,
+  table["threshold"] = {Rule::Layers,
                         [](Lowering& engine, const Op& op) -> Values {
                           return {engine.apply("maximum", op.input("x"), op.input("alpha"))};
                         },
                         kSimpler};
   table["thresholded_relu"] = {
-      12,
+      Rule::Layers,
       [](Lowering& engine, const Op& op) -> Values {
         const ValuePtr& x = op.input("x");
         return {engine.select(engine.apply("greater_equal", x, op.input("alpha")), x,
@@ -88,14 +89,14 @@ void add_activation_rewrites(EngineOps& table) {
       },
       kSimpler};
   table["linear_activation"] = {
-      12, [](Lowering& engine, const Op& op) -> Values { return {affine_of(engine, op)}; },
-      kSimpler};
-  table["sigmoid_hard"] = {12,
+      Rule::Layers,
+      [](Lowering& engine, const Op& op) -> Values { return {affine_of(engine, op)}; }, kSimpler};
+  table["sigmoid_hard"] = {Rule::Layers,
                            [](Lowering& engine, const Op& op) -> Values {
                              return {engine.clip(affine_of(engine, op), 0, 1)};
                            },
                            kSimpler};
-  table["scaled_tanh"] = {12,
+  table["scaled_tanh"] = {Rule::Layers,
                           [](Lowering& engine, const Op& op) -> Values {
                             const ValuePtr inner = engine.mul(op.input("x"), op.input("beta"));
                             return {engine.mul(engine.apply("tanh", inner), op.input("alpha"))};

@@ -2,11 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <initializer_list>
 #include <limits>
-#include <string_view>
 
-#include "compiler/rewrite/kinds.hpp"
 #include "core/dtype.hpp"
 
 namespace aneext::compiler {
@@ -14,16 +11,12 @@ namespace {
 
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
-bool is_one_of(const Op& op, std::initializer_list<std::string_view> kinds) {
-  return std::find(kinds.begin(), kinds.end(), op.kind) != kinds.end();
-}
-
 }  // namespace
 
 double Bounds::of(const ValuePtr& value) const {
-  constexpr std::int64_t kLargestScanned = 1 << 16;
+  constexpr std::int64_t kMaxScanned = 1 << 16;
   if (const mil::Constant* constant = value->constant.get()) {
-    if (!constant->has_data() || constant->count() > kLargestScanned) return kUnbounded;
+    if (!constant->has_data() || constant->count() > kMaxScanned) return kUnbounded;
     double bound = 0;
     for (const float number : constant->floats()) {
       bound = std::isnan(number) ? kUnbounded : std::max<double>(bound, std::abs(number));
@@ -38,10 +31,7 @@ double Bounds::of(const ValuePtr& value) const {
 
 double Bounds::of_result(const Op& op) const {
   const auto bound = [&](const char* name) { return of(op.input(name)); };
-  if (is_one_of(op, {"sigmoid", "sigmoid_hard", "tanh", "softsign", "softmax", "erf", "sin", "cos",
-                     "l2_norm"})) {
-    return 1;
-  }
+  if (has_trait(op, Trait::WithinOne)) return 1;
   if (op.kind == "relu6") return 6;
   if (op.kind == "clip") return std::max(bound("alpha"), bound("beta"));
   if (op.kind == "dequantize") return 255 * bound("scale");
@@ -55,14 +45,12 @@ double Bounds::of_result(const Op& op) const {
     return std::sqrt(count) * (op.has("gamma") ? bound("gamma") : 1) +
            (op.has("beta") ? bound("beta") : 0);
   }
-  if (op.kind == "concat" || op.kind == "stack") {
-    double largest = 0;
-    for (const ValuePtr& value : op.inputs("values")) largest = std::max(largest, of(value));
-    return largest;
+  if (!has_trait(op, Trait::MovesData | Trait::WithinData)) return kUnbounded;
+  double largest = 0;
+  for (const ValuePtr& value : operands_in_role(op, Role::Data)) {
+    largest = std::max(largest, value->type.is_tensor() ? of(value) : kUnbounded);
   }
-  const bool shrinks = is_one_of(op, {"relu", "gelu", "silu", "abs", "max_pool", "avg_pool",
-                                      "reduce_mean", "reduce_max", "reduce_min"});
-  return (shrinks || only_moves(op)) && op.type("x").is_tensor() ? bound("x") : kUnbounded;
+  return largest;
 }
 
 void Bounds::visit(const Op& op) {

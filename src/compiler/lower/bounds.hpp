@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "compiler/rewrite/emitter.hpp"
+#include "compiler/ir.hpp"
 
 namespace aneext::compiler {
 

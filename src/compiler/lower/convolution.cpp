@@ -3,13 +3,13 @@
 #include <cstdint>
 #include <utility>
 
+#include "compiler/legalize/window.hpp"
 #include "compiler/lower/lowering.hpp"
-#include "compiler/rewrite/window.hpp"
 
 namespace aneext::compiler {
 namespace {
 
-constexpr std::int64_t kMostTaps = 1024;
+constexpr std::int64_t kMaxTaps = 1024;
 
 // A convolution over two axes. `windows` agrees with the shapes of `x` and `weight`.
 struct Convolution {
@@ -24,7 +24,7 @@ ValuePtr convolve(Lowering& engine, Convolution conv);
 
 Convolution read_convolution(Lowering& engine, const Op& op) {
   Windows windows = mil::window_axes(op);
-  if (windows.size() > 2) refuse(23, "the engine is not known to convolve over three axes");
+  if (windows.size() > 2) refuse(Rule::Rank, "the engine is not known to convolve over three axes");
   if (windows.size() == 1) windows.insert(windows.begin(), mil::WindowAxis{1, 1});
   const Shape& x = op.shape("x");
   const Shape& weight = op.shape("weight");
@@ -68,7 +68,8 @@ ValuePtr phases_to_channels(Lowering& engine, const ValuePtr& x, std::size_t axi
 }
 
 ValuePtr fold_stride(Lowering& engine, Convolution conv, std::size_t i) {
-  engine.note(26, "its kernel is too large, so its stride is folded into the channels");
+  engine.note(Rule::KernelSize,
+              "its kernel is too large, so its stride is folded into the channels");
   mil::WindowAxis& window = conv.windows[i];
   const std::int64_t stride = window.stride;
   const std::int64_t taps = ceil_div(window.kernel, stride);
@@ -81,8 +82,9 @@ ValuePtr fold_stride(Lowering& engine, Convolution conv, std::size_t i) {
 }
 
 ValuePtr split_kernel(Lowering& engine, Convolution conv, std::size_t i, std::int64_t most) {
-  if (conv.windows[i].kernel > kMostTaps) refuse(26, "its kernel is too large for the engine");
-  engine.note(26, "its kernel is too large, so it becomes a sum of convolutions");
+  if (conv.windows[i].kernel > kMaxTaps)
+    refuse(Rule::KernelSize, "its kernel is too large for the engine");
+  engine.note(Rule::KernelSize, "its kernel is too large, so it becomes a sum of convolutions");
   apply_padding(engine, conv, i, span_of(conv.windows[i], conv.windows[i].output));
   ValuePtr sum;
   for (std::int64_t first = 0; first < conv.windows[i].kernel; first += most) {
@@ -102,9 +104,10 @@ ValuePtr split_kernel(Lowering& engine, Convolution conv, std::size_t i, std::in
 ValuePtr multiply_patches(Lowering& engine, Convolution conv) {
   const mil::WindowAxis rows = conv.windows[0];
   const mil::WindowAxis columns = conv.windows[1];
-  if (rows.kernel * columns.kernel > kMostTaps)
-    refuse(60, "its run-time kernel has too many taps for patches");
-  engine.note(60, "a run-time kernel works at batch 1 only, so it becomes patches and a matmul");
+  if (rows.kernel * columns.kernel > kMaxTaps)
+    refuse(Rule::FedKernels, "its run-time kernel has too many taps for patches");
+  engine.note(Rule::FedKernels,
+              "a run-time kernel works at batch 1 only, so it becomes patches and a matmul");
   apply_padding(engine, conv, 0, span_of(rows, rows.output));
   apply_padding(engine, conv, 1, span_of(columns, columns.output));
   const std::int64_t batch = shape_of(conv.x)[0];
@@ -186,7 +189,7 @@ Values lower_transposed_convolution(Lowering& engine, const Op& op) {
   }
   const Shape& result = shape_of(op.results[0]);
   if (!is_native) {
-    engine.note(engine.is_fixed(conv.weight) ? 26 : 60,
+    engine.note(engine.is_fixed(conv.weight) ? Rule::KernelSize : Rule::FedKernels,
                 "it becomes a plain convolution over an input with zeros between");
     return {engine.reshape(convolve(engine, untransposed(engine, std::move(conv))), result)};
   }
@@ -199,8 +202,8 @@ Values lower_transposed_convolution(Lowering& engine, const Op& op) {
 }  // namespace
 
 void add_convolution_rewrites(EngineOps& table) {
-  table["conv"] = {10, lower_convolution};
-  table["conv_transpose"] = {10, lower_transposed_convolution};
+  table["conv"] = {Rule::Products, lower_convolution};
+  table["conv_transpose"] = {Rule::Products, lower_transposed_convolution};
 }
 
 }  // namespace aneext::compiler

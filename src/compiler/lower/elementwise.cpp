@@ -45,8 +45,9 @@ Values lower_scaling(Lowering& engine, const Op& op) {
   }
   const double factor = divides ? 1 / constant : constant;
   if (std::max(size, std::abs(factor)) > 0x1p28)
-    refuse(28, "its factor is far outside the range of fp16");
-  engine.note(28, "its factor is outside the range of fp16, so it is applied in steps");
+    refuse(Rule::Fp16Range, "its factor is far outside the range of fp16");
+  engine.note(Rule::Fp16Range,
+              "its factor is outside the range of fp16, so it is applied in steps");
   const ValuePtr& x = op.input(is_first ? "y" : "x");
   // What is left of a very small factor is split again.
   const double step = std::exp2(std::max(std::round(std::log2(std::abs(factor)) / 2), -14.0));
@@ -59,7 +60,7 @@ Values lower_pow(Lowering& engine, const Op& op) {
   const double exponent =
       rank_of(op.input("y")) <= rank_of(x) ? scalar_of(op.input("y")).value_or(0) : 0;
   if (exponent != 2 && exponent != 3 && exponent != 4) return keep_native(engine, op);
-  engine.note(19, "a small power becomes products");
+  engine.note(Rule::FailingCombinations, "a small power becomes products");
   const ValuePtr square = engine.mul(x, x);
   return {exponent == 2 ? square : engine.mul(square, exponent == 3 ? x : square)};
 }
@@ -96,8 +97,8 @@ Values lower_select(Lowering& engine, const Op& op) {
 Values lower_cast(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
   if (x->type.dtype != DType::Float16)
-    refuse(2, "the engine only dequantizes what it has quantized");
-  engine.note(2, "the engine keeps every tensor in fp16", Verdict::Accepted);
+    refuse(Rule::Fp16Ports, "the engine only dequantizes what it has quantized");
+  engine.note(Rule::Fp16Ports, "the engine keeps every tensor in fp16", Verdict::Accepted);
   return {op.text("dtype") == "bool" ? engine.apply("not_equal", x, 0.0) : x};
 }
 
@@ -105,7 +106,7 @@ Values lower_quantize(Lowering& engine, const Op& op) {
   if (rank_of(op.input("scale")) > 0 || !engine.is_fixed(op.input("scale")) ||
       (op.has("zero_point") &&
        (rank_of(op.input("zero_point")) > 0 || !engine.is_fixed(op.input("zero_point"))))) {
-    refuse(57, "the engine is only known to quantize with one constant scale");
+    refuse(Rule::Int8Products, "the engine is only known to quantize with one constant scale");
   }
   Op quantize = op;
   quantize.erase("axis");
@@ -115,7 +116,7 @@ Values lower_quantize(Lowering& engine, const Op& op) {
 Values lower_dequantize(Lowering& engine, const Op& op) {
   ValuePtr x = op.input("input");
   if (x->type.dtype != DType::Float16) return lower_quantize(engine, op);
-  engine.note(2, "its 8-bit input arrives as fp16, which holds it exactly");
+  engine.note(Rule::Fp16Ports, "its 8-bit input arrives as fp16, which holds it exactly");
   const std::size_t axis = op.has("axis") ? mil::axis_of(op, "input") : 0;
   if (op.has("zero_point")) {
     x = engine.sub(
@@ -129,43 +130,44 @@ Values lower_dequantize(Lowering& engine, const Op& op) {
 void add_elementwise_rewrites(EngineOps& table) {
   for (const char* kind : {"add", "sub", "abs", "sqrt", "rsqrt", "inverse", "exp", "exp2", "log",
                            "erf", "sign", "floor", "ceil"}) {
-    table[kind] = {11, keep_native};
+    table[kind] = {Rule::Arithmetic, keep_native};
   }
   for (const char* kind :
        {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}) {
-    table[kind] = {11, lower_comparison};
+    table[kind] = {Rule::Arithmetic, lower_comparison};
   }
-  table["mul"] = table["real_div"] = {11, lower_scaling};
-  table["minimum"] = table["maximum"] = {11, lower_extremum};
-  table["pow"] = {11, lower_pow};
-  table["clip"] = {11, lower_clip};
-  table["select"] = {11, lower_select};
-  table["cast"] = {2, lower_cast};
-  table["quantize"] = {57, lower_quantize};
-  table["dequantize"] = {57, lower_dequantize};
-  table["round"] = {40, lower_round, "a rounding that keeps large values, and sends ties to even"};
-  table["square"] = {19,
+  table["mul"] = table["real_div"] = {Rule::Arithmetic, lower_scaling};
+  table["minimum"] = table["maximum"] = {Rule::Arithmetic, lower_extremum};
+  table["pow"] = {Rule::Arithmetic, lower_pow};
+  table["clip"] = {Rule::Arithmetic, lower_clip};
+  table["select"] = {Rule::Arithmetic, lower_select};
+  table["cast"] = {Rule::Fp16Ports, lower_cast};
+  table["quantize"] = {Rule::Int8Products, lower_quantize};
+  table["dequantize"] = {Rule::Int8Products, lower_dequantize};
+  table["round"] = {Rule::Rounding, lower_round,
+                    "a rounding that keeps large values, and sends ties to even"};
+  table["square"] = {Rule::FailingCombinations,
                      [](Lowering& engine, const Op& op) -> Values {
                        return {engine.mul(op.input("x"), op.input("x"))};
                      },
                      "x * x"};
-  table["floor_div"] = {17,
+  table["floor_div"] = {Rule::MissingMath,
                         [](Lowering& engine, const Op& op) -> Values {
                           return {floored_quotient(engine, op.input("x"), op.input("y"))};
                         },
                         "floor(x / y)"};
-  table["mod"] = {17,
+  table["mod"] = {Rule::MissingMath,
                   [](Lowering& engine, const Op& op) -> Values {
                     const ValuePtr& x = op.input("x");
                     const ValuePtr& y = op.input("y");
                     return {engine.sub(x, engine.mul(floored_quotient(engine, x, y), y))};
                   },
                   "x - y * floor(x / y)"};
-  table["logical_not"] = {11, [](Lowering& engine, const Op& op) -> Values {
+  table["logical_not"] = {Rule::Arithmetic, [](Lowering& engine, const Op& op) -> Values {
                             return {engine.apply("sub", 1, op.input("x"))};
                           }};
   table["logical_and"] = table["logical_or"] =
-      table["logical_xor"] = {17,
+      table["logical_xor"] = {Rule::MissingMath,
                               [](Lowering& engine, const Op& op) -> Values {
                                 const char* kind = op.kind == "logical_and"  ? "minimum"
                                                    : op.kind == "logical_or" ? "maximum"

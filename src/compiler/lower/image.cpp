@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "compiler/legalize/window.hpp"
 #include "compiler/lower/lowering.hpp"
-#include "compiler/rewrite/window.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -24,10 +24,11 @@ Values lower_pool(Lowering& engine, const Op& op) {
     return {
         engine.reduce(op.kind == "max_pool" ? "reduce_max" : "reduce_mean", op.input("x"), axes)};
   }
-  if (windows.size() > 2) refuse(23, "the engine is not known to pool over three axes");
+  if (windows.size() > 2) refuse(Rule::Rank, "the engine is not known to pool over three axes");
   if (windows.size() == 1) windows.insert(windows.begin(), mil::WindowAxis{1, 1});
   if (windows[0].kernel > kEngineKernelHeight || windows[1].kernel > engine.target().kernel_width) {
-    engine.note(26, "its window is larger than a convolution's may be", Verdict::Uncertain);
+    engine.note(Rule::KernelSize, "its window is larger than a convolution's may be",
+                Verdict::Uncertain);
   }
   Op pool{op.kind, op.args};
   pool.set({"x", engine.reshape(op.input("x"),
@@ -55,7 +56,7 @@ Values lower_resize(Lowering& engine, const Op& op) {
   constexpr std::int64_t kLongestResampledAxis = 2048;
   for (const mil::Argument& argument : op.args) {
     if (argument.name != "x" && !argument.values[0]->constant)
-      refuse(22, "its size is known only at run time");
+      refuse(Rule::StaticShapes, "its size is known only at run time");
   }
   const Shape& shape = op.shape("x");
   const Shape& result = shape_of(op.results[0]);
@@ -79,8 +80,8 @@ Values lower_resize(Lowering& engine, const Op& op) {
     return {engine.reshape(engine.native(resize), result)};
   }
   if (std::max(height, width) > kLongestResampledAxis)
-    refuse(15, "the image is too large to resize by products");
-  engine.note(15, "it becomes a product along each axis");
+    refuse(Rule::Resizing, "the image is too large to resize by products");
+  engine.note(Rule::Resizing, "it becomes a product along each axis");
   const ValuePtr wide = engine.matmul(x, resampling_matrix(engine, op, false));
   return {engine.reshape(engine.matmul(resampling_matrix(engine, op, true), wide, true), result)};
 }
@@ -116,15 +117,16 @@ Values lower_crop(Lowering& engine, const Op& op) {
 }  // namespace
 
 void add_image_rewrites(EngineOps& table) {
-  table["avg_pool"] = table["max_pool"] = {10, lower_pool};
+  table["avg_pool"] = table["max_pool"] = {Rule::Products, lower_pool};
   for (const char* kind : {"resize_bilinear", "resize_nearest_neighbor", "upsample_bilinear",
                            "upsample_nearest_neighbor"}) {
-    table[kind] = {15, lower_resize};
+    table[kind] = {Rule::Resizing, lower_resize};
   }
-  table["pixel_shuffle"] = table["pixel_unshuffle"] = {13, keep_native};
-  table["space_to_depth"] = {13, lower_space_to_depth, "pixel_unshuffle and a transpose"};
-  table["depth_to_space"] = {13, lower_depth_to_space, "a transpose and pixel_shuffle"};
-  table["crop"] = {13, lower_crop, "a slice"};
+  table["pixel_shuffle"] = table["pixel_unshuffle"] = {Rule::Movement, keep_native};
+  table["space_to_depth"] = {Rule::Movement, lower_space_to_depth,
+                             "pixel_unshuffle and a transpose"};
+  table["depth_to_space"] = {Rule::Movement, lower_depth_to_space, "a transpose and pixel_shuffle"};
+  table["crop"] = {Rule::Movement, lower_crop, "a slice"};
 }
 
 }  // namespace aneext::compiler

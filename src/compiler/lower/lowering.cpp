@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/layout/port_form.hpp"
 #include "compiler/lower/streaming.hpp"
-#include "compiler/rewrite/constants.hpp"
-#include "compiler/segment/port_form.hpp"
 #include "core/dtype.hpp"
 #include "core/half.hpp"
 #include "mil/op_table.hpp"
+#include "mil/rearrange.hpp"
 #include "mil/walk.hpp"
 
 namespace aneext::compiler {
@@ -31,16 +31,17 @@ const EngineOps& engine_ops() {
 [[noreturn]] void refuse_kind(const std::string& kind) {
   if (kind.starts_with("gather") || kind.starts_with("reduce_arg") || kind == "topk" ||
       kind == "argsort") {
-    refuse(16, "the engine has no ", kind, " that MIL reaches");
+    refuse(Rule::Gather, "the engine has no ", kind, " that MIL reaches");
   }
   if (kind == "crop_resize" || kind == "resample" || kind == "affine" || kind == "resize") {
-    refuse(15, kind, " is not known to run on the engine");
+    refuse(Rule::Resizing, kind, " is not known to run on the engine");
   }
   for (const char* family :
        {"scatter", "one_hot", "non_zero", "range_1d", "cond", "while_loop", "list", "random_"}) {
-    if (kind.find(family) != std::string::npos) refuse(18, "the engine has no ", kind);
+    if (kind.find(family) != std::string::npos)
+      refuse(Rule::MissingOps, "the engine has no ", kind);
   }
-  refuse(21, "no public report shows that the engine runs ", kind);
+  refuse(Rule::UnknownLimits, "no public report shows that the engine runs ", kind);
 }
 
 const EngineOp& row_for(const Op& op) {
@@ -49,35 +50,21 @@ const EngineOp& row_for(const Op& op) {
   return row->second;
 }
 
-// The arguments that hold elements, as opposed to parameters, which can be bool too.
-bool is_data_argument(const std::string& name) { return name.size() == 1 || name == "values"; }
-
-// The engine takes these only as fp16 constants, though a model may feed them, or give integers.
-bool is_float_parameter(const std::string& name) {
-  return name == "alpha" || name == "beta" || name == "epsilon" || name == "constant_val";
-}
-
-bool is_single(const Op& op, const std::string& name) {
-  const std::vector<mil::Parameter>& parameters = mil::find_op(op.kind)->parameters;
-  return std::any_of(parameters.begin(), parameters.end(), [&](const mil::Parameter& parameter) {
-    return parameter.single && parameter.name == name;
-  });
-}
-
 }  // namespace
 
 Values keep_native(Lowering& engine, const Op& op) { return {engine.native(op)}; }
 
-const ValuePtr& Lowering::twin(const ValuePtr& value) {
-  ValuePtr& result = twins_[value.get()];
+const ValuePtr& Lowering::mapped(const ValuePtr& value) {
+  ValuePtr& result = value_map_[value.get()];
   if (!result) result = mil::make_value(mil::Type{DType::Float16, shape_of(value)}, value->name);
   return result;
 }
 
 void Lowering::check_port(const Op& op, const ValuePtr& value) const {
   const mil::Type& type = value->type;
-  if (!type.is_tensor()) refuse(18, "the engine has no lists, and no states inside control flow");
-  if (count_of(value) == 0) refuse(22, "the engine has no empty tensors");
+  if (!type.is_tensor())
+    refuse(Rule::MissingOps, "the engine has no lists, and no states inside control flow");
+  if (count_of(value) == 0) refuse(Rule::StaticShapes, "the engine has no empty tensors");
   if (is_fixed(value)) return;
   const bool is_result = std::find(op.results.begin(), op.results.end(), value) != op.results.end();
   const bool converts =
@@ -86,13 +73,13 @@ void Lowering::check_port(const Op& op, const ValuePtr& value) const {
   if (!is_float(type.dtype) && type.dtype != DType::Bool && !(is_byte && converts)) {
     if (op.kind.starts_with("gather") && is_float(op.type("x").dtype)) refuse_kind(op.kind);
     if (op.kind.starts_with("slice") && is_float(op.type("x").dtype)) {
-      refuse(22, "its bounds are known only at run time");
+      refuse(Rule::StaticShapes, "its bounds are known only at run time");
     }
-    refuse(2, "it ", is_result ? "gives " : "reads ", type.dtype,
+    refuse(Rule::Fp16Ports, "it ", is_result ? "gives " : "reads ", type.dtype,
            ", and the engine computes in fp16");
   }
   if (!port_form(type.shape, target_)) {
-    refuse(24, "the shape ", type.shape, " is past the engine's limits");
+    refuse(Rule::Extent, "the shape ", type.shape, " is past the engine's limits");
   }
 }
 
@@ -108,12 +95,12 @@ Lowered Lowering::lower(const Op& op) {
       if (!value->constant || is_float(value->type.dtype)) check_port(op, value);
     });
     for (const ValuePtr& result : op.results) check_port(op, result);
-    Op twinned = op;
-    for (mil::Argument& argument : twinned.args) {
+    Op mapped_op = op;
+    for (mil::Argument& argument : mapped_op.args) {
       for (ValuePtr& value : argument.values) {
-        if (!is_fixed(value)) value = twin(value);
+        if (!is_fixed(value)) value = mapped(value);
         // In a rewrite's arithmetic, its axes of length 1 would be broadcast into the result.
-        if (rank_of(value) > 0 && count_of(value) == 1 && is_single(op, argument.name)) {
+        if (rank_of(value) > 0 && count_of(value) == 1 && parameter_of(op, argument.name).single) {
           value =
               value->constant ? mil::make_value(reshaped(value->constant, {})) : reshape(value, {});
         }
@@ -122,22 +109,27 @@ Lowered Lowering::lower(const Op& op) {
     const bool is_product = op.kind == "conv" || op.kind == "linear" || op.kind == "matmul";
     const char* activation = op.has("y") && is_fixed(op.input("x")) ? "y" : "x";
     input_bound_ = is_product ? bounds_.of(op.input(activation)) : kHalfMax;
-    const Values results = rewrite(twinned);
+    const Values results = rewrite(mapped_op);
     for (std::size_t i = 0; i < results.size(); ++i) {
-      if (is_fixed(results[i])) refuse(9, "its result does not depend on any input");
+      if (is_fixed(results[i]))
+        refuse(Rule::OutputIsInput, "its result does not depend on any input");
       const ValuePtr result = mil::make_value(results[i]->type, op.results[i]->name);
       builder_.keep({"identity", {{"x", results[i]}}, {result}, {}, {}, op.origin});
     }
     Lowered lowered{builder_.take(), std::move(notes_)};
     for (std::size_t i = 0; i < results.size(); ++i) {
-      twins_[op.results[i].get()] = lowered.ops[lowered.ops.size() - results.size() + i].results[0];
+      value_map_[op.results[i].get()] =
+          lowered.ops[lowered.ops.size() - results.size() + i].results[0];
     }
     if (lowered.notes.empty()) lowered.notes.push_back({Verdict::Accepted, row.rule});
     return lowered;
   } catch (const Refusal& refusal) {
     return {{}, {}, refusal.note()};
   } catch (const CompileError& error) {
-    return {{}, {}, Note{Verdict::Cpu, 21, cat("it has no form for the engine: ", error.what())}};
+    return {{},
+            {},
+            Note{Verdict::Cpu, Rule::UnknownLimits,
+                 cat("it has no form for the engine: ", error.what())}};
   }
 }
 
@@ -158,23 +150,27 @@ ValuePtr Lowering::scalar(const ValuePtr&, double value) const {
 }
 
 ValuePtr Lowering::native(std::string kind, std::vector<mil::Argument> args) {
-  for (mil::Argument& argument : args) {
+  Op op{std::move(kind), std::move(args)};
+  for (mil::Argument& argument : op.args) {
+    const Role role = parameter_of(op, argument.name).role;
+    // The engine takes these only as fp16 constants, though a model may feed them, or give
+    // integers.
+    const bool is_coefficient = role == Role::Coefficient;
     for (ValuePtr& value : argument.values) {
-      const bool is_coefficient = is_float_parameter(argument.name);
       if (!is_fixed(value)) {
-        if (is_coefficient) refuse(3, "its ", argument.name, " is known only at run time");
+        if (is_coefficient)
+          refuse(Rule::ExplicitParameters, "its ", argument.name, " is known only at run time");
         continue;
       }
       const DType dtype = value->type.dtype;
-      if (is_coefficient || is_float(dtype) ||
-          (dtype == DType::Bool && is_data_argument(argument.name))) {
+      if (is_coefficient || is_float(dtype) || (dtype == DType::Bool && role == Role::Data)) {
         value = weights_.half(value);
       } else if (!value->constant) {
         value = mil::make_value(weights_.expanded(value));
       }
     }
   }
-  return builder_.add(std::move(kind), std::move(args));
+  return builder_.add(std::move(op)).results[0];
 }
 
 ValuePtr Lowering::kernel(const ValuePtr& weight) {
@@ -183,7 +179,7 @@ ValuePtr Lowering::kernel(const ValuePtr& weight) {
   return form.compressed ? builder_.add(std::move(*form.compressed)).results[0] : weight;
 }
 
-void Lowering::note(int rule, std::string message, Verdict verdict) {
+void Lowering::note(Rule rule, std::string message, Verdict verdict) {
   Note entry{verdict, rule, std::move(message)};
   if (std::find(notes_.begin(), notes_.end(), entry) == notes_.end())
     notes_.push_back(std::move(entry));

@@ -9,24 +9,25 @@
 #include <unordered_map>
 #include <vector>
 
+#include "compiler/ir.hpp"
 #include "compiler/lower/bounds.hpp"
 #include "compiler/lower/weights.hpp"
-#include "compiler/rewrite/emitter.hpp"
 #include "compiler/rules/note.hpp"
 #include "compiler/rules/target.hpp"
 
-// From any op to those that the engine has. Each value that a run computes has a twin of its shape
-// on the engine, in fp16; a bool's twin holds 0 and 1. Layouts are chosen later, for a segment.
+// From any op to those that the engine has. Each value that a run computes is mapped to one of its
+// shape on the engine, in fp16; that of a bool holds 0 and 1. Layouts are chosen later, for a
+// segment.
 namespace aneext::compiler {
 
-/// The engine's ops for one op of the model. They read and define twins.
+/// The engine's ops for one op of the model. They read and define mapped values.
 struct Lowered {
   std::vector<Op> ops = {};
   std::vector<Note> notes = {};
   std::optional<Note> refusal = {};  ///< If it is set, there are no ops.
 };
 
-class Lowering : public Emitter {
+class Lowering : public mil::Emitter {
  public:
   explicit Lowering(const Target& target) : target_(target) {}
 
@@ -34,10 +35,10 @@ class Lowering : public Emitter {
   Lowered lower(const Op& op);
 
   Weights& weights() { return weights_; }
-  const ValuePtr& twin(const ValuePtr& value);
+  const ValuePtr& mapped(const ValuePtr& value);
 
-  // The rest is for the rewrites, which see twins and weights of any float type as operands. An op
-  // has its results, in the model's types, only if the model has it.
+  // The rest is for the rewrites, which see mapped values and weights of any float type as
+  // operands. An op has its results, in the model's types, only if the model has it.
 
   /// Lowers the op in its turn. One that reads only weights gives a weight.
   ValuePtr emit(std::string kind, std::vector<mil::Argument> args) override;
@@ -50,7 +51,7 @@ class Lowering : public Emitter {
   /// The kernel of a native convolution, compressed if it can stay so.
   ValuePtr kernel(const ValuePtr& weight);
 
-  void note(int rule, std::string message, Verdict verdict = Verdict::Rewritten);
+  void note(Rule rule, std::string message, Verdict verdict = Verdict::Rewritten);
 
   const Target& target() const { return target_; }
   bool is_fixed(const ValuePtr& value) const { return weights_.is_fixed(value); }
@@ -65,7 +66,7 @@ class Lowering : public Emitter {
   const Target& target_;
   Weights weights_;
   Bounds bounds_;
-  std::unordered_map<const mil::Value*, ValuePtr> twins_;
+  std::unordered_map<const mil::Value*, ValuePtr> value_map_;
   mil::Builder builder_;
   std::vector<Note> notes_;
   const Op* source_ = nullptr;
@@ -76,7 +77,7 @@ using Rewrite = Values (*)(Lowering&, const Op&);
 
 /// A row of the table of the ops that reach the engine.
 struct EngineOp {
-  int rule;  ///< The one that admits the op, or calls for its rewrite.
+  Rule rule;  ///< The one that admits the op, or calls for its rewrite.
   Rewrite rewrite;
   /// What a rewrite that always applies makes of the op; empty if the op stays as it is.
   std::string_view becomes = {};

@@ -24,7 +24,7 @@ Values lower_reshape(Lowering& engine, const Op& op) {
 Values lower_slice(Lowering& engine, const Op& op) {
   if (op.results.empty()) return keep_native(engine, op);
   if (op.known("begin") == nullptr || op.known(op.has("end") ? "end" : "size") == nullptr) {
-    refuse(22, "its bounds are known only at run time");
+    refuse(Rule::StaticShapes, "its bounds are known only at run time");
   }
   const std::vector<mil::AxisSlice> slices = mil::slice_axes(op);
   Shape begin(slices.size(), 0);
@@ -37,7 +37,7 @@ Values lower_slice(Lowering& engine, const Op& op) {
   ValuePtr x = engine.slice(op.input("x"), begin, size);
   for (std::size_t axis = 0; axis < slices.size(); ++axis) {
     if (slices[axis].stride == 1) continue;
-    engine.note(13, "a strided slice becomes a reshape and a plain slice");
+    engine.note(Rule::Movement, "a strided slice becomes a reshape and a plain slice");
     x = engine.sample(x, axis, slices[axis].begin, slices[axis].count, slices[axis].stride);
   }
   return {engine.reshape(x, shape_of(op.results[0]))};
@@ -59,12 +59,12 @@ ValuePtr splice(Lowering& engine, const ValuePtr& x, const ValuePtr& update,
 
 Values lower_slice_update(Lowering& engine, const Op& op) {
   if (op.known("begin") == nullptr || op.known("end") == nullptr) {
-    refuse(22, "its bounds are known only at run time");
+    refuse(Rule::StaticShapes, "its bounds are known only at run time");
   }
   const std::vector<mil::AxisSlice> slices = mil::slice_axes(op);
   Shape shape;
   for (const mil::AxisSlice& slice : slices) {
-    if (slice.stride != 1) refuse(18, "the engine has no strided update");
+    if (slice.stride != 1) refuse(Rule::MissingOps, "the engine has no strided update");
     shape.push_back(slice.count);
   }
   return {splice(engine, op.input("x"), engine.reshape(op.input("update"), shape), slices, 0)};
@@ -104,7 +104,8 @@ Values lower_concat(Lowering& engine, const Op& op) {
     return {engine.reshape(stack_along(engine, values, axis + 1), shape_of(op.results[0]))};
   }
   if (values.size() <= kEngineBranches) return keep_native(engine, op);
-  engine.note(46, "its operands are joined a few at a time, since many at once compile slowly");
+  engine.note(Rule::SlowCompiles,
+              "its operands are joined a few at a time, since many at once compile slowly");
   Values groups;
   for (auto first = values.begin(); first != values.end();) {
     const auto last = first + std::min<std::ptrdiff_t>(kEngineBranches, values.end() - first);
@@ -122,7 +123,7 @@ Values lower_pad(Lowering& engine, const Op& op) {
     padding.set({"pad", mil::ints_value(amounts)});
     return {engine.native(padding)};
   }
-  engine.note(15, "the padding is made of slices, which every chip has");
+  engine.note(Rule::Resizing, "the padding is made of slices, which every chip has");
   ValuePtr x = op.input("x");
   for (std::size_t axis = 0; axis < rank_of(x); ++axis) {
     const std::int64_t length = shape_of(x)[axis];
@@ -149,10 +150,10 @@ Values lower_tile(Lowering& engine, const Op& op) {
 }
 
 Values lower_gather(Lowering& engine, const Op& op) {
-  constexpr std::size_t kMostSlices = 64;
-  constexpr std::int64_t kLargestOneHot = 1 << 22;
+  constexpr std::size_t kMaxSlices = 64;
+  constexpr std::int64_t kMaxOneHot = 1 << 22;
   if (op.known("indices") == nullptr || op.integer("batch_dims") != 0) {
-    refuse(16, "the engine has no gather that MIL reaches");
+    refuse(Rule::Gather, "the engine has no gather that MIL reaches");
   }
   const ValuePtr& x = op.input("x");
   const std::size_t axis = mil::axis_of(op);
@@ -160,22 +161,24 @@ Values lower_gather(Lowering& engine, const Op& op) {
   Shape indices = op.integers("indices");
   std::vector<std::pair<std::int64_t, std::int64_t>> runs;
   for (std::int64_t& index : indices) {
-    if (index < -length || index >= length) refuse(16, "the index ", index, " is out of range");
+    if (index < -length || index >= length)
+      refuse(Rule::Gather, "the index ", index, " is out of range");
     if (index < 0) index += length;
     if (runs.empty() || runs.back().first + runs.back().second != index)
       runs.emplace_back(index, 0);
     ++runs.back().second;
   }
-  if (runs.size() <= kMostSlices) {
-    engine.note(16, "its indices are constant, so it becomes slices");
+  if (runs.size() <= kMaxSlices) {
+    engine.note(Rule::Gather, "its indices are constant, so it becomes slices");
     Values parts;
     for (const auto& run : runs) parts.push_back(engine.slice(x, axis, run.first, run.second));
     return {engine.reshape(engine.concat(parts, axis), shape_of(op.results[0]))};
   }
   const std::int64_t count = std::ssize(indices);
-  if (count * length > kLargestOneHot)
-    refuse(16, "the engine has no gather, and this one is too large for a product");
-  engine.note(16, "its indices are constant, so it becomes a product with a one-hot matrix");
+  if (count * length > kMaxOneHot)
+    refuse(Rule::Gather, "the engine has no gather, and this one is too large for a product");
+  engine.note(Rule::Gather,
+              "its indices are constant, so it becomes a product with a one-hot matrix");
   const ValuePtr picked =
       sum_chosen(engine, x, axis, count, [&](std::int64_t to, std::int64_t from) {
         return indices[static_cast<std::size_t>(to)] == from;
@@ -188,7 +191,8 @@ Values lower_band_part(Lowering& engine, const Op& op) {
   const Shape matrix(shape_of(x).end() - 2, shape_of(x).end());
   Op band{op.kind, op.args};
   band.set({"x", engine.broadcast(engine.scalar(x, 1), matrix)});
-  if (!engine.weights().defines_weights(band)) refuse(18, "its band is known only at run time");
+  if (!engine.weights().defines_weights(band))
+    refuse(Rule::MissingOps, "its band is known only at run time");
   return {engine.select(engine.emit(band.kind, band.args), x, engine.scalar(x, 0))};
 }
 
@@ -196,18 +200,18 @@ Values lower_band_part(Lowering& engine, const Op& op) {
 
 void add_movement_rewrites(EngineOps& table) {
   for (const char* kind : {"reshape", "expand_dims", "squeeze", "flatten2d", "identity"}) {
-    table[kind] = {13, lower_reshape};
+    table[kind] = {Rule::Movement, lower_reshape};
   }
-  table["transpose"] = table["reverse"] = {13, keep_native};
-  table["slice_by_size"] = table["slice_by_index"] = {13, lower_slice};
-  table["split"] = {13, lower_split};
-  table["stack"] = {13, lower_stack};
-  table["concat"] = {13, lower_concat};
-  table["pad"] = {13, lower_pad};
-  table["tile"] = {13, lower_tile};
-  table["gather"] = {16, lower_gather};
-  table["slice_update"] = {13, lower_slice_update, "slices and a concat"};
-  table["band_part"] = {18, lower_band_part, "a select under a constant mask"};
+  table["transpose"] = table["reverse"] = {Rule::Movement, keep_native};
+  table["slice_by_size"] = table["slice_by_index"] = {Rule::Movement, lower_slice};
+  table["split"] = {Rule::Movement, lower_split};
+  table["stack"] = {Rule::Movement, lower_stack};
+  table["concat"] = {Rule::Movement, lower_concat};
+  table["pad"] = {Rule::Movement, lower_pad};
+  table["tile"] = {Rule::Movement, lower_tile};
+  table["gather"] = {Rule::Gather, lower_gather};
+  table["slice_update"] = {Rule::Movement, lower_slice_update, "slices and a concat"};
+  table["band_part"] = {Rule::MissingOps, lower_band_part, "a select under a constant mask"};
 }
 
 }  // namespace aneext::compiler

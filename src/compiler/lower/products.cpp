@@ -1,4 +1,3 @@
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -33,7 +32,7 @@ ValuePtr project(Lowering& engine, const ValuePtr& x, const ValuePtr& weight,
           {{"x", engine.transpose(engine.reshape(x, image), {0, 3, 1, 2})},
            {"weight", engine.kernel(engine.reshape(weight, {outputs, image[3], 1, 1}))}}};
   if (bias) conv.set({"bias", bias});
-  engine.note(52, "it becomes a 1x1 convolution");
+  engine.note(Rule::ConvForMatmul, "it becomes a 1x1 convolution");
   shape = shape_of(x);
   shape.back() = outputs;
   return engine.reshape(engine.transpose(engine.native(conv), {0, 2, 3, 1}), shape);
@@ -48,7 +47,7 @@ Values lower_linear(Lowering& engine, const Op& op) {
     result = project(engine, x, weight,
                      bias && engine.is_fixed(bias) ? std::exchange(bias, nullptr) : nullptr);
   } else {
-    engine.note(59, "its weights are fed at run time, so it becomes a matmul");
+    engine.note(Rule::FedWeights, "its weights are fed at run time, so it becomes a matmul");
     result = engine.matmul(x, weight, false, true);
   }
   return {bias ? engine.add(result, bias) : result};
@@ -108,20 +107,6 @@ Values lower_einsum(Lowering& engine, const Op& op) {
   return {engine.swap_axes(product, channels, channels + 1)};
 }
 
-Values lower_attention(Lowering& engine, const Op& op) {
-  const ValuePtr& query = op.input("query");
-  const double factor = 1 / std::sqrt(static_cast<double>(shape_of(query).back()));
-  ValuePtr scores = engine.matmul(engine.scale(query, factor), op.input("key"), false, true);
-  if (op.has("attn_mask")) {
-    const ValuePtr& mask = op.input("attn_mask");
-    const bool is_bool = engine.source().type("attn_mask").dtype == DType::Bool;
-    scores = engine.add(scores, is_bool ? engine.scale(engine.apply("sub", 1, mask), kMaskValue)
-                                        : engine.apply("maximum", mask, kMaskValue));
-  }
-  const ValuePtr weights = engine.emit("softmax", {{"x", scores}, {"axis", mil::int_value(-1)}});
-  return {engine.matmul(weights, op.input("value"))};
-}
-
 }  // namespace
 
 ValuePtr sum_chosen(Lowering& engine, const ValuePtr& x, std::size_t axis, std::int64_t count,
@@ -145,12 +130,9 @@ ValuePtr sum_chosen(Lowering& engine, const ValuePtr& x, std::size_t axis, std::
 }
 
 void add_product_rewrites(EngineOps& table) {
-  table["linear"] = {10, lower_linear};
-  table["matmul"] = {10, lower_matmul};
-  table["einsum"] = {10, lower_einsum, "a matmul"};
-  table["scaled_dot_product_attention"] = {
-      35, lower_attention,
-      "matmul, mask, softmax and matmul, since the native op ignores its mask"};
+  table["linear"] = {Rule::Products, lower_linear};
+  table["matmul"] = {Rule::Products, lower_matmul};
+  table["einsum"] = {Rule::Products, lower_einsum, "a matmul"};
 }
 
 }  // namespace aneext::compiler

@@ -56,7 +56,7 @@ class Unroller {
   ValuePtr activate(const char* parameter, const ValuePtr& x) {
     const std::string& name = op_.text(parameter);
     if (name != "sigmoid" && name != "tanh" && name != "relu")
-      refuse(18, "the engine has no ", op_.kind, " with ", name);
+      refuse(Rule::MissingOps, "the engine has no ", op_.kind, " with ", name);
     return engine_.apply(name, x);
   }
 
@@ -100,13 +100,14 @@ class Unroller {
 };
 
 Values lower_recurrent(Lowering& engine, const Op& op) {
-  constexpr std::int64_t kMostSteps = 16;
-  if (op.shape("x")[0] > kMostSteps) {
-    refuse(18, "the engine has no ", op.kind, ", and one of over ", kMostSteps,
+  constexpr std::int64_t kMaxSteps = 16;
+  if (op.shape("x")[0] > kMaxSteps) {
+    refuse(Rule::MissingOps, "the engine has no ", op.kind, ", and one of over ", kMaxSteps,
            " steps is not unrolled");
   }
   if (op.has("peephole") || op.has("peephole_back") || op.has("clip")) {
-    refuse(18, "the engine has no lstm, and one with peepholes or a clip is not unrolled");
+    refuse(Rule::MissingOps,
+           "the engine has no lstm, and one with peepholes or a clip is not unrolled");
   }
   Unroller forward(engine, op, "");
   Values results = {forward.run(), forward.h, forward.c};
@@ -123,7 +124,7 @@ Values lower_recurrent(Lowering& engine, const Op& op) {
 
 void add_recurrent_rewrites(EngineOps& table) {
   table["lstm"] = table["gru"] =
-      table["rnn"] = {18, lower_recurrent, "its steps, one after another"};
+      table["rnn"] = {Rule::MissingOps, lower_recurrent, "its steps, one after another"};
 }
 
 }  // namespace aneext::compiler

@@ -42,7 +42,7 @@ ValuePtr reduce_keeping_axes(Lowering& engine, const std::string& kind, ValuePtr
 
 Values lower_reduction(Lowering& engine, const Op& op) {
   const Axes axes = axes_of(op);
-  if (axes.empty()) refuse(22, "it reduces no axis");
+  if (axes.empty()) refuse(Rule::StaticShapes, "it reduces no axis");
   const ValuePtr result = reduce_keeping_axes(engine, op.kind, op.input("x"), axes);
   return {op.results.empty() ? result : engine.reshape(result, shape_of(op.results[0]))};
 }
@@ -50,12 +50,13 @@ Values lower_reduction(Lowering& engine, const Op& op) {
 ValuePtr standardize(Lowering& engine, const ValuePtr& x, const Axes& axes,
                      const ValuePtr& epsilon) {
   constexpr std::int64_t kLongestNativeNorm = 10239;
-  if (axes.empty()) refuse(22, "it normalises no axis");
+  if (axes.empty()) refuse(Rule::StaticShapes, "it normalises no axis");
   if (count_along(shape_of(x), axes) <= kLongestNativeNorm) {
     return engine.native("layer_norm",
                          {{"x", x}, {"axes", mil::ints_value(axes)}, {"epsilon", epsilon}});
   }
-  engine.note(19, "a native norm over 10,240 values or more can fail to run, so it is spelled out");
+  engine.note(Rule::FailingCombinations,
+              "a native norm over 10,240 values or more can fail to run, so it is spelled out");
   const ValuePtr centred = engine.sub(x, engine.reduce("reduce_mean", x, axes));
   const ValuePtr floor = engine.apply("maximum", engine.apply("sqrt", epsilon), 0x1p-14);
   const ValuePtr largest = engine.apply(
@@ -114,7 +115,7 @@ Values lower_cumsum(Lowering& engine, const Op& op) {
   const std::size_t axis = mil::axis_of(op);
   const std::int64_t length = shape_of(x)[axis];
   if (length > kLongestSum)
-    refuse(16, "the engine has no cumsum, and this one is too long for a product");
+    refuse(Rule::Gather, "the engine has no cumsum, and this one is too long for a product");
   const bool reverse = op.flag("reverse");
   const bool exclusive = op.flag("exclusive");
   return {sum_chosen(engine, x, axis, length, [&](std::int64_t to, std::int64_t from) {
@@ -127,19 +128,19 @@ Values lower_cumsum(Lowering& engine, const Op& op) {
 void add_reduction_rewrites(EngineOps& table) {
   for (const char* kind : {"reduce_sum", "reduce_mean", "reduce_max", "reduce_min",
                            "reduce_l1_norm", "reduce_l2_norm"}) {
-    table[kind] = {12, lower_reduction};
+    table[kind] = {Rule::Layers, lower_reduction};
   }
-  table["reduce_sum_square"] = {12, lower_reduction, "the sum of x * x"};
-  table["reduce_log_sum"] = {12, lower_reduction, "the logarithm of a sum"};
-  table["reduce_log_sum_exp"] = {36, lower_reduction,
+  table["reduce_sum_square"] = {Rule::Layers, lower_reduction, "the sum of x * x"};
+  table["reduce_log_sum"] = {Rule::Layers, lower_reduction, "the logarithm of a sum"};
+  table["reduce_log_sum_exp"] = {Rule::LogSumExp, lower_reduction,
                                  "max + log(sum(exp(x - max))), which cannot overflow"};
-  table["reduce_prod"] = {17, lower_reduction, "products of halves"};
-  table["softmax"] = {12, keep_native};
-  table["layer_norm"] = {12, lower_layer_norm};
-  table["instance_norm"] = {12, lower_instance_norm};
-  table["batch_norm"] = {12, lower_batch_norm};
-  table["l2_norm"] = {12, lower_l2_norm};
-  table["cumsum"] = {16, lower_cumsum, "a product with a triangle of ones"};
+  table["reduce_prod"] = {Rule::MissingMath, lower_reduction, "products of halves"};
+  table["softmax"] = {Rule::Layers, keep_native};
+  table["layer_norm"] = {Rule::Layers, lower_layer_norm};
+  table["instance_norm"] = {Rule::Layers, lower_instance_norm};
+  table["batch_norm"] = {Rule::Layers, lower_batch_norm};
+  table["l2_norm"] = {Rule::Layers, lower_l2_norm};
+  table["cumsum"] = {Rule::Gather, lower_cumsum, "a product with a triangle of ones"};
 }
 
 }  // namespace aneext::compiler

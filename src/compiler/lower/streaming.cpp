@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "compiler/rewrite/constants.hpp"
-#include "compiler/rewrite/kinds.hpp"
+#include "compiler/lower/weights.hpp"
 #include "core/dtype.hpp"
+#include "mil/rearrange.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -23,7 +23,7 @@ struct Streamable {
 };
 
 mil::ConstantPtr reinterpreted(const mil::ConstantPtr& bytes, DType dtype, const Shape& shape) {
-  if (!bytes->has_data()) return without_data(dtype, shape);
+  if (!bytes->has_data()) return mil::without_data(dtype, shape);
   return mil::make_constant(dtype, shape, bytes->data);
 }
 
@@ -85,7 +85,7 @@ bool follow(Streamable& weight, const Op& op) {
   const Shape from = weight.data->type.shape;
   const Shape& to = shape_of(op.results[0]);
   if (op.kind == "cast") return is_float(op.results[0]->type.dtype);
-  if (is_reshape(op)) {
+  if (has_trait(op, Trait::Reshapes)) {
     weight.data = reshaped(weight.data, to);
     if (weight.groups == 1) weight.axis = 0;
     return !to.empty() && (weight.groups == 1 || (weight.axis == 0 && from[0] == to[0]) ||
@@ -143,37 +143,40 @@ std::optional<Op> spell(const Streamable& weight) {
 
 KernelForm choose_kernel_form(Weights& weights, const ValuePtr& kernel, double input_bound,
                               const Target& target) {
-  constexpr std::size_t kMostSteps = 16;
+  constexpr std::size_t kMaxSteps = 16;
   std::vector<const Op*> steps;
   const Op* source = weights.definition(kernel);
   bool only_rearranged = true;
-  while (source != nullptr && source->has("x") && steps.size() < kMostSteps) {
+  while (source != nullptr && source->has("x") && steps.size() < kMaxSteps) {
     only_rearranged =
-        only_rearranged && (is_reshape(*source) || source->kind == "cast" ||
+        only_rearranged && (has_trait(*source, Trait::Reshapes) || source->kind == "cast" ||
                             source->kind == "transpose" || source->kind == "slice_by_size");
     steps.push_back(source);
     source = weights.definition(source->input("x"));
   }
   if (source == nullptr || !source->is_constexpr() || source->kind == "constexpr_cast") return {};
 
-  const auto expand = [](int rule, const std::string& why) {
+  const auto expand = [](Rule rule, const std::string& why) {
     return KernelForm{{},
                       Note{Verdict::Rewritten, rule, "its weights are expanded to fp16: " + why}};
   };
   std::optional<Streamable> weight = read_streamable(*source);
-  if (!weight) return expand(56, "their form is not known to stream");
+  if (!weight) return expand(Rule::StreamedWeights, "their form is not known to stream");
   if (weight->form == Streamable::Form::Int8) {
     if (!(input_bound <= kInt8ActivationLimit)) {
-      return expand(43, "with int8 weights, an activation past 4,094 would give inf");
+      return expand(Rule::Int8Activations,
+                    "with int8 weights, an activation past 4,094 would give inf");
     }
-    if (!target.streams_int8) return expand(56, "int8 does not stream on this chip");
+    if (!target.streams_int8)
+      return expand(Rule::StreamedWeights, "int8 does not stream on this chip");
   }
   for (auto step = steps.rbegin(); only_rearranged && step != steps.rend(); ++step) {
     only_rearranged = follow(*weight, **step);
   }
   std::optional<Op> compressed = only_rearranged ? spell(*weight) : std::nullopt;
-  if (!compressed) return expand(56, "they have to be rearranged");
-  return {compressed, Note{Verdict::Accepted, 56, "its weights stay compressed, and stream"}};
+  if (!compressed) return expand(Rule::StreamedWeights, "they have to be rearranged");
+  return {compressed, Note{Verdict::Accepted, Rule::StreamedWeights,
+                           "its weights stay compressed, and stream"}};
 }
 
 }  // namespace aneext::compiler

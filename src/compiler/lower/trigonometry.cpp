@@ -52,13 +52,14 @@ ValuePtr cosine_of_principal(Lowering& engine, const ValuePtr& angle) {
 Values lower_sine(Lowering& engine, const Op& op) {
   if (engine.target().has_sine) {
     if (engine.target().chip == Chip::M3) {
-      engine.note(14, "compiler tables say that M3 has it; nobody has measured that",
+      engine.note(Rule::Sine, "compiler tables say that M3 has it; nobody has measured that",
                   Verdict::Uncertain);
     }
-    engine.note(33, "the engine's table for it can be off by 0.12", Verdict::Accepted);
+    engine.note(Rule::ActivationTables, "the engine's table for it can be off by 0.12",
+                Verdict::Accepted);
     return keep_native(engine, op);
   }
-  engine.note(14, "it becomes a polynomial, since this chip has no sin or cos");
+  engine.note(Rule::Sine, "it becomes a polynomial, since this chip has no sin or cos");
   const ValuePtr angle = principal_angle(engine, op.input("x"));
   return {op.kind == "sin" ? sine_of_principal(engine, angle) : cosine_of_principal(engine, angle)};
 }
@@ -100,12 +101,13 @@ Values lower_atanh(Lowering& engine, const Op& op) {
 }  // namespace
 
 void add_trigonometry_rewrites(EngineOps& table) {
-  table["atan"] = {11, keep_native};
-  table["sin"] = table["cos"] = {14, lower_sine};
-  table["tan"] = {17, lower_tangent, "a ratio of polynomials"};
-  table["asin"] = table["acos"] = {17, lower_arcsine, "a square root and a polynomial"};
-  table["sinh"] = table["cosh"] = {17, lower_hyperbolic, "exponentials"};
-  table["atanh"] = {17, lower_atanh, "a logarithm"};
+  table["atan"] = {Rule::Arithmetic, keep_native};
+  table["sin"] = table["cos"] = {Rule::Sine, lower_sine};
+  table["tan"] = {Rule::MissingMath, lower_tangent, "a ratio of polynomials"};
+  table["asin"] =
+      table["acos"] = {Rule::MissingMath, lower_arcsine, "a square root and a polynomial"};
+  table["sinh"] = table["cosh"] = {Rule::MissingMath, lower_hyperbolic, "exponentials"};
+  table["atanh"] = {Rule::MissingMath, lower_atanh, "a logarithm"};
 }
 
 }  // namespace aneext::compiler

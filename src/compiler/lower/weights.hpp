@@ -4,24 +4,26 @@
 #include <string>
 #include <unordered_map>
 
-#include "compiler/rewrite/emitter.hpp"
+#include "compiler/ir.hpp"
+#include "transforms/lazy_constants.hpp"
 
 namespace aneext::compiler {
 
-/// The values that are the same in every run: constants, compressed weights and what ops make of
-/// them. Each is computed only if the engine needs it in full.
+/// The values that are the same in every run, in the forms that the engine takes.
 class Weights {
  public:
+  Weights();
+
   /// Whether the results of `op` are fixed too.
   bool defines_weights(const Op& op) const;
 
   /// Records such an op, which has its results and must outlive this.
-  void add(const Op& op);
+  void add(const Op& op) { constants_.add(op); }
 
-  /// Adds such an op that has no results yet. Equal ops give the same value.
+  /// Adds such an op that has no results yet.
   ValuePtr derive(Op op);
 
-  bool is_fixed(const ValuePtr& value) const;
+  bool is_fixed(const ValuePtr& value) const { return constants_.contains(value); }
 
   /// Null for a constant.
   const Op* definition(const ValuePtr& value) const;
@@ -32,14 +34,15 @@ class Weights {
   ValuePtr half(const ValuePtr& value);
 
  private:
-  mil::ConstantPtr compute(const Op& op, const ValuePtr& result, int depth);
-  mil::ConstantPtr expanded(const ValuePtr& value, int depth);
-
+  transforms::ConstantPool pool_;
+  transforms::LazyConstants constants_{pool_};
+  transforms::LazyConstants::Memo evaluated_;
   std::deque<Op> derived_;
-  std::unordered_map<std::string, ValuePtr> by_recipe_;
-  std::unordered_map<const mil::Value*, const Op*> definitions_;
-  std::unordered_map<const mil::Value*, mil::ConstantPtr> evaluated_;
-  std::unordered_map<ValuePtr, ValuePtr> halves_;
+  std::unordered_map<std::string, ValuePtr> halves_;
 };
+
+/// In fp16, or null if a finite value is too large for that. A scalar never becomes zero, since it
+/// is probably an epsilon.
+mil::ConstantPtr narrowed(const mil::ConstantPtr& constant);
 
 }  // namespace aneext::compiler

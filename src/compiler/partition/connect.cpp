@@ -20,11 +20,12 @@ void add_defined_inside(const Op& op, ValueSet& values) {
 
 }  // namespace
 
-void connect(std::vector<Part>& parts, const std::vector<Unit>& units, const Values& results) {
-  constexpr std::size_t kNoPart = std::numeric_limits<std::size_t>::max();
+void connect(std::vector<Cluster>& clusters, const std::vector<Unit>& units,
+             const Values& results) {
+  constexpr std::size_t kNoCluster = std::numeric_limits<std::size_t>::max();
   struct Whereabouts {
-    std::size_t defined_in = kNoPart;
-    std::size_t last_given_to = kNoPart;
+    std::size_t defined_in = kNoCluster;
+    std::size_t last_given_to = kNoCluster;
     bool is_output = false;
   };
   std::unordered_map<const mil::Value*, Whereabouts> values;
@@ -37,17 +38,17 @@ void connect(std::vector<Part>& parts, const std::vector<Unit>& units, const Val
   }
   const auto hand_out = [&](const ValuePtr& value) {
     Whereabouts& where = values[value.get()];
-    if (where.defined_in == kNoPart || std::exchange(where.is_output, true)) return;
-    parts[where.defined_in].outputs.push_back(value);
+    if (where.defined_in == kNoCluster || std::exchange(where.is_output, true)) return;
+    clusters[where.defined_in].outputs.push_back(value);
   };
-  for (std::size_t p = 0; p < parts.size(); ++p) {
-    for (const std::size_t index : parts[p].units) {
+  for (std::size_t p = 0; p < clusters.size(); ++p) {
+    for (const std::size_t index : clusters[p].units) {
       const Op& op = units[index].op();
       mil::for_each_operand(op, [&](const ValuePtr& value) {
         if (value->constant || local.contains(value.get())) return;
         Whereabouts& where = values[value.get()];
         if (where.defined_in == p || std::exchange(where.last_given_to, p) == p) return;
-        parts[p].inputs.push_back(value);
+        clusters[p].inputs.push_back(value);
         hand_out(value);
       });
       for (const ValuePtr& result : op.results) values[result.get()].defined_in = p;

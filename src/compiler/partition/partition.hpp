@@ -7,35 +7,37 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/ir.hpp"
 #include "compiler/lower/lowering.hpp"
 #include "compiler/plan.hpp"
-#include "compiler/rewrite/code.hpp"
 
 namespace aneext::compiler {
 
-/// An op of the prepared code, which runs whole on one device.
+/// An op of the prepared body, which runs whole on one device.
 struct Unit {
-  const Node* node = nullptr;
+  const Op* prepared = nullptr;
   /// It computes a weight, so it has no place of its own: each segment that needs it has a copy.
   bool is_weight = false;
   Lowered lowered = {};
   std::int64_t multiply_adds = 0;
 
-  const Op& op() const { return node->op; }
+  const Op& op() const { return *prepared; }
+  std::size_t source() const { return prepared->origin.source; }
   bool suits_engine() const { return !lowered.refusal; }
-  void send_to_cpu(int rule, std::string why) {
+  void send_to_cpu(Rule rule, std::string why) {
     if (suits_engine()) lowered = {{}, {}, Note{Verdict::Cpu, rule, std::move(why)}};
   }
 };
 
-/// Units that run together, and the values of the prepared code that enter and leave them.
-struct Part {
+/// The units that will be one segment, and the values of the prepared body that enter and leave
+/// them.
+struct Cluster {
   Device device = Device::Cpu;
   std::vector<std::size_t> units = {};
   Values inputs = {};
   Values outputs = {};
   std::int64_t multiply_adds = 0;
-  bool follows_port_limit = false;  ///< It was split from the part before it for that reason.
+  bool follows_port_limit = false;  ///< It was split from the cluster before it for that reason.
 
   /// Apple's requests index their ports with one byte.
   bool has_too_many_ports() const {
@@ -45,13 +47,14 @@ struct Part {
 
 /// Keeps away from fp16 the token ids, positions and indices that are held as floats, and what is
 /// computed from a constant past its range. Keeps tests for NaN away from the engine.
-void keep_values_exact(const Code& code, std::vector<Unit>& units);
+void keep_values_exact(const mil::Block& body, std::vector<Unit>& units);
 
-/// Groups the units into as few parts as pay for their dispatch, in an order in which they can run.
-/// Those that could run on the engine but do not are given the reason.
-std::vector<Part> partition(const Code& code, std::vector<Unit>& units, const Target& target);
+/// Groups the units into as few clusters as pay for their dispatch, in an order in which they can
+/// run. Those that could run on the engine but do not are given the reason.
+std::vector<Cluster> partition(const mil::Block& body, std::vector<Unit>& units,
+                               const Target& target);
 
-/// Sets the inputs and outputs of parts that, between them, have every unit but the weights.
-void connect(std::vector<Part>& parts, const std::vector<Unit>& units, const Values& results);
+/// Sets the inputs and outputs of clusters that, between them, have every unit but the weights.
+void connect(std::vector<Cluster>& clusters, const std::vector<Unit>& units, const Values& results);
 
 }  // namespace aneext::compiler

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "aneext/error.hpp"
+#include "compiler/rules/rules.hpp"
 #include "core/text.hpp"
 
 namespace aneext::compiler {
@@ -15,7 +16,7 @@ enum class Verdict : std::uint8_t { Accepted, Rewritten, Uncertain, Cpu };
 /// One decision about one op, and the rule behind it.
 struct Note {
   Verdict verdict = Verdict::Accepted;
-  int rule = 0;
+  Rule rule = Rule::None;
   std::string message = {};
 
   bool operator==(const Note&) const = default;
@@ -24,16 +25,16 @@ struct Note {
 /// The engine cannot run the op that is being rewritten.
 class Refusal : public CompileError {
  public:
-  Refusal(int rule, const std::string& message) : CompileError(message), rule_(rule) {}
+  Refusal(Rule rule, const std::string& message) : CompileError(message), rule_(rule) {}
 
   Note note() const { return {Verdict::Cpu, rule_, what()}; }
 
  private:
-  int rule_;
+  Rule rule_;
 };
 
 template <class... Parts>
-[[noreturn]] void refuse(int rule, const Parts&... parts) {
+[[noreturn]] void refuse(Rule rule, const Parts&... parts) {
   throw Refusal(rule, cat(parts...));
 }
 

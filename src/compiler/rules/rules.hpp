@@ -10,8 +10,31 @@ namespace aneext::compiler {
 
 enum class Grade : std::uint8_t { Measured, Conflicting, Unconfirmed };
 
-struct Rule {
-  int number;  ///< Diagnostics cite it, so it never changes.
+/// Diagnostics cite a rule by its number, as in R22, so that never changes.
+enum class Rule : std::uint8_t {
+  // clang-format off
+  None,
+  ProgramVersion = 1, Fp16Ports, ExplicitParameters, BlobFormat,
+  WeightFiles = 5, PortOrder, RowPadding, SurfaceSizes,
+  OutputIsInput = 9, Products, Arithmetic, Layers,
+  Movement = 13, Sine, Resizing, Gather,
+  MissingMath = 17, MissingOps, FailingCombinations, DisputedRefusals,
+  UnknownLimits = 21, StaticShapes, Rank, Extent,
+  Channels = 25, KernelSize, WeightBytes, Fp16Range,
+  ProductRange = 29, ExactIntegers, NoNan, Subnormals,
+  ActivationTables = 33, ExpOverflow, AttentionMask, LogSumExp,
+  Softplus = 37, Silu, ScaleAfterRounding, Rounding,
+  RowSlices = 41, ConcatOfSlices, Int8Activations, NormOverflow,
+  FailedCompiles = 45, SlowCompiles, CompileCap, IdleWakeUp,
+  KeepAlive = 49, SerialRequests, DispatchCost, ConvForMatmul,
+  OnChipMemory = 53, ChannelsFirst, WeightTraffic, StreamedWeights,
+  Int8Products = 57, BakedConstants, FedWeights, FedKernels,
+  GradientUnderflow = 61, CostModel, HexFloats,
+  // clang-format on
+};
+
+struct RuleText {
+  Rule rule;
   Grade grade;
   std::string_view sources;  ///< Tags, between spaces. "forge#116" is an issue of that repository.
   std::string_view fact;
@@ -27,7 +50,7 @@ struct RuleSource {
 };
 
 /// In the order of their numbers, which run from 1.
-std::span<const Rule> all_rules();
+std::span<const RuleText> all_rules();
 std::span<const RuleSource> rule_sources();
 
 }  // namespace aneext::compiler

@@ -31,4 +31,10 @@ bool fits(Dims shape, std::int64_t extent) {
   return shape.size() <= kEngineRank;
 }
 
+Shape at_rank_4(const Shape& shape) {
+  Shape result = with_rank(shape, 4);
+  const auto inner = result.end() - 3;
+  return {element_count(Dims(result.begin(), inner)), inner[0], inner[1], inner[2]};
+}
+
 }  // namespace aneext::compiler

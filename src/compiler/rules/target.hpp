@@ -41,4 +41,7 @@ const Target& target_for(Chip chip);
 /// Whether the engine holds a tensor of this shape, if `extent` bounds its axes (R23 to R25).
 bool fits(Dims shape, std::int64_t extent);
 
+/// `shape` with all but its last three axes merged into one.
+Shape at_rank_4(const Shape& shape);
+
 }  // namespace aneext::compiler

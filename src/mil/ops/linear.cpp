@@ -78,31 +78,41 @@ Types infer_einsum(const Op& op) {
   return {{x.dtype, broadcast_shapes(left, right)}};
 }
 
-Types infer_attention(const Op& op) {
+Types infer_attention(const Op& op) { return attention_types(op, "attn_mask", false); }
+
+}  // namespace
+
+void expect_mask(const Op& op, std::string_view name, const Shape& scores) {
+  if (!op.has(name)) return;
+  const Type& mask = op.type(name);
+  if (mask.dtype != DType::Bool && !is_float(mask.dtype)) {
+    fail(quote(name), " must be bool or of a float type, not ", mask.dtype);
+  }
+  if (!shapes_compatible(broadcast_shapes(mask.shape, scores), scores)) {
+    fail("a mask of shape ", mask.shape, " does not broadcast to the scores, ", scores);
+  }
+}
+
+Types attention_types(const Op& op, std::string_view mask, bool grouped) {
   Shape shape = ranked(op, "query", 3, limits::kRank);
   const std::size_t rank = shape.size();
   const Shape& key = ranked(op, "key", rank);
   const Shape& value = ranked(op, "value", rank);
   for (std::size_t axis = 0; axis + 2 < rank; ++axis) {
     constexpr std::string_view kWhat = "the batch dimensions of query, key and value";
-    shape[axis] = same_dim(shape[axis], same_dim(key[axis], value[axis], kWhat), kWhat);
+    const std::int64_t keys = same_dim(key[axis], value[axis], kWhat);
+    if (grouped && rank == 4 && axis == 1 && keys > 0 && shape[axis] != 0) {
+      dim_quotient(shape[axis], keys, "the number of query heads");
+    } else {
+      shape[axis] = same_dim(shape[axis], keys, kWhat);
+    }
   }
   same_dim(shape.back(), key.back(), "the depths of query and key");
   shape.back() = same_dim(key[rank - 2], value[rank - 2], "the lengths of key and value");
-  if (op.has("attn_mask")) {
-    const Type& mask = op.type("attn_mask");
-    if (mask.dtype != DType::Bool && !is_float(mask.dtype)) {
-      fail("\"attn_mask\" must be bool or of a float type, not ", mask.dtype);
-    }
-    if (!shapes_compatible(broadcast_shapes(mask.shape, shape), shape)) {
-      fail("a mask of shape ", mask.shape, " does not broadcast to the scores, ", shape);
-    }
-  }
+  expect_mask(op, mask, shape);
   shape.back() = value.back();
   return {{op.type("query").dtype, shape}};
 }
-
-}  // namespace
 
 void add_linear_ops(Table& table) {
   add_row(table, "linear", Contracts | MakesNan,

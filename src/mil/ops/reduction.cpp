@@ -69,14 +69,6 @@ Types infer_instance_norm(const Op& op) {
   return infer_channel_norm(op);
 }
 
-Types infer_layer_norm(const Op& op) {
-  Shape normalized;
-  for (const std::size_t axis : named_axes(op)) normalized.push_back(op.shape("x")[axis]);
-  expect_shape(op, "gamma", normalized);
-  expect_shape(op, "beta", normalized);
-  return same_as_x(op);
-}
-
 Types infer_l2_norm(const Op& op) { return like_x(op, ranked(op, "x", 3, limits::kRank)); }
 
 Types infer_local_response_norm(const Op& op) {
@@ -85,6 +77,14 @@ Types infer_local_response_norm(const Op& op) {
 }
 
 }  // namespace
+
+Types infer_layer_norm(const Op& op) {
+  Shape normalized;
+  for (const std::size_t axis : named_axes(op)) normalized.push_back(op.shape("x")[axis]);
+  expect_shape(op, "gamma", normalized);
+  expect_shape(op, "beta", normalized);
+  return same_as_x(op);
+}
 
 void add_reduction_ops(Table& table) {
   constexpr Parameter kFloats = tensor("x", Float, Data);

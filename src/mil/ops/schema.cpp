@@ -23,8 +23,9 @@ std::int64_t bounded(std::int64_t value, std::string_view name, std::int64_t lea
 }  // namespace
 
 void add_row(Table& table, std::string_view name, Trait traits,
-             std::initializer_list<Parameter> parameters, Types (*infer)(const Op&)) {
-  table.push_back({name, traits, parameters, infer});
+             std::initializer_list<Parameter> parameters, Types (*infer)(const Op&),
+             ValuePtr (*expand)(Emitter&, const Op&)) {
+  table.push_back({name, traits, parameters, infer, expand});
 }
 
 ValuePtr no(const Op&) { return bool_value(false); }

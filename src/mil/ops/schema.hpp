@@ -23,6 +23,7 @@ using enum Domain;
 using enum Role;
 using enum Trait;
 
+void add_composite_ops(Table& table);
 void add_compression_ops(Table& table);
 void add_control_ops(Table& table);
 void add_elementwise_ops(Table& table);
@@ -39,7 +40,8 @@ void add_slice_ops(Table& table);
 void add_window_ops(Table& table);
 
 void add_row(Table& table, std::string_view name, Trait traits,
-             std::initializer_list<Parameter> parameters, Types (*infer)(const Op&));
+             std::initializer_list<Parameter> parameters, Types (*infer)(const Op&),
+             ValuePtr (*expand)(Emitter&, const Op&) = nullptr);
 
 // Parameters. One with a default can be left out.
 constexpr Parameter tensor(std::string_view name, Domain domain, Role role,
@@ -104,5 +106,12 @@ DType dtype_argument(const Op& op, std::string_view name);
 /// One result, with the dtype of `x`.
 Types like_x(const Op& op, Shape shape);
 Types same_as_x(const Op& op);
+
+// Shared by MIL's ops and the composite ones.
+Types infer_layer_norm(const Op& op);
+/// With `grouped`, keys and values of rank 4 can have fewer heads than the queries.
+Types attention_types(const Op& op, std::string_view mask, bool grouped);
+/// The argument, if it is given, must be bool or float, and broadcast to `scores`.
+void expect_mask(const Op& op, std::string_view name, const Shape& scores);
 
 }  // namespace aneext::mil::ops

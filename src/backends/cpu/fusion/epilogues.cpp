@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/fused_ops.hpp"
-#include "backends/cpu/fusion/rewriter.hpp"
+#include "backends/cpu/fusion/patterns.hpp"
 #include "backends/cpu/plan/constants.hpp"
 #include "core/shape.hpp"
 #include "mil/builder.hpp"
@@ -13,23 +13,25 @@ namespace {
 
 /// A copy of the product that makes `value`, if it has no other reader and no activation yet.
 /// A matrix product is found behind a reshape too.
-std::optional<mil::Op> open_product(const Rewriter& graph, const mil::ValuePtr& value) {
-  const mil::Op* const reshape = graph.sole_producer(value, "reshape");
-  const mil::Op* const op = graph.sole_producer(reshape != nullptr ? reshape->input("x") : value);
-  if (op == nullptr || !has_float_result(*op) || op->has("activation")) return std::nullopt;
+std::optional<mil::Op> open_product(const Rewriter& rewriter, const mil::ValuePtr& value) {
+  const mil::Op* const reshape = rewriter.sole_producer(value, "reshape");
+  const mil::Op* const op =
+      rewriter.sole_producer(reshape != nullptr ? reshape->input("x") : value);
+  if (op == nullptr || !transforms::has_float_result(*op) || op->has("activation"))
+    return std::nullopt;
   const bool fits =
       op->kind == "linear" || op->kind == "matmul" || (op->kind == "conv" && reshape == nullptr);
   return fits ? std::optional(*op) : std::nullopt;
 }
 
 /// Puts the product in the place of `op`. It keeps the origin that users know it by.
-bool replace_with_product(Rewriter& graph, mil::Op& op, mil::Op product) {
-  const Shape& shape = op.results[0]->type.shape;
-  op.origin = product.origin;
-  if (product.results[0]->type.shape == shape) return become(op, product.kind, product.args);
-  graph.set_origin(product.origin);
-  const mil::ValuePtr result = graph.insert(product.kind, product.args, product.results[0]->type);
-  return become(op, "reshape", {{"x", result}, {"shape", mil::ints_value(shape)}});
+mil::ValuePtr replace_with_product(Rewriter& rewriter, const mil::Op& op, mil::Op product) {
+  rewriter.set_origin(product.origin);
+  const Shape& shape = shape_of(op.results[0]);
+  if (shape_of(product.results[0]) == shape)
+    return rewriter.insert({product.kind, product.args, op.results});
+  product.results = {mil::make_value(product.results[0]->type)};
+  return rewriter.reshape(rewriter.insert(std::move(product)), shape);
 }
 
 Activation activation_of(const mil::Op& op) {
@@ -90,9 +92,9 @@ bool add_bias(mil::Op& product, const std::vector<float>& terms) {
 }
 
 /// Narrower weights would be rounded again or double in size, so only fp32 ones are scaled.
-bool scale_channels(Rewriter& graph, mil::Op& conv, std::vector<float> factors) {
+bool scale_channels(Rewriter& rewriter, mil::Op& conv, std::vector<float> factors) {
   if (conv.kind != "conv" || conv.has("residual")) return false;
-  const mil::Op* const scaled = graph.producer(conv.input("weight"), kScaledWeight);
+  const mil::Op* const scaled = rewriter.producer(conv.input("weight"), kScaledWeight);
   const mil::ValuePtr weight = scaled != nullptr ? scaled->input("x") : conv.input("weight");
   std::optional<std::vector<float>> bias = known_bias(conv);
   if (!bias || !weight->constant || weight->type.dtype != DType::Float32) return false;
@@ -104,17 +106,17 @@ bool scale_channels(Rewriter& graph, mil::Op& conv, std::vector<float> factors) 
         static_cast<float>(scaled->constant("scale").number(static_cast<std::int64_t>(i)));
   }
   conv.set({"bias", float_vector(std::move(*bias))});
-  conv.set(
-      {"weight", graph.insert(std::string(kScaledWeight),
-                              {{"x", weight}, {"scale", float_vector(factors)}}, weight->type)});
+  conv.set({"weight", rewriter.insert({std::string(kScaledWeight),
+                                       {{"x", weight}, {"scale", float_vector(factors)}},
+                                       {mil::make_value(weight->type)}})});
   return true;
 }
 
-bool fold_batch_norm(Rewriter& graph, mil::Op& op) {
-  std::optional<mil::Op> conv = open_product(graph, op.input("x"));
-  if (!conv) return false;
+mil::ValuePtr fold_batch_norm(Rewriter& rewriter, const mil::Op& op) {
+  std::optional<mil::Op> conv = open_product(rewriter, op.input("x"));
+  if (!conv) return nullptr;
   for (const mil::Argument& argument : op.args) {
-    if (argument.name != "x" && op.known(argument.name) == nullptr) return false;
+    if (argument.name != "x" && op.known(argument.name) == nullptr) return nullptr;
   }
   std::vector<float> factors;
   std::vector<float> terms;
@@ -127,42 +129,43 @@ bool fold_batch_norm(Rewriter& graph, mil::Op& op) {
     factors.push_back(static_cast<float>(factor));
     terms.push_back(static_cast<float>(element("beta", 0) - element("mean", 0) * factor));
   }
-  return scale_channels(graph, *conv, factors) && add_bias(*conv, terms) &&
-         replace_with_product(graph, op, std::move(*conv));
+  if (!scale_channels(rewriter, *conv, factors) || !add_bias(*conv, terms)) return nullptr;
+  return replace_with_product(rewriter, op, std::move(*conv));
 }
 
-bool fuse_arithmetic(Rewriter& graph, mil::Op& op, const mil::ValuePtr& operand,
-                     const mil::ValuePtr& other) {
+mil::ValuePtr fuse_arithmetic(Rewriter& rewriter, const mil::Op& op, const mil::ValuePtr& operand,
+                              const mil::ValuePtr& other) {
   const Shape& shape = op.results[0]->type.shape;
-  std::optional<mil::Op> product = open_product(graph, operand);
-  if (!product || operand->type.shape != shape) return false;
+  std::optional<mil::Op> product = open_product(rewriter, operand);
+  if (!product || operand->type.shape != shape) return nullptr;
   if (const auto values = channel_values(*product, shape, other)) {
-    const bool fused =
-        op.kind == "add" ? add_bias(*product, *values) : scale_channels(graph, *product, *values);
-    if (fused) return replace_with_product(graph, op, std::move(*product));
+    const bool fused = op.kind == "add" ? add_bias(*product, *values)
+                                        : scale_channels(rewriter, *product, *values);
+    if (fused) return replace_with_product(rewriter, op, std::move(*product));
   }
-  if (op.kind != "add" || other->type.shape != shape || product->has("residual")) return false;
-  product->set({"residual", graph.reshape(other, product->results[0]->type.shape)});
-  return replace_with_product(graph, op, std::move(*product));
+  if (op.kind != "add" || other->type.shape != shape || product->has("residual")) return nullptr;
+  product->set({"residual", rewriter.reshape(other, product->results[0]->type.shape)});
+  return replace_with_product(rewriter, op, std::move(*product));
 }
 
 }  // namespace
 
-bool fuse_epilogue(Rewriter& graph, mil::Op& op) {
-  if (!has_float_result(op) || element_count(op.results[0]->type.shape) == 0) return false;
-  if (op.kind == "batch_norm") return fold_batch_norm(graph, op);
+mil::ValuePtr fuse_epilogue(Rewriter& rewriter, const mil::Op& op) {
+  if (!transforms::has_float_result(op) || element_count(op.results[0]->type.shape) == 0)
+    return nullptr;
+  if (op.kind == "batch_norm") return fold_batch_norm(rewriter, op);
   if (op.kind == "add" || op.kind == "mul") {
-    for (const auto& [operand, other] : operand_orders(op)) {
-      if (fuse_arithmetic(graph, op, operand, other)) return true;
+    for (const auto& [operand, other] : transforms::operand_orders(op)) {
+      if (mil::ValuePtr fused = fuse_arithmetic(rewriter, op, operand, other)) return fused;
     }
-    return false;
+    return nullptr;
   }
   const Activation activation = activation_of(op);
-  if (activation == Activation::None) return false;
-  std::optional<mil::Op> product = open_product(graph, op.input("x"));
-  if (!product) return false;
+  if (activation == Activation::None) return nullptr;
+  std::optional<mil::Op> product = open_product(rewriter, op.input("x"));
+  if (!product) return nullptr;
   product->set({"activation", mil::int_value(static_cast<int>(activation))});
-  return replace_with_product(graph, op, std::move(*product));
+  return replace_with_product(rewriter, op, std::move(*product));
 }
 
 }  // namespace aneext::backends::cpu

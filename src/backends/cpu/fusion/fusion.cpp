@@ -1,47 +1,49 @@
 #include "backends/cpu/fusion/fusion.hpp"
 
-#include "backends/cpu/fusion/rewriter.hpp"
+#include <cmath>
+
+#include "backends/cpu/fusion/patterns.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "core/dtype.hpp"
-#include "mil/walk.hpp"
+#include "mil/composite.hpp"
+#include "transforms/passes.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
 
-/// Whether the op's result is, in a run, just its operand.
-bool passes_through(const mil::Op& op) {
-  if (op.kind != "cast" && op.kind != "reshape" && op.kind != "identity") return false;
-  const mil::Type& from = op.type("x");
-  const mil::Type& to = op.results[0]->type;
-  return from.is_tensor() && from.shape == to.shape &&
-         (from.dtype == to.dtype || (is_float(from.dtype) && is_float(to.dtype)));
+mil::ValuePtr lower_composite(Rewriter& rewriter, const mil::Op& op) {
+  if (!is_composite(op) || kernel_table().contains(op.kind)) return nullptr;
+  const auto scale = op.kind == "attention" ? static_cast<float>(attention_scale(op)) : 0;
+  if (!(scale > 0 && std::isnormal(scale))) return mil::expand(rewriter, op);
+  mil::Op fused{"scaled_dot_product_attention", op.args, op.results};
+  if (op.has("mask")) fused.set({"attn_mask", op.input("mask")});
+  fused.erase("mask");
+  if (!op.flag("zero_masked_rows")) fused.erase("zero_masked_rows");
+  return rewriter.insert(std::move(fused));
 }
 
-void drop_pass_throughs(mil::Block& block) {
-  mil::Substitution replacements;
-  for (mil::Op& op : block.ops) {
-    mil::substitute(op, replacements);
-    if (passes_through(op)) replacements[op.results[0]] = op.input("x");
-  }
-  if (replacements.empty()) return;
-  for (mil::ValuePtr& result : block.results) {
-    if (replacements.contains(result)) result = replacements.at(result);
-  }
-  mil::remove_dead_ops(block);
+// A run holds every float type as fp32.
+mil::ValuePtr drop_float_cast(Rewriter& /*rewriter*/, const mil::Op& op) {
+  return op.kind == "cast" && is_float(op.type("x").dtype) && transforms::has_float_result(op)
+             ? op.input("x")
+             : nullptr;
 }
 
 }  // namespace
 
 void fuse(mil::Block& block) {
-  drop_pass_throughs(block);
-  for (mil::Op& op : block.ops) {
-    for (mil::Block& inner : op.blocks) fuse(inner);
-  }
-  Rewriter::apply(block, [](Rewriter& graph, mil::Op& op) {
-    return recognize_activation(graph, op) || recognize_norm(graph, op) ||
-           recognize_attention(graph, op);
-  });
-  Rewriter::apply(block, fuse_epilogue);
-  Rewriter::apply(block, chain_elementwise);
+  transforms::canonicalize(block);
+  transforms::dump_ir("canonicalize", block);
+  transforms::raise(block);
+  transforms::dump_ir("raise", block);
+  const auto run = [&](std::string_view name, const Rewriter::Pattern& pattern) {
+    mil::for_each_block(block, [&](mil::Block& each) { Rewriter::run(each, pattern); });
+    transforms::dump_ir(name, block);
+  };
+  run("lower_composites", lower_composite);
+  run("drop_float_casts", drop_float_cast);
+  run("fuse_epilogues", fuse_epilogue);
+  run("chain_elementwise", chain_elementwise);
 }
 
 }  // namespace aneext::backends::cpu

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/microkernels/gemm_tile.hpp"
 #include "backends/cpu/microkernels/math.hpp"
+#include "core/limits.hpp"
 
 // Keys come in blocks. Each query keeps its highest score and its sum of exponentials so far, and
 // what it has gathered is rescaled when the highest score rises.
@@ -83,7 +84,7 @@ void scale_and_mask(const Attention& op, std::int64_t query, Range keys, float* 
     if (own.mask != nullptr) {
       const Vec mask = load_mask(own, query, keys.begin + i, keys.size() - i);
       score = own.boolean_mask ? select(as_bits(mask) == 0, splat(-kInfinity), score)
-                               : select(mask <= kAbsorbingScore, mask, score + mask);
+                               : select(mask <= limits::kAbsorbingScore, mask, score + mask);
     }
     store(scores + i, score);
   }

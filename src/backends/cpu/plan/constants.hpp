@@ -1,14 +1,10 @@
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
-#include "backends/backend.hpp"
-#include "mil/ir.hpp"
+#include "transforms/lazy_constants.hpp"
 
 namespace aneext::backends::cpu {
 
@@ -18,28 +14,26 @@ inline constexpr std::string_view kScaledWeight = "constexpr_scaled_weight";
 /// The values of one program that are known at load, and what kernels derive from them.
 class Constants {
  public:
-  using Make = std::function<std::shared_ptr<const void>()>;
+  using Make = transforms::ConstantPool::Make;
 
-  explicit Constants(std::shared_ptr<WeightCache> cache) : cache_(std::move(cache)) {}
+  explicit Constants(transforms::ConstantPool& pool) : pool_(pool), lazy_(pool) {}
 
   /// Takes note of a `constexpr_*` op on known values, which must outlive this. False for any
   /// other.
   bool defer(const mil::Op& op);
 
   // As `OpContext` describes them.
-  bool is_constant(const mil::ValuePtr& value) const;
+  bool is_constant(const mil::ValuePtr& value) const { return lazy_.contains(value); }
   const mil::Op* compressed(const mil::ValuePtr& value) const;
   mil::ConstantPtr constant(const mil::ValuePtr& value) const;
   std::shared_ptr<const void> cached(const std::vector<mil::ValuePtr>& operands,
                                      std::string_view tag, const Make& make) const;
 
  private:
-  void identify(const mil::ValuePtr& value, std::string& key,
-                std::vector<mil::ConstantPtr>& sources) const;
+  void release_pages(const mil::ValuePtr& value) const;
 
-  std::shared_ptr<WeightCache> cache_;
-  std::unordered_map<const mil::Value*, const mil::Op*> deferred_;
-  std::unordered_map<const mil::Value*, int> nesting_;
+  transforms::ConstantPool& pool_;
+  transforms::LazyConstants lazy_;
 };
 
 }  // namespace aneext::backends::cpu

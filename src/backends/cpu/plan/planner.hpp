@@ -20,7 +20,7 @@ namespace aneext::backends::cpu {
 struct PlannerOptions {
   const KernelTable* kernels;
   int threads;
-  std::shared_ptr<WeightCache> weights;
+  std::shared_ptr<transforms::ConstantPool> constants;
 };
 
 /// Turns a block into thunks, op by op. It knows where each value lies, and copies one only when a
@@ -28,7 +28,7 @@ struct PlannerOptions {
 class Planner {
  public:
   explicit Planner(const PlannerOptions& options)
-      : options_(options), constants_(options.weights) {}
+      : options_(options), constants_(*options.constants) {}
 
   /// The outputs are dense. An input has strides that are multiples of its element.
   Schedule plan(const mil::Block& body, const std::vector<Layout>& inputs,

@@ -1,5 +1,3 @@
-#include "backends/cpu/kernels/reduction/normalization.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -64,6 +62,23 @@ void plan_softmax(OpContext& context) {
   context.emit([pass, softmax = reduce_kernels().softmax](const Frame& frame) {
     pass.run(frame, [&](const float* x, float* y, std::int64_t, std::int64_t rows) {
       softmax(x, rows, pass.groups.size, y);
+    });
+  });
+}
+
+// The maximum is taken off on its own: beside a large one, the logarithm would be rounded away.
+void plan_log_softmax(OpContext& context) {
+  const RowPass pass(context, group_as_rows(context, mil::named_axes(context.op())));
+  context.emit([pass, kernels = &reduce_kernels()](const Frame& frame) {
+    const std::int64_t size = pass.groups.size;
+    pass.run(frame, [&](const float* x, float* y, std::int64_t, std::int64_t rows) {
+      for (const float* end = x + rows * size; x != end; x += size, y += size) {
+        float shift = 0;
+        kernels->fold_rows(Fold::Maximum, x, 1, size, &shift);
+        std::transform(x, x + size, y, [shift](float value) { return value - shift; });
+        kernels->log_sum_exp(y, 1, size, &shift);
+        std::transform(y, y + size, y, [shift](float value) { return value - shift; });
+      }
     });
   });
 }
@@ -137,7 +152,8 @@ void plan_local_response_norm(OpContext& context) {
 
 void add_normalization_kernels(KernelTable& table) {
   table["softmax"] = plan_softmax;
-  table["layer_norm"] = table[kRmsNorm] = table["l2_norm"] = plan_row_norm;
+  table["log_softmax"] = plan_log_softmax;
+  table["layer_norm"] = table["rms_norm"] = table["l2_norm"] = plan_row_norm;
   table["instance_norm"] = plan_instance_norm;
   table["local_response_norm"] = plan_local_response_norm;
 }

@@ -1,0 +1,35 @@
+#include "compiler/passes.hpp"
+
+#include "transforms/passes.hpp"
+
+namespace aneext::compiler {
+
+void run_passes(std::span<const Pass> passes, mil::Block& block, PassContext& context) {
+  for (const Pass& pass : passes) {
+    pass.run(block, context);
+    transforms::dump_ir(pass.name, block);
+  }
+}
+
+std::span<const Pass> function_passes() {
+  static constexpr Pass kPasses[] = {
+      {"canonicalize", [](mil::Block& block, PassContext&) { transforms::canonicalize(block); }},
+      {"raise", [](mil::Block& block, PassContext&) { transforms::raise(block); }},
+      {"lower_composites", lower_composites},
+      {"simplify", simplify},
+      {"mask_updates", mask_updates},
+      {"bound_masks", bound_masks},
+      {"rescale_norms", rescale_norms},
+      {"hoist_scales", hoist_scales},
+      {"tile_long_axes", tile_long_axes}};
+  return kPasses;
+}
+
+std::span<const Pass> segment_passes() {
+  static constexpr Pass kPasses[] = {{"assign_layouts", assign_layouts},
+                                     {"apply_workarounds", apply_workarounds},
+                                     {"check_limits", check_limits}};
+  return kPasses;
+}
+
+}  // namespace aneext::compiler

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "compiler/ir.hpp"
+#include "compiler/rules/note.hpp"
+#include "compiler/rules/target.hpp"
+#include "transforms/match.hpp"
+#include "transforms/rewriter.hpp"
+
+// The engine compiler's passes.
+namespace aneext::compiler {
+
+using transforms::as_scaled;
+using transforms::Rewriter;
+using transforms::UseDef;
+
+/// Each with the `mil::Origin::source` of the op that it concerns.
+using Notes = std::vector<std::pair<std::size_t, Note>>;
+
+struct PassContext {
+  const Target& target;
+  Notes notes = {};
+
+  /// Records that `op` was rewritten, and why.
+  void note(const Op& op, Rule rule, std::string message) {
+    notes.emplace_back(op.origin.source, Note{Verdict::Rewritten, rule, std::move(message)});
+  }
+};
+
+struct Pass {
+  std::string_view name;
+  void (*run)(mil::Block&, PassContext&);
+};
+
+/// Runs the passes in turn, and dumps the IR after each.
+void run_passes(std::span<const Pass> passes, mil::Block& block, PassContext& context);
+
+/// The passes over a whole function, in their order. They keep the model's types and its meaning,
+/// so what they make can still run on the CPU.
+std::span<const Pass> function_passes();
+
+/// The passes over the lowered ops of one engine segment, in their order.
+std::span<const Pass> segment_passes();
+
+/// Spells each composite op in the one way that the passes after it make safe for fp16.
+void lower_composites(mil::Block& block, PassContext& context);
+
+/// Removes operands that the engine has no use for, and applies a mask where it is made.
+void simplify(mil::Block& block, PassContext& context);
+
+/// Turns an update at a position known only at run time into a `select` under a small mask.
+void mask_updates(mil::Block& block, PassContext& context);
+
+/// Bounds what is added to the operand of a softmax (R35).
+void bound_masks(mil::Block& block, PassContext& context);
+
+/// The values that nothing reads before they have been bounded as a mask.
+ValueSet find_masks(const mil::Block& block);
+
+/// Divides by the largest magnitude before squares are summed (R44).
+void rescale_norms(mil::Block& block, PassContext& context);
+
+/// Moves a factor below 1 from after a product to before it (R29).
+void hoist_scales(mil::Block& block, PassContext& context);
+
+/// Splits products and convolutions whose axes are too long (R24).
+void tile_long_axes(mil::Block& block, PassContext& context);
+
+/// Puts every tensor at rank 4, or 5, with its axes in the order that needs the fewest transposes:
+/// ops that work in any order take that of their operands (R54). Ports keep their shapes.
+void assign_layouts(mil::Block& block, PassContext& context);
+
+/// Rewrites the combinations of legal ops that fail or give wrong values (R9, R19, R32, R39, R41,
+/// R42).
+void apply_workarounds(mil::Block& block, PassContext& context);
+
+/// Notes, with the verdict `Cpu`, every op that is still past a limit (R23 to R25).
+void check_limits(mil::Block& block, PassContext& context);
+
+}  // namespace aneext::compiler

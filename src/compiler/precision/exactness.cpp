@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <utility>
+
+#include "compiler/partition/partition.hpp"
+#include "compiler/work.hpp"
+#include "core/dtype.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+// fp16 holds whole numbers only up to 2,048.
+bool is_wide_integer(DType dtype) { return is_integer(dtype) && bit_width(dtype) > 8; }
+
+bool defines_any(const Op& op, const ValueSet& values) {
+  return std::any_of(op.results.begin(), op.results.end(),
+                     [&](const ValuePtr& value) { return values.contains(value.get()); });
+}
+
+// Follows `sources` through the ops that mix no other float into them, and sum no products.
+void pin_followers(ValueSet sources, const ValueSet& activations, std::vector<Unit>& units,
+                   Rule rule, const char* why) {
+  if (sources.empty()) return;
+  ValueSet weights;
+  for (Unit& unit : units) {
+    const Op& op = unit.op();
+    // An outer product, as of positions and frequencies, sums nothing.
+    bool is_pure = unit.multiply_adds == 0 ||
+                   (op.kind == "matmul" && unit.multiply_adds == count_of(op.results[0]));
+    bool follows = false;
+    mil::for_each_operand(op, [&](const ValuePtr& value) {
+      if (value->constant || weights.contains(value.get())) return;
+      const bool is_source = sources.contains(value.get());
+      const bool only_chooses = !is_float(value->type.dtype) && !activations.contains(value.get());
+      follows = follows || is_source;
+      is_pure = is_pure && (is_source || only_chooses);
+    });
+    if (!unit.is_weight && !(follows && is_pure)) continue;
+    if (!unit.is_weight) unit.send_to_cpu(rule, why);
+    // An index leads no further: what it looks up is an ordinary float.
+    for (const ValuePtr& result : op.results) {
+      if (!is_integer(result->type.dtype))
+        (unit.is_weight ? weights : sources).insert(result.get());
+    }
+  }
+}
+
+// Gives the fp32 values that become integers: whatever else reads them expects them whole too.
+ValueSet pin_what_feeds_integers(const ValueSet& activations, std::vector<Unit>& units) {
+  ValueSet needed;
+  for (auto unit = units.rbegin(); unit != units.rend(); ++unit) {
+    const Op& op = unit->op();
+    const bool ends = op.kind == "cast" && is_wide_integer(op.results[0]->type.dtype);
+    if (!ends && !defines_any(op, needed)) continue;
+    unit->send_to_cpu(Rule::ExactIntegers,
+                      "its result becomes an integer, which fp16 holds only up to 2,048");
+    mil::for_each_operand(op, [&](const ValuePtr& value) {
+      if (is_float(value->type.dtype) && !activations.contains(value.get()))
+        needed.insert(value.get());
+    });
+  }
+  std::erase_if(needed,
+                [](const mil::Value* value) { return value->type.dtype != DType::Float32; });
+  return needed;
+}
+
+// The engine never gives NaN, so a test for NaN runs on the CPU with all that it reads. After a
+// product that would move the whole model, so there the test stays and is reported as uncertain.
+void pin_tests_for_nan(const ValueSet& activations, std::vector<Unit>& units) {
+  ValueSet tested;
+  for (auto unit = units.rbegin(); unit != units.rend(); ++unit) {
+    const Op& op = unit->op();
+    const bool tests =
+        (op.kind == "not_equal" || op.kind == "equal") && op.input("x") == op.input("y");
+    if (tests && activations.contains(op.input("x").get())) {
+      if (!unit->suits_engine()) continue;
+      unit->lowered.notes.push_back(
+          {Verdict::Uncertain, Rule::NoNan, "it tests for NaN, which the engine never gives"});
+    } else if (tests || defines_any(op, tested)) {
+      unit->send_to_cpu(Rule::NoNan, "the model tests for NaN here, which the engine never gives");
+      mil::for_each_operand(op, [&](const ValuePtr& value) {
+        if (is_float(value->type.dtype)) tested.insert(value.get());
+      });
+    }
+  }
+}
+
+}  // namespace
+
+void keep_values_exact(const mil::Block& body, std::vector<Unit>& units) {
+  const ValueSet activations = find_activations(body);
+  ValueSet whole = pin_what_feeds_integers(activations, units);
+  ValueSet large;
+  for (const Unit& unit : units) {
+    const Op& op = unit.op();
+    if (unit.is_weight || unit.suits_engine()) continue;
+    for (const ValuePtr& result : op.results) {
+      if (is_integer(result->type.dtype)) continue;
+      if (op.kind == "cast" && is_wide_integer(op.type("x").dtype)) whole.insert(result.get());
+      if (unit.lowered.refusal->rule == Rule::Fp16Range && is_float(result->type.dtype))
+        large.insert(result.get());
+    }
+  }
+  pin_followers(std::move(whole), activations, units, Rule::ExactIntegers,
+                "it computes with integers, which fp16 holds only up to 2,048");
+  pin_followers(std::move(large), activations, units, Rule::Fp16Range,
+                "it reads values that may lie past 65,504, the largest of fp16");
+  pin_tests_for_nan(activations, units);
+}
+
+}  // namespace aneext::compiler

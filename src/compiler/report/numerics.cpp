@@ -1,0 +1,302 @@
+#include "compiler/report/numerics.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+#include "backends/convert.hpp"
+#include "backends/registry.hpp"
+#include "compiler/layout/port_form.hpp"
+#include "core/dtype.hpp"
+#include "core/half.hpp"
+#include "mil/rearrange.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+using Constants = std::vector<mil::ConstantPtr>;
+constexpr double kInfinite = std::numeric_limits<double>::infinity();
+
+backends::View view_in(DType dtype, const Shape& shape, const mil::Constant* from = nullptr) {
+  backends::View view = backends::allocate_view(backends::Layout::dense(dtype, shape));
+  if (from != nullptr) {
+    backends::Conversion(backends::Layout::dense(from->type.dtype, shape), view.layout)
+        .run(from->data.data(), view.buffer->data());
+  }
+  return view;
+}
+
+// Without a chip, floats enter and leave in fp32, whatever types the function declares. The states
+// among `arguments` get their next values.
+Constants run_function(const mil::Function& function, Constants& arguments,
+                       std::optional<Chip> chip) {
+  const auto port_type = [&](const ValuePtr& port) {
+    return !chip && is_float(port->type.dtype) && port->type.is_tensor() ? DType::Float32
+                                                                         : port->type.dtype;
+  };
+  std::vector<backends::View> inputs;
+  std::vector<backends::View> outputs;
+  inputs.reserve(function.body.params.size());
+  outputs.reserve(function.body.results.size());
+  for (const ValuePtr& port : function.body.params) {
+    inputs.push_back(view_in(port_type(port), shape_of(port), arguments[inputs.size()].get()));
+  }
+  for (const ValuePtr& port : function.body.results)
+    outputs.push_back(view_in(port_type(port), shape_of(port)));
+  const backends::Backend& backend =
+      chip ? backends::emulator_for(*chip) : backends::backend_for(Device::Cpu);
+  backend.load(function, {}).executable->bind(inputs, outputs)->run();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (function.body.params[i]->type.is_state()) arguments[i] = constant_of(inputs[i]);
+  }
+  Constants results;
+  for (const backends::View& view : outputs) results.push_back(constant_of(view));
+  return results;
+}
+
+struct Difference {
+  double error = 0;
+  double largest = 0;  // Of the finite fp32 values.
+};
+
+Difference compare(const mil::Constant& exact, const mil::Constant& emulated) {
+  // A mask becomes -inf at a port, and is bounded before it is used.
+  constexpr float kSurelyMask = -1e9F;
+  const std::vector<float> expected = exact.floats();
+  const std::vector<float> got = emulated.floats();
+  Difference difference;
+  double squared_error = 0;
+  double squared_size = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    if (!std::isfinite(expected[i]) || (expected[i] <= kSurelyMask && got[i] < -kHalfMax)) continue;
+    const double error = static_cast<double>(got[i]) - expected[i];
+    squared_error += std::isnan(error) ? kInfinite : error * error;
+    squared_size += static_cast<double>(expected[i]) * expected[i];
+    difference.largest = std::max<double>(difference.largest, std::abs(expected[i]));
+  }
+  // Where every value should be zero, the error is absolute.
+  difference.error = std::sqrt(
+      squared_error / (squared_size > 0 ? squared_size : static_cast<double>(expected.size()) + 1));
+  return difference;
+}
+
+double rounded(double value) {
+  return value >= 100 ? std::round(value) : std::round(value * 10) / 10;
+}
+
+Note explain_divergence(const Unit& unit, const Difference& difference, bool overflows) {
+  const std::string& kind = unit.op().kind;
+  if (!overflows) {
+    const bool is_table = kind == "sigmoid" || kind == "tanh" || kind == "gelu" || kind == "sin" ||
+                          kind == "cos" || kind == "atan";
+    return {Verdict::Uncertain, is_table ? Rule::ActivationTables : Rule::Fp16Range,
+            cat("on these inputs it strays from fp32 by ", rounded(100 * difference.error), "%")};
+  }
+  const bool is_power = kind == "exp" || kind == "square" || kind == "pow";
+  return {
+      Verdict::Uncertain,
+      unit.multiply_adds > 0 ? Rule::ProductRange
+      : is_power             ? Rule::ExpOverflow
+                             : Rule::Fp16Range,
+      cat("on these inputs it overflows: in fp32 its values reach ", rounded(difference.largest))};
+}
+
+// The values of the prepared body during one run.
+class Memory {
+ public:
+  Constants read(const Values& values) const {
+    Constants contents;
+    for (const ValuePtr& value : values) contents.push_back(contents_.at(value.get()));
+    return contents;
+  }
+  void write(const Values& values, const Constants& contents) {
+    for (std::size_t i = 0; i < values.size(); ++i) contents_[values[i].get()] = contents[i];
+  }
+  void forget(const ValuePtr& value) { contents_.erase(value.get()); }
+
+ private:
+  std::unordered_map<const mil::Value*, mil::ConstantPtr> contents_;
+};
+
+class Tracer {
+ public:
+  Tracer(Compilation& compilation, double tolerance)
+      : compilation_(compilation), body_(compilation.prepared().body), tolerance_(tolerance) {}
+
+  Numerics run(const Constants& arguments) {
+    Constants overwritten = arguments;
+    const Constants expected = run_function(compilation_.source(), overwritten, {});
+    try {
+      Memory exact;
+      exact.write(body_.params, arguments);
+      Memory emulated = exact;
+      Memory whole = exact;
+      trace_ops(exact, emulated);
+      if (can_run_whole()) {
+        for (const Cluster& cluster : compilation_.clusters())
+          run_step(cluster, cluster.device, whole);
+        compare_outputs(expected, whole.read(body_.results));
+      } else {
+        compare_outputs(exact.read(body_.results), emulated.read(body_.results));
+      }
+    } catch (const InputError& error) {
+      // The model takes these inputs, so it was the engine's values that made an index invalid.
+      numerics_.output_errors.assign(compilation_.source().outputs.size(), kInfinite);
+      blame_model(false, cat("with the engine's values the run fails: ", error.what()));
+    }
+    return numerics_;
+  }
+
+ private:
+  // Two runs of a random op differ. With nothing for the engine, a model runs as it was written.
+  bool can_run_whole() const {
+    bool repeats = true;
+    mil::for_each_op(compilation_.source().body,
+                     [&](const Op& op) { repeats = repeats && !has_trait(op, Trait::Random); });
+    const std::vector<Cluster>& clusters = compilation_.clusters();
+    return repeats && std::any_of(clusters.begin(), clusters.end(), [](const Cluster& cluster) {
+             return cluster.device == Device::Ane;
+           });
+  }
+
+  void blame_model(bool overflows, std::string message) {
+    if (numerics_.first) return;
+    numerics_.first = {kNoSource, overflows,
+                       Note{Verdict::Uncertain, Rule::Fp16Range, std::move(message)}};
+  }
+
+  // A rewrite that spans several ops can change a result though each op is right on its own.
+  void compare_outputs(const Constants& expected, const Constants& got) {
+    const std::vector<std::string>& names = compilation_.source().outputs;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const double error = compare(*expected[i], *got[i]).error;
+      numerics_.output_errors.push_back(error);
+      if (error <= tolerance_ || !is_float(body_.results[i]->type.dtype)) continue;
+      blame_model(std::isinf(error),
+                  cat("on these inputs the output ", quote(names[i]),
+                      std::isinf(error) ? " overflows"
+                                        : cat(" strays from fp32 by ", rounded(100 * error), "%"),
+                      ", though no op does on its own"));
+    }
+  }
+
+  // Each op of the engine is a step, and so is each whole segment of the CPU.
+  std::vector<Cluster> split_into_steps() const {
+    std::vector<Cluster> steps;
+    for (const Cluster& cluster : compilation_.clusters()) {
+      if (cluster.device == Device::Cpu) steps.push_back({cluster.device, cluster.units});
+      for (std::size_t i = 0; cluster.device == Device::Ane && i < cluster.units.size(); ++i) {
+        steps.push_back({cluster.device, {cluster.units[i]}});
+      }
+    }
+    connect(steps, compilation_.units(), body_.results);
+    return steps;
+  }
+
+  Constants run_on_cpu(const Cluster& step, Constants& arguments) const {
+    const Op& op = compilation_.units()[step.units[0]].op();
+    const bool only_narrows = step.units.size() == 1 && op.kind == "cast" &&
+                              is_float(op.type("x").dtype) && is_float(op.results[0]->type.dtype) &&
+                              arguments.size() == 1;
+    if (only_narrows) return arguments;
+    const auto typed = [](const Values& values) {
+      std::vector<TypedPort> ports;
+      for (const ValuePtr& value : values) ports.push_back({value, value->type.dtype});
+      return ports;
+    };
+    return run_function(compilation_.cpu_function(step, typed(step.inputs), typed(step.outputs)),
+                        arguments, {});
+  }
+
+  Constants run_on_engine(const Cluster& step, Constants& arguments) {
+    Notes notes;
+    const mil::Function function = compilation_.legalize(step, notes);
+    // Some ops have a form for the engine only beside their neighbours.
+    if (std::any_of(notes.begin(), notes.end(),
+                    [](const auto& note) { return note.second.verdict == Verdict::Cpu; })) {
+      return run_on_cpu(step, arguments);
+    }
+    Constants ports;
+    for (const mil::ConstantPtr& argument : arguments) {
+      const PortForm form = port_form(argument->type.shape, compilation_.target()).value();
+      ports.push_back(form.last_axis_is_channels
+                          ? transposed(reshaped(argument, form.in_tensor_order()), {0, 3, 1, 2})
+                          : reshaped(argument, form.shape));
+    }
+    Constants results = run_function(function, ports, compilation_.target().chip);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Shape& shape = shape_of(step.outputs[i]);
+      if (port_form(shape, compilation_.target()).value().last_axis_is_channels)
+        results[i] = transposed(results[i], {0, 2, 3, 1});
+      results[i] = reshaped(results[i], shape);
+    }
+    return results;
+  }
+
+  // Inside a rewrite, a negligible term may vanish altogether.
+  bool is_inner_step(std::size_t index) const {
+    const std::vector<Unit>& units = compilation_.units();
+    const std::size_t source = units[index].source();
+    return source != kNoSource && index + 1 < units.size() && units[index + 1].source() == source;
+  }
+
+  void run_step(const Cluster& step, Device device, Memory& memory) {
+    Constants arguments = memory.read(step.inputs);
+    memory.write(step.outputs, device == Device::Ane ? run_on_engine(step, arguments)
+                                                     : run_on_cpu(step, arguments));
+    memory.write(step.inputs, arguments);
+  }
+
+  void compare_results(const Cluster& step, const Constants& exact, const Constants& emulated) {
+    for (std::size_t i = 0; i < step.outputs.size() && !numerics_.first; ++i) {
+      if (!is_float(step.outputs[i]->type.dtype)) continue;
+      const Difference difference = compare(*exact[i], *emulated[i]);
+      const bool overflows = std::isinf(difference.error) || difference.largest > kHalfMax;
+      if (difference.error <= tolerance_ || (!overflows && is_inner_step(step.units[0]))) continue;
+      const Unit& unit = compilation_.units()[step.units[0]];
+      numerics_.first = {unit.source(), overflows, explain_divergence(unit, difference, overflows)};
+    }
+  }
+
+  void trace_ops(Memory& exact, Memory& emulated) {
+    const std::vector<Cluster> steps = split_into_steps();
+    std::unordered_map<const mil::Value*, const Cluster*> last_reader;
+    for (const Cluster& step : steps) {
+      for (const ValuePtr& input : step.inputs) last_reader[input.get()] = &step;
+    }
+    for (const Cluster& step : steps) {
+      const bool is_shared =
+          step.device == Device::Cpu && exact.read(step.inputs) == emulated.read(step.inputs);
+      run_step(step, Device::Cpu, exact);
+      if (is_shared) {
+        for (const Values* values : {&step.inputs, &step.outputs})
+          emulated.write(*values, exact.read(*values));
+      } else {
+        run_step(step, step.device, emulated);
+      }
+      if (step.device == Device::Ane)
+        compare_results(step, exact.read(step.outputs), emulated.read(step.outputs));
+      for (const ValuePtr& input : step.inputs) {
+        if (last_reader[input.get()] != &step) continue;
+        exact.forget(input);
+        emulated.forget(input);
+      }
+    }
+  }
+
+  Compilation& compilation_;
+  const mil::Block& body_;
+  double tolerance_;
+  Numerics numerics_;
+};
+
+}  // namespace
+
+Numerics trace_numerics(Compilation& compilation, const Constants& arguments, double tolerance) {
+  return Tracer(compilation, tolerance).run(arguments);
+}
+
+}  // namespace aneext::compiler

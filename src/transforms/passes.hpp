@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+
+#include "mil/ir.hpp"
+
+// The passes that hold on every device. They take a normalised block, enter its nested blocks, and
+// leave alone the ops whose shapes are not fixed yet.
+namespace aneext::transforms {
+
+/// Drops ops that do nothing, and gives `linear` the bias that is added to it.
+void canonicalize(mil::Block& block);
+
+/// Replaces spelled-out activations, norms, softmaxes, attention and rotary embeddings by one op
+/// each, so that a device sees the same op whatever the front end. Every device runs it after
+/// `specialize`, so an importer need not; before that it would miss what has a free dimension, and
+/// folding would turn the `select` of a constant mask into a term, which hides less in fp16.
+void raise(mil::Block& block);
+
+/// If `ANEEXT_DUMP_IR` names a folder, writes `block` there as it is after `pass`.
+void dump_ir(std::string_view pass, const mil::Block& block);
+
+}  // namespace aneext::transforms

@@ -1,0 +1,311 @@
+#include "transforms/specialize.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "core/dtype.hpp"
+#include "core/shape.hpp"
+#include "core/text.hpp"
+#include "mil/builder.hpp"
+#include "mil/declared_shapes.hpp"
+#include "mil/op_table.hpp"
+#include "mil/walk.hpp"
+#include "transforms/flexible_shapes.hpp"
+#include "transforms/fold.hpp"
+#include "transforms/list_shapes.hpp"
+#include "transforms/passes.hpp"
+#include "transforms/wide_indices.hpp"
+
+namespace aneext::transforms {
+namespace {
+
+constexpr std::int64_t kVisitsOfAnOp = 64;
+
+// The model can know a dimension that inference cannot, such as the length of a slice that moves.
+mil::Type with_declared_dims(mil::Type inferred, const mil::Type& declared) {
+  if (inferred.kind != declared.kind || inferred.rank() != declared.rank()) return inferred;
+  for (std::size_t axis = 0; axis < inferred.rank(); ++axis) {
+    if (inferred.shape[axis] == kFreeDim) inferred.shape[axis] = declared.shape[axis];
+  }
+  if (inferred.elements.size() == 1 && declared.elements.size() == 1) {
+    inferred.elements[0] = with_declared_dims(inferred.elements[0], declared.elements[0]);
+  }
+  return inferred;
+}
+
+// Where values alone decide a shape, a fixed declaration would go unchecked. Left free, the shape
+// is found from the values of each call.
+mil::Type result_type(const mil::Op& op, const mil::Type& inferred, const mil::Type& declared) {
+  mil::Type type = with_declared_dims(inferred, declared);
+  if (type == inferred || !type.is_tensor() || !is_static(type.shape) ||
+      mil::has_trait(op, mil::Trait::ChecksShape)) {
+    return type;
+  }
+  bool by_values = true;
+  mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
+    by_values = by_values && value->type.is_tensor() && is_static(value->type.shape);
+  });
+  return by_values ? inferred : type;
+}
+
+// `dequantize` of a weight is a compressed weight by another name.
+void keep_weight_compressed(mil::Op& op) {
+  if (op.kind != "dequantize" || op.known("input") == nullptr || op.known("scale") == nullptr)
+    return;
+  const mil::ValuePtr data = op.input("input");
+  if (data->type.rank() < 2 || (op.has("zero_point") && op.known("zero_point") == nullptr)) return;
+  op.kind = "constexpr_affine_dequantize";
+  op.erase("input");
+  op.set({"quantized_data", data});
+  if (!op.has("zero_point")) op.set({"zero_point", mil::scalar_value(data->type.dtype, 0)});
+  if (!op.has("axis")) op.set({"axis", mil::int_value(0)});
+}
+
+// Once its shape is known, the reference tensor need not be computed.
+void drop_reference_tensor(mil::Op& op) {
+  if (op.kind != "fill_like" || op.shape("ref_tensor").empty() ||
+      !is_static(op.shape("ref_tensor")))
+    return;
+  op.kind = "fill";
+  op.set({"shape", mil::ints_value(op.shape("ref_tensor"))});
+  op.erase("ref_tensor");
+}
+
+class Specializer {
+ public:
+  explicit Specializer(ConstantPool& pool) : folder_(pool) {}
+
+  void replace(const mil::ValuePtr& value, mil::ValuePtr by) {
+    current_[value.get()] = std::move(by);
+  }
+
+  /// Gives `value` the type `type` from here on.
+  mil::ValuePtr retype(const mil::ValuePtr& value, mil::Type type) {
+    if (type == value->type) {
+      current_.erase(value.get());
+      return value;
+    }
+    return current_[value.get()] = mil::make_value(std::move(type), value->name);
+  }
+
+  mil::Block rewrite_body(const mil::Block& body, std::vector<mil::ValuePtr> params) {
+    mil::for_each_op(body, [&](const mil::Op&) { visits_left_ += kVisitsOfAnOp; });
+    std::unordered_map<const mil::Value*, const mil::Op*> last_reader;
+    for (const mil::Op& op : body.ops) {
+      mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
+        if (!value->constant) last_reader[value.get()] = &op;
+      });
+    }
+    for (const mil::ValuePtr& value : body.results) last_reader[value.get()] = nullptr;
+
+    mil::Block result{std::move(params), {}, {}};
+    result.ops.reserve(body.ops.size());
+    for (const mil::Op& op : body.ops) {
+      rewrite(op, result.ops);
+      // Frees each step of a chain of folded weights as soon as the next one exists.
+      mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
+        if (!value->constant && last_reader[value.get()] == &op) current_.erase(value.get());
+      });
+    }
+    result.results = look_up(body.results);
+    return result;
+  }
+
+ private:
+  std::vector<mil::ValuePtr> look_up(std::vector<mil::ValuePtr> values) const {
+    for (mil::ValuePtr& value : values) {
+      const auto found = current_.find(value.get());
+      if (found != current_.end()) value = found->second;
+    }
+    return values;
+  }
+
+  mil::Block rewrite_block(const mil::Block& block, const std::vector<mil::Type>& param_types) {
+    mil::Block result;
+    for (std::size_t i = 0; i < block.params.size(); ++i) {
+      const mil::ValuePtr& param = block.params[i];
+      result.params.push_back(retype(param, i < param_types.size() ? param_types[i] : param->type));
+    }
+    ++depth_;
+    for (const mil::Op& op : block.ops) rewrite(op, result.ops);
+    --depth_;
+    result.results = look_up(block.results);
+    return result;
+  }
+
+  // A loop variable has the shape that it starts with, unless the body changes that.
+  std::vector<mil::Type> rewrite_loop(const mil::Op& loop, mil::Op& op) {
+    const std::vector<mil::ValuePtr>& declared = loop.blocks[1].params;
+    const std::vector<mil::ValuePtr>& initial = op.inputs("loop_vars");
+    std::vector<mil::Type> types;
+    for (std::size_t i = 0; i < declared.size(); ++i) {
+      const mil::Type& type = declared[i]->type;
+      types.push_back(i < initial.size() ? with_declared_dims(initial[i]->type, type) : type);
+    }
+    for (bool settled = false; !settled;) {
+      op.blocks = {rewrite_block(loop.blocks[0], types), rewrite_block(loop.blocks[1], types)};
+      const std::vector<mil::ValuePtr>& next = op.blocks[1].results;
+      settled = true;
+      for (std::size_t i = 0; i < std::min(types.size(), next.size()); ++i) {
+        if (types[i] == next[i]->type || types[i] == declared[i]->type) continue;
+        types[i] = declared[i]->type;
+        settled = false;
+      }
+    }
+    return types;
+  }
+
+  bool inline_known_branch(const mil::Op& cond, const mil::Op& op, std::vector<mil::Op>& out) {
+    if (op.kind != "cond" || cond.blocks.size() != 2 || op.known("pred") == nullptr) return false;
+    const mil::Block& taken = cond.blocks[op.flag("pred") ? 0 : 1];
+    for (const mil::Op& inner : taken.ops) rewrite(inner, out);
+    const std::vector<mil::ValuePtr> results = look_up(taken.results);
+    for (std::size_t i = 0; i < cond.results.size(); ++i) replace(cond.results[i], results.at(i));
+    return true;
+  }
+
+  std::vector<mil::ConstantPtr> try_fold(const mil::Op& op) {
+    try {
+      return folder_.fold(op);
+    } catch (const CompileError&) {
+      if (depth_ == 0) throw;
+      return {};  // A branch or a loop body may never run.
+    }
+  }
+
+  // A `matmul` of two dtypes has that of its variable operand, and folding changes which that is.
+  void keep_product_dtype(mil::Op& op, DType declared, std::vector<mil::Op>& out) {
+    const bool x_is_declared = op.type("x").dtype == declared;
+    if (x_is_declared == (op.type("y").dtype == declared) ||
+        x_is_declared != (op.input("x")->constant && !op.input("y")->constant)) {
+      return;
+    }
+    const std::string other = x_is_declared ? "y" : "x";
+    const mil::ValuePtr dtype = mil::text_value(std::string(mil_name(declared)));
+    mil::Builder builder;
+    builder.set_origin(op.origin);
+    op.set({other, builder.add("cast", {{"x", op.input(other)}, {"dtype", dtype}})});
+    mil::Op cast = std::move(builder.take()[0]);
+    const std::vector<mil::ConstantPtr> folded = try_fold(cast);
+    if (folded.empty()) {
+      out.push_back(std::move(cast));
+    } else {
+      op.set({other, mil::make_value(folded[0])});
+    }
+  }
+
+  void rewrite(const mil::Op& source, std::vector<mil::Op>& out) {
+    if (--visits_left_ < 0) fail("the shapes of the nested loops do not settle");
+    mil::Op op{source.kind, source.args, {}, {}, source.attributes, source.origin};
+    for (mil::Argument& argument : op.args) argument.values = look_up(std::move(argument.values));
+    if (inline_known_branch(source, op, out)) return;
+    if (op.kind == "matmul") keep_product_dtype(op, source.results[0]->type.dtype, out);
+
+    std::vector<mil::Type> types;
+    if (op.kind == "while_loop" && source.blocks.size() == 2) {
+      types = rewrite_loop(source, op);
+    } else {
+      for (const mil::Block& block : source.blocks) op.blocks.push_back(rewrite_block(block, {}));
+    }
+    try {
+      if (types.empty()) types = mil::infer_types(op);
+      if (types.size() != source.results.size()) {
+        fail("it has ", types.size(), " results, not ", source.results.size());
+      }
+      for (std::size_t i = 0; i < types.size(); ++i) {
+        const mil::ValuePtr& result = source.results[i];
+        op.results.push_back(retype(result, result_type(op, types[i], result->type)));
+      }
+    } catch (const CompileError& error) {
+      fail(op.describe(), ": ", error.what());
+    }
+    keep_weight_compressed(op);
+    drop_reference_tensor(op);
+    const std::vector<mil::ConstantPtr> folded = try_fold(op);
+    for (std::size_t i = 0; i < folded.size(); ++i) {
+      replace(source.results[i], mil::make_value(folded[i], source.results[i]->name));
+    }
+    if (folded.empty()) out.push_back(std::move(op));
+  }
+
+  Folder folder_;
+  std::unordered_map<const mil::Value*, mil::ValuePtr> current_;
+  // A loop is rewritten until its shapes settle, so nested ones multiply the work.
+  std::int64_t visits_left_ = 50'000;
+  int depth_ = 0;
+};
+
+void require_input(const mil::Function& function, const std::string& name) {
+  std::vector<std::string> names;
+  for (const mil::Input& input : function.inputs) {
+    if (input.name == name) return;
+    names.push_back(quote(input.name));
+  }
+  fail<InputError>("there is no input ", quote(name), "; the model has ",
+                   names.empty() ? "none" : join(names));
+}
+
+void fix_shape(mil::Type& type, const std::string& name, const Shape& shape) {
+  const bool negative =
+      std::any_of(shape.begin(), shape.end(), [](std::int64_t size) { return size < kFreeDim; });
+  if (negative || !shapes_compatible(type.shape, shape)) {
+    fail<InputError>("input ", quote(name), " has the shape ", type.shape, ", not ", shape);
+  }
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != kFreeDim) type.shape[axis] = shape[axis];
+  }
+  try {
+    if (is_static(type.shape)) byte_size(type.dtype, type.shape);
+  } catch (const CompileError& error) {
+    fail<InputError>("input ", quote(name), ": ", error.what());
+  }
+}
+
+}  // namespace
+
+mil::Function specialize(const mil::Function& function, const Specialization& fixed,
+                         ConstantPool& pool) {
+  for (const auto& entry : fixed.shapes) require_input(function, entry.first);
+  for (const auto& entry : fixed.values) require_input(function, entry.first);
+
+  mil::Function result = function;
+  mil::Block source = std::move(result.body);
+  mil::normalize(source);
+  mil::for_each_block(source, keep_indices_wide);
+  mil::remove_dead_ops(source);
+
+  Specializer specializer(pool);
+  result.body = {};
+  for (std::size_t i = 0; i < source.params.size(); ++i) {
+    const std::string& name = function.inputs[i].name;
+    mil::Type type = source.params[i]->type;
+    if (fixed.shapes.contains(name)) fix_shape(type, name, fixed.shapes.at(name));
+    const auto value = fixed.values.find(name);
+    if (value != fixed.values.end()) fix_shape(type, name, value->second->type.shape);
+    result.body.params.push_back(specializer.retype(source.params[i], type));
+    if (value == fixed.values.end()) continue;
+    if (!(value->second->type == type)) {
+      fail<InputError>("input ", quote(name), " is ", mil::to_string(type), ", not ",
+                       mil::to_string(value->second->type));
+    }
+    specializer.replace(source.params[i], mil::make_value(value->second, name));
+  }
+
+  const bool anything_given = !fixed.shapes.empty() || !fixed.values.empty();
+  if (anything_given) check_flexible_shapes(result);
+  const bool anything_changed = result.body.params != source.params || !fixed.values.empty();
+  try {
+    result.body = specializer.rewrite_body(source, result.body.params);
+  } catch (const CompileError& error) {
+    if (!anything_changed) throw;
+    fail<InputError>("the model does not take inputs of these ",
+                     fixed.values.empty() ? "shapes" : "shapes and values", ": ", error.what());
+  }
+  mil::remove_dead_ops(result.body);
+  if (fix_list_shapes(result.body)) return specialize(result, {}, pool);
+  dump_ir("specialize", result.body);
+  return result;
+}
+
+}  // namespace aneext::transforms

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "transforms/constant_pool.hpp"
+
+// From the function that the user gave to one whose shapes are all known. Nothing here changes the
+// number, order or names of the inputs and outputs.
+namespace aneext::transforms {
+
+struct Specialization {
+  std::map<std::string, Shape> shapes = {};  ///< By input name.
+  /// Values for inputs that `shape_inputs` names. They stay inputs, which nothing reads.
+  std::map<std::string, mil::ConstantPtr> values = {};
+};
+
+/// Fixes the given shapes and values, infers every type again, folds what is then known, and drops
+/// dead code. The result is normalised (`mil::normalize`). Whatever is not given stays free, so it
+/// can be applied in steps. Throws `InputError` for an unknown name, or for a shape or value that
+/// the function, or its `FlexibleShapeInformation`, does not admit.
+mil::Function specialize(const mil::Function& function, const Specialization& fixed,
+                         ConstantPool& pool);
+
+/// The inputs on whose values some shape depends, such as the operand of `non_zero` or the target
+/// of a `reshape`, in declared order. Each distinct value needs a specialisation of its own.
+std::vector<std::string> shape_inputs(const mil::Function& function);
+
+/// The `DefaultShapes` of the function's `FlexibleShapeInformation`, by input name.
+std::map<std::string, Shape> default_shapes(const mil::Function& function);
+
+/// Gives every float input and output the type `dtype`, with casts inside. States and parameters
+/// keep theirs.
+mil::Function with_io_dtype(mil::Function function, DType dtype);
+
+}  // namespace aneext::transforms

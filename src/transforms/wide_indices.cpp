@@ -1,0 +1,34 @@
+#include "transforms/wide_indices.hpp"
+
+#include "mil/op_table.hpp"
+#include "transforms/use_def.hpp"
+
+namespace aneext::transforms {
+
+void keep_indices_wide(mil::Block& block) {
+  const UseDef ir(block);
+  // Backwards from each lookup, through the arithmetic that wraps negative indices.
+  ValueSet indices;
+  const auto widen = [&](mil::Op& op, const char* name) {
+    const DType dtype = op.type(name).dtype;
+    const Op* cast = ir.producer(op.input(name), "cast");
+    if (cast != nullptr && cast->type("x").dtype == DType::Int32 &&
+        (dtype == DType::Int16 || dtype == DType::UInt16)) {
+      op.set({name, cast->input("x")});
+    }
+    indices.insert(op.input(name).get());
+  };
+  for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
+    if (has_trait(*op, mil::Trait::Indexed)) {
+      widen(*op, "indices");
+    } else if (op->results.size() != 1 || !indices.contains(op->results[0].get())) {
+      continue;
+    } else if (op->kind == "cast" && op->results[0]->type.dtype == DType::Int32) {
+      widen(*op, "x");
+    } else if (op->kind == "select" || op->kind == "add") {
+      for (const mil::Argument& operand : op->args) indices.insert(operand.values[0].get());
+    }
+  }
+}
+
+}  // namespace aneext::transforms
