@@ -42,9 +42,9 @@ mil::ConstantPtr scaled_weight(const mil::Op& op) {
 
 std::vector<mil::ConstantPtr> evaluate(const mil::Op& op) {
   if (op.kind == kScaledWeight) return {scaled_weight(op)};
+  if (op.is_constexpr()) return expand_constexpr(op);
   mil::Block block{{}, {op}, op.results};
   mil::normalize(block);
-  if (op.is_constexpr()) return expand_constexpr(block.ops[0]);
   mil::expand_composites(block);
 
   std::vector<Layout> layouts;
