@@ -67,6 +67,22 @@ def test_the_engine_gives_only_the_new_rows(engine, shape, part, options):
             np.testing.assert_array_equal(request.outputs["y"], expected * 0.5)
 
 
+def test_a_carried_position_moves_only_after_the_rows_are_written(device):
+    g = aneext.Graph()
+    new, at = g.input("new", (1, 5), "float16"), g.input("at", (2,), "int32")
+    state = g.state("keys", (4, 5), "float16")
+    g.write_state(state, g.slice_update(g.read_state(state), new * 2, at, at + np.int32([1, 5])))
+    g.output("y", g.read_state(state) + 1)
+    g.output("next", at + np.int32([1, 0]))
+    request = aneext.compile(g, device=device, allow_cpu=True).request(carry={"next": "at"})
+    expected = np.zeros((4, 5))
+    for row in range(3):
+        request.inputs["new"][...] = row + 1
+        request.run()
+        expected[row] = 2 * (row + 1)
+        np.testing.assert_array_equal(request.states["keys"], expected)
+
+
 def test_the_rest_of_the_state_is_not_written(device):
     program = aneext.compile(cache_model((2, 9, 5), (2, 4, 5)), device=device, allow_cpu=True)
     request = program.request()
