@@ -1,23 +1,25 @@
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <optional>
-#include <string_view>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
-#include "backends/emulator/dataflow.hpp"
 #include "backends/emulator/kernels.hpp"
 #include "backends/emulator/passes.hpp"
 #include "core/dtype.hpp"
-#include "mil/builder.hpp"
+#include "mil/op_table.hpp"
 #include "mil/ops/slice.hpp"
+#include "transforms/match.hpp"
+#include "transforms/rewriter.hpp"
 
 namespace aneext::backends::emulator {
 namespace {
 
 using mil::Op;
+using mil::Trait;
 using mil::ValuePtr;
+using transforms::Rewriter;
 
 /// The faults that only some chips have. M3 is suspected of those of slices, and is given them.
 struct ChipFaults {
@@ -43,33 +45,20 @@ bool is_half_tensor(const ValuePtr& value) {
   return value->type.is_tensor() && value->type.dtype == DType::Float16;
 }
 
+/// A matrix product or a convolution on its own: not attention, nor a recurrent op.
 bool is_product(const Op& op) {
-  return is_one_of(&op, {"conv", "conv_transpose", "einsum", "linear", "matmul"});
+  return mil::has_trait(op, Trait::Contracts) && op.results.size() == 1 && !op.has("query");
 }
 
 bool has_several_taps(const Op& op) {
-  if (!op.kind.starts_with("conv")) return true;
+  if (!mil::has_trait(op, Trait::Spatial)) return true;
   const Dims weight = op.shape("weight");
   const std::int64_t channels = op.kind == "conv" ? weight[1] : weight[0] / op.integer("groups");
   return channels * element_count(weight.subspan(2)) > 1;
 }
 
-/// Whether an op can make NaN of operands that hold none.
-bool can_make_nan(const Op& op) {
-  const std::string_view kind = op.kind;
-  if (kind.starts_with("reduce_")) return kind != "reduce_max" && kind != "reduce_min";
-  return is_product(op) || kind.ends_with("_norm") || kind.ends_with("_bilinear") ||
-         is_one_of(&op,
-                   {"acos", "add", "affine", "asin", "atanh", "avg_pool", "clamped_relu", "cos",
-                    "crop_resize", "cumsum", "elu", "floor_div", "gelu", "leaky_relu"}) ||
-         is_one_of(&op, {"linear_activation", "mod", "mul", "pow", "prelu", "real_div", "resample",
-                         "resize", "rsqrt", "scaled_dot_product_attention", "scaled_tanh"}) ||
-         is_one_of(&op, {"sigmoid_hard", "silu", "sin", "softmax", "softplus_parametric",
-                         "softsign", "sqrt", "sub", "tan"});
-}
-
 bool starts_inside_rows(const Op* op) {
-  if (!is_one_of(op, {"slice_by_index", "slice_by_size"}) || op->type("x").rank() == 0)
+  if (op == nullptr || !op->kind.starts_with("slice_by_") || op->type("x").rank() == 0)
     return false;
   const mil::AxisSlice last = mil::slice_axes(*op).back();
   return last.count > 0 && last.begin > 0;
@@ -92,61 +81,44 @@ ValuePtr without_subnormals(const ValuePtr& value) {
       mil::make_constant(DType::Float16, value->type.shape, Bytes::adopt(std::move(halves))));
 }
 
-class NumericsRewriter {
- public:
-  NumericsRewriter(const mil::Block& body, Chip chip) : producers_(body), faults_(chip) {}
+Op effect_op(Effect effect, const ValuePtr& x, ValuePtr result = nullptr) {
+  return {.kind = kEngineEffect,
+          .args = {{"x", x}, {"effect", mil::int_value(static_cast<std::int64_t>(effect))}},
+          .results = {result ? std::move(result) : mil::make_value(x->type)}};
+}
 
-  mil::Block rewrite_body(const mil::Block& body) {
-    for (const ValuePtr& param : body.params) {
-      if (is_half_tensor(param)) inputs_[param] = add_effect(Effect::NanToInfinity, param);
+/// The pattern. Each op keeps its results, so `source` tells what the model made any operand from.
+class EngineNumerics {
+ public:
+  EngineNumerics(const mil::Block& source, Chip chip) : source_(source), faults_(chip) {}
+
+  ValuePtr operator()(Rewriter& rewriter, const Op& original) {
+    if (original.results.empty() || !original.blocks.empty()) return nullptr;
+    Op op = original;
+    const ValuePtr result = op.results[0];
+    std::optional<Effect> effect;
+    if (op.results.size() == 1 && is_half_tensor(result)) {
+      effect = replacement(op);
+      if (effect) return rewriter.insert(effect_op(*effect, op.input("x"), result));
+      disturb_operands(rewriter, op);
+      effect = effect_on_result(op);
     }
-    return rewrite(body);
+    if (mil::has_trait(op, Trait::Contracts)) round_compressed_weights(rewriter, op);
+    if (effect) op.results[0] = mil::make_value(result->type);
+    const ValuePtr exact = rewriter.insert(std::move(op));
+    if (effect) rewriter.insert(effect_op(*effect, exact, result));
+    rewriter.replace(original.results);
+    return nullptr;
   }
 
  private:
-  mil::Block rewrite(const mil::Block& block) {
-    for (Op op : block.ops) {
-      for (mil::Block& inner : op.blocks) {
-        std::vector<Op> outer = std::exchange(ops_, {});
-        inner = rewrite(inner);
-        ops_ = std::move(outer);
-      }
-      origin_ = op.origin;
-      for (mil::Argument& argument : op.args) take_inputs(argument.values);
-      if (op.results.size() == 1 && is_half_tensor(op.results[0])) {
-        rewrite_op(std::move(op));
-      } else {
-        ops_.push_back(std::move(op));
-      }
-    }
-    mil::Block rewritten{block.params, std::exchange(ops_, {}), block.results};
-    take_inputs(rewritten.results);
-    return rewritten;
-  }
-
-  void take_inputs(std::vector<ValuePtr>& values) const {
-    for (ValuePtr& value : values) {
-      if (const auto found = inputs_.find(value); found != inputs_.end()) value = found->second;
-    }
-  }
-
-  void rewrite_op(Op op) {
-    const ValuePtr result = op.results[0];
-    if (const std::optional<Effect> effect = replacement(op)) {
-      add_effect(*effect, op.input("x"), result);
-      return;
-    }
+  void disturb_operands(Rewriter& rewriter, Op& op) {
     if (faults_.rounding && op.kind == "mul") drop_scale_after_rounding(op);
     if (faults_.ignores_mask) op.erase("attn_mask");
-    if (faults_.slices && op.kind == "concat") lose_slice_offsets(op);
-    if (is_product(op)) disturb_factors(op);
+    if (faults_.slices && op.kind == "concat") lose_slice_offsets(rewriter, op);
+    if (is_product(op)) disturb_factors(rewriter, op);
     if (op.kind == "real_div" && op.known("y") == nullptr)
-      op.set({"y", add_effect(Effect::PositiveZero, op.input("y"))});
-
-    const std::optional<Effect> effect = effect_on_result(op);
-    if (effect) op.results[0] = mil::make_value(result->type);
-    const ValuePtr exact = ops_.emplace_back(std::move(op)).results[0];
-    if (effect) add_effect(*effect, exact, result);
+      op.set({"y", rewriter.insert(effect_op(Effect::PositiveZero, op.input("y")))});
   }
 
   std::optional<Effect> replacement(const Op& op) const {
@@ -166,43 +138,35 @@ class NumericsRewriter {
     if (op.kind == "softplus" && faults_.softplus) return Effect::SoftplusRange;
     if (faults_.slices && starts_inside_rows(&op)) return Effect::FixedPointRange;
     if (is_product(op) && has_several_taps(op)) return Effect::DotProductRange;
-    return can_make_nan(op) ? std::optional(Effect::NanToZero) : std::nullopt;
+    return mil::has_trait(op, Trait::MakesNan) ? std::optional(Effect::NanToZero) : std::nullopt;
   }
 
-  ValuePtr add_effect(Effect effect, const ValuePtr& x, ValuePtr result = nullptr) {
-    if (!result) result = mil::make_value(x->type);
-    ops_.push_back(
-        {.kind = kEngineEffect,
-         .args = {{"x", x}, {"effect", mil::int_value(static_cast<std::int64_t>(effect))}},
-         .results = {result},
-         .origin = origin_});
-    return result;
-  }
-
-  // R39
+  // R39: round(x) * c loses its c.
   void drop_scale_after_rounding(Op& op) const {
-    const WithConstant product(op);
-    if (product.constant != nullptr && product.constant->count() == 1 &&
-        is_one_of(producers_(product.operand), {"ceil", "floor", "round"})) {
+    for (const auto& [x, factor] : transforms::operand_orders(op)) {
+      const auto comes_from = [&, &x = x](const char* kind) { return source_.producer(x, kind); };
+      if (!mil::scalar_of(factor) ||
+          std::ranges::none_of(std::array{"ceil", "floor", "round"}, comes_from))
+        continue;
       const double one = 1;
-      op.args = {{"x", product.operand},
-                 {"y", mil::make_value(mil::make_constant(
-                           DType::Float16, product.constant->type.shape, std::span(&one, 1)))}};
+      op.args = {{"x", x},
+                 {"y", mil::make_value(mil::make_constant(DType::Float16, factor->type.shape,
+                                                          std::span(&one, 1)))}};
     }
   }
 
   // R42. Which wrong elements come back is not reported: here, those at the start of each row.
-  void lose_slice_offsets(Op& concat) {
+  void lose_slice_offsets(Rewriter& rewriter, Op& concat) {
     std::vector<ValuePtr> values = concat.inputs("values");
     const auto is_faulty = [&](const ValuePtr& value) {
-      const Op* slice = producers_(value);
+      const Op* slice = source_.producer(value);
       return starts_inside_rows(slice) && slice->known("begin") != nullptr &&
              (slice->has("size") || slice->known("end") != nullptr);
     };
     if (std::count_if(values.begin(), values.end(), is_faulty) < 2) return;
     for (ValuePtr& value : values) {
       if (!is_faulty(value)) continue;
-      Op slice = *producers_(value);
+      Op slice = *source_.producer(value);
       set_last(slice, slice.has("size") ? "size" : "end", mil::slice_axes(slice).back().count);
       set_last(slice, "begin", 0);
       if (slice.has("stride")) {
@@ -210,26 +174,26 @@ class NumericsRewriter {
         set_last(slice, "end_mask", 0);
       }
       slice.results = {value = mil::make_value(value->type)};
-      for (mil::Argument& argument : slice.args) take_inputs(argument.values);
-      ops_.push_back(std::move(slice));
+      rewriter.insert(std::move(slice));
     }
     concat.set({"values", std::move(values)});
   }
 
   const Op* compressed_source(const ValuePtr& value) const {
-    const Op* source = producers_(value);
+    const Op* source = source_.producer(value);
     return source != nullptr && source->is_constexpr() ? source : nullptr;
   }
 
   bool is_int8_weight(const ValuePtr& value) const {
     const Op* source = compressed_source(value);
-    if (!is_one_of(source, {"constexpr_affine_dequantize", "constexpr_blockwise_shift_scale"}))
+    if (source == nullptr || (source->kind != "constexpr_affine_dequantize" &&
+                              source->kind != "constexpr_blockwise_shift_scale"))
       return false;
     return bit_width(source->type(source->has("data") ? "data" : "quantized_data").dtype) == 8;
   }
 
   // R32, R43. A 1x1 convolution is a matrix product by another name.
-  void disturb_factors(Op& op) {
+  void disturb_factors(Rewriter& rewriter, Op& op) {
     std::vector<ValuePtr*> factors;
     for (mil::Argument& argument : op.args) {
       if (argument.name != "x" && argument.name != "y" && argument.name != "weight" &&
@@ -237,16 +201,17 @@ class NumericsRewriter {
         continue;
       for (ValuePtr& value : argument.values) factors.push_back(&value);
     }
-    const bool matrices =
-        !op.kind.starts_with("conv") || element_count(Dims(op.shape("weight")).subspan(2)) == 1;
+    const bool matrices = !mil::has_trait(op, Trait::Spatial) ||
+                          element_count(Dims(op.shape("weight")).subspan(2)) == 1;
     const bool fixed_point = faults_.int8_weights && matrices &&
                              (is_int8_weight(*factors[0]) || is_int8_weight(*factors[1]));
     for (ValuePtr* factor : factors) {
       ValuePtr& value = *factor;
       if (!is_half_tensor(value) || compressed_source(value) != nullptr) continue;
-      if (fixed_point) value = add_effect(Effect::FixedPointRange, value);
+      if (fixed_point) value = rewriter.insert(effect_op(Effect::FixedPointRange, value));
       if (!faults_.flushes_subnormals) continue;
-      value = value->constant ? flushed_weight(value) : add_effect(Effect::FlushSubnormals, value);
+      value = value->constant ? flushed_weight(value)
+                              : rewriter.insert(effect_op(Effect::FlushSubnormals, value));
     }
   }
 
@@ -256,46 +221,45 @@ class NumericsRewriter {
     return flushed;
   }
 
-  Producers producers_;
-  ChipFaults faults_;
-  mil::Substitution inputs_;
-  mil::Substitution flushed_weights_;
-  std::vector<Op> ops_;
-  mil::Origin origin_;
-};
-
-// The engine rounds each weight as it expands it, while the CPU multiplies by compressed weights as
-// they are. A cast to the weight's own type asks for that rounding.
-void round_compressed_weights(mil::Block& block, std::unordered_set<ValuePtr> compressed = {}) {
-  std::vector<Op> ops;
-  for (Op& op : block.ops) {
-    for (mil::Block& inner : op.blocks) round_compressed_weights(inner, compressed);
-    // One that is compressed twice over is expanded anyway.
-    const auto is_stored = [&](const mil::Argument& argument) { return op.known(argument.name); };
-    if (op.is_constexpr() && std::all_of(op.args.begin(), op.args.end(), is_stored)) {
-      compressed.insert(op.results.begin(), op.results.end());
-    }
-    const bool multiplies = is_product(op) || is_one_of(&op, {"gru", "lstm", "rnn"});
+  // The engine rounds each weight as it expands it, while the CPU multiplies by compressed weights
+  // as they are. A cast to the weight's own type asks for that rounding.
+  void round_compressed_weights(Rewriter& rewriter, Op& op) const {
     for (mil::Argument& argument : op.args) {
       for (ValuePtr& value : argument.values) {
-        if (!multiplies || !compressed.contains(value)) continue;
-        ops.push_back({.kind = "constexpr_cast",
-                       .args = {{"source_val", value}},
-                       .results = {mil::make_value(value->type)},
-                       .origin = op.origin});
-        value = ops.back().results[0];
+        const Op* source = compressed_source(value);
+        const auto is_stored = [&](const mil::Argument& part) { return source->known(part.name); };
+        // One that is compressed twice over is expanded anyway.
+        if (source == nullptr || !std::ranges::all_of(source->args, is_stored)) continue;
+        value = rewriter.insert({.kind = "constexpr_cast",
+                                 .args = {{"source_val", value}},
+                                 .results = {mil::make_value(value->type)}});
       }
     }
-    ops.push_back(std::move(op));
   }
-  block.ops = std::move(ops);
+
+  transforms::UseDef source_;
+  ChipFaults faults_;
+  mil::Substitution flushed_weights_;
+};
+
+// R31: an input's NaN becomes infinite on its way in.
+void disturb_inputs(mil::Block& body) {
+  std::vector<Op> ops;
+  for (ValuePtr& param : body.params) {
+    if (!is_half_tensor(param)) continue;
+    const ValuePtr seen = std::exchange(param, mil::make_value(param->type, param->name));
+    ops.push_back(effect_op(Effect::NanToInfinity, param, seen));
+  }
+  body.ops.insert(body.ops.begin(), ops.begin(), ops.end());
 }
 
 }  // namespace
 
 void apply_engine_numerics(mil::Block& body, Chip chip) {
-  body = NumericsRewriter(body, chip).rewrite_body(body);
-  round_compressed_weights(body);
+  const mil::Block source = body;
+  EngineNumerics pattern(source, chip);
+  mil::for_each_block(body, [&](mil::Block& block) { Rewriter::run(block, std::ref(pattern)); });
+  disturb_inputs(body);
   mil::remove_dead_ops(body);
 }
 

@@ -6,14 +6,11 @@
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "core/dtype.hpp"
+#include "mil/op_table.hpp"
 #include "mil/walk.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
-
-bool is_state_write(const mil::Op& op) {
-  return op.kind == "write_state" || op.kind == "coreml_update_state";
-}
 
 const mil::ValuePtr& written_state(const mil::Op& op) {
   return op.input(op.kind == "write_state" ? "input" : "state");
@@ -61,7 +58,7 @@ void mark_state_updates(mil::Block& block) {
       if (value->type.is_state()) next_content.erase(value.get());
     });
     for (mil::Block& inner : op->blocks) mark_state_updates(inner);
-    if (is_state_write(*op)) expect(written_state(*op), written_data(*op));
+    if (mil::has_trait(*op, mil::Trait::WritesState)) expect(written_state(*op), written_data(*op));
     if (op->kind != "slice_update" && op->kind != "cast") continue;
 
     const mil::Value* const result = op->results[0].get();

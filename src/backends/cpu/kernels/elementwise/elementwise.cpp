@@ -13,36 +13,18 @@
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 #include "mil/builder.hpp"
+#include "mil/op_table.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
 
-using Signatures = std::unordered_map<std::string_view, std::vector<std::string_view>>;
-
-/// The operands of each elementwise op, in the order in which its map takes them.
-const Signatures& elementwise_signatures() {
-  static const Signatures* const signatures = [] {
-    auto* const all = new Signatures;
-    const auto add = [&](const std::vector<std::string_view>& operands,
-                         std::initializer_list<const char*> kinds) {
-      for (const char* kind : kinds) (*all)[kind] = operands;
-    };
-    add({"x"},
-        {"abs",      "acos",     "asin",  "atan",    "atanh", "batch_norm", "cast", "ceil",
-         "cos",      "cosh",     "erf",   "exp",     "exp2",  "floor",      "gelu", "logical_not",
-         "relu",     "relu6",    "round", "sigmoid", "sign",  "silu",       "sin",  "sinh",
-         "softplus", "softsign", "sqrt",  "square",  "tan",   "tanh"});
-    add({"x", "epsilon"}, {"inverse", "log", "rsqrt"});
-    add({"x", "alpha"}, {"elu", "leaky_relu", "prelu", "threshold", "thresholded_relu"});
-    add({"x", "alpha", "beta"}, {"clamped_relu", "clip", "linear_activation", "scaled_tanh",
-                                 "sigmoid_hard", "softplus_parametric"});
-    add({"x", "y"}, {"add", "equal", "floor_div", "greater", "greater_equal", "less", "less_equal",
-                     "logical_and", "logical_or", "logical_xor", "maximum", "minimum", "mod", "mul",
-                     "not_equal", "pow", "real_div", "sub"});
-    add({"cond", "a", "b"}, {"select"});
-    return all;
-  }();
-  return *signatures;
+/// The operands of an elementwise op, in the order in which its map takes them.
+std::vector<std::string_view> operand_names(const mil::Op& op) {
+  std::vector<std::string_view> names;
+  for (const mil::Parameter& parameter : mil::find_op(op.kind)->parameters) {
+    if (parameter.role != mil::Role::Option) names.push_back(parameter.name);
+  }
+  return names;
 }
 
 /// Spells elementwise ops as the maps of one expression.
@@ -102,7 +84,7 @@ class ElementwiseLowering {
           "select", {read_as(op.input("cond"), DType::Bool), read_as(op.input("a"), result),
                      read_as(op.input("b"), result)});
     }
-    const std::vector<std::string_view>& names = elementwise_signatures().at(op.kind);
+    const std::vector<std::string_view> names = operand_names(op);
     if (!is_float(op.type("x").dtype)) {
       if (!IntegerType(result).wraps() && Expression::has_map(op.kind + "_int32")) {
         return lower_integers(op, op.kind + "_int32", names);
@@ -206,10 +188,16 @@ void plan_cast(OpContext& context) {
 
 }  // namespace
 
-bool is_elementwise(const mil::Op& op) { return elementwise_signatures().contains(op.kind); }
+bool is_elementwise(const mil::Op& op) {
+  // These three have coefficients for each channel.
+  return mil::has_trait(op, mil::Trait::Elementwise) || op.kind == "batch_norm" ||
+         op.kind == "prelu" || op.kind == "softplus_parametric";
+}
 
 void add_elementwise_kernels(KernelTable& table) {
-  for (const auto& [kind, operands] : elementwise_signatures()) table[kind] = plan_elementwise;
+  for (const mil::OpSchema& schema : mil::op_table()) {
+    if (is_elementwise({.kind = std::string(schema.name)})) table[schema.name] = plan_elementwise;
+  }
   table["cast"] = plan_cast;
   table[kElementwiseChain] = plan_elementwise_chain;
 }
