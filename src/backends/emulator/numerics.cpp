@@ -70,6 +70,13 @@ void set_last(Op& op, const char* name, std::int64_t last) {
   op.set({name, mil::make_value(mil::make_constant(op.type(name).dtype, op.shape(name), values))});
 }
 
+/// A constant of one element, in the dtype and rank of `value`.
+ValuePtr one_like(const ValuePtr& value) {
+  const double one = 1;
+  return mil::make_value(
+      mil::make_constant(value->type.dtype, Shape(value->type.rank(), 1), std::span(&one, 1)));
+}
+
 ValuePtr without_subnormals(const ValuePtr& value) {
   const mil::Constant& constant = *value->constant;
   if (constant.count() == 0 || !constant.has_data()) return value;
@@ -148,10 +155,7 @@ class EngineNumerics {
       if (!mil::scalar_of(factor) ||
           std::ranges::none_of(std::array{"ceil", "floor", "round"}, comes_from))
         continue;
-      const double one = 1;
-      op.args = {{"x", x},
-                 {"y", mil::make_value(mil::make_constant(DType::Float16, factor->type.shape,
-                                                          std::span(&one, 1)))}};
+      op.args = {{"x", x}, {"y", one_like(factor)}};
     }
   }
 
@@ -222,17 +226,18 @@ class EngineNumerics {
   }
 
   // The engine rounds each weight as it expands it, while the CPU multiplies by compressed weights
-  // as they are. A cast to the weight's own type asks for that rounding.
+  // as they are. It expands one that is compressed twice over, so a second scale, of 1, asks for
+  // that.
   void round_compressed_weights(Rewriter& rewriter, Op& op) const {
     for (mil::Argument& argument : op.args) {
       for (ValuePtr& value : argument.values) {
         const Op* source = compressed_source(value);
         const auto is_stored = [&](const mil::Argument& part) { return source->known(part.name); };
-        // One that is compressed twice over is expanded anyway.
-        if (source == nullptr || !std::ranges::all_of(source->args, is_stored)) continue;
-        value = rewriter.insert({.kind = "constexpr_cast",
-                                 .args = {{"source_val", value}},
-                                 .results = {mil::make_value(value->type)}});
+        if (source == nullptr || !is_float(value->type.dtype) ||
+            !std::ranges::all_of(source->args, is_stored))
+          continue;
+        value = rewriter.emit("constexpr_blockwise_shift_scale",
+                              {{"data", value}, {"scale", one_like(value)}});
       }
     }
   }

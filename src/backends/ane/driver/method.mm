@@ -64,7 +64,7 @@ TracedCall::~TracedCall() {
 }
 
 std::string traced(id object) {
-  constexpr std::size_t kLongest = 2000;
+  constexpr std::size_t kMax = 2000;
   if (object == nil) return "nil";
   // Describing these would spell out the user's weights.
   if ([object isKindOfClass:[NSData class]]) return "<data>";
@@ -78,7 +78,7 @@ std::string traced(id object) {
     }
     return cat("{", line, "}");
   }
-  for (const char c : text_of(object).substr(0, kLongest)) {
+  for (const char c : text_of(object).substr(0, kMax)) {
     const bool blank = c == ' ' || c == '\n' || c == '\t';
     if (!blank || !line.ends_with(' ')) line += blank ? ' ' : c;
   }

@@ -8,12 +8,12 @@ namespace aneext::backends::cpu::ANEEXT_ISA {
 namespace {
 
 constexpr std::int64_t kBlockBytes = std::int64_t{160} << 10;
-constexpr std::int64_t kLeastBlockPanels = 2;
+constexpr std::int64_t kMinBlockPanels = 2;
 constexpr std::int64_t kTaskRows = 384;
 constexpr std::int64_t kTasksPerThread = 8;
 
 /// The multiply-adds that repay handing a task to another thread.
-constexpr double kLeastTaskWork = 1 << 17;
+constexpr double kMinTaskWork = 1 << 17;
 
 /// How the right operand reaches the arithmetic.
 enum class Route : std::uint8_t {
@@ -48,7 +48,7 @@ Blocking blocking_of(const Gemm& gemm, Route route) {
   }
   const bool half = route == Route::Direct && gemm.panels.format == PanelFormat::Half;
   const std::int64_t row_bytes = kPanelWidth * (half ? 2 : 4);
-  std::int64_t most = kBlockBytes / kLeastBlockPanels / row_bytes;
+  std::int64_t most = kBlockBytes / kMinBlockPanels / row_bytes;
   // Rows that lie far apart are read a few at a time, each as a stream.
   if (route == Route::InPlace && gemm.matrix.depth_stride > 256) most = 16;
   std::int64_t depth = greater<std::int64_t>(gemm.depth, 1);
@@ -215,7 +215,7 @@ GemmSplit split_gemm(const Gemm& gemm, int threads) {
                         static_cast<double>(panels * kPanelWidth);
     // One or two rows wait on memory, which is fastest in long streams.
     const std::int64_t most = (gemm.rows <= 2 ? 1 : kTasksPerThread) * threads;
-    auto wanted = static_cast<std::int64_t>(lesser<double>(work / kLeastTaskWork, most));
+    auto wanted = static_cast<std::int64_t>(lesser<double>(work / kMinTaskWork, most));
     wanted = greater<std::int64_t>(wanted > threads ? wanted / threads * threads : wanted, 1);
     if (route != Route::Copied && gemm.rows >= gemm.columns) {
       row_parts = pieces_of(greater(row_parts, lesser(wanted, gemm.rows / 24)), threads) * threads;

@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t kLine = 64;
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
 constexpr std::size_t kSlabBytes = std::size_t{64} << 20;
-constexpr std::size_t kLeastSlabPiece = std::size_t{32} << 10;
+constexpr std::size_t kMinSlabPiece = std::size_t{32} << 10;
 
 std::size_t gap_to_multiple(const std::byte* address, std::size_t step) {
   return (step - reinterpret_cast<std::uintptr_t>(address) % step) % step;
@@ -60,7 +60,7 @@ class Slab {
 
 std::shared_ptr<std::byte> allocate_weights(std::size_t bytes) {
   bytes = (bytes / kLine + 1) * kLine;
-  if (bytes < kLeastSlabPiece) {
+  if (bytes < kMinSlabPiece) {
     void* memory = std::memset(operator new(bytes, std::align_val_t{kLine}), 0, bytes);
     return {static_cast<std::byte*>(memory),
             [](std::byte* piece) { operator delete(piece, std::align_val_t{kLine}); }};

@@ -13,7 +13,7 @@ namespace {
 // A run allocates nothing, so a list that can grow reserves addresses. They cost no memory until
 // they are written.
 constexpr std::int64_t kGrowingListBytes = std::int64_t{64} << 20;
-constexpr std::int64_t kLeastListCapacity = 16;
+constexpr std::int64_t kMinListCapacity = 16;
 
 }  // namespace
 
@@ -26,7 +26,7 @@ ListLayout::ListLayout(const mil::Type& type) {
   capacity_ = type.length != kFreeDim
                   ? type.length
                   : std::clamp(kGrowingListBytes / std::max<std::int64_t>(element_bytes_, 1),
-                               kLeastListCapacity, limits::kLoopIterations);
+                               kMinListCapacity, limits::kLoopIterations);
   if (capacity_ > INT32_MAX || checked_mul(capacity_, element_bytes_) > limits::kTensorBytes) {
     fail(mil::to_string(type), " passes the limit of ", limits::kTensorBytes >> 30, " GiB");
   }

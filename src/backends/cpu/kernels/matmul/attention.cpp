@@ -14,10 +14,10 @@ namespace aneext::backends::cpu {
 namespace {
 
 constexpr std::int64_t kMaxTaskQueries = 768;
-constexpr std::int64_t kLeastTaskQueries = 48;
+constexpr std::int64_t kMinTaskQueries = 48;
 
 /// The multiply-adds that repay a second thread.
-constexpr std::int64_t kLeastSharedAttention = 1 << 17;
+constexpr std::int64_t kMinSharedAttention = 1 << 17;
 
 /// An axis over which attention repeats, with each tensor's stride.
 struct HeadAxis {
@@ -110,10 +110,10 @@ void plan_attention(OpContext& context) {
   const std::int64_t work =
       checked_mul(checked_mul(heads * queries.size, sizes.keys), depth + shape.back());
   context.add_work(work);
-  const std::int64_t threads = work < kLeastSharedAttention ? 1 : context.threads();
+  const std::int64_t threads = work < kMinSharedAttention ? 1 : context.threads();
   std::int64_t parts = ceil_div(queries.size, kMaxTaskQueries);
   while (heads * parts % threads != 0 && heads * parts < 8 * threads &&
-         queries.size / (parts + 1) >= kLeastTaskQueries) {
+         queries.size / (parts + 1) >= kMinTaskQueries) {
     ++parts;
   }
   Attention largest = sizes;

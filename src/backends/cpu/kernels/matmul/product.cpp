@@ -9,7 +9,7 @@ namespace aneext::backends::cpu {
 namespace {
 
 /// The multiply-adds that repay handing products to another thread.
-constexpr std::int64_t kLeastBatchWork = 1 << 17;
+constexpr std::int64_t kMinBatchWork = 1 << 17;
 
 Gemm bind_product(const Product& product, const Frame& frame, std::int64_t index) {
   BatchAxis at;
@@ -53,7 +53,7 @@ void emit_product(OpContext& context, Product product) {
   const WorkerSlot scratch =
       split.scratch_bytes > 0 ? context.worker_scratch(split.scratch_bytes) : WorkerSlot{};
   const std::int64_t tasks = count * split.tasks;
-  const std::int64_t grain = std::max<std::int64_t>(kLeastBatchWork / (work + 1024), 1);
+  const std::int64_t grain = std::max<std::int64_t>(kMinBatchWork / (work + 1024), 1);
   const std::int64_t pieces = split.tasks > 1 ? tasks : ceil_div(count, grain);
 
   context.emit([=, run = kernels.run, product = std::move(product)](const Frame& frame) {
