@@ -81,6 +81,7 @@ lint: .venv/.has-test .venv/.has-lint dev
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/python scripts/check_layers.py
+	.venv/bin/python scripts/check_imports.py
 	@clang-format-16 --dry-run --Werror $(CXX_SOURCES)
 	run-clang-tidy-22 -quiet -p build/dev -j $(JOBS) '/src/|_src_'
 

@@ -10,15 +10,16 @@ from ._program import Program, TensorSpec, compile
 
 if TYPE_CHECKING:
     from . import train
+    from ._chain import chain
     from ._check import check
     from ._queue import Queue
-    from .graph import Graph, chain
+    from .graph import Graph
 
 # Loaded on first use, from these modules.
 _LAZY = {
     "Graph": ".graph",
     "Queue": "._queue",
-    "chain": ".graph",
+    "chain": "._chain",
     "check": "._check",
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from ctypes import c_void_p
+from enum import Enum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -145,11 +146,11 @@ class IrBytes:
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 class IrValue:
-    id: int
     name: str
     type: str
     is_tensor: bool
     is_state: bool
+    is_constant: bool
     dtype: str
     shape: list[int]
     data: IrBytes | str | None
@@ -161,9 +162,13 @@ class IrValue:
     def text(text: str, /) -> IrValue: ...
     def variable_like(self) -> IrValue: ...
 
+Trait = Enum("Trait", "ELEMENTWISE MOVES_DATA INDEXED WITHIN_DATA RANDOM WRITES_STATE")
+Role = Enum("Role", "DATA COEFFICIENT CONDITION MASK INDEX SIZE OPTION")
+
 class IrOp:
     kind: str
     arguments: list[tuple[str, list[IrValue]]]
+    operands: list[IrValue]  # All that it reads, inside its blocks too.
     results: list[IrValue]
     blocks: list[IrBlock]
     origin: tuple[str, int, str]
@@ -178,6 +183,8 @@ class IrOp:
         /,
     ) -> None: ...
     def refine(self, result: int, shape: Sequence[int], /) -> None: ...
+    def has(self, trait: Trait, /) -> bool: ...
+    def fold(self) -> list[IrValue]: ...
 
 class IrBlock:
     params: list[IrValue]
@@ -187,16 +194,16 @@ class IrBlock:
         self, params: Sequence[IrValue], ops: Sequence[IrOp], results: Sequence[IrValue], /
     ) -> None: ...
 
+_InputRow: TypeAlias = tuple[str, IrValue | None, Sequence[str], bool]
+
 class Module:
     functions: list[str]
     def __init__(
-        self, body: IrBlock, inputs: Sequence[tuple[str, IrValue | None]], outputs: Sequence[str], /
+        self, body: IrBlock, inputs: Sequence[_InputRow], outputs: Sequence[str], /
     ) -> None: ...
     @staticmethod
     def parse(text: str, file: str = ..., folder: bytes = ...) -> Module: ...
-    def function(
-        self, name: str = ""
-    ) -> tuple[IrBlock, list[tuple[str, IrValue | None]], list[str]]: ...
+    def function(self, name: str = "") -> tuple[IrBlock, list[_InputRow], list[str]]: ...
     def rename(
         self, function: int, name: str, inputs: Sequence[str], outputs: Sequence[str], /
     ) -> None: ...
@@ -206,6 +213,7 @@ def blob_dtype(code: int, /) -> str | None: ...
 def has_cpu_kernel(kind: str) -> bool: ...
 def op_table(composite: bool = False) -> dict[str, list[tuple[str, bool, bool]]]: ...
 def run_passes(module: Module, names: list[str], chip: str) -> str: ...
+def role_of(kind: str, argument: str, /) -> Role: ...
 def specialize(module: Module, shapes: Mapping[str, Sequence[int]], /) -> Module: ...
 def window_axes(op: IrOp, /) -> list[list[int]]: ...
 def slice_axes(op: IrOp, /) -> list[list[int]]: ...

@@ -15,7 +15,7 @@ from typing import Any
 
 from . import _core
 from ._errors import InputError, QueueFull
-from ._queue import EventPoint
+from ._future import EventPoint
 
 # The loops that the delivery thread wakes when its batch is over. Waking one for each result would
 # cost more than the request does.

@@ -12,6 +12,7 @@ from . import _core
 from ._errors import Error
 
 Callback = Callable[["concurrent.futures.Future[Any]"], object]
+EventPoint = tuple[_core.Event, int]
 
 
 class Future(concurrent.futures.Future[Any]):

@@ -9,12 +9,10 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from . import _core
-from ._future import Future
+from ._future import EventPoint, Future
 
 if TYPE_CHECKING:
     from ._event_loop import LoopQueues
-
-EventPoint = tuple[_core.Event, int]
 
 
 class Queue:

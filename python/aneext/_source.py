@@ -38,8 +38,10 @@ def read_source(
     _refuse_weights(weights)
     if isinstance(source, _core.Module):
         return _core.Source(source)
-    if hasattr(source, "_to_module"):
-        return _core.Source(source._to_module())
+    from .graph._graph import Graph, to_builder
+
+    if isinstance(source, Graph):
+        return _core.Source(to_builder(source).to_module())
     raise InputError(f"the source must be MIL text, a path or a Graph, not {type(source).__name__}")
 
 

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -26,6 +27,7 @@
 #include "mil/printer.hpp"
 #include "mil/walk.hpp"
 #include "mil/weights.hpp"
+#include "transforms/fold.hpp"
 
 namespace aneext::bindings {
 namespace {
@@ -118,9 +120,10 @@ void bind_ir_value(py::module_& module) {
                   [](std::string text) { return IrValue{mil::text_value(std::move(text))}; })
       .def("variable_like",
            [](const IrValue& self) { return IrValue{mil::make_value(self.value->type)}; })
-      .def_property_readonly(
-          "id",
-          [](const IrValue& self) { return reinterpret_cast<std::uintptr_t>(self.value.get()); })
+      .def("__hash__", [](const IrValue& self) { return std::hash<mil::ValuePtr>()(self.value); })
+      .def(
+          "__eq__", [](const IrValue& a, const IrValue& b) { return a.value == b.value; },
+          py::is_operator())
       .def_property_readonly("name", [](const IrValue& self) { return self.value->name; })
       .def_property_readonly("type",
                              [](const IrValue& self) { return mil::to_string(self.value->type); })
@@ -128,6 +131,8 @@ void bind_ir_value(py::module_& module) {
                              [](const IrValue& self) { return self.value->type.is_tensor(); })
       .def_property_readonly("is_state",
                              [](const IrValue& self) { return self.value->type.is_state(); })
+      .def_property_readonly("is_constant",
+                             [](const IrValue& self) { return self.value->constant != nullptr; })
       .def_property_readonly("dtype",
                              [](const IrValue& self) { return dtype_name(self.value->type.dtype); })
       .def_property_readonly("shape", [](const IrValue& self) { return self.value->type.shape; })
@@ -164,10 +169,21 @@ void refine_result(mil::Op& op, std::size_t index, const Shape& known) {
   op.results[index] = mil::make_value(std::move(type), op.results[index]->name);
 }
 
+IrValues fold_ir_op(const mil::Op& op) {
+  transforms::ConstantPool pool(backends::evaluate);
+  IrValues results;
+  for (mil::ConstantPtr& constant : transforms::Folder(pool).fold(op)) {
+    results.push_back({mil::make_value(std::move(constant), op.results[results.size()]->name)});
+  }
+  return results;
+}
+
 void bind_ir_op(py::module_& module) {
   py::class_<mil::Op>(module, "IrOp")
       .def(py::init(&make_ir_op))
       .def("refine", &refine_result)
+      .def("has", &mil::has_trait)
+      .def("fold", &fold_ir_op)
       .def_readonly("kind", &mil::Op::kind)
       .def_property_readonly("arguments",
                              [](const mil::Op& op) {
@@ -177,6 +193,14 @@ void bind_ir_op(py::module_& module) {
                                                         wrap_values(argument.values));
                                }
                                return arguments;
+                             })
+      .def_property_readonly("operands",
+                             [](const mil::Op& op) {
+                               IrValues operands;
+                               mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
+                                 operands.push_back({value});
+                               });
+                               return operands;
                              })
       .def_property_readonly("results", [](const mil::Op& op) { return wrap_values(op.results); })
       .def_readonly("blocks", &mil::Op::blocks)
@@ -196,6 +220,9 @@ void bind_ir_op(py::module_& module) {
                              [](const mil::Block& block) { return wrap_values(block.results); });
 
   module.def("has_cpu_kernel", &backends::can_evaluate);
+}
+
+void bind_op_table(py::module_& module) {
   const auto op_table = [](bool composite) {
     py::dict table;
     for (const mil::OpSchema& schema : mil::op_table()) {
@@ -209,9 +236,29 @@ void bind_ir_op(py::module_& module) {
     return table;
   };
   module.def("op_table", op_table, py::arg("composite") = false);
+  py::enum_<mil::Trait>(module, "Trait")
+      .value("ELEMENTWISE", mil::Trait::Elementwise)
+      .value("MOVES_DATA", mil::Trait::MovesData)
+      .value("INDEXED", mil::Trait::Indexed)
+      .value("WITHIN_DATA", mil::Trait::WithinData)
+      .value("RANDOM", mil::Trait::Random)
+      .value("WRITES_STATE", mil::Trait::WritesState);
+  py::enum_<mil::Role>(module, "Role")
+      .value("DATA", mil::Role::Data)
+      .value("COEFFICIENT", mil::Role::Coefficient)
+      .value("CONDITION", mil::Role::Condition)
+      .value("MASK", mil::Role::Mask)
+      .value("INDEX", mil::Role::Index)
+      .value("SIZE", mil::Role::Size)
+      .value("OPTION", mil::Role::Option);
+  module.def("role_of", [](std::string kind, std::string_view argument) {
+    return mil::parameter_of(mil::Op{std::move(kind)}, argument).role;
+  });
 }
 
-using IrInputs = std::vector<std::pair<std::string, std::optional<IrValue>>>;
+// The members of `mil::Input`.
+using IrInputs =
+    std::vector<std::tuple<std::string, std::optional<IrValue>, std::vector<std::string>, bool>>;
 
 mil::Module module_of_block(mil::Block body, const IrInputs& inputs,
                             std::vector<std::string> outputs) {
@@ -222,8 +269,9 @@ mil::Module module_of_block(mil::Block body, const IrInputs& inputs,
   mil::Function& function = module.functions.emplace_back();
   function.body = std::move(body);
   function.outputs = std::move(outputs);
-  for (const auto& [name, initial] : inputs) {
-    function.inputs.push_back({name, initial ? initial->value->constant : nullptr});
+  for (const auto& [name, initial, dim_names, strict_dims] : inputs) {
+    function.inputs.push_back(
+        {name, initial ? initial->value->constant : nullptr, dim_names, strict_dims});
   }
   mil::remove_dead_ops(function.body);
   return module;
@@ -234,8 +282,9 @@ py::tuple open_function(const mil::Module& module, const std::string& name) {
   mil::normalize(function.body);
   IrInputs inputs;
   for (const mil::Input& input : function.inputs) {
-    inputs.emplace_back(input.name, std::nullopt);
-    if (input.initial) inputs.back().second = IrValue{mil::make_value(input.initial)};
+    std::optional<IrValue> initial;
+    if (input.initial) initial = IrValue{mil::make_value(input.initial)};
+    inputs.emplace_back(input.name, initial, input.dim_names, input.strict_dims);
   }
   return py::make_tuple(std::move(function.body), inputs, function.outputs);
 }
@@ -290,6 +339,7 @@ void bind_ir(py::module_& module) {
   bind_ir_bytes(module);
   bind_ir_value(module);
   bind_ir_op(module);
+  bind_op_table(module);
   bind_ir_module(module);
 }
 

@@ -101,6 +101,10 @@ struct Input {
   std::string name;  ///< What the user calls it: any text.
   /// Set for a parameter: a weight that is fed like an input, and starts with this value.
   ConstantPtr initial = {};
+  /// Empty, or the user's name for each dimension, with "" where it has none.
+  std::vector<std::string> dim_names = {};
+  /// Whether a name must have one size. ONNX files often give one name to sizes that differ.
+  bool strict_dims = true;
 };
 
 struct Function {

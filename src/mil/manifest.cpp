@@ -11,15 +11,18 @@
 namespace aneext::mil {
 namespace {
 
-constexpr std::int64_t kManifestVersion = 1;
+// A program is saved in the earliest version that holds all of it, which more releases can read.
+constexpr std::int64_t kFirstVersion = 1;
+constexpr std::int64_t kNamedDimsVersion = 2;
+constexpr std::int64_t kLatestVersion = kNamedDimsVersion;
 
 ConstantPtr string_tensor(std::vector<std::string> names) {
   const Type type{DType::String, {std::ssize(names)}};
   return std::make_shared<const Constant>(Constant{type, {}, std::move(names)});
 }
 
-ModelFile manifest_of(std::vector<Attribute> entries) {
-  entries.push_back({"format_version", int_value(kManifestVersion)->constant});
+ModelFile manifest_of(std::vector<Attribute> entries, std::int64_t version) {
+  entries.push_back({"format_version", int_value(version)->constant});
   return {kManifestFile, {Bytes::copy_of(print_attributes(entries) + "\n")}};
 }
 
@@ -29,29 +32,35 @@ std::vector<ModelFile> manifest_files(const Function& function) {
   BlobWriter blobs("parameters", WeightForm::OneFile);
   std::vector<Attribute> entries;
   std::vector<std::string> inputs;
+  std::int64_t version = kFirstVersion;
   for (const Input& input : function.inputs) {
     if (input.initial)
       entries.push_back({cat("parameter_", inputs.size()), blobs.store(input.initial)});
+    if (!input.dim_names.empty()) {
+      const char* key = input.strict_dims ? "dims_" : "loose_dims_";
+      entries.push_back({cat(key, inputs.size()), string_tensor(input.dim_names)});
+      version = kNamedDimsVersion;
+    }
     inputs.push_back(input.name);
   }
   entries.push_back({"inputs", string_tensor(std::move(inputs))});
   entries.push_back({"outputs", string_tensor(function.outputs)});
   std::vector<ModelFile> files = blobs.take_files();
-  files.push_back(manifest_of(std::move(entries)));
+  files.push_back(manifest_of(std::move(entries), version));
   return files;
 }
 
 ModelFile unfinished_manifest() {
-  return manifest_of({{"unfinished", bool_value(true)->constant}});
+  return manifest_of({{"unfinished", bool_value(true)->constant}}, kFirstVersion);
 }
 
 Manifest::Manifest(std::string_view text, std::string file, WeightFiles& weights)
     : file_(std::move(file)), entries_(parse_attributes(text, file_, &weights)) {
   const ConstantPtr version = find("format_version");
   if (!version || version->type != Type{DType::Int32}) fail(file_, " has no format_version");
-  if (version->integer() != kManifestVersion) {
-    fail(file_, " has format version ", version->integer(), ", but this aneext reads version ",
-         kManifestVersion, "; upgrade aneext");
+  if (version->integer() < kFirstVersion || version->integer() > kLatestVersion) {
+    fail(file_, " has format version ", version->integer(),
+         ", but this aneext reads versions up to ", kLatestVersion, "; upgrade aneext");
   }
   if (find("unfinished")) fail(file_, ": this program is being saved, or its save was interrupted");
 }
@@ -68,7 +77,13 @@ Module Manifest::apply(Module module) const {
       fail(file_, ": parameter ", quote(inputs[i]), " is ", to_string(initial->type),
            ", but model.mil declares ", to_string(declared));
     }
-    function.inputs[i] = {inputs[i], initial};
+    const ConstantPtr loose = find(cat("loose_dims_", i));
+    const ConstantPtr dims = loose ? loose : find(cat("dims_", i));
+    if (dims && dims->strings.size() != declared.rank()) {
+      fail(file_, " does not name the ", declared.rank(), " dimensions of ", quote(inputs[i]));
+    }
+    function.inputs[i] = {inputs[i], initial, {}, !loose};
+    if (dims) function.inputs[i].dim_names = dims->strings;
   }
   return module;
 }

@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "mil/builder.hpp"
 #include "mil/declared_shapes.hpp"
+#include "mil/named_dims.hpp"
 #include "mil/op_table.hpp"
 #include "mil/walk.hpp"
 #include "transforms/flexible_shapes.hpp"
@@ -294,6 +295,7 @@ mil::Function specialize(const mil::Function& function, const Specialization& fi
 
   const bool anything_given = !fixed.shapes.empty() || !fixed.values.empty();
   if (anything_given) check_flexible_shapes(result);
+  mil::check_named_dims(result);
   const bool anything_changed = result.body.params != source.params || !fixed.values.empty();
   try {
     result.body = specializer.rewrite_body(source, result.body.params);

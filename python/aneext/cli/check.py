@@ -6,6 +6,7 @@ import argparse
 
 from .._check import check
 from .._source import read_source
+from ..graph._builder import Builder
 from ._arrays import InputFiles, add_inputs_argument
 from ._model import add_model_arguments, model_options, output_file
 from ._output import Exit, Subparsers, print_json, print_line, progress
@@ -48,6 +49,5 @@ def run(arguments: argparse.Namespace) -> Exit:
 
 def _input_names(arguments: argparse.Namespace) -> list[str]:
     module = read_source(arguments.model, shapes=model_options(arguments)["shapes"]).module
-    body, ports, _ = module.function((arguments.function or "").encode(errors="replace").decode())
-    pairs = zip(ports, body.params, strict=True)
-    return [name for (name, initial), value in pairs if initial is None and value.is_tensor]
+    function = (arguments.function or "").encode(errors="replace").decode()
+    return [k for k, port in Builder.from_module(module, function).inputs.items() if port.is_fed]

@@ -1,7 +1,6 @@
-"""Building programs in Python."""
+"""Building programs in Python. `Graph` is the user's view of the builder that front ends share."""
 
-from ._builder import Graph
-from ._chain import chain
+from ._graph import Graph
 from ._value import Value
 
-__all__ = ["Graph", "Value", "chain"]
+__all__ = ["Graph", "Value"]

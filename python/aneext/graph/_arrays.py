@@ -16,6 +16,7 @@ PORT_DTYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "f
 PACKED_BITS = {"uint1": 1, "uint2": 2, "uint3": 3, "int4": 4, "uint4": 4, "uint6": 6}
 _NARROWED = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
 MIL_NAMES = {"float16": "fp16", "float32": "fp32"}
+_NAMES = {np.dtype(name): name for name in [*PORT_DTYPES, *_NARROWED]}  # `dtype.name` is slow.
 _NUMPY_NAMES = {mil: name for name, mil in MIL_NAMES.items()}
 
 
@@ -24,13 +25,29 @@ def dtype_name(dtype: Any, *, packed: bool = False) -> str:
     if isinstance(dtype, str) and packed and dtype in PACKED_BITS:
         return dtype
     try:
-        name = np.dtype(_NUMPY_NAMES.get(dtype, dtype)).name
+        known = np.dtype(_NUMPY_NAMES.get(dtype, dtype))
+        name = _NAMES.get(known) or known.name
     except (TypeError, ValueError, SyntaxError):
         name = repr(dtype)
     name = _NARROWED.get(name, name)
     if name not in PORT_DTYPES:
         raise CompileError(f"{name} is no element type here; use one of {', '.join(PORT_DTYPES)}")
     return name
+
+
+def as_array(operand: Any) -> Array:
+    try:
+        array = np.asarray(operand)
+    except (TypeError, ValueError) as error:
+        raise CompileError(f"cannot make a constant of {type(operand).__name__}: {error}") from None
+    if array.size == 0 and not isinstance(operand, np.ndarray):
+        return array.astype(np.int32)
+    return array
+
+
+def from_bfloat16(bits: Array) -> Array:
+    """float32, from elements of two bytes that hold bfloat16, which NumPy lacks."""
+    return (bits.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
 
 
 def convert(array: Array, dtype: str) -> Array:

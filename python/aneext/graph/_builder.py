@@ -1,264 +1,229 @@
-"""`Graph`, which builds a program op by op."""
+"""The builder that `Graph`, the importers, `chain` and training all make programs with."""
 
 from __future__ import annotations
 
-import contextlib
-import difflib
+import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from .._core import IrBlock, IrOp, IrValue, Module
 from .._errors import CompileError
-from ._arrays import dtype_name, to_constant
-from ._operands import as_array, bind, op_table, to_constant_operand
+from ._arrays import as_array, dtype_name, to_constant
+from ._operands import bind, parameters_of, to_constant_operand
 from ._origin import Origin, caller, error_here, printable
-from ._value import Value
+from ._value import Scope, Value, ir_of
 
 
-@dataclass
-class Scope:
-    """The function's body, or a block of `cond` or `while_loop`."""
+class Input(NamedTuple):
+    """An input, a state or a parameter."""
 
-    ops: list[IrOp] = field(default_factory=list)
-    is_open: bool = True
+    ir: IrValue
+    initial: IrValue | None = None  # A parameter's value.
+    dim_names: Sequence[str] = ()  # None at all, or one for each axis, with "" for no name.
+    strict_dims: bool = True  # Whether a call must give a name one size.
+
+    @property
+    def is_fed(self) -> bool:
+        """Whether each call gives it."""
+        return self.ir.is_tensor and self.initial is None
 
 
-class Graph:
-    """A program under construction. Pass it to `aneext.compile`.
+class Builder:
+    """Every op is a method of the same name, which gives the op's first result.
 
-    Every MIL op is a method of the same name, whose result is a value, or a tuple of them.
-    Numbers and NumPy arrays become constants, in the element type of the op's other operands.
-
-        g = aneext.Graph()
-        x = g.input("x", (1, 64), "float16")
-        g.output("y", g.relu(g.linear(x, weight=w)) * 2)
-
-    An ill-typed op raises `CompileError` at once, and leaves the graph usable.
+    Numbers and arrays become constants, in the element type of the op's other operands. An array
+    is copied, unless it is a view of `IrBytes`, such as a mapped weight file.
     """
 
-    __module__ = "aneext"
-
     def __init__(self) -> None:
-        self._body = Scope()
-        self._scope = self._body
-        self._inputs: dict[str, Value] = {}  # States and parameters too.
-        self._initial: dict[str, IrValue] = {}  # The parameters' values.
-        self._outputs: dict[str, Value] = {}
-        self._origin: Origin | None = None  # Where not the caller's line.
+        self.body = self._scope = Scope(self)
+        self.inputs: dict[str, Input] = {}
+        self.outputs: dict[str, Value] = {}
+        self.origin: Origin | None = None  # Of new ops; by default, the user's line.
 
-    def input(self, name: str, shape: Sequence[int | None], dtype: Any = "float32") -> Value:
-        """Declare an input. A dimension of None is free."""
-        return self._declare(name, shape, dtype, state=False)
+    @staticmethod
+    def from_module(module: Module, function: str = "") -> Builder:
+        """A builder with the ops and ports of a function. It shares the weights."""
+        builder = Builder()
+        body, inputs, outputs = module.function(function)
+        for (name, *rest), param in zip(inputs, body.params, strict=True):
+            builder.inputs[name] = Input._make([param, *rest])
+        builder.outputs = dict(zip(outputs, builder.splice(body), strict=True))
+        return builder
 
-    def state(self, name: str, shape: Sequence[int], dtype: Any = "float16") -> Value:
-        """Declare a tensor that lasts from run to run, for `read_state` and `write_state`."""
-        return self._declare(name, shape, dtype, state=True)
+    def to_module(self, outputs: Mapping[str, Value] | None = None) -> Module:
+        """The program as it stands, or with other outputs, without the ops that none needs."""
+        outputs = self.outputs if outputs is None else outputs
+        params = [port.ir for port in self.inputs.values()]
+        if not outputs and not any(param.is_state for param in params):
+            raise CompileError("the graph has no output; declare one with output(name, value)")
+        body = IrBlock(params, self.body.ops, list(map(ir_of, outputs.values())))
+        return Module(body, [(name, *port[1:]) for name, port in self.inputs.items()], [*outputs])
+
+    def input(
+        self,
+        name: str,
+        shape: Sequence[int | str | None],
+        dtype: Any,
+        *,
+        is_state: bool = False,
+        strict_dims: bool = True,
+    ) -> Value:
+        try:
+            self._check_name(name, self.inputs)
+            dims, dim_names = _split_shape(shape)
+            variable = IrValue.variable(dtype_name(dtype), dims, name, is_state)
+        except CompileError as error:
+            raise self._explained("state" if is_state else "input", error) from None
+        return self.declare(name, Input(variable, None, dim_names, strict_dims))
 
     def parameter(self, name: str, array: Any) -> Value:
-        """Declare a weight that `Program.set_parameters` can change without a recompile."""
-        initial = self.constant(array)._ir
-        value = self._declare(name, initial.shape, initial.dtype, state=False)
-        self._initial[name] = initial
+        initial = ir_of(self.constant(array))
+        value = self.input(name, initial.shape, initial.dtype)
+        self.inputs[name] = Input(ir_of(value), initial)
         return value
 
+    def declare(self, name: str, port: Input) -> Value:
+        """Add an input as it is described, under a name that is not taken."""
+        self.inputs[name] = port
+        return self.wrap(port.ir)
+
+    def output(self, name: str, value: Any) -> None:
+        try:
+            self._check_name(name, self.outputs)
+            result = self.as_value(value)
+            if not ir_of(result).is_tensor:
+                raise CompileError(f"{name!r} must be a tensor, not {ir_of(result).type}")
+        except CompileError as error:
+            raise self._explained("output", error) from None
+        self.outputs[name] = result
+
     def constant(self, array: Any, dtype: Any = None, *, name: str = "") -> Value:
-        """A copy of `array` of exactly this type, which may be a packed one such as "int4"."""
-        with self._explained("constant"):
+        try:
             _require_text(name)
             array = as_array(array)
             stored = dtype_name(array.dtype if dtype is None else dtype, packed=True)
-            return Value(self, self._body, to_constant(array, stored, name))
+            return Value(self.body, to_constant(array, stored, name))
+        except CompileError as error:
+            raise self._explained("constant", error) from None
 
-    def output(self, name: str, value: Any) -> None:
-        """Declare `value` an output."""
-        with self._explained("output"):
-            self._check_name(name, self._outputs)
-            result = self._as_value(value)
-            if not result._ir.is_tensor:
-                raise CompileError(f"{name!r} must be a tensor, not {result._ir.type}")
-            self._outputs[name] = result
+    def wrap(self, value: IrValue) -> Value:
+        return Value(self._scope, value)
 
-    def coreml_update_state(self, state: Value, value: Any, *, name: str = "") -> Value:
-        """Write a state and read it back, which is how MIL text spells this op."""
-        self._call("write_state", [state, value], {}, label=name)
-        return self._call("read_state", [state], {}, label=name)[0]
+    def as_value(self, item: Any) -> Value:
+        """`item`, if it is a value that may be read here, or else a constant of it."""
+        if isinstance(item, Value):
+            return self._scope.admit(item)
+        array = as_array(item)
+        return self.wrap(to_constant(array, dtype_name(array.dtype)))
 
-    def cond(self, pred: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-        """Run one of two branches. Each is a function that returns a value or a tuple of them."""
-        blocks = [self._block([], if_true), self._block([], if_false)]
-        return _unwrap(self._call("cond", [pred], {}, blocks))
+    def __getattr__(self, kind: str) -> Callable[..., Value]:
+        parameters_of(kind)
+        return functools.partial(self.op, kind)
 
-    def while_loop(
-        self, cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Sequence[Any]
-    ) -> tuple[Value, ...]:
-        """Replace `loop_vars` by `body(*loop_vars)` for as long as `cond(*loop_vars)` holds."""
-        with self._explained("while_loop"):
-            values = [self._as_value(item) for item in _as_list(loop_vars)]
-        like = [value._ir for value in values]
-        blocks = [self._block(like, cond), self._block(like, body)]
-        return tuple(self._call("while_loop", [values], {}, blocks))
+    def op(self, kind: str, *positional: Any, name: str = "", **named: Any) -> Value:
+        return self.call(kind, positional, named, label=name)[0]
 
-    def __getattr__(self, kind: str) -> Callable[..., Any]:
-        if kind not in op_table():
-            close = difflib.get_close_matches(kind, op_table(), 1)
-            hint = f"; did you mean {close[0]!r}?" if close else ""
-            raise AttributeError(f"MIL has no op {kind!r}{hint}")
+    def several(self, kind: str, *positional: Any, **named: Any) -> list[Value]:
+        """As `op`, but it gives all the results."""
+        return self.call(kind, positional, named)
 
-        def add_op(*positional: Any, name: str = "", **named: Any) -> Any:
-            return _unwrap(self._call(kind, positional, named, label=name))
-
-        spelled = ", ".join(p.name + ("" if p.required else "=None") for p in op_table()[kind])
-        add_op.__name__ = kind
-        add_op.__doc__ = f"{kind}({spelled}, *, name='')"
-        return add_op
-
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *op_table()})
-
-    def __str__(self) -> str:
-        """The graph as MIL text, with its constants inline."""
-        return str(self._to_module()) if self._outputs else repr(self)
-
-    def __repr__(self) -> str:
-        ports = f"{', '.join(self._inputs)} -> {', '.join(self._outputs)}"
-        return f"<aneext.Graph ({ports}), {len(self._body.ops)} ops>"
-
-    def _to_module(self) -> Module:
-        """The graph as it stands, without the ops that no output needs."""
-        if not self._outputs and not any(value._ir.is_state for value in self._inputs.values()):
-            raise CompileError("the graph has no output; declare one with output(name, value)")
-        body = IrBlock(
-            [value._ir for value in self._inputs.values()],
-            self._body.ops,
-            [value._ir for value in self._outputs.values()],
-        )
-        inputs = [(name, self._initial.get(name)) for name in self._inputs]
-        return Module(body, inputs, list(self._outputs))
-
-    @classmethod
-    def _from_module(cls, module: Module, function: str = "") -> Graph:
-        """A graph with the ops, ports and parameters of a function. It shares the weights."""
-        graph = cls()
-        body, inputs, outputs = module.function(function)
-        graph._body.ops = list(body.ops)
-        for (name, initial), param in zip(inputs, body.params, strict=True):
-            graph._inputs[name] = graph._wrap(param)
-            if initial is not None:
-                graph._initial[name] = initial
-        graph._outputs = dict(zip(outputs, map(graph._wrap, body.results), strict=True))
-        return graph
-
-    def _inline(self, block: IrBlock, known: dict[int, Value]) -> list[Value]:
-        """Add the ops of `block` again, and return its results.
-
-        `known` maps the `id` of each of the block's parameters, and of any constant that is to be
-        replaced, to a value of this graph. It gains every result.
-        """
-
-        def find(value: IrValue) -> Value:
-            return known[value.id] if value.id in known else self._wrap(value)
-
-        def copy(inner: IrBlock) -> IrBlock:
-            def build(*params: Value) -> list[Value]:
-                known.update(zip((param.id for param in inner.params), params, strict=True))
-                return self._inline(inner, known)
-
-            return self._block(inner.params, build)
-
-        for op in block.ops:
-            arguments = [(name, [find(v)._ir for v in values]) for name, values in op.arguments]
-            added = IrOp(op.kind, arguments, [copy(inner) for inner in op.blocks], *op.origin)
-            for index, result in enumerate(op.results):
-                added.refine(index, result.shape)
-            known.update(zip((result.id for result in op.results), self._add(added), strict=True))
-        return [find(result) for result in block.results]
-
-    def _op(self, kind: str, *positional: Any, **named: Any) -> Value:
-        """The first result of a new op."""
-        return self._call(kind, positional, named)[0]
-
-    def _call(
+    def call(
         self,
         kind: str,
         positional: Sequence[Any],
-        named: dict[str, Any],
+        named: Mapping[str, Any] | None = None,
         blocks: Sequence[IrBlock] = (),
         label: str = "",
     ) -> list[Value]:
-        with self._explained(kind):
+        def operand(name: str, item: Any) -> IrValue:
+            if isinstance(item, Value):
+                return ir_of(self._scope.admit(item))
+            return to_constant_operand(kind, name, item, given)
+
+        try:
             _require_text(label)
-            given = bind(kind, positional, named)
-            arguments = [
-                (name, [self._operand(kind, name, item, given) for item in items])
-                for name, items in given.items()
-            ]
-        origin = self._origin or caller()
-        op = IrOp(kind, arguments, blocks, origin.file, origin.line, label or origin.label)
-        return self._add(op)
+            given = bind(kind, positional, named or {})
+            arguments = [(name, [operand(name, x) for x in items]) for name, items in given.items()]
+        except CompileError as error:
+            raise self._explained(kind, error) from None
+        file, line, own_label = self.origin or caller()
+        return self.append(IrOp(kind, arguments, blocks, file, line, label or own_label))
 
-    def _operand(self, kind: str, name: str, item: Any, given: dict[str, list[Any]]) -> IrValue:
-        if isinstance(item, Value):
-            return self._as_value(item)._ir
-        return to_constant_operand(kind, name, item, given)
-
-    def _add(self, op: IrOp) -> list[Value]:
+    def append(self, op: IrOp) -> list[Value]:
         self._scope.ops.append(op)
-        return [self._wrap(result) for result in op.results]
+        return [self.wrap(result) for result in op.results]
 
-    def _wrap(self, value: IrValue) -> Value:
-        return Value(self, self._scope, value)
-
-    def _as_value(self, item: Any) -> Value:
-        if not isinstance(item, Value):
-            array = as_array(item)
-            return self._wrap(to_constant(array, dtype_name(array.dtype)))
-        if item._graph is not self:
-            raise CompileError(f"{item!r} belongs to another graph")
-        if not item._scope.is_open:
-            raise CompileError(f"{item!r} was made inside a branch or loop; return it from there")
-        return item
-
-    def _block(self, like: Sequence[IrValue], build: Callable[..., Any]) -> IrBlock:
+    def block(self, like: Sequence[IrValue], build: Callable[..., Any]) -> IrBlock:
         """The block that `build` makes of parameters with the types of `like`."""
-        outer, scope = self._scope, Scope()
+        outer, scope = self._scope, Scope(self)
         self._scope = scope
         try:
-            params = [self._wrap(value.variable_like()) for value in like]
-            returned = build(*params)
-            with self._explained("a block's result"):
-                results = [self._as_value(item)._ir for item in _as_list(returned)]
-            return IrBlock([param._ir for param in params], scope.ops, results)
+            params = [value.variable_like() for value in like]
+            results = self._operands("a block's result", build(*map(self.wrap, params)))
+            return IrBlock(params, scope.ops, results)
         finally:
             self._scope, scope.is_open = outer, False
 
-    def _declare(self, name: str, shape: Sequence[int | None], dtype: Any, state: bool) -> Value:
-        with self._explained("state" if state else "input"):
-            self._check_name(name, self._inputs)
-            try:
-                dims = [-1 if dim is None else operator.index(dim) for dim in shape]
-                variable = IrValue.variable(dtype_name(dtype), dims, name, state)
-            except TypeError:
-                raise CompileError(f"{shape!r} is no shape; give integers, or None") from None
-            self._inputs[name] = self._wrap(variable)
-        return self._inputs[name]
+    def while_loop(
+        self, cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Sequence[Any]
+    ) -> list[Value]:
+        start = self._operands("while_loop", loop_vars)
+        blocks = [self.block(start, cond), self.block(start, body)]
+        return self.call("while_loop", [list(map(self.wrap, start))], blocks=blocks)
 
-    def _check_name(self, name: str, taken: dict[str, Value]) -> None:
-        if self._scope is not self._body:
+    def splice(self, block: IrBlock) -> list[Value]:
+        """Add the ops of `block` as they are, and give its results."""
+        self._scope.ops.extend(block.ops)
+        return [self.wrap(result) for result in block.results]
+
+    def inline(self, model: Builder, known: dict[IrValue, Value]) -> dict[str, Value]:
+        """Add copies of the ops of `model`, and give its outputs. `known` is as for `copy`."""
+        for op in model.body.ops:
+            self.copy(op, known)
+        return {name: known.get(ir_of(y), self.wrap(ir_of(y))) for name, y in model.outputs.items()}
+
+    def copy(self, op: IrOp, known: dict[IrValue, Value]) -> list[Value]:
+        """Add a copy of `op` that reads what `known` maps its operands to, and map its results."""
+
+        def find(value: IrValue) -> Value:
+            return known[value] if value in known else self.wrap(value)
+
+        def build(block: IrBlock, *params: Value) -> list[Value]:
+            known.update(zip(block.params, params, strict=True))
+            for inner in block.ops:
+                self.copy(inner, known)
+            return list(map(find, block.results))
+
+        arguments = [(name, [ir_of(find(v)) for v in values]) for name, values in op.arguments]
+        blocks = [self.block(block.params, functools.partial(build, block)) for block in op.blocks]
+        added = IrOp(op.kind, arguments, blocks, *op.origin)
+        for index, result in enumerate(op.results):
+            added.refine(index, result.shape)
+        results = self.append(added)
+        known.update(zip(op.results, results, strict=True))
+        return results
+
+    def _operands(self, subject: str, items: Any) -> list[IrValue]:
+        if not isinstance(items, (tuple, list)):
+            items = [] if items is None else [items]
+        try:
+            return [ir_of(self.as_value(item)) for item in items]
+        except CompileError as error:
+            raise self._explained(subject, error) from None
+
+    def _check_name(self, name: str, taken: Container[str]) -> None:
+        if self._scope is not self.body:
             raise CompileError("cannot be declared inside a branch or loop")
         _require_text(name)
         if name in taken:
             raise CompileError(f"the name {name!r} is taken")
 
-    @contextlib.contextmanager
-    def _explained(self, subject: str) -> Iterator[None]:
-        """Add the subject and the user's line to an error."""
-        try:
-            yield
-        except CompileError as error:
-            message = f"{subject}: {error}"
-            raise (CompileError(message) if self._origin else error_here(message)) from None
+    def _explained(self, subject: str, error: CompileError) -> CompileError:
+        """`error` with its subject, and the user's line."""
+        message = f"{subject}: {error}"
+        return CompileError(message) if self.origin else error_here(message)
 
 
 def _require_text(name: object) -> None:
@@ -266,11 +231,16 @@ def _require_text(name: object) -> None:
         raise CompileError(f"a name must be text, not {name!r}")
 
 
-def _as_list(items: Any) -> list[Any]:
-    if items is None:
-        return []
-    return list(items) if isinstance(items, (tuple, list)) else [items]
-
-
-def _unwrap(results: list[Value]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results) or None
+def _split_shape(shape: Sequence[int | str | None]) -> tuple[list[int], list[str]]:
+    """The sizes, with -1 for a free one, and the names, if there are any."""
+    try:
+        items = list(shape)
+        dims = [-1 if dim is None or isinstance(dim, str) else operator.index(dim) for dim in items]
+        if isinstance(shape, str) or "" in items or max(map(abs, dims), default=0) >= 2**63:
+            raise TypeError
+    except TypeError:
+        raise CompileError(f"{shape!r} is no shape; give integers, names or None") from None
+    names = [dim if isinstance(dim, str) else "" for dim in items]
+    for name in names:
+        _require_text(name)
+    return dims, names if any(names) else []

@@ -10,6 +10,7 @@ import numpy as np
 from ._origin import error_here
 
 if TYPE_CHECKING:
+    from ._builder import Builder
     from ._value import Value
 
 
@@ -38,7 +39,7 @@ def _bound(value: Any, default: int) -> int:
     return default if value is None else max(-(2**31), min(operator.index(value), 2**31 - 1))
 
 
-def _slice(x: Value, items: list[Any]) -> Value:
+def _slice(g: Builder, x: Value, items: list[Any]) -> Value:
     if all(isinstance(item, slice) and item == slice(None) for item in items):
         return x
     slices = []
@@ -46,8 +47,7 @@ def _slice(x: Value, items: list[Any]) -> Value:
         if _is_integer(item) and size is not None and not -size <= item < size:
             raise error_here(f"index {item} is out of range for axis {axis} of size {size}")
         slices.append(slice(item, int(item) + 1 or None) if _is_integer(item) else item)
-    return x._graph._op(
-        "slice_by_index",
+    return g.slice_by_index(
         x,
         begin=[_bound(item.start, 0) for item in slices],
         end=[_bound(item.stop, 0) for item in slices],
@@ -58,7 +58,7 @@ def _slice(x: Value, items: list[Any]) -> Value:
     )
 
 
-def index(x: Value, key: Any) -> Value:
+def index(g: Builder, x: Value, key: Any) -> Value:
     """`x[key]`, for integers, slices, None, an ellipsis and at most one array of integers."""
     written = list(key) if isinstance(key, tuple) else [key]
     items = _one_item_per_axis(written, x.ndim)
@@ -66,15 +66,15 @@ def index(x: Value, key: Any) -> Value:
     if len(arrays) > 1:
         raise error_here("an index can have only one array; gather_nd takes several")
     basic = [slice(None) if _is_array(item) else item for item in items if item is not None]
-    result = _slice(x, basic)
+    result = _slice(g, x, basic)
     kept = [item for item in items if not _is_integer(item)]
     if added := [axis for axis, item in enumerate(kept) if item is None]:
-        result = x._graph._op("expand_dims", result, axes=added)
+        result = g.expand_dims(result, axes=added)
     if not arrays:
         return result
 
     axis = next(axis for axis, item in enumerate(kept) if _is_array(item))
-    result = x._graph._op("gather", result, indices=arrays[0], axis=axis)
+    result = g.gather(result, indices=arrays[0], axis=axis)
     # NumPy puts the array's axes first when a slice parts it from an integer.
     picks = [place for place, item in enumerate(written) if _is_array(item) or _is_integer(item)]
     if picks[-1] - picks[0] >= len(picks):

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _core
+from .._core import Role
 from .._errors import CompileError
-from ._arrays import MIL_NAMES, Array, dtype_name, to_constant
+from ._arrays import MIL_NAMES, as_array, dtype_name, to_constant
 from ._origin import printable
-from ._value import Value
+from ._value import Value, ir_of
 
 
 class Parameter(NamedTuple):
@@ -21,13 +23,6 @@ class Parameter(NamedTuple):
     variadic: bool
 
 
-# These hold data, so whole numbers given for them take the op's element type. Elsewhere whole
-# numbers are axes, sizes or indices.
-_DATA = frozenset(
-    """a alpha attn_mask b beta bias constant_val data epsilon gamma high k low mean
-    off_value on_value padding_value scale stddev update updates value values variance weight x
-    y""".split()  # noqa: SIM905
-)
 # These describe geometry, which fp16 would round.
 _FLOAT32 = ("scale_factor", "spatial_scale")
 
@@ -38,9 +33,25 @@ def op_table() -> dict[str, list[Parameter]]:
     return {kind: [Parameter(*p) for p in row] for kind, row in rows.items()}
 
 
-def bind(kind: str, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, list[Any]]:
+@functools.cache
+def _numbers(kind: str) -> frozenset[str]:
+    """The parameters whose whole numbers take the op's element type, as axes or sizes do not."""
+    roles = Role.DATA, Role.COEFFICIENT, Role.MASK
+    return frozenset(p.name for p in op_table()[kind] if _core.role_of(kind, p.name) in roles)
+
+
+def parameters_of(kind: str) -> list[Parameter]:
+    """Raises `AttributeError` for an unknown op, since ops are looked up as methods."""
+    if kind not in op_table():
+        close = difflib.get_close_matches(kind, op_table(), 1)
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        raise AttributeError(f"MIL has no op {kind!r}{hint}")
+    return op_table()[kind]
+
+
+def bind(kind: str, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, list[Any]]:
     """The given arguments by name, in the table's order, each as a list."""
-    parameters = op_table()[kind]
+    parameters = parameters_of(kind)
     names = [parameter.name for parameter in parameters]
     if len(positional) > len(names):
         raise CompileError(f"takes at most {len(names)} arguments: {', '.join(names)}")
@@ -58,28 +69,12 @@ def bind(kind: str, positional: Sequence[Any], named: dict[str, Any]) -> dict[st
     }
 
 
-def as_array(operand: Any) -> Array:
-    try:
-        array = np.asarray(operand)
-    except (TypeError, ValueError) as error:
-        raise CompileError(f"cannot make a constant of {type(operand).__name__}: {error}") from None
-    if array.size == 0 and not isinstance(operand, np.ndarray):
-        return array.astype(np.int32)
-    return array
-
-
-def _holds_data(kind: str, name: str) -> bool:
-    if name == "k":
-        return kind == "local_response_norm"
-    return name in _DATA or (kind == "range_1d" and name in ("start", "end", "step"))
-
-
 def _element_types(operands: Iterable[Any]) -> list[str]:
     """The types that constants may follow, the strongest claim first."""
     values, arrays = [], []
     for operand in operands:
         if isinstance(operand, Value):
-            values.append(operand._ir.dtype)
+            values.append(ir_of(operand).dtype)
         elif isinstance(operand, (np.ndarray, np.generic)) and operand.dtype.itemsize < 8:
             arrays.append(operand.dtype.name)
         elif isinstance(operand, float):
@@ -101,19 +96,19 @@ def to_constant_operand(
     if name.startswith(_FLOAT32) and array.dtype.kind == "f":
         return to_constant(array, "float32")
 
-    floats = _element_types(item for items in arguments.values() for item in items)
-    float_type = next((t for t in floats if t in ("float16", "float32")), "float32")
-    peers = _element_types(
-        item for key, items in arguments.items() if _holds_data(kind, key) for item in items
-    )
-    peer = next((t for t in peers if t != "bool"), "int32")
     untyped = array.dtype.itemsize == 8
     if kind.startswith("constexpr_") and not untyped:
         pass
     elif array.dtype.kind == "f":
-        dtype = float_type
-    elif array.dtype.kind in "iu" and untyped and _holds_data(kind, name):
-        dtype = float_type if peer == "float" else peer
+        types = _element_types(item for items in arguments.values() for item in items)
+        dtype = next((t for t in types if t in ("float16", "float32")), "float32")
+    elif array.dtype.kind in "iu" and untyped and name in _numbers(kind):
+        types = _element_types(
+            item for key in arguments if key in _numbers(kind) for item in arguments[key]
+        )
+        dtype = next((t for t in types if t != "bool"), "int32")
+        if dtype == "float":
+            return to_constant_operand(kind, name, array.astype(float), arguments)
     if name == "epsilon" and dtype == "float16" and (array > 0).all():
         array = np.maximum(array, 2.0**-24)  # A guard against zero must not round to zero.
     return to_constant(np.asarray(array), dtype)

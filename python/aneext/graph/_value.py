@@ -7,17 +7,35 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from .._core import IrValue
+from .._core import IrOp, IrValue
+from .._errors import CompileError
 from ._arrays import PORT_DTYPES, Array, from_constant
 from ._indexing import index
 
 if TYPE_CHECKING:
-    from ._builder import Graph, Scope
+    from ._builder import Builder
+
+
+class Scope:
+    """A function's body, or a block of `cond` or `while_loop`."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.ops: list[IrOp] = []
+        self.is_open = True
+
+    def admit(self, value: Value) -> Value:
+        """`value`, if an op of this scope may read it."""
+        if value._scope.builder is not self.builder:
+            raise CompileError(f"{value!r} belongs to another graph")
+        if not value._scope.is_open:
+            raise CompileError(f"{value!r} was made inside a branch or loop; return it from there")
+        return value
 
 
 def _binary(kind: str, *, reflected: bool = False) -> Callable[[Value, Any], Value]:
     def method(self: Value, other: Any) -> Value:
-        return self._graph._op(kind, *((other, self) if reflected else (self, other)))
+        return builder_of(self).op(kind, *((other, self) if reflected else (self, other)))
 
     return method
 
@@ -25,11 +43,10 @@ def _binary(kind: str, *, reflected: bool = False) -> Callable[[Value, Any], Val
 class Value:
     """An input, a constant or the result of an op. It has a type, but no elements until a run."""
 
-    __slots__ = ("_graph", "_ir", "_scope")
+    __slots__ = ("_ir", "_scope")
     __array_ufunc__ = None  # `array * value` then comes to `__rmul__`.
 
-    def __init__(self, graph: Graph, scope: Scope, ir: IrValue) -> None:
-        self._graph = graph
+    def __init__(self, scope: Scope, ir: IrValue) -> None:
         self._scope = scope
         self._ir = ir
 
@@ -53,19 +70,15 @@ class Value:
         return self.transpose()
 
     def astype(self, dtype: Any) -> Value:
-        return self._graph._op("cast", self, dtype=dtype)
+        return builder_of(self).cast(self, dtype=dtype)
 
     def reshape(self, *shape: Any) -> Value:
-        return self._graph._op("reshape", self, shape=_spread(shape))
+        return builder_of(self).reshape(self, shape=_spread(shape))
 
     def transpose(self, *axes: Any) -> Value:
         """With no axes, it reverses them."""
         perm = _spread(axes) if axes else list(reversed(range(self.ndim)))
-        return self._graph._op("transpose", self, perm=perm)
-
-    def _array(self) -> Array | None:
-        """The elements, if this is a constant."""
-        return from_constant(self._ir)
+        return builder_of(self).transpose(self, perm=perm)
 
     __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", reflected=True)
@@ -81,16 +94,16 @@ class Value:
     __mod__, __rmod__ = _binary("mod"), _binary("mod", reflected=True)
 
     def __truediv__(self, other: Any) -> Value:
-        return self._graph._op("real_div", _as_float(self), _as_float(other))
+        return builder_of(self).real_div(_as_float(self), _as_float(other))
 
     def __rtruediv__(self, other: Any) -> Value:
-        return self._graph._op("real_div", other, _as_float(self))
+        return builder_of(self).real_div(other, _as_float(self))
 
     def __eq__(self, other: object) -> Value:  # type: ignore[override]
-        return NotImplemented if other is None else self._graph._op("equal", self, other)
+        return NotImplemented if other is None else builder_of(self).equal(self, other)
 
     def __ne__(self, other: object) -> Value:  # type: ignore[override]
-        return NotImplemented if other is None else self._graph._op("not_equal", self, other)
+        return NotImplemented if other is None else builder_of(self).not_equal(self, other)
 
     def __hash__(self) -> int:
         return id(self)
@@ -102,13 +115,13 @@ class Value:
         return self
 
     def __abs__(self) -> Value:
-        return self._graph._op("abs", self)
+        return builder_of(self).abs(self)
 
     def __invert__(self) -> Value:
-        return self._graph._op("logical_not", self)
+        return builder_of(self).logical_not(self)
 
     def __getitem__(self, key: Any) -> Value:
-        return index(self, key)
+        return index(builder_of(self), self, key)
 
     def __iter__(self) -> Iterator[Value]:
         if not self.shape or self.shape[0] is None:
@@ -123,6 +136,22 @@ class Value:
 
     def __repr__(self) -> str:
         return f"<Value {self._ir.name}: {self._ir.type}>".replace(" :", "")
+
+
+# The package's own access to a value. As methods, these would be public.
+
+
+def ir_of(value: Value) -> IrValue:
+    return value._ir
+
+
+def builder_of(value: Value) -> Builder:
+    return value._scope.builder
+
+
+def array_of(value: Value) -> Array | None:
+    """The elements of a constant, or None for any other value."""
+    return from_constant(value._ir)
 
 
 def _spread(arguments: tuple[Any, ...]) -> Any:

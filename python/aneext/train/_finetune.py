@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import IrBlock, IrOp, IrValue
+from .._core import IrOp, IrValue
 from .._errors import InputError
 from .._program import compile
 from .._source import SourceLike, read_source
 from ..graph import Graph, Value
 from ..graph._arrays import Array, from_constant
+from ..graph._builder import Builder
+from ..graph._graph import to_graph
+from ..graph._value import builder_of, ir_of
 from ._optimizers import require_count, require_number
-from ._rebuild import unused_name
 
 Patterns = str | Sequence[str]
 
@@ -62,44 +64,43 @@ def adapt(
     strength = 1 if alpha is None else require_number("alpha", alpha) / rank
     model = _open(source, function)
     named = _named_weights(model)
-    factors = {product.matrix.id for product in map(_product, model._body.ops) if product}
-    matrices = [name for name, value in named.items() if value.id in factors]
-    adapted = {named[name].id: name for name in _matching(lora, matrices, "multiplied matrix")}
+    factors = {product.matrix for product in map(_product, model.body.ops) if product}
+    matrices = [name for name, value in named.items() if value in factors]
+    adapted = {named[name]: name for name in _matching(lora, matrices, "multiplied matrix")}
 
-    graph = Graph()
-    graph._inputs = {name: graph._wrap(value._ir) for name, value in model._inputs.items()}
-    graph._initial = dict(model._initial)
+    graph = Builder()
+    graph.inputs = dict(model.inputs)
     known = {
-        named[name].id: graph.parameter(name, _elements(model, named[name]))
+        named[name]: graph.parameter(name, _elements(model, named[name]))
         for name in _matching(weights, list(named), "weight")
     }
     random = np.random.default_rng(seed)
-    adapters: dict[int, _Adapter] = {}
+    adapters: dict[IrValue, _Adapter] = {}
 
     def copy_of(value: IrValue) -> Value:
-        return known[value.id] if value.id in known else graph._wrap(value)
+        return known[value] if value in known else graph.wrap(value)
 
-    for op in model._body.ops:
-        if op.results and op.results[0].id in known:
+    for op in model.body.ops:
+        if op.results and op.results[0] in known:
             continue
-        results = graph._inline(IrBlock([], [op], op.results), known)
-        if (product := _product(op)) and (key := product.matrix.id) in adapted:
+        results = graph.copy(op, known)
+        if (product := _product(op)) and (key := product.matrix) in adapted:
             if key not in adapters:
                 adapters[key] = _Adapter(graph, adapted[key], product, rank, random)
             change = adapters[key].change(copy_of(product.x), product.transposed, strength)
-            known[op.results[0].id] = results[0] + change
-    graph._outputs = {name: copy_of(value._ir) for name, value in model._outputs.items()}
-    return Adapted(graph, dict(graph._outputs))
+            known[op.results[0]] = results[0] + change
+    graph.outputs = {name: copy_of(ir_of(value)) for name, value in model.outputs.items()}
+    return Adapted(to_graph(graph), dict(graph.outputs))
 
 
 class _Adapter:
     """The low-rank change of one matrix, which all the products with it share."""
 
     def __init__(
-        self, graph: Graph, name: str, first: _Product, rank: int, random: np.random.Generator
+        self, graph: Builder, name: str, first: _Product, rank: int, random: np.random.Generator
     ) -> None:
         down, up = f"{name}.lora_a", f"{name}.lora_b"
-        if down in graph._inputs or up in graph._inputs:
+        if down in graph.inputs or up in graph.inputs:
             raise InputError(f"{name!r} has adapters already; leave it out of lora to train them")
         inputs, outputs = first.matrix.shape[:: -1 if first.transposed else 1]
         start = random.uniform(-1, 1, (rank, inputs)) / math.sqrt(inputs)
@@ -111,32 +112,34 @@ class _Adapter:
         """What a product of `x` with the matrix gains."""
         if transposed != self._transposed:
             return ((x @ self._up) * strength) @ self._down
-        g = x._graph
-        return g._op("linear", g.linear(x, self._down) * strength, self._up)
+        g = builder_of(x)
+        return g.linear(g.linear(x, self._down) * strength, self._up)
 
 
-def _open(source: SourceLike, function: str | None) -> Graph:
-    return Graph._from_module(read_source(source).module, function or "")
+def _open(source: SourceLike, function: str | None) -> Builder:
+    return Builder.from_module(read_source(source).module, function or "")
 
 
-def _named_weights(model: Graph) -> dict[str, IrValue]:
+def _named_weights(model: Builder) -> dict[str, IrValue]:
     """Float constants but scalars, compressed ones too. One without a name gets its op's."""
-    found: dict[int, tuple[str, IrValue]] = {}
-    taken = set(model._inputs)
-    compressed: set[int] = set()
-    for op in model._body.ops:
+    found: dict[IrValue, str] = {}
+    taken = set(model.inputs)
+    compressed: set[IrValue] = set()
+    for op in model.body.ops:
         if op.kind.startswith("constexpr_"):
-            compressed.update(result.id for result in op.results)
+            compressed.update(op.results)
             continue
         for argument, values in op.arguments:
             for value in values:
-                constant = value.data is not None or value.id in compressed
-                if constant and "float" in value.dtype and value.shape and value.id not in found:
+                constant = value.data is not None or value in compressed
+                if constant and "float" in value.dtype and value.shape and value not in found:
                     name = value.name or f"{op.origin[2] or op.kind}.{argument}"
                     name = f"{name}.{len(found)}" if name in taken else name
-                    found[value.id] = (unused_name(name, taken), value)
-                    taken.add(found[value.id][0])
-    return dict(found.values())
+                    while name in taken:
+                        name += "'"
+                    found[value] = name
+                    taken.add(name)
+    return {name: value for value, name in found.items()}
 
 
 def _product(op: IrOp) -> _Product | None:
@@ -162,11 +165,11 @@ def _matching(patterns: Patterns, names: Sequence[str], noun: str) -> list[str]:
     return [name for name in names if name in chosen]
 
 
-def _elements(model: Graph, weight: IrValue) -> Array:
+def _elements(model: Builder, weight: IrValue) -> Array:
     if (array := from_constant(weight)) is not None:
         return array
-    expansion = Graph()
-    expansion._body.ops = [op for op in model._body.ops if op.kind.startswith("constexpr_")]
-    expansion.output("dense", expansion._wrap(weight))
-    with compile(expansion, device="cpu") as program:
+    expansion = Builder()
+    expansion.body.ops = [op for op in model.body.ops if op.kind.startswith("constexpr_")]
+    expansion.output("dense", expansion.wrap(weight))
+    with compile(to_graph(expansion), device="cpu") as program:
         return np.asarray(program())

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..graph import Graph, Value
+from ..graph._builder import Builder
 from ..graph._origin import error_here
+from ..graph._value import Value, builder_of
 
 
 def mse(prediction: Value, target: Any) -> Value:
     """The mean of the squared differences. The shapes must be equal: nothing is broadcast."""
-    g = _graph_of("mse: the prediction", prediction)
-    target = g._as_value(target).astype(prediction.dtype)
+    g = _builder_of("mse: the prediction", prediction)
+    target = g.as_value(target).astype(prediction.dtype)
     _require_shape("mse: the target", target, prediction.shape)
     if None in (*prediction.shape, *target.shape):
         # Once the shapes are fixed, this folds away, or the stack refuses shapes that differ.
         both = g.stack([prediction, target], axis=0, name="the target of mse")
         target = g.reshape(target, g.shape(both)[1:])
     difference = prediction - target
-    return g._op("reduce_mean", difference * difference)
+    return g.reduce_mean(difference * difference)
 
 
 def cross_entropy(logits: Value, labels: Any, *, ignore_index: int = -100) -> Value:
@@ -26,8 +27,8 @@ def cross_entropy(logits: Value, labels: Any, *, ignore_index: int = -100) -> Va
 
     Labels equal to `ignore_index` do not count. Any other that is no class makes the run raise.
     """
-    g = _graph_of("cross_entropy: the logits", logits)
-    labels = g._as_value(labels)
+    g = _builder_of("cross_entropy: the logits", logits)
+    labels = g.as_value(labels)
     if labels.dtype.kind not in "iu":
         raise error_here(f"cross_entropy: the labels must be integers, not {labels.dtype}")
     _require_shape("cross_entropy: the labels", labels, logits.shape[:-1])
@@ -40,7 +41,7 @@ def cross_entropy(logits: Value, labels: Any, *, ignore_index: int = -100) -> Va
     # Neither the count nor the plain sum need fit in fp16, so divide both before and after.
     before, after = _factors(g.maximum(g.reduce_sum(counted.astype("int32")), 1))
     shares = g.select(counted, losses, 0) / before.astype(logits.dtype)
-    return g._op("reduce_sum", shares) / after.astype(logits.dtype)
+    return g.reduce_sum(shares) / after.astype(logits.dtype)
 
 
 def _factors(count: Value) -> tuple[Value, Value]:
@@ -49,10 +50,10 @@ def _factors(count: Value) -> tuple[Value, Value]:
     return (count // second).astype("float32") + (count % second) / second, second
 
 
-def _graph_of(subject: str, value: object) -> Graph:
+def _builder_of(subject: str, value: object) -> Builder:
     if not isinstance(value, Value):
         raise error_here(f"{subject} must be a value of a graph, not {type(value).__name__}")
-    return value._graph
+    return builder_of(value)
 
 
 def _require_shape(subject: str, value: Value, shape: tuple[int | None, ...]) -> None:

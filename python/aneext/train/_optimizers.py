@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 
 from .._errors import InputError
-from ..graph import Value
+from ..graph._value import Value, builder_of
 
 Schedule = Callable[[int], float]
 
@@ -130,9 +130,7 @@ class Adam(Optimizer):
         first, second = self.betas
         mean = moments["mean"] = moments["mean"] * first + gradient * (1 - first)
         square = moments["square"] = moments["square"] * second + gradient * gradient * (1 - second)
-        return (
-            weight - mean / (square._graph._op("sqrt", square) + scalars["eps"]) * scalars["rate"]
-        )
+        return weight - mean / (builder_of(square).sqrt(square) + scalars["eps"]) * scalars["rate"]
 
     def _decayed(
         self, weight: Value, gradient: Value, scalars: Mapping[str, Value]

@@ -10,25 +10,28 @@ import numpy as np
 
 from .._errors import CompileError, InputError
 from .._program import compile
-from ..graph import Graph
 from ..graph._arrays import Array, convert
+from ..graph._builder import Builder
+from ..graph._graph import to_graph
+from ..graph._linker import free_name
 from ._gradient import add_gradients
-from ._rebuild import unused_name
 from ._weights import MASTER, Weights
 
 
 class Passes:
     """In fp32 it reads the master weights in place; in fp16 it has copies, in surfaces."""
 
-    def __init__(self, graph: Graph, weights: Weights, dtype: str, options: dict[str, Any]) -> None:
+    def __init__(
+        self, graph: Builder, weights: Weights, dtype: str, options: dict[str, Any]
+    ) -> None:
         """`graph` is specialised, and has the loss as its one output. It is used up."""
-        (loss,) = graph._outputs.values()
-        self._scale_name = unused_name("loss scale", graph._inputs)
+        (loss,) = graph.outputs.values()
+        self._scale_name = free_name("loss scale", graph.inputs)
         seed = graph.input(self._scale_name, (), loss.dtype)
         gradients = add_gradients(graph, seed, weights.names)
-        graph._outputs = {"loss": loss, **{str(i): value for i, value in enumerate(gradients)}}
-        graph._initial = {}
-        self.program = compile(graph, io_dtype=dtype, **options)
+        graph.outputs = {"loss": loss, **{str(i): value for i, value in enumerate(gradients)}}
+        graph.inputs = {name: port._replace(initial=None) for name, port in graph.inputs.items()}
+        self.program = compile(to_graph(graph), io_dtype=dtype, **options)
 
         in_place = dict(zip(weights.names, weights.tensors[MASTER], strict=True))
         self._request = self.program.request(bind=in_place if dtype == "float32" else None)

@@ -16,7 +16,10 @@ from .._devices import is_available
 from .._errors import Error, InputError
 from .._program import Program, Segment, compile
 from ..graph import Graph, Value
-from ..graph._arrays import Array
+from ..graph._arrays import Array, from_constant
+from ..graph._builder import Builder
+from ..graph._graph import to_builder, to_graph
+from ..graph._value import builder_of
 from . import _checkpoint
 from ._gradient import Parameters, parameter_names
 from ._optimizers import AdamW, Optimizer, require_count, require_number
@@ -59,9 +62,11 @@ class Trainer:
     ) -> None:
         names = parameter_names(loss, parameters)
         optimizer = AdamW() if optimizer is None else optimizer
-        if loss._graph is not graph:
+        model = builder_of(loss)
+        if not isinstance(graph, Graph) or model is not to_builder(graph):
             raise InputError("the loss belongs to another graph")
-        if plain := [name for name in names if name not in graph._initial]:
+        weights = {k: port.initial for k, port in model.inputs.items() if port.initial is not None}
+        if plain := [name for name in names if name not in weights]:
             raise InputError(f"{plain[0]!r} is an input; only a Graph.parameter can be trained")
         if not isinstance(optimizer, Optimizer):
             raise InputError(f"the optimizer must be SGD(), Adam() or AdamW(), not {optimizer!r}")
@@ -77,12 +82,12 @@ class Trainer:
             "threads": threads,
         }
 
-        self._model = extract(graph, graph._outputs, keep=names) if graph._outputs else None
-        self._objective = with_parameters(extract(graph, {"loss": loss}, keep=names), {}, names)
-        ports = self._objective._inputs
-        self._batch = {k: v for k, v in ports.items() if k not in names and v._ir.is_tensor}
-        self._ignored = graph._inputs.keys() - graph._initial.keys() - ports.keys()
-        initial = {name: np.asarray(graph._wrap(graph._initial[name])._array()) for name in names}
+        self._model = extract(model, model.outputs, names) if model.outputs else None
+        self._objective = with_parameters(extract(model, {"loss": loss}, names), {}, names)
+        ports = self._objective.inputs
+        self._batch = {name: tuple(port.ir.shape) for name, port in ports.items() if port.is_fed}
+        self._ignored = model.inputs.keys() - weights.keys() - ports.keys()
+        initial = {name: np.asarray(from_constant(weights[name])) for name in names}
         self._weights = Weights(initial, optimizer, accumulate > 1, threads)
         if accumulate > 1:
             self._measure_total = self._weights.measurer(self._weights.tensors[ACCUMULATED])
@@ -96,11 +101,11 @@ class Trainer:
         self._passes: dict[tuple[tuple[int, ...], ...], Passes] = {}
         self._predictor: tuple[Program, int] | None = None
         self._closed = False
-        if all(None not in value.shape for value in self._batch.values()):
-            self._passes_for(tuple(tuple(value._ir.shape) for value in self._batch.values()))
+        if all(-1 not in shape for shape in self._batch.values()):
+            self._passes_for(tuple(self._batch.values()))
         else:
             # With free dimensions this loads nothing, but it refuses wrong options now.
-            compile(self._objective, **self._options).close()
+            compile(to_graph(self._objective), **self._options).close()
 
     @property
     def steps(self) -> int:
@@ -163,7 +168,7 @@ class Trainer:
         if self._model is None:
             raise InputError("the graph had no output when the trainer was made")
         trained = self._weights.views(MASTER)
-        return with_parameters(self._model, trained, trained if swappable else ())
+        return to_graph(with_parameters(self._model, trained, trained if swappable else ()))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint. If this is interrupted, an earlier one at `path` stays whole."""
@@ -223,7 +228,8 @@ class Trainer:
     def _passes_for(self, shapes: tuple[tuple[int, ...], ...]) -> Passes:
         passes = self._passes.pop(shapes, None)
         if passes is None:
-            graph = specialize(self._objective, dict(zip(self._batch, shapes, strict=True)))
+            named = dict(zip(self._batch, shapes, strict=True))
+            graph = specialize(self._objective.to_module(), named)
             if len(self._passes) == _KEPT_SHAPES:
                 self._passes.pop(next(iter(self._passes))).program.close()
             passes = Passes(graph, self._weights, self._dtype, self._options)
@@ -255,5 +261,5 @@ class Trainer:
         return {f"{r}/{k}": view for r in self._weights.tensors for k, view in views(r).items()}
 
 
-def _has_fp16(graph: Graph) -> bool:
-    return any(result.dtype == "float16" for op in graph._body.ops for result in op.results)
+def _has_fp16(graph: Builder) -> bool:
+    return any(result.dtype == "float16" for op in graph.body.ops for result in op.results)

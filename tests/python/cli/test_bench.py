@@ -95,7 +95,7 @@ def test_every_experiment_but_idle_runs_and_names_its_device(device, bench, tmp_
 
 def test_rates_count_two_operations_for_each_multiply_add(monkeypatch):
     def one_millisecond(bench, source, verbatim):
-        ops = [op for op in source._body.ops if op.kind in ("conv", "matmul")]
+        ops = [op for op in source._builder.body.ops if op.kind in ("conv", "matmul")]
         inner = [dict(op.arguments)["x"][0].shape[1 if op.kind == "conv" else -1] for op in ops]
         counted.append(2 * sum(np.prod(op.results[0].shape) * k for op, k in zip(ops, inner)))  # noqa: B905
         return Reading(1.0)

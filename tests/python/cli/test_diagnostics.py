@@ -228,7 +228,7 @@ def test_every_check_gives_an_answer_on_the_double(double):
     """In one process, since a child for each takes ten times as long."""
     code = """
 import tempfile
-from aneext.cli.selftest.check import all_checks
+from aneext.cli.selftest.catalog import all_checks
 os.environ["ANEEXT_SELFTEST_WAIT"] = "0.01"
 seen = {}
 for name, check in all_checks().items():

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import aneext
+from aneext.graph._builder import Builder
+from aneext.graph._graph import to_builder, to_graph
 
 X = np.array([[-2.5, 0.5, 3.0], [1.0, -0.25, 7.0]], np.float32)
 
@@ -138,13 +140,14 @@ def test_an_error_at_specialisation_names_the_line_too():
 
 
 def test_a_value_has_no_elements_yet():
-    x = aneext.Graph().input("x", (None, 3))
+    g = aneext.Graph()
+    x = g.input("x", (None, 3))
     assert (x.shape, x.ndim, x.dtype) == ((None, 3), 2, np.float32)
     for use in (bool, list, np.asarray):
         with pytest.raises(TypeError):
             use(x)
     with pytest.raises(aneext.CompileError, match="no output"):
-        aneext.compile(x._graph)
+        aneext.compile(g)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -159,8 +162,9 @@ def test_a_value_has_no_elements_yet():
 def test_any_text_is_a_name_and_survives_saving(tmp_path_factory, names):
     a, b, weight, out = names
     g = aneext.Graph()
-    g.output(out, g.sub(g.input(a, ()), g.input(b, ()), name=a) * g.parameter(weight, 2.0))
-    g.output(a, g._inputs[a])
+    first = g.input(a, ())
+    g.output(out, g.sub(first, g.input(b, ()), name=a) * g.parameter(weight, 2.0))
+    g.output(a, first)
     folder = tmp_path_factory.mktemp("saved")
     aneext.compile(g, device="cpu").save(folder)
     program = aneext.compile(folder, device="cpu")
@@ -240,16 +244,17 @@ def test_a_value_cannot_leave_its_branch_by_the_side():
 def test_a_graph_from_a_module_can_be_extended_and_have_its_constants_replaced():
     g = aneext.Graph()
     g.output("y", g.input("x", (2, 3)) * g.constant(X, name="w") + g.parameter("b", X[0]))
-    copy = aneext.Graph._from_module(g._to_module())
-    copy.output("z", -copy._outputs["y"])
+    model = Builder.from_module(to_builder(g).to_module())
+    copy = to_graph(model)
+    copy.output("z", -model.outputs["y"])
     np.testing.assert_array_equal(aneext.compile(copy, device="cpu")(X)[1], -(X * X + X[0]))
 
-    body, _, _ = g._to_module().function()
+    body, _, _ = to_builder(g).to_module().function()
     (weight,) = dict(body.ops[0].arguments)["y"]
     other = aneext.Graph()
     x = other.input("x", (2, 3))
-    known = {body.params[0].id: x, body.params[1].id: x, weight.id: other.constant(2.0)}
-    other.output("y", *other._inline(body, known))
+    known = {body.params[0]: x, body.params[1]: x, weight: other.constant(2.0)}
+    other.output("y", to_builder(other).inline(to_builder(g), known)["y"])
     assert weight.name == "w"
     np.testing.assert_array_equal(aneext.compile(other, device="cpu")(X), X * 3)
 

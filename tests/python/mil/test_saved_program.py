@@ -25,12 +25,18 @@ def scaled_layer(input_name="the input", output_name="résultat:0", parameter_na
     return aneext.compile(g, device="cpu")
 
 
-@pytest.mark.parametrize("version", ["version-1"])
+@pytest.mark.parametrize("version", ["version-1", "version-2"])
 def test_every_released_format_opens_whole(version):
     program = aneext.compile(SAMPLES / version, device="cpu")
     np.testing.assert_array_equal(program.run({"the input": X})["résultat:0"], WEIGHT.T * SCALE)
     program.set_parameters({"scale/0": -SCALE})
     np.testing.assert_array_equal(program(X), WEIGHT.T * -SCALE)
+
+
+def test_the_sample_of_version_2_keeps_its_named_dimensions():
+    program = aneext.compile(SAMPLES / "version-2", device="cpu")
+    with pytest.raises(aneext.InputError, match=r'"côté" is 1 in input "the input", but 4'):
+        program(X[:1])
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -102,7 +108,7 @@ def test_someone_elses_model_is_not_overwritten(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format_version = int32(1)", "format_version = int32(2)", "version 2.*upgrade aneext"),
+        ("format_version = int32(1)", "format_version = int32(3)", "version 3.*upgrade aneext"),
         ("format_version", "version", "no format_version"),
         ("inputs =", "unfinished = bool(true), inputs =", "interrupted"),
         ('"scale/0"', '"the input"', "each once"),

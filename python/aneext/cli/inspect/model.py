@@ -29,14 +29,16 @@ def describe(path: Path) -> Facts:
 def _function(module: Module, name: str) -> Facts:
     body, inputs, outputs = module.function(name)
     facts: Facts = {"inputs": {}, "states": {}, "parameters": {}}
-    for (port, initial), value in zip(inputs, body.params, strict=True):
+    for (port, initial, dim_names, _), value in zip(inputs, body.params, strict=True):
         role = "states" if value.is_state else "inputs" if initial is None else "parameters"
         facts[role][port] = value.type
+        if dim_names:
+            facts.setdefault("dimension_names", {})[port] = [dim or None for dim in dim_names]
     facts["outputs"] = {port: value.type for port, value in zip(outputs, body.results, strict=True)}
     facts["ops"] = dict(collections.Counter(op.kind for op in _all_ops(body)).most_common())
-    operands = {v.id: v for op in _all_ops(body) for _, values in op.arguments for v in values}
+    operands = {v for op in _all_ops(body) for _, values in op.arguments for v in values}
     sizes = collections.Counter[str]()
-    for value in operands.values():
+    for value in sorted(operands, key=lambda value: value.dtype):
         if isinstance(value.data, IrBytes):
             sizes[value.dtype] += len(value.data)
     return facts | {"constant_bytes": dict(sizes.most_common())}

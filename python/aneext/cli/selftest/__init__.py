@@ -14,7 +14,8 @@ from ... import _core
 from ..._errors import DeviceError, InputError
 from .._machine import describe_machine, say_if_simulated
 from .._output import Exit, Subparsers, non_negative, print_json, print_line, print_table, progress
-from .check import Check, all_checks
+from .catalog import all_checks
+from .check import Check
 from .privacy import anonymize
 from .runner import run_in_child
 

@@ -1,4 +1,4 @@
-"""What a check of the self-test is, and the list of them."""
+"""What a check of the self-test is, and how one is registered."""
 
 from __future__ import annotations
 
@@ -26,24 +26,14 @@ class Check(NamedTuple):
     risky: bool = False
 
 
-_CHECKS: dict[str, Check] = {}
+CHECKS: dict[str, Check] = {}
 
 
 def check(
     name: str, question: str, *, required: bool = False, risky: bool = False
 ) -> Callable[[Probe], Probe]:
     def register(probe: Probe) -> Probe:
-        _CHECKS[name] = Check(name, question, probe, required, risky)
+        CHECKS[name] = Check(name, question, probe, required, risky)
         return probe
 
     return register
-
-
-def all_checks() -> dict[str, Check]:
-    """The required ones first and the risky ones last, so that a crash costs the least."""
-    from . import conformance, rule_probes, runtime_probes, speed_probes  # noqa: F401
-
-    def place(check: Check) -> tuple[bool, bool, int]:
-        return not check.required, check.risky, int(check.name[1:]) if check.name[0] == "R" else 0
-
-    return {check.name: check for check in sorted(_CHECKS.values(), key=place)}

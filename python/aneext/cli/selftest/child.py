@@ -4,7 +4,8 @@ import json
 import sys
 
 from ..._errors import Error
-from .check import Observation, all_checks
+from .catalog import all_checks
+from .check import Observation
 from .trials import observe_error
 
 

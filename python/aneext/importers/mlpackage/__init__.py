@@ -12,7 +12,8 @@ from ..._core import IrBytes, Module
 from ..._errors import CompileError
 from ...graph import Value
 from ...graph._arrays import view
-from ...graph._chain import Linker
+from ...graph._builder import Builder
+from ...graph._linker import link
 from ._program import to_module
 from ._schema import Message, model_class
 
@@ -42,15 +43,14 @@ def _decode(content: bytes) -> Message:
 
 def _join_stages(model: Message, stages: list[Module]) -> Module:
     """A pipeline's stages read the inputs and earlier outputs by name."""
-    linker = Linker()
+    g = Builder()
     produced: dict[str, Value] = {}
     for stage in stages:
-        produced.update(linker.add(stage, produced))
-    graph = linker.graph
+        produced.update(link(g, Builder.from_module(stage), produced))
     for feature in model.description.outputs:
         if feature.name in produced:  # A classifier's label is not.
-            graph.output(feature.name, produced[feature.name])
-    return graph._to_module()
+            g.output(feature.name, produced[feature.name])
+    return g.to_module()
 
 
 def _convert(model: Message, label: str, folder: Path) -> Module:

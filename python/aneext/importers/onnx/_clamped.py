@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ..._errors import CompileError
-from ...graph import Value
-from ...graph._arrays import Array
-from ._builder import Builder
+from ...graph._value import Value, array_of, ir_of
+from ._context import Context
 
 _INT32 = np.iinfo(np.int32)
 # Exporters write "no limit" as the largest int64. These inputs mean the same by the largest int32.
@@ -19,25 +18,13 @@ _MOVES = {"Cast", "CastLike", "Gather", "Identity", "Reshape", "Slice", "Squeeze
 
 
 class Clamped:
-    def __init__(self, g: Builder) -> None:
-        self._g = g
-        # By id: each value, and the name of the constant that it comes from.
-        self._values: dict[int, tuple[Value, str]] = {}
-
-    def constant(self, array: Array, name: str) -> Value:
-        """An int32 constant, from integers of any type."""
-        low, high = (int(array.min()), int(array.max())) if array.size else (0, 0)
-        if low >= _INT32.min and high <= _INT32.max:
-            return self._g.constant(array, "int32", name=name)
-        fitted = array.clip(_INT32.min if low < 0 else 0, _INT32.max)
-        value = self._g.constant(fitted, "int32", name=name)
-        self._values[value._ir.id] = value, name
-        return value
+    def __init__(self, g: Context) -> None:
+        self._names = g.clamped
 
     def refuse(self, values: Iterable[Value | None]) -> None:
         for value in values:
-            if value is not None and value._ir.id in self._values:
-                name = self._values[value._ir.id][1]
+            if value is not None and ir_of(value) in self._names:
+                name = self._names[ir_of(value)]
                 raise CompileError(f"the constant {name!r} does not fit in int32")
 
     def follow(
@@ -48,11 +35,11 @@ class Clamped:
         results: Sequence[Value],
     ) -> None:
         """Check a node. `passed` pairs what its attributes give with the results that take it."""
-        if not self._values:
+        if not self._names:
             return
-        has_other = any(x is not None and x._ir.id not in self._values for x in inputs)
+        has_other = any(x is not None and ir_of(x) not in self._names for x in inputs)
         for place, x in enumerate(inputs):
-            if x is None or x._ir.id not in self._values or place in _HARMLESS.get(op, ()):
+            if x is None or ir_of(x) not in self._names or place in _HARMLESS.get(op, ()):
                 continue
             if op == "Concat" or (op in _MOVES and place == 0):
                 self._pass(x, results[0])
@@ -61,20 +48,20 @@ class Clamped:
         for source, result in passed:
             if op in ("Loop", "Scan"):  # The next step would compute with it.
                 self.refuse([source])
-            elif source._ir.id in self._values:
+            elif ir_of(source) in self._names:
                 self._pass(source, result)
 
     def _pass(self, source: Value, result: Value) -> None:
         if result.dtype != "int32":
             self.refuse([source])
-        array = result._array()
+        array = array_of(result)
         if array is None or ((array == _INT32.min) | (array == _INT32.max)).any():
-            self._values[result._ir.id] = result, self._values[source._ir.id][1]
+            self._names[ir_of(result)] = self._names[ir_of(source)]
 
 
 def _is_idle(op: str, place: int, bound: Value) -> bool:
     """Whether an operand is a limit on the side where it can never bind."""
-    array = bound._array()
+    array = array_of(bound)
     is_upper = op == "Min" or (op, place) == ("Clip", 2)
     is_lower = op == "Max" or (op, place) == ("Clip", 1)
     if array is None or not (is_upper or is_lower):

@@ -15,10 +15,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 from ..._core import Module
 from ..._errors import CompileError, warn
 from ...graph import Value
-from ...graph._arrays import Array
 from ...graph._origin import Origin, printable
-from ._builder import Builder
 from ._clamped import Clamped
+from ._context import Context
 from ._definitions import definition
 from ._file import ModelFile
 from ._patterns import Fuser
@@ -56,7 +55,8 @@ class _Scope:
 class Converter:
     def __init__(self, file: ModelFile) -> None:
         self._file = file
-        self._g = Builder()
+        self._path = printable(str(file.path))
+        self._g = Context()
         self._fuser = Fuser(self._g)
         self._unsigned = Unsigned(self._g)
         self._functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
@@ -68,7 +68,7 @@ class Converter:
         opset = default_opset(model.opset_import, NEWEST_OPSET)
         refuse_unsupported(model, self._functions, opset)
         require_few_nodes(expanded_count(model.graph, self._functions))
-        g._origin = Origin(printable(str(self._file.path)), 0)
+        g.origin = Origin(self._path, 0)
         ports = [*model.graph.input, *model.graph.output]
         g.has_float64 = TensorProto.DOUBLE in map(type_code, ports)
         scope = _Scope(ChainMap(), opset, {})
@@ -76,8 +76,8 @@ class Converter:
         for port in model.graph.input:
             if port.name not in weights:
                 with _about(f"input {port.name!r}"):
-                    dtype = port_type(port)
-                    value = g.input(port.name, input_shape(port, shapes.get(port.name)), dtype)
+                    dtype, shape = port_type(port), input_shape(port, shapes.get(port.name))
+                    value = g.input(port.name, shape, dtype, strict_dims=False)
                     scope.values[port.name] = self._unsigned.typed(value, type_code(port))
         for port, value in zip(model.graph.output, self._graph(model.graph, scope), strict=True):
             with _about(f"output {port.name!r}"):
@@ -86,22 +86,14 @@ class Converter:
                 g.output(port.name, value)
         if g.has_float64:
             warn(f"{str(self._file.path)!r} uses float64, but will run in float32")
-        return g._to_module()
+        return g.to_module()
 
     def _constant(self, tensor: TensorProto | onnx.SparseTensorProto, name: str) -> Value:
         array, dtype = self._file.tensor(tensor)
-        value = self._narrowed(array, dtype, name)
+        value = self._g.narrowed(array, dtype, name)
         if array.dtype.kind == "u" and dtype == "int32":
             self._unsigned.mark(value)
         return value
-
-    def _narrowed(self, array: Array, dtype: str, name: str) -> Value:
-        if array.dtype == np.float64:
-            largest = np.finfo(np.float32).max
-            array = np.where(np.isfinite(array), array.clip(-largest, largest), array)
-        if dtype == "int32":
-            return self._clamped.constant(array, name)
-        return self._g.constant(array, dtype, name=name)
 
     def _graph(self, graph: GraphProto, scope: _Scope) -> list[Value]:
         named: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
@@ -139,7 +131,7 @@ class Converter:
         given = dict(_resolved(node, scope))
         if function := self._functions.get(function_key(node)):
             return self._call(function, inputs, given, replace(scope, label=label))
-        g._origin = Origin(g._origin.file if g._origin else "", 0, label)
+        g.origin = Origin(self._path, 0, label)
         g.opset, g.output_count = scope.opset, len(node.output)
         # Outputs left out at the end do not count, unless their number is that of the pieces.
         while name != "Split" and g.output_count > 1 and not node.output[g.output_count - 1]:
@@ -178,7 +170,7 @@ class Converter:
         if attribute.name.startswith("value_string"):
             raise CompileError("the element type STRING is not supported")
         dtype = "int32" if attribute.name.startswith("value_int") else "float32"
-        return self._narrowed(np.array(value, "int64" if dtype == "int32" else dtype), dtype, name)
+        return self._g.narrowed(np.array(value, dtype.replace("int32", "int64")), dtype, name)
 
     def _attribute(self, attribute: AttributeProto, scope: _Scope, inner: list[list[Value]]) -> Any:
         """As a lowering takes it. `inner` gains a tensor, or the results of each use of a graph."""
@@ -197,9 +189,11 @@ class Converter:
             values = scope.values.new_child()
             for port, argument in zip(value.input, arguments, strict=True):
                 values[port.name] = self._unsigned.declared(argument, type_code(port))
-            origin = self._g._origin
-            results = self._graph(value, replace(scope, values=values, depth=scope.depth + 1))
-            self._g._origin = origin
+            origin = self._g.origin
+            try:
+                results = self._graph(value, replace(scope, values=values, depth=scope.depth + 1))
+            finally:
+                self._g.origin = origin
             inner.append(results)
             return results
 

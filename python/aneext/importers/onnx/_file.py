@@ -14,7 +14,7 @@ from onnx import TensorProto
 
 from ..._core import IrBytes
 from ..._errors import CompileError
-from ...graph._arrays import PACKED_BITS, Array, unpack, view
+from ...graph._arrays import PACKED_BITS, Array, from_bfloat16, unpack, view
 
 # How each type is stored, and the type that stands for it in MIL.
 _TYPES: dict[str, tuple[str, str]] = {
@@ -39,7 +39,7 @@ _CORRUPT = "the file is truncated or is no ONNX model; download it again"
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # Field numbers, each in the message before.
 _SMALL = 1024
 _SPAN = "aneext.span"  # The key of an entry of `external_data` that stands for `raw_data`.
-_MOST_SPARSE_ELEMENTS = 2**28  # A few bytes describe them, and all are written out.
+_MAX_SPARSE_ELEMENTS = 2**28  # A few bytes describe them, and all are written out.
 
 
 def _type_row(code: int) -> tuple[str, str]:
@@ -167,7 +167,7 @@ class ModelFile:
         data = data[:needed]
         array = unpack(data, stored, count) if stored in PACKED_BITS else data.view(stored)
         if tensor.data_type == TensorProto.BFLOAT16:
-            array = (array.astype(np.uint32) << 16).view(np.float32)
+            array = from_bfloat16(array)
         return (data != 0 if stored == "bool" else array).reshape(shape), dtype
 
     def _external(self, tensor: TensorProto, place: dict[str, str]) -> Array:
@@ -189,8 +189,8 @@ class ModelFile:
 
     def _densify(self, sparse: onnx.SparseTensorProto) -> tuple[Array, str]:
         (values, dtype), (indices, _) = self.tensor(sparse.values), self.tensor(sparse.indices)
-        if math.prod(sparse.dims) > _MOST_SPARSE_ELEMENTS:
-            raise CompileError(f"it passes the limit of {_MOST_SPARSE_ELEMENTS} sparse elements")
+        if math.prod(sparse.dims) > _MAX_SPARSE_ELEMENTS:
+            raise CompileError(f"it passes the limit of {_MAX_SPARSE_ELEMENTS} sparse elements")
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         if indices.ndim == 1:
             dense.reshape(-1)[indices] = values

@@ -7,30 +7,33 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...graph import Value
-from ._builder import Builder
+from ...graph._value import Value, array_of, ir_of
+from ._context import Context
 from .ops.linear import matmul
-from .ops.quantization import dequantize
 
-_SINGLE = ((), (1,))
 _KEEP_INFINITY = frozenset(
     {"add", "cast", "expand_dims", "mul", "real_div", "reshape", "select", "slice_by_index"}
     | {"squeeze", "sub", "tile", "transpose"}
 )
 
 
+def _kind(g: Context, value: Value) -> str:
+    op = g._producers.get(ir_of(value))  # noqa: SLF001
+    return op.kind if op else ""
+
+
 def _same(a: Value | None, b: Value | None) -> bool:
-    return a is not None and b is not None and a._ir.id == b._ir.id
+    return a is not None and b is not None and ir_of(a) == ir_of(b)
 
 
 class Fuser:
-    def __init__(self, g: Builder) -> None:
+    def __init__(self, g: Context) -> None:
         self._g = g
-        self._shared: dict[int, Value] = {}
+        self._shared: dict[object, Value] = {}
 
     def mark_shared(self, value: Value) -> None:
         """Several ops read `value`, so fusing it into one would compute it twice."""
-        self._shared[value._ir.id] = value
+        self._shared[ir_of(value)] = value
 
     def fuse(self, value: Value) -> Value:
         """`value`, or the result of one op that does the work of those that led to it."""
@@ -38,10 +41,10 @@ class Fuser:
             "add": (self._plus_zero, self._bias),
             "matmul": (self._scores,),
             "reshape": (self._batched_transpose,),
-            "mul": (self._gelu, self._silu, self._gamma, self._integer_product),
+            "mul": (self._gelu, self._silu, self._gamma),
             "real_div": (self._layer_norm,),
             "select": (self._needless_nan_guard,),
-        }.get(self._g.kind_of(value), ())
+        }.get(_kind(self._g, value), ())
         if value.dtype.kind == "f":
             for rule in rules:
                 fused = rule(value)
@@ -81,11 +84,11 @@ class Fuser:
         return next((x for x, y in pairs if _same(x, self._power_of(y, exponent - 1))), None)
 
     def _holds(self, op: dict[str, Value], name: str, neutral: int) -> bool:
-        array = op[name]._array() if name in op else np.array(neutral)
+        array = array_of(op[name]) if name in op else np.array(neutral)
         return array is None or bool((array != neutral).any())
 
     def _last_axis_vector(self, constant: Value, like: Value) -> Value | None:
-        array = constant._array()
+        array = array_of(constant)
         if array is None or not 1 <= array.ndim <= like.ndim:
             return None
         fits = array.size == array.shape[-1] == like.shape[-1]
@@ -96,7 +99,7 @@ class Fuser:
 
     def _is_zero(self, value: Value) -> bool:
         choice = self._g.producer(value, "select")
-        test, array = choice["cond"]._array() if choice else None, value._array()
+        test, array = array_of(choice["cond"]) if choice else None, array_of(value)
         if choice and test is not None and test.all():
             return self._is_zero(choice["a"])
         return array is not None and not array.any()
@@ -109,7 +112,7 @@ class Fuser:
     def _batched_transpose(self, value: Value) -> Value | None:
         """PyTorch transposes attention's keys with the batch and heads merged into one axis."""
         g = self._g
-        turned = g.producer((g.producer(value) or {})["x"], "transpose")
+        turned = g.producer((g.producer(value, _kind(g, value)) or {})["x"], "transpose")
         x = self._operand(turned["x"], "reshape") if turned else None
         if not turned or x is None or g.ints(turned["perm"]) != [0, 2, 1] or x.ndim != 4:
             return None
@@ -119,7 +122,7 @@ class Fuser:
     def _scores(self, value: Value) -> Value | None:
         """PyTorch scales queries and keys by a root each, where one factor does."""
         g = self._g
-        op = g.producer(value) or {}
+        op = g.producer(value, _kind(g, value)) or {}
         for keys, key_scale in self._either_way(op["y"], "mul"):
             for queries, query_scale in self._either_way(op["x"], "mul"):
                 factor = g.number(key_scale)
@@ -134,12 +137,12 @@ class Fuser:
     def _bias(self, value: Value) -> Value | None:
         g = self._g
         for x, constant in self._either_way(value, "add"):
-            if x._ir.id in self._shared or g.kind_of(x) not in ("linear", "layer_norm"):
+            if ir_of(x) in self._shared or _kind(g, x) not in ("linear", "layer_norm"):
                 continue
-            op, vector = g.producer(x) or {}, self._last_axis_vector(constant, x)
+            op, vector = g.producer(x, _kind(g, x)) or {}, self._last_axis_vector(constant, x)
             if vector is None or self._holds(op, "bias", 0) or self._holds(op, "beta", 0):
                 continue
-            if g.kind_of(x) == "linear":
+            if _kind(g, x) == "linear":
                 return g.linear(**{**op, "bias": vector})
             if self._over_last_axis(op):
                 return g.layer_norm(**{**op, "beta": vector})
@@ -151,7 +154,7 @@ class Fuser:
             if not op or self._holds(op, "gamma", 1) or self._holds(op, "beta", 0):
                 continue
             vector = self._last_axis_vector(constant, x)
-            if vector is not None and self._over_last_axis(op) and x._ir.id not in self._shared:
+            if vector is not None and self._over_last_axis(op) and ir_of(x) not in self._shared:
                 return self._g.layer_norm(**{**op, "gamma": vector})
         return None
 
@@ -162,7 +165,7 @@ class Fuser:
 
     def _layer_norm(self, value: Value) -> Value | None:
         g = self._g
-        quotient = g.producer(value) or {}
+        quotient = g.producer(value, _kind(g, value)) or {}
         centred, root = g.producer(quotient["x"], "sub"), self._operand(quotient["y"], "sqrt")
         if not centred or root is None or not _same(self._mean_of(centred["y"]), centred["x"]):
             return None
@@ -200,26 +203,17 @@ class Fuser:
                 return self._g.silu(x)
         return None
 
-    def _integer_product(self, value: Value) -> Value | None:
-        """Scale the operands of a `MatMulInteger`, not its result, which would overflow fp16."""
-        g = self._g
-        for product, scales in self._either_way(value, "mul"):
-            sums = self._operand(self._operand(product, "cast"), "cast")
-            if sums is None or sums._ir.id not in g.integer_products or value.dtype != "float32":
-                continue
-            x, weight, zero = g.integer_products[sums._ir.id]
-            for of_x, of_weight in self._either_way(scales, "mul"):
-                if of_weight._array() is not None and of_weight.ndim < 2 and of_x.shape in _SINGLE:
-                    return g.linear(x * of_x, dequantize(g, weight, of_weight, zero, axis=0))
-        return None
-
     def _may_be_infinite(self, value: Value, depth: int = 0) -> bool:
-        array, kind = value._array(), self._g.kind_of(value)
-        if value.dtype.kind != "f" or value._ir.dtype == "string" or kind in ("matmul", "linear"):
+        array, kind = array_of(value), _kind(self._g, value)
+        if (
+            value.dtype.kind != "f"
+            or ir_of(value).dtype == "string"
+            or kind in ("matmul", "linear")
+        ):
             return False
         if array is not None:
             return bool(np.isinf(array).any())
-        operands = (self._g.producer(value) or {}).values()
+        operands = (self._g.producer(value, _kind(self._g, value)) or {}).values()
         if kind not in _KEEP_INFINITY or depth > 12:
             return True
         return any(self._may_be_infinite(operand, depth + 1) for operand in operands)
@@ -227,7 +221,7 @@ class Fuser:
     def _needless_nan_guard(self, value: Value) -> Value | None:
         """PyTorch zeroes the NaN of a softmax whose row is all -inf. Most masks have no -inf."""
         g = self._g
-        choice = g.producer(value) or {}
+        choice = g.producer(value, _kind(g, value)) or {}
         test, scores = (
             g.producer(choice["cond"], "not_equal"),
             self._operand(choice["b"], "softmax"),

@@ -26,7 +26,7 @@ def check_output(port: ValueInfoProto) -> None:
         port_type(port)
 
 
-def input_shape(port: ValueInfoProto, wanted: Any) -> list[int | None]:
+def input_shape(port: ValueInfoProto, wanted: Any) -> list[int | str | None]:
     """`wanted`, or the declared shape. One that does not fit is left for `compile` to refuse."""
     declared = port.type.tensor_type
     shape = [
@@ -39,4 +39,6 @@ def input_shape(port: ValueInfoProto, wanted: Any) -> list[int | None]:
             return list(wanted)
     if not declared.HasField("shape"):
         raise CompileError("its rank is not declared; give shapes=")
-    return shape
+    # protobuf gives bytes for a name that is not UTF-8.
+    names = [dim.dim_param if isinstance(dim.dim_param, str) else "" for dim in declared.shape.dim]
+    return [name or size for name, size in zip(names, shape, strict=True)]

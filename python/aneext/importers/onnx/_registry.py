@@ -6,6 +6,7 @@ returns a value or a list of them. An attribute that it does not name is refused
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ from typing import Any, TypeVar
 
 from ..._errors import CompileError
 from ...graph import Value
-from ._builder import Builder
+from ._context import Context
 
 F = TypeVar("F", bound=Callable[..., Any])
+_signature = functools.cache(inspect.signature)
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,9 @@ class Lowering:
     function: Callable[..., Any]
     widen: bool
 
-    def __call__(self, g: Builder, inputs: list[Value | None], attributes: dict[str, Any]) -> Any:
+    def __call__(self, g: Context, inputs: list[Value | None], attributes: dict[str, Any]) -> Any:
         try:
-            inspect.signature(self.function).bind(g, *inputs, **attributes)
+            _signature(self.function).bind(g, *inputs, **attributes)
         except TypeError as error:
             raise CompileError(f"this form is not supported: {error}") from None
         first = inputs[0] if inputs else None

@@ -7,8 +7,9 @@ from typing import Any
 
 from onnx import TensorProto
 
-from ...graph import Value
-from ._builder import Builder
+from ..._core import IrValue
+from ...graph._value import Value, ir_of
+from ._context import Context
 
 _CODES = (TensorProto.UINT32, TensorProto.UINT64)
 _GIVE_INDICES = {"ArgMax", "ArgMin", "NonZero", "Shape", "Size"}
@@ -17,12 +18,12 @@ _TYPE_SOURCE = {"CastLike": 1, "OneHot": 2, "Where": 1}
 
 
 class Unsigned:
-    def __init__(self, g: Builder) -> None:
+    def __init__(self, g: Context) -> None:
         self._g = g
-        self._values: dict[int, Value] = {}
+        self._values: set[IrValue] = set()
 
     def mark(self, value: Value) -> Value:
-        self._values[value._ir.id] = value
+        self._values.add(ir_of(value))
         return value
 
     def typed(self, value: Value, code: int) -> Value:
@@ -59,7 +60,7 @@ class Unsigned:
         return [self._checked(first) if op in ("CastLike", "Sub") else self.mark(first), *rest]
 
     def _is_marked(self, value: Value | None) -> bool:
-        return value is not None and value._ir.id in self._values
+        return value is not None and ir_of(value) in self._values
 
     def _checked(self, value: Value) -> Value:
         """The sum overflows just where `value` is negative."""

@@ -5,28 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ...graph import Value
+from ...graph._value import Value, array_of
 from .node import Gradients, Node, rule
 from .shaping import dims, shaped, sum_to, where, zeros_like
 
 
 def _gelu(n: Node, x: Value, dy: Value) -> Value:
     # The slope is flat from here on, and the powers below would overflow fp16.
-    x = n.g._op("clip", x, -12.0, 12.0)
+    x = n.g.clip(x, -12.0, 12.0)
     if n.setting("mode") == "EXACT":
-        density = n.g._op("exp", x * x * -0.5) / math.sqrt(2 * math.pi)
-        return dy * (n.g._op("erf", x * math.sqrt(0.5)) * 0.5 + 0.5 + x * density)
+        density = n.g.exp(x * x * -0.5) / math.sqrt(2 * math.pi)
+        return dy * (n.g.erf(x * math.sqrt(0.5)) * 0.5 + 0.5 + x * density)
     if n.setting("mode") == "SIGMOID_APPROXIMATION":
-        gate = n.g._op("sigmoid", x * 1.702)
+        gate = n.g.sigmoid(x * 1.702)
         return dy * gate * (1 + x * 1.702 * (1 - gate))
     linear, cubic = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
     square = x * x
-    t = n.g._op("tanh", x * (square * cubic + linear))
+    t = n.g.tanh(x * (square * cubic + linear))
     return dy * ((1 + t) + x * (1 - t * t) * (square * (3 * cubic) + linear)) * 0.5
 
 
 def _silu(n: Node, x: Value, dy: Value) -> Value:
-    gate = n.g._op("sigmoid", x)
+    gate = n.g.sigmoid(x)
     return dy * (gate + n.y * (1 - gate))
 
 
@@ -67,7 +67,7 @@ _UNARY: dict[str, Callable[[Node, Value, Value], Value]] = {
 
 
 def _power(n: Node, x: Value, y: Value, dy: Value) -> tuple[Value, Value]:
-    exponent = y._array()
+    exponent = array_of(y)
     squares = exponent is not None and exponent.shape == () and exponent == 2
     slope = x if squares else where(y == 0, 0, x ** (y - 1))
     return dy * y * slope, dy * where(x == 0, 0, n.y * n.g.log(x))

@@ -27,7 +27,7 @@ def _transpose(n: Node, dy: Value) -> Gradients:
 @rule("reverse", "band_part")
 def _own_adjoint(n: Node, dy: Value) -> Gradients:
     settings = {name: n[name] for name in n.arguments if name != "x"}
-    return {"x": n.g._op(n.op.kind, dy, **settings)}
+    return {"x": n.g.call(n.op.kind, [dy], settings)[0]}
 
 
 _INVERSES = {
@@ -41,7 +41,7 @@ _INVERSES = {
 @rule(*_INVERSES)
 def _shuffle(n: Node, dy: Value) -> Gradients:
     inverse, factor = _INVERSES[n.op.kind]
-    return {"x": n.g._op(inverse, dy, n.setting(factor))}
+    return {"x": n.g.op(inverse, dy, n.setting(factor))}
 
 
 @rule("concat", "stack")
@@ -136,4 +136,4 @@ def _gather(n: Node, dy: Value) -> Gradients:
         indices = indices.reshape(-1)
         dy = shaped(dy, [*dims(x)[:axis], *dims(indices), *dims(x)[axis + 1 :]])
     scatter = n.op.kind.replace("gather", "scatter")
-    return {"x": n.g._op(scatter, zeros_like(x), indices, dy, axis=axis, mode="add")}
+    return {"x": n.g.op(scatter, zeros_like(x), indices, dy, axis=axis, mode="add")}

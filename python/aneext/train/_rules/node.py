@@ -7,17 +7,18 @@ from typing import Any
 
 from ..._core import IrOp
 from ..._errors import CompileError
-from ...graph import Graph, Value
+from ...graph._builder import Builder
+from ...graph._value import Value, array_of, ir_of
 
 
 class Node:
     """An op of the forward pass, with the gradient of the loss at each of its results."""
 
-    def __init__(self, graph: Graph, op: IrOp, upstream: Sequence[Value | None]) -> None:
+    def __init__(self, graph: Builder, op: IrOp, upstream: Sequence[Value | None]) -> None:
         self.g = graph
         self.op = op
-        self.arguments = {name: [graph._wrap(v) for v in values] for name, values in op.arguments}
-        self.results = [graph._wrap(result) for result in op.results]
+        self.arguments = {name: [graph.wrap(v) for v in values] for name, values in op.arguments}
+        self.results = [graph.wrap(result) for result in op.results]
         self.upstream = upstream
 
     def __getitem__(self, name: str) -> Value:
@@ -37,7 +38,7 @@ class Node:
 
     def setting(self, name: str) -> Any:
         """A constant argument, as text, a number or a list."""
-        text, array = self[name]._ir.data, self[name]._array()
+        text, array = ir_of(self[name]).data, array_of(self[name])
         if isinstance(text, str):
             return text
         if array is None:

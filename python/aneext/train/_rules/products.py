@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from ...graph import Value
+from ...graph._value import Value, builder_of
 from .node import Gradients, Node, rule
 from .shaping import dims, shaped, sum_to, swapped, total, where
 
 
 def _product(a: Value, b: Value, *, flip_a: bool = False, flip_b: bool = False) -> Value:
-    return a._graph._op("matmul", a, b, transpose_x=flip_a, transpose_y=flip_b)
+    return builder_of(a).matmul(a, b, transpose_x=flip_a, transpose_y=flip_b)
 
 
 def _as_rows(x: Value) -> Value:

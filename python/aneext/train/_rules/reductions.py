@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from ...graph import Value
+from ...graph._value import Value, builder_of
 from .node import Gradients, Node, rule
 from .shaping import broadcast, dims, mean, shaped, sum_to, total, where
 
@@ -30,13 +30,13 @@ def _average(x: Value, y: Value, dy: Value, axes: list[int]) -> Value:
 def _log_sum_exp(x: Value, y: Value, dy: Value, axes: list[int]) -> Value:
     # In fp16, `y` is too coarse to subtract from large logits.
     if len(axes) == 1:
-        return dy * x._graph._op("softmax", x, axis=axes[0])
-    return dy * x._graph._op("exp", x - y)
+        return dy * builder_of(x).softmax(x, axis=axes[0])
+    return dy * builder_of(x).exp(x - y)
 
 
 # Each takes x, and the result and its gradient with the reduced axes kept.
 _REDUCTIONS: dict[str, Callable[[Value, Value, Value, list[int]], Value]] = {
-    "reduce_l1_norm": lambda x, y, dy, axes: dy * x._graph.sign(x),
+    "reduce_l1_norm": lambda x, y, dy, axes: dy * builder_of(x).sign(x),
     "reduce_l2_norm": lambda x, y, dy, axes: dy * (x / where(y > 0, y, 1)),
     "reduce_log_sum": lambda x, y, dy, axes: dy / total(x, axes),
     "reduce_log_sum_exp": _log_sum_exp,
@@ -65,11 +65,11 @@ def _cumsum(n: Node, dy: Value) -> Gradients:
 
 def _normalized(x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value]:
     """`x * r` and `r`, for r = 1 / sqrt(mean(x ** 2) + epsilon), with no square past fp16."""
-    g = x._graph
+    g = builder_of(x)
     floor = max(epsilon**0.5, 2**-14)
     peak = g.maximum(g.reduce_max(abs(x), axes=axes, keep_dims=True), floor)
     unit, margin = x / peak, epsilon**0.5 / peak
-    inverse = g._op("rsqrt", mean(unit * unit, axes) + margin * margin)
+    inverse = g.rsqrt(mean(unit * unit, axes) + margin * margin)
     return unit * inverse, inverse / peak
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ...graph import Value
+from ...graph._value import Value, builder_of, ir_of
 
 
 def dims(x: Value) -> list[int]:
-    return x._ir.shape
+    return ir_of(x).shape
 
 
 def shaped(x: Value, shape: Sequence[int]) -> Value:
@@ -17,19 +17,19 @@ def shaped(x: Value, shape: Sequence[int]) -> Value:
 
 
 def zeros_like(x: Value) -> Value:
-    return x._graph._op("fill", shape=dims(x), value=x.dtype.type(0))
+    return builder_of(x).fill(shape=dims(x), value=x.dtype.type(0))
 
 
 def total(x: Value, axes: Sequence[int]) -> Value:
-    return x._graph._op("reduce_sum", x, axes=list(axes), keep_dims=True) if axes else x
+    return builder_of(x).reduce_sum(x, axes=list(axes), keep_dims=True) if axes else x
 
 
 def mean(x: Value, axes: Sequence[int]) -> Value:
-    return x._graph._op("reduce_mean", x, axes=list(axes), keep_dims=True)
+    return builder_of(x).reduce_mean(x, axes=list(axes), keep_dims=True)
 
 
 def where(condition: Value, chosen: Value | float, otherwise: Value | float = 0) -> Value:
-    return condition._graph._op("select", condition, chosen, otherwise)
+    return builder_of(condition).select(condition, chosen, otherwise)
 
 
 def sum_to(x: Value, shape: Sequence[int]) -> Value:
@@ -41,7 +41,7 @@ def sum_to(x: Value, shape: Sequence[int]) -> Value:
 def broadcast(x: Value, shape: Sequence[int]) -> Value:
     """`x` has the rank of `shape` already."""
     repeats = [size if own == 1 else 1 for own, size in zip(dims(x), shape, strict=True)]
-    return x if dims(x) == list(shape) else x._graph._op("tile", x, reps=repeats)
+    return x if dims(x) == list(shape) else builder_of(x).tile(x, reps=repeats)
 
 
 def swapped(x: Value, first: int, second: int) -> Value:
@@ -63,7 +63,7 @@ def resized(x: Value, amounts: Sequence[tuple[int, int]], fill: float = 0) -> Va
     ]
     padding = [max(amount, 0) for pair in amounts for amount in pair]
     if any(padding):
-        x = x._graph._op("pad", x, pad=padding, constant_val=x.dtype.type(fill))
+        x = builder_of(x).pad(x, pad=padding, constant_val=x.dtype.type(fill))
         kept = [
             part if part.stop is None else slice(part.start, part.stop + sum(padding[2 * i :][:2]))
             for i, part in enumerate(kept)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _core
-from ...graph import Value
+from ...graph._value import Value, builder_of
 from .node import Gradients, Node, rule
 from .shaping import dims, resized, shaped, spread, sum_to, swapped, where
 
@@ -58,7 +58,7 @@ def _taps(covered: Value, axes: Sequence[_Axis]) -> Iterator[tuple[Sequence[int]
 
 
 def _weight_gradient(x: Value, dy: Value, axes: Sequence[_Axis], groups: int) -> Value:
-    g, (batch, channels, *_), outputs = x._graph, dims(x), dims(dy)[1]
+    g, (batch, channels, *_), outputs = builder_of(x), dims(x), dims(dy)[1]
     windows = math.prod(a.windows for a in axes)
     taps = [tap.reshape(batch, channels, 1, windows) for _, tap in _taps(_covered(x, axes), axes)]
     patches = g.concat(taps, axis=2).reshape(batch, groups, -1, windows)
@@ -68,12 +68,12 @@ def _weight_gradient(x: Value, dy: Value, axes: Sequence[_Axis], groups: int) ->
 
 
 def _input_gradient(weight: Value, dy: Value, axes: Sequence[_Axis], groups: int) -> Value:
-    g, (outputs, inputs, *kernel) = dy._graph, dims(weight)
+    g, (outputs, inputs, *kernel) = builder_of(dy), dims(weight)
     taps = g.reverse(weight.reshape(groups, outputs // groups, inputs, -1), axes=[3])
     flipped = swapped(taps, 1, 2).reshape(groups * inputs, outputs // groups, *kernel)
     for index, a in enumerate(axes, 2):
         dy = spread(dy, index, a.input + a.reach - 1, a.reach - 1 - a.before, a.stride)
-    return g._op("conv", dy, flipped, dilations=[a.dilation for a in axes], groups=groups)
+    return g.conv(dy, flipped, dilations=[a.dilation for a in axes], groups=groups)
 
 
 def _bias_gradient(dy: Value) -> Value:
@@ -123,7 +123,7 @@ def _to_first_maximum(window: Value, y: Value, dy: Value) -> Value:
     """For a pool of one window, in a few ops however many taps it has."""
     rows = dims(window)[:2]
     hits = shaped(window == y, [*rows, math.prod(dims(window)[2:])])
-    first = hits & (window._graph.cumsum(hits.astype(dy.dtype), axis=2) == 1)
+    first = hits & (builder_of(window).cumsum(hits.astype(dy.dtype), axis=2) == 1)
     return shaped(where(first, shaped(dy, [*rows, 1])), dims(window))
 
 

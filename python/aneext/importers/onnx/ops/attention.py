@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from ....graph import Value
-from .._builder import Builder
+from .._context import Context
 from .._registry import lowers
 
 
-def split_heads(g: Builder, x: Value, heads: int | Value) -> Value:
+def split_heads(g: Context, x: Value, heads: int | Value) -> Value:
     if x.ndim == 4:
         return x
     return g.reshaped(x, g.shape(x)[:2], heads, g.dim(x, 2) // heads).transpose(0, 2, 1, 3)
 
 
-def merge_heads(g: Builder, x: Value) -> Value:
+def merge_heads(g: Context, x: Value) -> Value:
     return g.reshaped(x.transpose(0, 2, 1, 3), g.dim(x, 0), g.dim(x, 2), g.dim(x, 1) * g.dim(x, 3))
 
 
-def _repeat_heads(g: Builder, x: Value, heads: Value) -> Value:
+def _repeat_heads(g: Context, x: Value, heads: Value) -> Value:
     if g.same_size(g.dim(x, 1), heads):
         return x
     copies = g.tile(x[:, :, None], g.vector(1, 1, heads // g.dim(x, 1), 1, 1))
@@ -30,7 +30,7 @@ def _repeat_heads(g: Builder, x: Value, heads: Value) -> Value:
 
 
 def visible(
-    g: Builder, queries: Value, keys: Value, offset: Any, before: int, after: int
+    g: Context, queries: Value, keys: Value, offset: Any, before: int, after: int
 ) -> Value | None:
     """Which keys each query may see, in a window around it. A negative reach has no limit."""
     distance = g.count_to(keys) - (g.count_to(queries)[:, None] + offset)
@@ -38,7 +38,7 @@ def visible(
     return functools.reduce(g.logical_and, limits) if limits else None
 
 
-def _bias(g: Builder, mask: Value, keys: Value, dtype: Any) -> Value:
+def _bias(g: Context, mask: Value, keys: Value, dtype: Any) -> Value:
     """A mask as what is added to the scores. Keys past its end are hidden."""
     if mask.dtype == "bool":
         mask = g.select(mask, g.constant(0, dtype), g.constant(-np.inf, dtype))
@@ -49,7 +49,7 @@ def _bias(g: Builder, mask: Value, keys: Value, dtype: Any) -> Value:
 
 @lowers("Attention")
 def attention(
-    g: Builder,
+    g: Context,
     query: Value,
     key: Value,
     value: Value,

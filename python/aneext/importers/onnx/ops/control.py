@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from ...._core import IrBlock
 from ...._errors import CompileError
-from ....graph import Value
-from .._builder import Builder
+from ....graph._value import Value, ir_of
+from .._context import Context
 from .._registry import lowers, normal_axis
 from .slicing import NO_LIMIT, take_range
 
@@ -16,43 +16,41 @@ Subgraph = Callable[..., list[Value]]
 _UNROLLED = 64  # A loop of so few steps becomes straight code, which the engine can run.
 
 
-def _assumed(g: Builder, holds: Value, branch: IrBlock, otherwise: str) -> list[Value]:
+def _assumed(g: Context, holds: Value, branch: IrBlock, otherwise: str) -> list[Value]:
     """The results of one branch. Where `holds` is false they raise, by an index out of range."""
-    label = f"{g._origin.label if g._origin else 'If'} took a branch that {otherwise}"
+    label = f"{g.origin.label if g.origin else 'If'} took a branch that {otherwise}"
     # The check comes first, so that it speaks before an op of the branch that it rules out.
-    (zero,) = g._call("gather", [g.constant([0]), (~holds).astype("int32")], {}, label=label)
-    g._scope.ops.extend(branch.ops)  # Lowering it again would double the work at each level.
-    return [g.gather(g._wrap(x)[None], zero) for x in branch.results]
+    zero = g.gather(g.constant([0]), (~holds).astype("int32"), name=label)
+    # Lowering the branch again would double the work at each level.
+    return [g.gather(x[None], zero) for x in g.splice(branch)]
 
 
 @lowers("If")
-def if_(g: Builder, test: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
+def if_(g: Context, test: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
     known = g.number(test)
     if known is not None:
         return then_branch() if known else else_branch()
-    test, origin = g.scalar(test), g._origin
+    test = g.scalar(test)
     # ONNX lets a branch be ill-typed for as long as it is not taken, and MIL does not.
     try:
-        if_true = g._block([], then_branch)
+        if_true = g.block([], then_branch)
     except CompileError as error:
-        g._origin = origin
-        return _assumed(g, ~test, g._block([], else_branch), f"cannot run: {error}")
+        return _assumed(g, ~test, g.block([], else_branch), f"cannot run: {error}")
     try:
-        if_false = g._block([], else_branch)
+        if_false = g.block([], else_branch)
     except CompileError as error:
-        g._origin = origin
         return _assumed(g, test, if_true, f"cannot run: {error}")
     if [len(x.shape) for x in if_true.results] != [len(x.shape) for x in if_false.results]:
         return _assumed(g, test, if_true, "changes the rank; give shapes=")
-    return g._call("cond", [test], {}, [if_true, if_false])
+    return g.call("cond", [test], blocks=[if_true, if_false])
 
 
-def _can_unroll(g: Builder, steps: Value) -> bool:
+def _can_unroll(g: Context, steps: Value) -> bool:
     return 0 < (g.number(steps) or 0) * g.copies <= _UNROLLED
 
 
 def _repeat(
-    g: Builder, step: Subgraph, start: list[Value], steps: Value, stops_early: bool
+    g: Context, step: Subgraph, start: list[Value], steps: Value, stops_early: bool
 ) -> tuple[list[Value], list[Value]]:
     """The last state, and all that was emitted, of `step(count, *state)`.
 
@@ -91,30 +89,27 @@ def _repeat(
     return final[:size], final[size:]
 
 
-def _tried(g: Builder, like: Sequence[Value], build: Subgraph) -> IrBlock | None:
+def _tried(g: Context, like: Sequence[Value], build: Subgraph) -> IrBlock | None:
     """The block that `build` makes of parameters like these, or None if it cannot be built."""
-    origin = g._origin
     try:
-        return g._block([value._ir for value in like], build)
+        return g.block([ir_of(value) for value in like], build)
     except CompileError:
         return None
-    finally:
-        g._origin = origin
 
 
-def _always_goes_on(g: Builder, body: Subgraph, start: Sequence[Value]) -> bool:
+def _always_goes_on(g: Context, body: Subgraph, start: Sequence[Value]) -> bool:
     def trial(count: Value, *state: Value) -> list[Value]:
         return body(count, g.constant(True), *state)[:1]
 
     block = _tried(g, [g.constant(0), *start], trial)
     if block is None:
         return True  # Unrolled, with a constant count, the body may yet do. Each step is checked.
-    return bool(g.number(g._wrap(block.results[0])))
+    return bool(g.number(g.wrap(block.results[0])))
 
 
 @lowers("Loop")
 def loop(
-    g: Builder, limit: Value | None = None, test: Value | None = None, *start: Value, body: Subgraph
+    g: Context, limit: Value | None = None, test: Value | None = None, *start: Value, body: Subgraph
 ) -> list[Value]:
     steps = g.constant(NO_LIMIT) if limit is None else g.maximum(g.scalar(limit), 0)
     true = g.constant(True)
@@ -135,8 +130,7 @@ def loop(
         return counted()
     # A condition that reads only the count is known at each step, once they are unrolled.
     if g.number(test) and _can_unroll(g, steps) and (block := _tried(g, [], counted)):
-        g._scope.ops.extend(block.ops)
-        return [g._wrap(x) for x in block.results]
+        return g.splice(block)
 
     def step(count: Value, *state: Value) -> list[Value]:
         goes_on, *rest = body(count, *state)
@@ -148,7 +142,7 @@ def loop(
 
 @lowers("Scan")
 def scan(
-    g: Builder,
+    g: Context,
     *inputs: Value,
     body: Subgraph,
     num_scan_inputs: int,

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ....graph import Value
-from .._builder import Builder
+from .._context import Context
 from .._registry import lowers
 
 
 @lowers("NonMaxSuppression")
 def non_max_suppression(
-    g: Builder,
+    g: Context,
     boxes: Value,
     scores: Value,
     most: Value | None = None,

@@ -11,15 +11,16 @@ import numpy as np
 from onnx import TensorProto
 
 from ...._errors import CompileError
-from ....graph import Value
-from .._builder import Builder
+from ....graph._value import Value, array_of
+from .._context import Context
 from .._file import whole_byte_type
 from .._registry import choose, lowers
+from .quantization import scaled_product
 
 _UNARY = """Abs Acos Asin Atan Atanh Ceil Cos Cosh Erf Exp Floor Round Sigmoid Sign Sin Sinh
     Softplus Softsign Sqrt Tan Tanh"""
 _BINARY = {
-    **{"Add": "add", "Sub": "sub", "Mul": "mul", "Equal": "equal"},
+    **{"Add": "add", "Sub": "sub", "Equal": "equal"},
     **{"Less": "less", "LessOrEqual": "less_equal"},
     **{"Greater": "greater", "GreaterOrEqual": "greater_equal"},
     **{"And": "logical_and", "Or": "logical_or", "Xor": "logical_xor"},
@@ -27,7 +28,7 @@ _BINARY = {
 
 
 def _direct(kind: str) -> Callable[..., Value]:
-    return lambda g, *inputs: g._op(kind, *inputs)
+    return lambda g, *inputs: g.op(kind, *inputs)
 
 
 def _folded(kind: str) -> Callable[..., Value]:
@@ -42,17 +43,24 @@ lowers("Not")(_direct("logical_not"))
 lowers("Where")(_direct("select"))
 
 
+@lowers("Mul", widen=True)
+def multiply(g: Context, x: Value, y: Value) -> Value:
+    fused = (scaled_product(g, a, b) for a, b in ((x, y), (y, x)))
+    product = next((value for value in fused if value is not None), None)
+    return x * y if product is None else product
+
+
 def _bitwise(kind: str) -> Callable[..., Value]:
     """MIL has no bitwise ops, so each bit becomes a bool. The last is the sign."""
 
-    def bits(g: Builder, x: Value) -> Value:
+    def bits(g: Context, x: Value) -> Value:
         return g.concat([x[..., None] // 2 ** np.arange(31) % 2 == 1, x[..., None] < 0], -1)
 
-    def lower(g: Builder, x: Value, y: Value) -> Value:
+    def lower(g: Context, x: Value, y: Value) -> Value:
         if x.dtype == "bool":
-            return g._op(kind, x, y)
+            return g.op(kind, x, y)
         worth = g.constant(np.append(2 ** np.arange(31), -(2**31)), "int32")
-        return g.reduce_sum(g.select(g._op(kind, bits(g, x), bits(g, y)), worth, 0), [-1])
+        return g.reduce_sum(g.select(g.op(kind, bits(g, x), bits(g, y)), worth, 0), [-1])
 
     return lower
 
@@ -62,13 +70,13 @@ for _name in ("And", "Or", "Xor"):
 
 
 @lowers("Identity")
-def identity(g: Builder, x: Value) -> Value:
+def identity(g: Context, x: Value) -> Value:
     return x
 
 
 @lowers("Dropout")
 def dropout(
-    g: Builder, x: Value, share: Any = None, training: Any = None, *, seed: int = 0, ratio: Any = 0
+    g: Context, x: Value, share: Any = None, training: Any = None, *, seed: int = 0, ratio: Any = 0
 ) -> list[Value]:
     if training is not None and g.number(training) != 0 and g.number(share) != 0:
         raise CompileError("training mode is not supported")
@@ -76,7 +84,7 @@ def dropout(
 
 
 @lowers("Cast")
-def cast(g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+def cast(g: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     dtype = whole_byte_type(to, "in a cast")
     g.has_float64 |= to == TensorProto.DOUBLE
     return g.to(x, dtype)
@@ -84,23 +92,23 @@ def cast(g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = 
 
 @lowers("CastLike")
 def cast_like(
-    g: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
+    g: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
     return g.to(x, like.dtype)
 
 
 @lowers("Neg", widen=True)
-def neg(g: Builder, x: Value) -> Value:
+def neg(g: Context, x: Value) -> Value:
     return -x
 
 
 @lowers("Mean")
-def mean(g: Builder, *inputs: Value) -> Value:
+def mean(g: Context, *inputs: Value) -> Value:
     return functools.reduce(g.add, inputs) / len(inputs)
 
 
 @lowers("Div", widen=True)
-def div(g: Builder, x: Value, y: Value) -> Value:
+def div(g: Context, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
         return reciprocal(g, y) if g.number(x) == 1 and x.ndim <= y.ndim else x / y
     floor = x // y
@@ -108,7 +116,7 @@ def div(g: Builder, x: Value, y: Value) -> Value:
 
 
 @lowers("Mod", widen=True)
-def mod(g: Builder, x: Value, y: Value, *, fmod: int = 0) -> Value:
+def mod(g: Context, x: Value, y: Value, *, fmod: int = 0) -> Value:
     if not fmod:
         return x % y
     size = abs(x) % abs(y)
@@ -116,7 +124,7 @@ def mod(g: Builder, x: Value, y: Value, *, fmod: int = 0) -> Value:
 
 
 @lowers("Pow", widen=True)
-def power(g: Builder, x: Value, y: Value) -> Value:
+def power(g: Context, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f" or y.dtype.kind != "f":
         return x ** g.to(y, x.dtype)
     # float32 would lose the last digits of a whole power.
@@ -126,24 +134,24 @@ def power(g: Builder, x: Value, y: Value) -> Value:
 
 
 @lowers("Reciprocal")
-def reciprocal(g: Builder, x: Value) -> Value:
+def reciprocal(g: Context, x: Value) -> Value:
     root = g.producer(x, "sqrt")
     return g.rsqrt(root["x"], epsilon=0.0) if root else 1.0 / x
 
 
 @lowers("Log")
-def log(g: Builder, x: Value) -> Value:
+def log(g: Context, x: Value) -> Value:
     return g.log(x, epsilon=0.0)
 
 
 @lowers("Log1p")
-def checked_log1p(g: Builder, x: Value) -> Value:
+def checked_log1p(g: Context, x: Value) -> Value:
     if g.has_float64:
         raise CompileError("float64 is not supported: float32 would round values near -1 to -1")
     return log1p(g, x)
 
 
-def log1p(g: Builder, x: Value) -> Value:
+def log1p(g: Context, x: Value) -> Value:
     # Dividing by what was really added cancels the rounding of the sum.
     total = x + 1
     ratio = g.select(total - 1 == x, 1, x / (total - 1))
@@ -151,37 +159,37 @@ def log1p(g: Builder, x: Value) -> Value:
 
 
 @lowers("Expm1")
-def expm1(g: Builder, x: Value) -> Value:
+def expm1(g: Context, x: Value) -> Value:
     series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))))
     return g.select(abs(x) < 0.125, series, g.exp(x) - 1)
 
 
 @lowers("Asinh")
-def asinh(g: Builder, x: Value) -> Value:
+def asinh(g: Context, x: Value) -> Value:
     size = abs(x)
     near = log1p(g, size + size * size / (1 + g.sqrt(size * size + 1)))
     return g.sign(x) * g.select(size > 200, log(g, size) + math.log(2), near)
 
 
 @lowers("Acosh")
-def acosh(g: Builder, x: Value) -> Value:
+def acosh(g: Context, x: Value) -> Value:
     return log(g, x + g.sqrt(x - 1) * g.sqrt(x + 1))
 
 
 @lowers("IsNaN")
-def is_nan(g: Builder, x: Value) -> Value:
+def is_nan(g: Context, x: Value) -> Value:
     return g.not_equal(x, x)
 
 
 @lowers("IsInf")
-def is_inf(g: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+def is_inf(g: Context, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     low, high = -np.inf if detect_negative else np.nan, np.inf if detect_positive else np.nan
     return (x == low) | (x == high)
 
 
 @lowers("Clip", widen=True)
 def clip(
-    g: Builder, x: Value, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None
+    g: Context, x: Value, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None
 ) -> Value:
     largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" else np.inf
     if min is not None:
@@ -196,18 +204,18 @@ def clip(
 
 
 @lowers("Relu", widen=True)
-def relu(g: Builder, x: Value) -> Value:
+def relu(g: Context, x: Value) -> Value:
     return g.relu(x) if x.dtype.kind == "f" else g.maximum(x, 0)
 
 
 @lowers("LeakyRelu")
-def leaky_relu(g: Builder, x: Value, *, alpha: float = 0.01) -> Value:
+def leaky_relu(g: Context, x: Value, *, alpha: float = 0.01) -> Value:
     return g.leaky_relu(x, alpha)
 
 
 @lowers("PRelu")
-def prelu(g: Builder, x: Value, slope: Value) -> Value:
-    known, channels = slope._array(), x.shape[1] if x.ndim > 2 else None
+def prelu(g: Context, x: Value, slope: Value) -> Value:
+    known, channels = array_of(slope), x.shape[1] if x.ndim > 2 else None
     if known is not None and x.dtype.kind == "f":
         if known.size == 1:
             return g.leaky_relu(x, g.scalar(slope))
@@ -217,61 +225,61 @@ def prelu(g: Builder, x: Value, slope: Value) -> Value:
 
 
 @lowers("ThresholdedRelu")
-def thresholded_relu(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+def thresholded_relu(g: Context, x: Value, *, alpha: float = 1.0) -> Value:
     return g.select(x > alpha, x, 0)
 
 
 @lowers("Elu")
-def elu(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+def elu(g: Context, x: Value, *, alpha: float = 1.0) -> Value:
     return g.elu(x, alpha)
 
 
 @lowers("Selu")
-def selu(g: Builder, x: Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Value:
+def selu(g: Context, x: Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Value:
     return g.elu(x, alpha) * gamma
 
 
 @lowers("Celu")
-def celu(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+def celu(g: Context, x: Value, *, alpha: float = 1.0) -> Value:
     return g.maximum(x, 0) + g.minimum(expm1(g, x / alpha) * alpha, 0)
 
 
 @lowers("HardSigmoid")
-def hard_sigmoid(g: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+def hard_sigmoid(g: Context, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return g.sigmoid_hard(x, alpha, beta)
 
 
 @lowers("HardSwish")
-def hard_swish(g: Builder, x: Value) -> Value:
+def hard_swish(g: Context, x: Value) -> Value:
     return x * g.sigmoid_hard(x, 1 / 6, 0.5)
 
 
 @lowers("Swish")
-def swish(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+def swish(g: Context, x: Value, *, alpha: float = 1.0) -> Value:
     return g.silu(x) if alpha == 1 else x * g.sigmoid(x * alpha)
 
 
 @lowers("com.microsoft.QuickGelu")
-def quick_gelu(g: Builder, x: Value, *, alpha: float = 1.702) -> Value:
+def quick_gelu(g: Context, x: Value, *, alpha: float = 1.702) -> Value:
     return swish(g, x, alpha=alpha)
 
 
 @lowers("Mish")
-def mish(g: Builder, x: Value) -> Value:
+def mish(g: Context, x: Value) -> Value:
     return x * g.tanh(g.softplus(x))
 
 
 @lowers("Gelu", "com.microsoft.Gelu", "com.microsoft.BiasGelu")
-def gelu(g: Builder, x: Value, bias: Any = None, *, approximate: str = "none") -> Value:
+def gelu(g: Context, x: Value, bias: Any = None, *, approximate: str = "none") -> Value:
     mode = choose("approximate", approximate, {"none": "EXACT", "tanh": "TANH_APPROXIMATION"})
     return g.gelu(x if bias is None else x + bias, mode)
 
 
 @lowers("com.microsoft.FastGelu")
-def fast_gelu(g: Builder, x: Value, bias: Any = None) -> Value:
+def fast_gelu(g: Context, x: Value, bias: Any = None) -> Value:
     return gelu(g, x, bias, approximate="tanh")
 
 
 @lowers("Shrink")
-def shrink(g: Builder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+def shrink(g: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     return g.select(x < -lambd, x + bias, g.select(x > lambd, x - bias, 0))

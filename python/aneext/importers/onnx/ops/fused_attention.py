@@ -9,14 +9,14 @@ import numpy as np
 
 from ...._errors import CompileError
 from ....graph import Value
-from .._builder import Builder
+from .._context import Context
 from .._registry import lowers, refuse_given
 from .._shapes import broadcast_to
 from .attention import attention, merge_heads, split_heads, visible
 from .linear import matmul
 
 
-def _rotated(g: Builder, x: Value, places: Value, cos: Value, sin: Value, paired: int) -> Value:
+def _rotated(g: Context, x: Value, places: Value, cos: Value, sin: Value, paired: int) -> Value:
     """`x`, which has heads, turned by the angles at `places`. Elements past the tables' stay."""
     cos, sin = (g.gather(table, places, 0, validate_indices=True)[:, None] for table in (cos, sin))
     half = g.size(cos, -1)
@@ -28,7 +28,7 @@ def _rotated(g: Builder, x: Value, places: Value, cos: Value, sin: Value, paired
 
 @lowers("com.microsoft.RotaryEmbedding")
 def rotary_embedding(
-    g: Builder,
+    g: Context,
     x: Value,
     places: Value,
     cos: Value,
@@ -50,7 +50,7 @@ def rotary_embedding(
     return y if x.ndim == 4 else merge_heads(g, y)
 
 
-def _cached(g: Builder, past: Value | None, new: Value, places: Value, total: Value) -> Value:
+def _cached(g: Context, past: Value | None, new: Value, places: Value, total: Value) -> Value:
     """The cache, grown to `total` if it is shorter, with `new` at `places`."""
     if past is None:
         return new
@@ -62,7 +62,7 @@ def _cached(g: Builder, past: Value | None, new: Value, places: Value, total: Va
 
 @lowers("com.microsoft.GroupQueryAttention")
 def group_query_attention(
-    g: Builder,
+    g: Context,
     query: Value,
     key: Value | None,
     value: Value | None,
@@ -110,7 +110,7 @@ def group_query_attention(
     return [merge_heads(g, y), k, v]
 
 
-def _padding_bias(g: Builder, mask: Value, batch: Value, keys: Value, hidden: Value) -> Value:
+def _padding_bias(g: Context, mask: Value, batch: Value, keys: Value, hidden: Value) -> Value:
     """From the length of each sequence, or from ones at the keys that count."""
     if mask.ndim > 3:
         raise CompileError("a padding mask of rank 4 is not supported")
@@ -122,7 +122,7 @@ def _padding_bias(g: Builder, mask: Value, batch: Value, keys: Value, hidden: Va
 
 @lowers("com.microsoft.MultiHeadAttention")
 def multi_head_attention(
-    g: Builder,
+    g: Context,
     query: Value,
     key: Value | None = None,
     value: Value | None = None,
@@ -157,7 +157,7 @@ def multi_head_attention(
 
 @lowers("com.microsoft.Attention")
 def projected_attention(
-    g: Builder,
+    g: Context,
     x: Value,
     weight: Value,
     bias: Value | None = None,
@@ -178,7 +178,7 @@ def projected_attention(
 
 @lowers("com.microsoft.EmbedLayerNormalization")
 def embed_layer_norm(
-    g: Builder,
+    g: Context,
     ids: Value,
     segment_ids: Value | None,
     words: Value,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ....graph import Value
-from .._builder import Builder
+from .._context import Context
 from .._registry import choose, lowers, normal_axis
 from .._shapes import broadcast_to
 from .slicing import take_range
@@ -16,7 +16,7 @@ _MODES = {"none": "update", "add": "add", "mul": "mul", "max": "max", "min": "mi
 
 
 @lowers("Gather")
-def gather(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather(g: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = normal_axis(axis, x.ndim)
     index = g.number(indices)
     if index is not None and indices.ndim == 0:
@@ -25,7 +25,7 @@ def gather(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 @lowers("GatherElements")
-def gather_elements(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather_elements(g: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
     for other in set(range(x.ndim)) - {normal_axis(axis, x.ndim)}:
         if not g.same_size(g.dim(x, other), g.dim(indices, other)):
             x = take_range(g, x, other, 0, g.dim(indices, other))
@@ -33,12 +33,12 @@ def gather_elements(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> V
 
 
 @lowers("GatherND")
-def gather_nd(g: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+def gather_nd(g: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     return g.gather_nd(x, indices, batch_dims)
 
 
 def _scatter(
-    g: Builder, scatter: Callable[..., Value], x: Value, updates: Value, reduction: str
+    g: Context, scatter: Callable[..., Value], x: Value, updates: Value, reduction: str
 ) -> Value:
     result = scatter(data=x, updates=updates, mode=choose("reduction", reduction, _MODES))
     if reduction != "mean":
@@ -50,7 +50,7 @@ def _scatter(
 
 @lowers("ScatterElements", "Scatter")
 def scatter_elements(
-    g: Builder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+    g: Context, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
     axis = normal_axis(axis, x.ndim)
     others = [other for other in range(x.ndim) if other != axis]
@@ -66,14 +66,14 @@ def scatter_elements(
 
 @lowers("ScatterND")
 def scatter_nd(
-    g: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
+    g: Context, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
 ) -> Value:
     return _scatter(g, functools.partial(g.scatter_nd, indices=indices), x, updates, reduction)
 
 
 @lowers("TensorScatter")
 def tensor_scatter(
-    g: Builder,
+    g: Context,
     cache: Value,
     update: Value,
     starts: Any = None,
@@ -91,7 +91,7 @@ def tensor_scatter(
 
 
 @lowers("OneHot")
-def one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+def one_hot(g: Context, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     axis = normal_axis(axis, indices.ndim + 1)
     depth, indices = g.to(g.scalar(depth), "int32"), g.to(indices, "int32")
     classes = g.along(g.count_to(depth), axis, indices.ndim + 1)
@@ -100,18 +100,18 @@ def one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: in
 
 
 @lowers("NonZero")
-def non_zero(g: Builder, x: Value) -> Value:
+def non_zero(g: Context, x: Value) -> Value:
     return g.non_zero(x).T
 
 
 @lowers("Compress")
-def compress(g: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+def compress(g: Context, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     return g.gather(x.reshape(-1) if axis is None else x, g.non_zero(condition)[:, 0], axis or 0)
 
 
 @lowers("TopK", widen=True)
 def top_k(
-    g: Builder,
+    g: Context,
     x: Value,
     count: Value | None = None,
     *,

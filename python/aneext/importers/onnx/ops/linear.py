@@ -7,36 +7,36 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...._errors import CompileError
-from ....graph import Value
-from .._builder import FOLD_LIMIT, Builder
+from ....graph._folding import FOLD_LIMIT
+from ....graph._value import Value, array_of
+from .._context import Context
 from .._registry import lowers
 from .._shapes import broadcast_to
 
 
-def _before_turning(g: Builder, y: Value) -> Value | None:
+def _before_turning(g: Context, y: Value) -> Value | None:
     """What `y` was made from, if that was by swapping the last two axes."""
     op = g.producer(y, "transpose")
     swap = [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2]
     return op["x"] if op and g.ints(op["perm"]) == swap else None
 
 
-def _weight_rows(g: Builder, y: Value) -> Value | None:
+def _weight_rows(g: Context, y: Value) -> Value | None:
     """The transpose of `y`, as `linear` takes it, if `y` is a constant matrix."""
     if y.ndim != 2 or y.dtype.kind != "f":
         return None
-    if (known := y._array()) is not None:
+    if (known := array_of(y)) is not None:
         # Turning a large one would copy it out of its file, and the backends take it as it lies.
         return g.transposed(y) if known.size <= FOLD_LIMIT else None
-    op, kind = g.producer(y) or {}, g.kind_of(y)
     if (turned := _before_turning(g, y)) is not None and g.is_weight(turned):
         return turned
-    if kind == "constexpr_blockwise_shift_scale":
-        return g._op(kind, **{name: g.transposed(operand) for name, operand in op.items()})
+    if op := g.producer(y, "constexpr_blockwise_shift_scale"):
+        return g.constexpr_blockwise_shift_scale(**{k: g.transposed(v) for k, v in op.items()})
     return y.T if g.is_weight(y) else None
 
 
 @lowers("MatMul")
-def matmul(g: Builder, x: Value, y: Value) -> Value:
+def matmul(g: Context, x: Value, y: Value) -> Value:
     rows = _weight_rows(g, y)
     if rows is not None:
         return g.linear(x, rows)
@@ -47,7 +47,7 @@ def matmul(g: Builder, x: Value, y: Value) -> Value:
 
 @lowers("Gemm")
 def gemm(
-    g: Builder,
+    g: Context,
     a: Value,
     b: Value,
     c: Value | None = None,
@@ -70,7 +70,7 @@ def gemm(
 
 @lowers("com.microsoft.FusedMatMul")
 def fused_matmul(
-    g: Builder, a: Value, b: Value, *, transBatchA: int = 0, transBatchB: int = 0, **attributes: Any
+    g: Context, a: Value, b: Value, *, transBatchA: int = 0, transBatchB: int = 0, **attributes: Any
 ) -> Value:
     a, b = (
         x.transpose(*range(1, x.ndim - 1), 0, -1) if moves else x
@@ -106,7 +106,7 @@ def _arranged(x: Value, letters: str, order: str) -> Value:
     return x if letters == order else x.transpose([letters.index(c) for c in order])
 
 
-def _keeping(g: Builder, x: Value, letters: str, needed: str) -> tuple[Value, str]:
+def _keeping(g: Context, x: Value, letters: str, needed: str) -> tuple[Value, str]:
     """`x` with its diagonals taken, and summed over the letters that are not needed."""
     while repeated := [i for i, c in enumerate(letters) if letters.index(c) != i]:
         second = repeated[0]
@@ -120,7 +120,7 @@ def _keeping(g: Builder, x: Value, letters: str, needed: str) -> tuple[Value, st
     return x, "".join(c for c in letters if c in needed)
 
 
-def _contract(g: Builder, x: Value, xs: str, y: Value, ys: str, needed: str) -> tuple[Value, str]:
+def _contract(g: Context, x: Value, xs: str, y: Value, ys: str, needed: str) -> tuple[Value, str]:
     batch = "".join(c for c in xs if c in ys and c in needed)
     inner = "".join(c for c in xs if c in ys and c not in needed)
     rows, columns = "".join(c for c in xs if c not in ys), "".join(c for c in ys if c not in xs)
@@ -145,7 +145,7 @@ def _contract(g: Builder, x: Value, xs: str, y: Value, ys: str, needed: str) -> 
 
 
 @lowers("Einsum", widen=True)
-def einsum(g: Builder, *inputs: Value, equation: str) -> Value:
+def einsum(g: Context, *inputs: Value, equation: str) -> Value:
     terms, result = _spell_out(equation, inputs)
     x, letters = _keeping(g, inputs[0], terms[0], result + "".join(terms[1:]))
     for index in range(1, len(inputs)):

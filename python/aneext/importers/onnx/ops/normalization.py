@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ....graph import Value
-from .._builder import Builder
+from .._context import Context
 from .._registry import choose, lowers, normal_axis
 
 
@@ -16,14 +16,14 @@ def _trailing_axes(x: Value, axis: int) -> list[int]:
     return list(range(normal_axis(axis, x.ndim) - x.ndim, 0))
 
 
-def _inverse_rms(g: Builder, x: Value, axes: list[int], epsilon: float) -> Value:
+def _inverse_rms(g: Context, x: Value, axes: list[int], epsilon: float) -> Value:
     tiny = np.finfo(x.dtype).smallest_subnormal
     return g.rsqrt(g.reduce_mean(x**2, axes, True) + (epsilon and max(epsilon, float(tiny))), 0.0)
 
 
 @lowers("LayerNormalization")
 def layer_norm(
-    g: Builder,
+    g: Context,
     x: Value,
     scale: Value,
     bias: Value | None = None,
@@ -56,7 +56,7 @@ def _matches(shape: Sequence[int | None], dims: Sequence[int | None]) -> bool:
 
 @lowers("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(
-    g: Builder,
+    g: Context,
     x: Value,
     scale: Value,
     *,
@@ -74,7 +74,7 @@ def _with_sum(normalized: Value, total: Value) -> list[Value | None]:
 
 @lowers("com.microsoft.SkipLayerNormalization")
 def skip_layer_norm(
-    g: Builder,
+    g: Context,
     x: Value,
     skip: Value,
     gamma: Value,
@@ -89,7 +89,7 @@ def skip_layer_norm(
 
 @lowers("com.microsoft.SkipSimplifiedLayerNormalization")
 def skip_rms_norm(
-    g: Builder, x: Value, skip: Value, gamma: Value, bias: Any = None, *, epsilon: float = 1e-12
+    g: Context, x: Value, skip: Value, gamma: Value, bias: Any = None, *, epsilon: float = 1e-12
 ) -> list[Value | None]:
     total = (x if bias is None else x + bias) + skip
     return _with_sum(rms_norm(g, total, gamma, epsilon=epsilon), total)
@@ -97,7 +97,7 @@ def skip_rms_norm(
 
 @lowers("BatchNormalization")
 def batch_norm(
-    g: Builder,
+    g: Context,
     x: Value,
     scale: Value,
     bias: Value,
@@ -124,14 +124,14 @@ def batch_norm(
 
 @lowers("InstanceNormalization")
 def instance_norm(
-    g: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
+    g: Context, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
 ) -> Value:
     return g.instance_norm(x, scale, bias, epsilon)
 
 
 @lowers("GroupNormalization")
 def group_norm(
-    g: Builder,
+    g: Context,
     x: Value,
     scale: Value,
     bias: Value,
@@ -148,15 +148,15 @@ def group_norm(
 
 
 @lowers("LpNormalization")
-def lp_norm(g: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+def lp_norm(g: Context, x: Value, *, axis: int = -1, p: int = 2) -> Value:
     kind = choose("p", str(p), {"1": "reduce_l1_norm", "2": "reduce_l2_norm"})
-    norm = g._op(kind, x, [axis], True)
+    norm = g.op(kind, x, [axis], True)
     return x / g.select(norm == 0, 1, norm)
 
 
 @lowers("LRN")
 def local_response_norm(
-    g: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    g: Context, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     if size % 2:
         return g.local_response_norm(x, size, alpha, beta, bias)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from ...._errors import CompileError
-from ....graph import Value
 from ....graph._arrays import Array, unpack
-from .._builder import Builder
+from ....graph._value import Value, array_of, ir_of
+from .._context import Context
 from .._file import element_type
 from .._registry import choose, lowers, normal_axis
 from .linear import matmul
@@ -17,31 +18,32 @@ from .windows import conv
 
 _RANGES = {"uint2": (0, 3), "int4": (-8, 7), "uint4": (0, 15)}
 _BY_BITS = {"2": "uint2", "4": "uint4", "8": "uint8"}
+_SINGLE = ((), (1,))
 _BYTES = ("int8", "uint8")
 
 
-def _aligned(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+def _aligned(g: Context, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
     """A scale or zero point, in a shape that broadcasts to `x`."""
-    if parameter.shape in ((), (1,)):
+    if parameter.shape in _SINGLE:
         return g.scalar(parameter)
     if not block_size:
         return g.along(parameter, normal_axis(axis, x.ndim), x.ndim)
     return g.gather(parameter, g.count_to(g.dim(x, axis)) // block_size, axis)
 
 
-def _as_float(g: Builder, x: Value) -> Value:
-    known = x._array()
+def _as_float(g: Context, x: Value) -> Value:
+    known = array_of(x)
     if known is not None:
         return g.constant(known, "float32")
-    return g.to(g.as_floats.get(x._ir.id, x), "float32")
+    return g.to(g.as_floats.get(ir_of(x), x), "float32")
 
 
 def _compressed(
-    g: Builder, x: Value, scale: Value, zero: Value | None, axis: int, block_size: int
+    g: Context, x: Value, scale: Value, zero: Value | None, axis: int, block_size: int
 ) -> Value | None:
     """`x` as a compressed weight, if it is a constant and MIL has the form."""
-    data, scales = x._array(), scale._array()
-    zeros = np.zeros(()) if zero is None else zero._array()
+    data, scales = array_of(x), array_of(scale)
+    zeros = np.zeros(()) if zero is None else array_of(zero)
     if data is None or scales is None or zeros is None or data.itemsize > 1 or not data.ndim:
         return None
     if scales.size == 1 < zeros.size or zeros.size == 1 < scales.size:
@@ -53,24 +55,24 @@ def _compressed(
     shape = list(scales.shape) if block_size and scales.size > 1 else [1] * data.ndim
     if scales.size > 1 and not block_size:
         shape[axis] = scales.size
-    offset = g.constant(zeros.reshape(shape), x._ir.dtype) if zeros.any() else None
+    offset = g.constant(zeros.reshape(shape), ir_of(x).dtype) if zeros.any() else None
     return g.constexpr_blockwise_shift_scale(x, g.constant(scales.reshape(shape)), offset)
 
 
 def _suits_mil(scale: Value, zero: Value | None, dtype: Any, block_size: int) -> bool:
-    is_fixed = all(v is None or v._array() is not None for v in (scale, zero))
+    is_fixed = all(v is None or array_of(v) is not None for v in (scale, zero))
     return is_fixed and dtype in _BYTES and not block_size
 
 
-def _mil_parameters(g: Builder, scale: Value, zero: Value | None, axis: int) -> dict[str, Any]:
-    if scale.shape in ((), (1,)):
+def _mil_parameters(g: Context, scale: Value, zero: Value | None, axis: int) -> dict[str, Any]:
+    if scale.shape in _SINGLE:
         return {"scale": g.scalar(scale), "zero_point": zero if zero is None else g.scalar(zero)}
     return {"scale": scale, "zero_point": zero, "axis": axis}
 
 
 @lowers("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def dequantize(
-    g: Builder,
+    g: Context,
     x: Value,
     scale: Value,
     zero: Value | None = None,
@@ -82,8 +84,8 @@ def dequantize(
     scale = g.to(scale, element_type(output_dtype)) if output_dtype else scale
     if (weight := _compressed(g, x, scale, zero, axis, block_size)) is not None:
         return weight
-    if _suits_mil(scale, zero, x._ir.dtype, block_size) and (
-        zero is None or zero._ir.dtype in _BYTES
+    if _suits_mil(scale, zero, ir_of(x).dtype, block_size) and (
+        zero is None or ir_of(zero).dtype in _BYTES
     ):
         return g.dequantize(x, **_mil_parameters(g, scale, zero, axis))
     y = _as_float(g, x)
@@ -94,7 +96,7 @@ def dequantize(
 
 @lowers("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def quantize(
-    g: Builder,
+    g: Context,
     x: Value,
     scale: Value,
     zero: Value | None = None,
@@ -106,38 +108,41 @@ def quantize(
     precision: int = 0,
 ) -> Value:
     dtype = (
-        element_type(output_dtype) if output_dtype else "uint8" if zero is None else zero._ir.dtype
+        element_type(output_dtype)
+        if output_dtype
+        else "uint8"
+        if zero is None
+        else ir_of(zero).dtype
     )
     low, high = _RANGES.get(dtype) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    known = x._array()
+    known = array_of(x)
     if known is None and _suits_mil(scale, zero, dtype, block_size) and x.dtype == scale.dtype:
         return g.quantize(x, output_dtype=dtype, **_mil_parameters(g, scale, zero, axis))
     step = _aligned(g, _as_float(g, scale), x, axis, block_size)
     shift = (
         g.constant(0.0) if zero is None else _aligned(g, _as_float(g, zero), x, axis, block_size)
     )
-    steps, shifts = step._array(), shift._array()
+    steps, shifts = array_of(step), array_of(shift)
     if known is not None and steps is not None and shifts is not None:
         with np.errstate(all="ignore"):
             levels = np.nan_to_num(np.rint(known / steps) + shifts).clip(low, high)
-        return g.constant(levels, dtype, name=x._ir.name)
+        return g.constant(levels, dtype, name=ir_of(x).name)
     stored = g.clip(g.round(g.to(x, "float32") / step) + shift, low, high)
     return stored.astype(("int8" if low else "uint8") if dtype in _RANGES else dtype)
 
 
 @lowers("DynamicQuantizeLinear")
-def dynamic_quantize(g: Builder, x: Value) -> list[Value]:
+def dynamic_quantize(g: Context, x: Value) -> list[Value]:
     low, high = g.minimum(g.reduce_min(x), 0), g.maximum(g.reduce_max(x), 0)
     scale = g.select(high == low, 1, (high - low) / 255)
     zero = g.round(g.clip(-low / scale, 0, 255))
     levels = g.clip(g.round(x / scale) + zero, 0, 255)
     results = [levels.astype("uint8"), scale, zero.astype("uint8")]
-    if not g.is_weight(x):  # A folded result would not stay alive to keep its id.
-        g.as_floats.update({results[0]._ir.id: levels, results[2]._ir.id: zero})
+    g.as_floats.update({ir_of(results[0]): levels, ir_of(results[2]): zero})
     return results
 
 
-def _centred(g: Builder, x: Value, zero: Value | None, axis: int) -> Value:
+def _centred(g: Context, x: Value, zero: Value | None, axis: int) -> Value:
     """`x` less its zero point, as floats, in which sums of such products are all but exact."""
     if zero is not None and zero.ndim > 1:
         return _as_float(g, x) - _as_float(g, zero)
@@ -147,39 +152,56 @@ def _centred(g: Builder, x: Value, zero: Value | None, axis: int) -> Value:
 
 @lowers("MatMulInteger")
 def matmul_integer(
-    g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+    g: Context, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
     left = _centred(g, a, a_zero, -2)
-    if b.ndim != 2 or b._array() is None:
+    if b.ndim != 2 or array_of(b) is None:
         return g.matmul(left, _centred(g, b, b_zero, -1)).astype("int32")
     if b_zero is not None and b_zero.ndim > 1:
         b_zero = g.sized(b_zero, 0, g.constant(1)).reshape(-1)
-    sums = g.linear(left, _centred(g, g.transposed(b), b_zero, 0))
-    g.integer_products[sums._ir.id] = (left, g.transposed(b), b_zero)
-    return sums.astype("int32")
+    sums = g.linear(left, _centred(g, g.transposed(b), b_zero, 0)).astype("int32")
+    g.integer_products[ir_of(sums)] = (left, g.transposed(b), b_zero)
+    return sums
+
+
+def scaled_product(g: Context, product: Value, scales: Value) -> Value | None:
+    """`Cast(MatMulInteger(x, w)) * (s * t)` as `(x * s) @ (w * t)`, whose sums fit in fp16."""
+    cast, factors = g.producer(product, "cast"), g.producer(scales, "mul")
+    operands = g.integer_products.get(ir_of(cast["x"])) if cast else None
+    if not operands or not factors or product.dtype != "float32":
+        return None
+    x, weight, zero = operands
+    for s, t in itertools.permutations(factors.values()):
+        if (
+            array_of(t) is not None
+            and s.shape in _SINGLE
+            and t.shape in (*_SINGLE, weight.shape[:1])
+        ):
+            return g.linear(x * s, dequantize(g, weight, t, zero, axis=0))
+    return None
 
 
 @lowers("ConvInteger")
 def conv_integer(
-    g: Builder, x: Value, w: Value, x_zero: Any = None, w_zero: Any = None, **attributes: Any
+    g: Context, x: Value, w: Value, x_zero: Any = None, w_zero: Any = None, **attributes: Any
 ) -> Value:
     sums = conv(g, _centred(g, x, x_zero, 1), _centred(g, w, w_zero, 0), **attributes)
     return g.round(sums).astype("int32")
 
 
-def _expanded(g: Builder, x: Value, scale: Value, zero: Value, axis: int) -> Value:
+def _expanded(g: Context, x: Value, scale: Value, zero: Value, axis: int) -> Value:
     return dequantize(g, x, _as_float(g, scale), zero, axis=axis)
 
 
 @lowers("QLinearMatMul")
-def qlinear_matmul(g: Builder, *inputs: Value) -> Value:
+def qlinear_matmul(g: Context, *inputs: Value) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     left, right = _expanded(g, a, a_scale, a_zero, -2), _expanded(g, b, b_scale, b_zero, -1)
     return quantize(g, matmul(g, left, right), _as_float(g, scale), zero)
 
 
 @lowers("QLinearConv")
-def qlinear_conv(g: Builder, *inputs: Value, **attributes: Any) -> Value:
+def qlinear_conv(g: Context, *inputs: Value, **attributes: Any) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *rest = inputs
     bias = [_as_float(g, b) * (x_scale * w_scale) for b in rest]
     image, weight = _expanded(g, x, x_scale, x_zero, 1), _expanded(g, w, w_scale, w_zero, 0)
@@ -194,7 +216,7 @@ def _rows(packed: Array, dtype: str, rows: int) -> Array:
 
 @lowers("com.microsoft.GatherBlockQuantized")
 def gather_quantized(
-    g: Builder,
+    g: Context,
     table: Value,
     indices: Value,
     scales: Value,
@@ -205,7 +227,7 @@ def gather_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Value:
-    if table._ir.dtype == "uint8":  # Packed as for `MatMulNBits`.
+    if ir_of(table).dtype == "uint8":  # Packed as for `MatMulNBits`.
         if table.ndim != 2 or quantize_axis not in (1, -1):
             raise CompileError("a packed table must be a matrix with its blocks along the rows")
         dtype = choose("bits", str(bits), _BY_BITS)
@@ -214,14 +236,14 @@ def gather_quantized(
         if zeros is not None:
             points = _rows(g.required(zeros, "a zero point"), dtype, rows)[:, :blocks]
         data = _rows(g.required(table, "the table"), dtype, rows)
-        table, zeros = g.constant(data, dtype, name=table._ir.name), g.constant(points, dtype)
+        table, zeros = g.constant(data, dtype, name=ir_of(table).name), g.constant(points, dtype)
     floats = dequantize(g, table, scales, zeros, axis=quantize_axis, block_size=block_size)
     return g.gather(floats, indices, gather_axis)
 
 
 @lowers("com.microsoft.MatMulNBits")
 def matmul_nbits(
-    g: Builder,
+    g: Context,
     x: Value,
     packed: Value,
     scales: Value,
@@ -239,7 +261,7 @@ def matmul_nbits(
     if groups is not None:
         raise CompileError("a group index is not supported")
     data = g.constant(
-        _rows(g.required(packed, "the weight"), dtype, N), dtype, name=packed._ir.name
+        _rows(g.required(packed, "the weight"), dtype, N), dtype, name=ir_of(packed).name
     )
     blocks = g.size(data, 1) // block_size
     points = (

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ....graph import Value
-from .._builder import Builder
+from ....graph._value import Value, array_of
+from .._context import Context
 from .._registry import choose, lowers
 
 Activation = Callable[[Value], Value]
@@ -37,7 +37,7 @@ _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, T
 class _Layer:
     """A node's operands, with time first, and the attributes that the three ops share."""
 
-    g: Builder
+    g: Context
     x: Value
     w: Value
     r: Value
@@ -78,7 +78,7 @@ class _Layer:
     def reordered(self, rows: Value, gates: list[int]) -> Value:
         """Weights or biases with their gates in MIL's order."""
         order = np.arange(len(gates) * self.hidden_size).reshape(len(gates), -1)[gates].reshape(-1)
-        known = rows._array()
+        known = array_of(rows)
         return self.g.gather(rows, order) if known is None else self.g.constant(known[order])
 
     def functions(self, side: int, defaults: list[str]) -> list[Activation]:
@@ -88,7 +88,7 @@ class _Layer:
             clips = place % len(defaults) < 2  # ONNX Runtime does not clip an LSTM's cell.
             kind, usual = choose("the activation", name.lower(), _ACTIVATIONS)
             given = [left.pop(0) if left else n for n, left in zip(usual, parameters, strict=False)]
-            return lambda x: self.g._op(kind, self._clipped(x) if clips else x, *given)
+            return lambda x: self.g.op(kind, self._clipped(x) if clips else x, *given)
 
         every = [function(*each) for each in enumerate(self.activations or defaults * 2)]
         return every[side * len(defaults) :][: len(defaults)]
@@ -127,7 +127,7 @@ class _Layer:
         return [results[0].transpose(2, 0, 1, 3), *(s.transpose(1, 0, 2) for s in results[1:])]
 
 
-def _native(g: Builder, kind: str, reverse: bool, *operands: Value, **options: Any) -> list[Value]:
+def _native(g: Context, kind: str, reverse: bool, *operands: Value, **options: Any) -> list[Value]:
     """MIL lists a reverse layer's outputs as it makes them, and ONNX in the input's order."""
     direction = "reverse" if reverse else "forward"
     outputs, *states = g.several(
@@ -136,13 +136,13 @@ def _native(g: Builder, kind: str, reverse: bool, *operands: Value, **options: A
     return [g.reverse(outputs, [0]) if reverse else outputs, *states]
 
 
-def _gates(g: Builder, x: Value, count: int, axis: int = -1) -> list[Value]:
+def _gates(g: Context, x: Value, count: int, axis: int = -1) -> list[Value]:
     return g.several("split", x, count, axis=axis)
 
 
 @lowers("RNN")
 def rnn(
-    g: Builder,
+    g: Context,
     x: Value,
     w: Value,
     r: Value,
@@ -166,7 +166,7 @@ def rnn(
 
 @lowers("GRU")
 def gru(
-    g: Builder,
+    g: Context,
     x: Value,
     w: Value,
     r: Value,
@@ -205,7 +205,7 @@ def gru(
 
 @lowers("LSTM")
 def lstm(
-    g: Builder,
+    g: Context,
     x: Value,
     w: Value,
     r: Value,

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from ....graph import Value
-from .._builder import Builder
+from .._context import Context
 from .._registry import lowers, normal_axis
 from .._shapes import around_axis, axis_mask, positions_of
 
-Step = Callable[[Builder, Value], Value]
+Step = Callable[[Context, Value], Value]
 
 
-def _same(g: Builder, x: Value) -> Value:
+def _same(g: Context, x: Value) -> Value:
     return x
 
 
@@ -32,28 +32,28 @@ _REDUCTIONS: dict[str, tuple[str, Step, str, Step]] = {
 }
 
 
-def _over_computed_axes(g: Builder, kind: str, x: Value, axes: Value, keep: bool) -> Value:
+def _over_computed_axes(g: Context, kind: str, x: Value, axes: Value, keep: bool) -> Value:
     """MIL's axes are constants, so each axis in turn is reduced, or else a new one of size 1."""
     mask = axis_mask(g, axes, x.ndim)
     for axis in range(x.ndim):
         dims = g.select((g.count_to(x.ndim) == axis) & mask, 1, g.shape(x))
-        x = g.reshaped(g._op(kind, around_axis(g, x, axis, mask[axis]), [1]), dims)
+        x = g.reshaped(g.op(kind, around_axis(g, x, axis, mask[axis]), [1]), dims)
     if keep:
         return x
     return g.reshaped(x, g.gather(g.shape(x), positions_of(g, ~mask, x.ndim - g.length(axes))))
 
 
 def _reduction(whole: str, before: Step, partial: str, after: Step) -> Callable[..., Value]:
-    def reduce(g: Builder, x: Value, which: Any, keep: bool, may_skip: bool) -> Value:
+    def reduce(g: Context, x: Value, which: Any, keep: bool, may_skip: bool) -> Value:
         known = [] if which is None or getattr(which, "shape", ()) == (0,) else g.ints(which)
         if known is None:
             return after(g, _over_computed_axes(g, f"reduce_{partial}", before(g, x), which, keep))
         if (not known and may_skip) or x.ndim == 0:
             return after(g, before(g, x))
-        return g._op(f"reduce_{whole}", x, known or list(range(x.ndim)), keep)
+        return g.op(f"reduce_{whole}", x, known or list(range(x.ndim)), keep)
 
     def lower(
-        g: Builder,
+        g: Context,
         x: Value,
         which: Any = None,
         *,
@@ -75,12 +75,12 @@ for _name, _row in _REDUCTIONS.items():
 
 def _arg_reduction(kind: str) -> Callable[..., Value]:
     def lower(
-        g: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+        g: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
     ) -> Value:
         x = x if x.dtype.kind == "f" else g.to(x, "int32")
         if not select_last_index:
-            return g._op(kind, x, axis, bool(keepdims))
-        return g.dim(x, axis) - 1 - g._op(kind, g.reverse(x, [axis]), axis, bool(keepdims))
+            return g.op(kind, x, axis, bool(keepdims))
+        return g.dim(x, axis) - 1 - g.op(kind, g.reverse(x, [axis]), axis, bool(keepdims))
 
     return lower
 
@@ -90,7 +90,7 @@ lowers("ArgMin")(_arg_reduction("reduce_argmin"))
 
 
 @lowers("CumSum")
-def cumsum(g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+def cumsum(g: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     known = g.number(axis)
     if known is not None:
         return g.cumsum(x, int(known), bool(exclusive), bool(reverse))
@@ -98,11 +98,11 @@ def cumsum(g: Builder, x: Value, axis: Value, *, exclusive: int = 0, reverse: in
     return g.reshaped(g.cumsum(rows, 1, bool(exclusive), bool(reverse)), g.shape(x))
 
 
-def _softmax(g: Builder, x: Value, axis: int) -> Value:
+def _softmax(g: Context, x: Value, axis: int) -> Value:
     return g.softmax(x, axis)
 
 
-def _log_softmax(g: Builder, x: Value, axis: int) -> Value:
+def _log_softmax(g: Context, x: Value, axis: int) -> Value:
     shifted = x - g.reduce_max(x, [axis], True)
     # The maximum adds 1 to the sum, which would round the others away. They are the whole of a
     # small loss, so they are summed apart, and what the logarithm's operand lost is put back.
@@ -113,13 +113,13 @@ def _log_softmax(g: Builder, x: Value, axis: int) -> Value:
     return shifted - (g.log(total, 0.0) + (rest - (total - 1)) / total)
 
 
-def _hardmax(g: Builder, x: Value, axis: int) -> Value:
+def _hardmax(g: Context, x: Value, axis: int) -> Value:
     places = g.along(g.count_to(g.dim(x, axis)), axis, x.ndim)
     return (places == g.reduce_argmax(x, axis, True)).astype(x.dtype)
 
 
-def _along_axis(function: Callable[[Builder, Value, int], Value]) -> Callable[..., Value]:
-    def lower(g: Builder, x: Value, *, axis: int | None = None) -> Value:
+def _along_axis(function: Callable[[Context, Value, int], Value]) -> Callable[..., Value]:
+    def lower(g: Context, x: Value, *, axis: int | None = None) -> Value:
         if g.opset >= 13:
             return function(g, x, -1 if axis is None else axis)
         # The older ops take all the axes from this one on as one.

@@ -12,16 +12,16 @@ import numpy as np
 
 from ...._errors import CompileError
 from ....graph import Value
-from .._builder import Builder
+from .._context import Context
 from .._registry import choose, lowers, normal_axis
 from .._shapes import broadcast_to
 
 
-def _triangle(g: Builder, distance: Value, _: float) -> Value:
+def _triangle(g: Context, distance: Value, _: float) -> Value:
     return g.maximum(1 - abs(distance), 0)
 
 
-def _cubic(g: Builder, distance: Value, a: float) -> Value:
+def _cubic(g: Context, distance: Value, a: float) -> Value:
     d = abs(distance)
     near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a
     return g.select(d <= 1, near, g.select(d < 2, far, 0))
@@ -34,7 +34,7 @@ _MOST_GRID_AXES = 4  # Each one multiplies the ops that sample the grid.
 
 @dataclass
 class _Resizer:
-    g: Builder
+    g: Context
     mode: str = "nearest"
     coordinate_transformation_mode: str = "half_pixel"
     nearest_mode: str = "round_prefer_floor"
@@ -74,7 +74,7 @@ class _Resizer:
             "ceil": ("ceil", 0.0),
         }
         kind, shift = choose("nearest_mode", self.nearest_mode, forms)
-        return g._op(kind, centres + shift)
+        return g.op(kind, centres + shift)
 
     def take(self, x: Value, axis: int, places: Value) -> Value:
         g = self.g
@@ -131,7 +131,7 @@ def _given(value: Value | None) -> Any:
 
 @lowers("Resize")
 def resize(
-    g: Builder,
+    g: Context,
     x: Value,
     roi: Any = None,
     scales: Any = None,
@@ -156,7 +156,7 @@ def resize(
 
 @lowers("Upsample")
 def upsample(
-    g: Builder, x: Value, factors: Any = None, *, mode: str = "nearest", scales: Any = None
+    g: Context, x: Value, factors: Any = None, *, mode: str = "nearest", scales: Any = None
 ) -> Value:
     resizer = _Resizer(g, mode.replace("bilinear", "linear"), "asymmetric", "floor")
     return _resize(resizer, x, None, g.constant(scales) if factors is None else factors)
@@ -181,7 +181,7 @@ def _resize(
     lengths = dims.astype("float32")
     common = choose("policy", policy, {"stretch": "", "not_larger": "min", "not_smaller": "max"})
     if sizes is not None and common:
-        ratio = g._op(f"reduce_{common}", sizes.astype("float32") / lengths)
+        ratio = g.op(f"reduce_{common}", sizes.astype("float32") / lengths)
         sizes, scales = (
             g.floor(ratio * lengths + 0.5).astype("int32"),
             g.stack([ratio] * len(axes), 0),
@@ -211,13 +211,13 @@ def _resize(
     )
 
 
-def _reflected(g: Builder, places: Value, size: Value, align_corners: int) -> Value:
+def _reflected(g: Context, places: Value, size: Value, align_corners: int) -> Value:
     low, span = (0.0, g.maximum(size - 1, 1)) if align_corners else (-0.5, size)
     return low + span - abs((places - low) % (2 * span) - span)
 
 
 def _grid_taps(
-    g: Builder, grid: Value, size: Value, mode: str, padding: str, align_corners: int
+    g: Context, grid: Value, size: Value, mode: str, padding: str, align_corners: int
 ) -> list[tuple[Value, Value]]:
     """The indices and weights of the samples along one axis."""
     centres = (grid + 1) / 2 * (size - 1) if align_corners else ((grid + 1) * size - 1) / 2
@@ -239,7 +239,7 @@ def _grid_taps(
 
 @lowers("GridSample")
 def grid_sample(
-    g: Builder,
+    g: Context,
     x: Value,
     grid: Value,
     *,
@@ -272,7 +272,7 @@ def grid_sample(
 
 
 @lowers("AffineGrid")
-def affine_grid(g: Builder, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+def affine_grid(g: Context, theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     dims = size[2:]
     count = g.length(dims)
     coordinates = [g.filled(dims, 1, "float32")]

@@ -9,24 +9,24 @@ import numpy as np
 
 from ...._errors import CompileError
 from ....graph import Value
-from .._builder import Builder
+from .._context import Context
 from .._file import element_type
 from .._registry import choose, lowers, normal_axis
 from .._shapes import axis_mask, broadcast_to, positions_of
 
 
 @lowers("Shape")
-def shape(g: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+def shape(g: Context, x: Value, *, start: int = 0, end: int | None = None) -> Value:
     return g.shape(x)[start:end]
 
 
 @lowers("Size")
-def size(g: Builder, x: Value) -> Value:
+def size(g: Context, x: Value) -> Value:
     return g.product(g.shape(x))
 
 
 @lowers("Reshape")
-def reshape(g: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+def reshape(g: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     dims = g.known_dims(shape)
     if not allowzero and (0 in dims or None in dims):
         own = g.vector(g.shape(x)[: len(dims)], [0] * (len(dims) - x.ndim))
@@ -36,7 +36,7 @@ def reshape(g: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 
 
 @lowers("Flatten")
-def flatten(g: Builder, x: Value, *, axis: int = 1) -> Value:
+def flatten(g: Context, x: Value, *, axis: int = 1) -> Value:
     if not -x.ndim <= axis <= x.ndim:
         raise CompileError(f"axis {axis} is out of range for rank {x.ndim}")
     dims = g.shape(x)
@@ -44,7 +44,7 @@ def flatten(g: Builder, x: Value, *, axis: int = 1) -> Value:
 
 
 @lowers("Squeeze")
-def squeeze(g: Builder, x: Value, which: Any = None, *, axes: Any = None) -> Value:
+def squeeze(g: Context, x: Value, which: Any = None, *, axes: Any = None) -> Value:
     which = axes if which is None else which
     if which is None:
         which = [axis for axis in range(x.ndim) if g.size(x, axis) == 1]
@@ -62,7 +62,7 @@ def squeeze(g: Builder, x: Value, which: Any = None, *, axes: Any = None) -> Val
 
 
 @lowers("Unsqueeze")
-def unsqueeze(g: Builder, x: Value, which: Any = None, *, axes: Any = None) -> Value:
+def unsqueeze(g: Context, x: Value, which: Any = None, *, axes: Any = None) -> Value:
     known = g.ints(axes if which is None else which)
     if known is not None:
         return g.expand_dims(x, known) if known else x
@@ -72,36 +72,36 @@ def unsqueeze(g: Builder, x: Value, which: Any = None, *, axes: Any = None) -> V
 
 
 @lowers("Transpose")
-def transpose(g: Builder, x: Value, *, perm: Sequence[int] | None = None) -> Value:
+def transpose(g: Context, x: Value, *, perm: Sequence[int] | None = None) -> Value:
     order = list(reversed(range(x.ndim)) if perm is None else perm)
     return x if order == list(range(x.ndim)) else x.transpose(order)
 
 
 @lowers("Concat")
-def concat(g: Builder, *inputs: Value, axis: int) -> Value:
+def concat(g: Context, *inputs: Value, axis: int) -> Value:
     pieces = [x for x in inputs if x.shape != (0,) and x.shape[axis] != 0] or inputs[:1]
     return g.concat(list(pieces), axis) if len(pieces) > 1 else pieces[0]
 
 
 @lowers("Expand")
-def expand(g: Builder, x: Value, shape: Value) -> Value:
+def expand(g: Context, x: Value, shape: Value) -> Value:
     return broadcast_to(g, x, shape)
 
 
 @lowers("Tile")
-def tile(g: Builder, x: Value, repeats: Value) -> Value:
+def tile(g: Context, x: Value, repeats: Value) -> Value:
     dims = zip(x.shape, g.known_dims(repeats), strict=True)
     return g.refined(g.tile(x, repeats), [size and times and size * times for size, times in dims])
 
 
 @lowers("ConstantOfShape")
-def constant_of_shape(g: Builder, shape: Value, *, value: Value | None = None) -> Value:
+def constant_of_shape(g: Context, shape: Value, *, value: Value | None = None) -> Value:
     element = np.float32(0) if value is None else g.required(value, "its value").reshape(())
     return g.filled(shape, element, element.dtype)
 
 
 @lowers("Range", widen=True)
-def arange(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+def arange(g: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     first, end, step = g.number(start), g.number(limit), g.number(delta)
     if start.dtype.kind == "f" and first is not None and end is not None and step:
         # ONNX Runtime counts in float64; `range_1d` counts in the operands' precision.
@@ -112,49 +112,49 @@ def arange(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
     return g.range_1d(start=g.scalar(start), end=g.scalar(limit), step=g.scalar(delta))
 
 
-def _diagonal_numbers(g: Builder, x: Value) -> Value:
+def _diagonal_numbers(g: Context, x: Value) -> Value:
     return g.count_to(g.dim(x, -1)) - g.count_to(g.dim(x, -2))[:, None]
 
 
 @lowers("EyeLike")
-def eye_like(g: Builder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+def eye_like(g: Context, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     return g.to(_diagonal_numbers(g, x) == k, x.dtype if dtype is None else element_type(dtype))
 
 
 @lowers("Trilu")
-def trilu(g: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+def trilu(g: Context, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     numbers, limit = _diagonal_numbers(g, x), 0 if k is None else g.scalar(k)
     return g.select(numbers >= limit if upper else numbers <= limit, x, g.constant(0, x.dtype))
 
 
 @lowers("DepthToSpace")
-def depth_to_space(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def depth_to_space(g: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     kind = choose("mode", mode, {"DCR": "depth_to_space", "CRD": "pixel_shuffle"})
-    return g._op(kind, x, blocksize)
+    return g.op(kind, x, blocksize)
 
 
 @lowers("SpaceToDepth")
-def space_to_depth(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def space_to_depth(g: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     kind = choose("mode", mode, {"DCR": "space_to_depth", "CRD": "pixel_unshuffle"})
-    return g._op(kind, x, blocksize)
+    return g.op(kind, x, blocksize)
 
 
 @lowers("ReverseSequence")
 def reverse_sequence(
-    g: Builder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+    g: Context, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Value:
     return g.reverse_sequence(x, lengths, seq_axis=time_axis, batch_axis=batch_axis)
 
 
 def _random(kind: str, defaults: dict[str, float]) -> Callable[..., Value]:
-    def lower(g: Builder, like: Any = None, **attributes: Any) -> Value:
+    def lower(g: Context, like: Any = None, **attributes: Any) -> Value:
         dims = g.vector(attributes.pop("shape")) if like is None else g.shape(like)
         code, seed = attributes.pop("dtype", None), attributes.pop("seed", -1)
         dtype = element_type(code) if code else "float32" if like is None else like.dtype
         first, second = (g.constant(attributes.pop(*item), dtype) for item in defaults.items())
         if attributes:
             raise CompileError(f"the attribute {min(attributes)!r} is not supported")
-        return g.refined(g._op(kind, dims, first, second, int(seed)), g.known_dims(dims))
+        return g.refined(g.op(kind, dims, first, second, int(seed)), g.known_dims(dims))
 
     return lower
 

@@ -7,7 +7,7 @@ import numpy as np
 from ...._errors import CompileError
 from ....graph import Value
 from ....graph._arrays import Array
-from .._builder import Builder
+from .._context import Context
 from .._registry import lowers, normal_axis
 from .slicing import take_range
 
@@ -34,13 +34,13 @@ def _basis(length: int, parts: int, inverse: int, onesided: int) -> Array:
     return np.stack([real] if inverse and onesided else [real, imaginary], 1)[..., :parts]
 
 
-def _integer(g: Builder, value: Value, what: str) -> int:
+def _integer(g: Context, value: Value, what: str) -> int:
     return int(g.required(value, what).reshape(()))
 
 
 @lowers("DFT")
 def dft(
-    g: Builder,
+    g: Context,
     x: Value,
     length: Value | None = None,
     which: Value | None = None,
@@ -65,7 +65,7 @@ def dft(
 
 @lowers("STFT")
 def stft(
-    g: Builder,
+    g: Context,
     x: Value,
     step: Value,
     window: Value | None = None,

@@ -8,27 +8,27 @@ from typing import Any
 import numpy as np
 
 from ...._errors import CompileError
-from ....graph import Value
-from .._builder import Builder
+from ....graph._value import Value, ir_of
+from .._context import Context
 from .._registry import choose, lowers, normal_axis
 from .._shapes import spread
 
 NO_LIMIT = 2**31 - 1
 
 
-def _as_value(g: Builder, given: Value | Sequence[int]) -> Value:
+def _as_value(g: Context, given: Value | Sequence[int]) -> Value:
     if isinstance(given, Value):
         return given if given.ndim == 1 else given.reshape(-1)
     return g.constant(np.clip(given, -NO_LIMIT, NO_LIMIT))
 
 
-def take_range(g: Builder, x: Value, axis: int, begin: Any, end: Any) -> Value:
+def take_range(g: Context, x: Value, axis: int, begin: Any, end: Any) -> Value:
     """`x[begin:end]` along an axis, for bounds that may be computed."""
     return _slice(g, x, g.vector(begin), g.vector(end), [normal_axis(axis, x.ndim)], [1])
 
 
 def _slice(
-    g: Builder, x: Value, starts: Value, ends: Value, axes: list[int], steps: list[int]
+    g: Context, x: Value, starts: Value, ends: Value, axes: list[int], steps: list[int]
 ) -> Value:
     rank = x.ndim
     place = {axis: index for index, axis in enumerate(axes)}
@@ -53,7 +53,7 @@ def _slice(
     )
 
 
-def _slice_by_gathers(g: Builder, x: Value, starts: Value, ends: Value, steps: Value) -> Value:
+def _slice_by_gathers(g: Context, x: Value, starts: Value, ends: Value, steps: Value) -> Value:
     """MIL's strides are constants. Here there is a start, an end and a step for every axis."""
     dims, low = g.shape(x), g.select(steps < 0, -1, 0)
     first, last = (
@@ -68,7 +68,7 @@ def _slice_by_gathers(g: Builder, x: Value, starts: Value, ends: Value, steps: V
 
 @lowers("Slice")
 def slice_(
-    g: Builder,
+    g: Context,
     x: Value,
     first: Any = None,
     last: Any = None,
@@ -96,7 +96,7 @@ def slice_(
 
 @lowers("Split")
 def split(
-    g: Builder,
+    g: Context,
     x: Value,
     sizes: Any = None,
     *,
@@ -115,7 +115,7 @@ def split(
 
 @lowers("SplitToSequence")
 def split_to_sequence(
-    g: Builder, x: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
+    g: Context, x: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Value:
     """PyTorch writes `unbind` and `split` so. Only `SequenceAt` can read the result."""
     if sizes is not None and sizes.ndim:
@@ -131,19 +131,18 @@ def split_to_sequence(
         return take_range(g, x, axis, begin, begin + size)
 
     sequence = g.constant(np.zeros(0, bool))
-    g.sequences[sequence._ir.id] = piece
-    g._alive.append(sequence)
+    g.sequences[ir_of(sequence)] = piece
     return sequence
 
 
 @lowers("SequenceAt")
-def sequence_at(g: Builder, sequence: Value, position: Value) -> Value:
-    if sequence._ir.id not in g.sequences:
+def sequence_at(g: Context, sequence: Value, position: Value) -> Value:
+    if ir_of(sequence) not in g.sequences:
         raise CompileError("only a sequence that comes straight from SplitToSequence is supported")
-    return g.sequences[sequence._ir.id](g.scalar(position))
+    return g.sequences[ir_of(sequence)](g.scalar(position))
 
 
-def _source_indices(g: Builder, size: Value, before: Value, after: Value, mode: str) -> Value:
+def _source_indices(g: Context, size: Value, before: Value, after: Value, mode: str) -> Value:
     """Which element of an axis each element of the padded axis comes from."""
     places = g.range_1d(start=-before, end=size + after, step=1)
     if mode == "wrap":
@@ -164,7 +163,7 @@ def _fits_mil(x: Value, amounts: list[int | None], mode: str) -> bool:
     return mode == "edge" or all(max(a or 0, b or 0) < (size or NO_LIMIT) for a, b, size in pairs)
 
 
-def _pad_with_mil(g: Builder, x: Value, amounts: Value, mode: str, value: Value | None) -> Value:
+def _pad_with_mil(g: Context, x: Value, amounts: Value, mode: str, value: Value | None) -> Value:
     known = g.known_dims(amounts)
     first = next((i // 2 * 2 for i, amount in enumerate(known) if amount != 0), None)
     if first is None:
@@ -175,7 +174,7 @@ def _pad_with_mil(g: Builder, x: Value, amounts: Value, mode: str, value: Value 
     return g.pad(x, amounts[first:], mode, value)
 
 
-def _crop(g: Builder, x: Value, before: Value, after: Value) -> Value:
+def _crop(g: Context, x: Value, before: Value, after: Value) -> Value:
     """Apply those amounts of padding that are negative."""
     sides = zip(g.known_dims(before), g.known_dims(after), strict=True)
     whole = [a is not None and b is not None and min(a, b) >= 0 for a, b in sides]
@@ -187,7 +186,7 @@ def _crop(g: Builder, x: Value, before: Value, after: Value) -> Value:
 
 @lowers("Pad")
 def pad(
-    g: Builder,
+    g: Context,
     x: Value,
     amounts: Any = None,
     filler: Any = None,

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...._errors import CompileError
 from ....graph import Value
-from .._builder import Builder
+from .._context import Context
 from .._registry import choose, lowers
 
 _MOST_TAPS = 1024
@@ -46,7 +46,7 @@ class _Window:
         before = total // 2 if self.pad_type == "same" else total - total // 2
         self.pads[axis], self.pads[axis + len(self.kernel)] = before, total - before
 
-    def resolve(self, g: Builder, x: Value) -> None:
+    def resolve(self, g: Context, x: Value) -> None:
         """Turn automatic padding into amounts."""
         for axis, stride in enumerate(self.strides if self.pad_type.startswith("same") else ()):
             unused = (g.size(x, axis + 2) - 1) % stride if stride > 1 else 0
@@ -93,13 +93,13 @@ def _check_kernel(weight: Value, kernel_shape: Sequence[int] | None) -> None:
         raise CompileError(f"kernel_shape is {kernel_shape}, but the weight is {weight.shape}")
 
 
-def _spatial_sizes(g: Builder, x: Value) -> list[int]:
+def _spatial_sizes(g: Context, x: Value) -> list[int]:
     return [g.size(x, axis) for axis in range(2, x.ndim)]
 
 
 @lowers("Conv")
 def conv(
-    g: Builder,
+    g: Context,
     x: Value,
     weight: Value,
     bias: Value | None = None,
@@ -115,7 +115,7 @@ def conv(
 
 @lowers("ConvTranspose")
 def conv_transpose(
-    g: Builder,
+    g: Context,
     x: Value,
     weight: Value,
     bias: Value | None = None,
@@ -151,7 +151,7 @@ def conv_transpose(
 
 
 @lowers("Col2Im")
-def col2im(g: Builder, x: Value, image: Value, block: Value, **attributes: Any) -> Value:
+def col2im(g: Context, x: Value, image: Value, block: Value, **attributes: Any) -> Value:
     """Each element of each block is added to its place in the padded image."""
     count = g.size(image, 0)
     w = _window([1] * count, **attributes)
@@ -169,17 +169,17 @@ def col2im(g: Builder, x: Value, image: Value, block: Value, **attributes: Any) 
     return g.reshaped(sums, outer, padded)[(..., *cuts)]
 
 
-def _explicit(g: Builder, x: Value, w: _Window, ceil_mode: int) -> _Window:
+def _explicit(g: Context, x: Value, w: _Window, ceil_mode: int) -> _Window:
     explicit = w.rounded_up() if ceil_mode else replace(w, pads=list(w.pads))
     explicit.resolve(g, x)
     return explicit
 
 
-def _padded(g: Builder, x: Value, amounts: Any, filler: float) -> Value:
+def _padded(g: Context, x: Value, amounts: Any, filler: float) -> Value:
     return g.pad(x, amounts, "constant", g.constant(filler, x.dtype)) if any(amounts) else x
 
 
-def _taps(g: Builder, x: Value, w: _Window, filler: float) -> list[Value]:
+def _taps(g: Context, x: Value, w: _Window, filler: float) -> list[Value]:
     """What each element of the kernel sees, for the windows that MIL's pools do not have."""
     if math.prod(w.kernel) > _MOST_TAPS:
         raise CompileError(f"this form is not supported for a kernel of over {_MOST_TAPS} elements")
@@ -195,12 +195,12 @@ def _suits_mil(x: Value, w: _Window) -> bool:
     return set(w.dilations) == {1} and x.ndim <= 5
 
 
-def _pool(g: Builder, kind: str, x: Value, w: _Window, ceil_mode: int, **options: Any) -> Value:
+def _pool(g: Context, kind: str, x: Value, w: _Window, ceil_mode: int, **options: Any) -> Value:
     rounds_up = bool(ceil_mode) and w.pad_type == "custom"
-    return g._op(kind, x, w.kernel, w.strides, ceil_mode=rounds_up, **w.padding(), **options)
+    return g.op(kind, x, w.kernel, w.strides, ceil_mode=rounds_up, **w.padding(), **options)
 
 
-def _flat_places(g: Builder, x: Value, column_major: int) -> Value:
+def _flat_places(g: Context, x: Value, column_major: int) -> Value:
     dims = g.shape(x)
     places = g.count_to(g.product(dims))
     if not column_major:
@@ -211,7 +211,7 @@ def _flat_places(g: Builder, x: Value, column_major: int) -> Value:
 
 @lowers("MaxPool")
 def max_pool(
-    g: Builder, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **attributes: Any
+    g: Context, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **attributes: Any
 ) -> list[Value]:
     w, floats = _window(**attributes), x if x.dtype.kind == "f" else x.astype("float32")
     if _suits_mil(x, w) and g.output_count == 1:
@@ -225,13 +225,13 @@ def max_pool(
     return results
 
 
-def _sums(g: Builder, x: Value, w: _Window) -> Value:
+def _sums(g: Context, x: Value, w: _Window) -> Value:
     return functools.reduce(g.add, _taps(g, x, w, 0))
 
 
 @lowers("AveragePool")
 def average_pool(
-    g: Builder, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
+    g: Context, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
 ) -> Value:
     w = _window(**attributes)
     if _suits_mil(x, w) and not (ceil_mode and count_include_pad):
@@ -248,27 +248,27 @@ def average_pool(
 
 
 @lowers("LpPool")
-def lp_pool(g: Builder, x: Value, *, ceil_mode: int = 0, p: int = 2, **attributes: Any) -> Value:
+def lp_pool(g: Context, x: Value, *, ceil_mode: int = 0, p: int = 2, **attributes: Any) -> Value:
     w = _window(**attributes)
     if p == 2 and _suits_mil(x, w) and x.ndim < 5:
         return _pool(g, "l2_pool", x, w, ceil_mode)
     return _sums(g, abs(x) ** p, _explicit(g, x, w, ceil_mode)) ** (1 / p)
 
 
-def _globally(g: Builder, kind: str, x: Value) -> Value:
-    return g._op(kind, x, list(range(2, x.ndim)), True) if x.ndim > 2 else x
+def _globally(g: Context, kind: str, x: Value) -> Value:
+    return g.op(kind, x, list(range(2, x.ndim)), True) if x.ndim > 2 else x
 
 
 @lowers("GlobalAveragePool")
-def global_average_pool(g: Builder, x: Value) -> Value:
+def global_average_pool(g: Context, x: Value) -> Value:
     return _globally(g, "reduce_mean", x)
 
 
 @lowers("GlobalMaxPool")
-def global_max_pool(g: Builder, x: Value) -> Value:
+def global_max_pool(g: Context, x: Value) -> Value:
     return _globally(g, "reduce_max", x)
 
 
 @lowers("GlobalLpPool")
-def global_lp_pool(g: Builder, x: Value, *, p: int = 2) -> Value:
+def global_lp_pool(g: Context, x: Value, *, p: int = 2) -> Value:
     return _globally(g, "reduce_sum", abs(x) ** p) ** (1 / p)
