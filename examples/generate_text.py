@@ -52,18 +52,17 @@ def build_decoder(config: dict[str, Any], weights: dict[str, NDArray[np.float16]
     heads, groups = config["num_attention_heads"], config["num_key_value_heads"]
     depth = config["hidden_size"] // heads
     g = aneext.Graph()
-    tokens, positions = (g.input(name, (None,), "int32") for name in ("tokens", "positions"))
+    tokens, positions = (g.input(name, ("length",), "int32") for name in ("tokens", "positions"))
 
     speeds = config["rope_theta"] ** (-np.arange(0, depth, 2) / depth)
-    angles = np.tile(np.outer(np.arange(CONTEXT), speeds), 2)
+    angles = np.outer(np.arange(CONTEXT), speeds)
     cos, sin = (g.constant(wave(angles), "float16")[positions] for wave in (np.cos, np.sin))
     mask = g.constant(np.where(np.tri(CONTEXT), 0, -1e4), "float16")[positions]
     begin = g.concat([[0], positions[:1], [0]], axis=0)
     end = g.concat([[groups], positions[-1:] + 1, [depth]], axis=0)
 
     def norm(x: Value, name: str) -> Any:
-        power = g.reduce_mean(x**2, axes=[-1], keep_dims=True) + config["rms_norm_eps"]
-        return x * g.rsqrt(power) * weights[f"{name}.weight"]
+        return g.rms_norm(x, gamma=weights[f"{name}.weight"], epsilon=config["rms_norm_eps"])
 
     def project(x: Value, name: str) -> Any:
         return g.linear(x, weights[f"{name}.weight"])
@@ -72,7 +71,7 @@ def build_decoder(config: dict[str, Any], weights: dict[str, NDArray[np.float16]
         return x.reshape(-1, count, depth).transpose(1, 0, 2)
 
     def rotate(x: Value) -> Any:
-        return x * cos + g.concat([-x[..., depth // 2 :], x[..., : depth // 2]], axis=-1) * sin
+        return g.rotary_embedding(x, cos, sin)
 
     def remember(name: str, new: Value) -> Any:
         state = g.state(name, (groups, CONTEXT, depth))
@@ -81,12 +80,10 @@ def build_decoder(config: dict[str, Any], weights: dict[str, NDArray[np.float16]
         return cache
 
     def attend(x: Value, name: str) -> Any:
-        query = rotate(by_head(project(x, f"{name}.q_proj"), heads)) * depth**-0.5
+        query = rotate(by_head(project(x, f"{name}.q_proj"), heads))
         keys = remember(f"{name}.keys", rotate(by_head(project(x, f"{name}.k_proj"), groups)))
         values = remember(f"{name}.values", by_head(project(x, f"{name}.v_proj"), groups))
-        grouped = query.reshape(groups, heads // groups, -1, depth)
-        scores = g.matmul(grouped, keys[:, None], transpose_y=True) + mask
-        mixed = (g.softmax(scores) @ values[:, None]).reshape(heads, -1, depth)
+        mixed = g.attention(query[None], keys[None], values[None], mask)[0]
         return project(mixed.transpose(1, 0, 2).reshape(-1, heads * depth), f"{name}.o_proj")
 
     embedding = g.constant(weights["model.embed_tokens.weight"])

@@ -40,7 +40,6 @@ def build(size: Size) -> tuple[aneext.Graph, Value]:
     random = np.random.default_rng(0)
     depth = size.width // size.heads
     angles = np.outer(np.arange(size.context), 10000 ** -np.arange(0, 1, 2 / depth))
-    cos, sin = np.tile(np.cos(angles), 2), np.hstack([-np.sin(angles), np.sin(angles)])
     causal = np.where(np.tri(size.context), 0, -1e4)
 
     def matrix(name: str, rows: int, columns: int) -> Value:
@@ -50,11 +49,10 @@ def build(size: Size) -> tuple[aneext.Graph, Value]:
         return g.linear(x, matrix(name, outputs, x.shape[-1]))
 
     def rms_norm(x: Value, name: str) -> Any:
-        inverse = g.rsqrt(g.reduce_mean(x * x, axes=[-1], keep_dims=True) + 1e-5)
-        return x * inverse * g.parameter(f"{name}.weight", np.ones(size.width))
+        return g.rms_norm(x, gamma=g.parameter(f"{name}.weight", np.ones(size.width)))
 
     def rotated(x: Value) -> Any:
-        return x * cos + g.concat([x[..., depth // 2 :], x[..., : depth // 2]], axis=-1) * sin
+        return g.rotary_embedding(x, np.cos(angles), np.sin(angles))
 
     def attention(x: Value, name: str) -> Any:
         query, key, value = (
@@ -63,7 +61,7 @@ def build(size: Size) -> tuple[aneext.Graph, Value]:
             .transpose(0, 2, 1, 3)
             for part in "qkv"
         )
-        mixed = g.scaled_dot_product_attention(rotated(query), rotated(key), value, causal)
+        mixed = g.attention(rotated(query), rotated(key), value, causal)
         joined = mixed.transpose(0, 2, 1, 3).reshape(-1, size.context, size.width)
         return linear(joined, f"{name}.o_proj")
 

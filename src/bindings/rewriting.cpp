@@ -5,19 +5,43 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "backends/registry.hpp"
 #include "bindings/bindings.hpp"
+#include "mil/composite.hpp"
 #include "mil/ops/slice.hpp"
 #include "mil/ops/window.hpp"
+#include "mil/walk.hpp"
+#include "transforms/passes.hpp"
 #include "transforms/specialize.hpp"
 
 namespace aneext::bindings {
+namespace {
+
+// The ops as every device sees them, but with only those composite ops that are `kept`.
+mil::Module raise_ops(const mil::Module& source, const std::set<std::string>& kept) {
+  const py::gil_scoped_release unlocked;
+  mil::Function function = source.function();
+  mil::Block& body = function.body;
+  mil::normalize(body);
+  transforms::canonicalize(body);
+  transforms::raise(body);
+  for (mil::Op& op : std::exchange(body.ops, {})) {
+    mil::Block alone{{}, {std::move(op)}, {}};
+    if (!kept.contains(alone.ops[0].kind)) mil::expand_composites(alone);
+    for (mil::Op& part : alone.ops) body.ops.push_back(std::move(part));
+  }
+  return {.functions = {std::move(function)}};
+}
+
+}  // namespace
 
 void bind_rewriting(py::module_& module) {
+  module.def("raise_ops", &raise_ops);
   module.def("specialize", [](const mil::Module& source, std::map<std::string, Shape> shapes) {
     const py::gil_scoped_release unlocked;
     transforms::ConstantPool pool(backends::evaluate);

@@ -46,7 +46,7 @@ def onnx_runtime(model, inputs):
 
 
 def check(model, folder, *feeds, tolerance=1e-5):
-    """Compares with ONNX Runtime on each feed, and returns the MIL ops that the model became."""
+    """Compares with ONNX Runtime on each feed, and returns the MIL ops that a device is given."""
     path = save(model, folder)
     program = aneext.compile(path, device="cpu", threads=1)
     for inputs in feeds:
@@ -54,7 +54,8 @@ def check(model, folder, *feeds, tolerance=1e-5):
         for got, expected in zip(results, onnx_runtime(model, inputs), strict=True):
             assert got.shape == expected.shape
             np.testing.assert_allclose(got, expected, tolerance, tolerance, equal_nan=False)
-    return [op.kind for op in aneext.importers.import_model(path).function()[0].ops]
+    raised = aneext._core.raise_ops(aneext.importers.import_model(path), set())
+    return [op.kind for op in raised.function()[0].ops]
 
 
 def normal(*shape, seed=0):

@@ -25,6 +25,7 @@ class Parameter(NamedTuple):
 
 # These describe geometry, which fp16 would round.
 _FLOAT32 = ("scale_factor", "spatial_scale")
+_COMPOSITE = frozenset(_core.op_table(composite=True))
 
 
 @functools.cache
@@ -93,7 +94,8 @@ def to_constant_operand(
         return _core.IrValue.text(printable(operand))
     array = as_array(operand)
     dtype = dtype_name(array.dtype)
-    if name.startswith(_FLOAT32) and array.dtype.kind == "f":
+    is_exact = kind in _COMPOSITE and _core.role_of(kind, name) == Role.COEFFICIENT
+    if is_exact or (name.startswith(_FLOAT32) and array.dtype.kind == "f"):
         return to_constant(array, "float32")
 
     untyped = array.dtype.itemsize == 8

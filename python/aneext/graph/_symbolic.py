@@ -84,6 +84,8 @@ class SymbolicShapes:
                     places = np.arange(len(table), len(table) + elements.size, dtype=np.int32)
                     values[index] = to_constant(places.reshape(elements.shape), "int32")
                     table += elements.ravel().tolist()
+                elif (elements >= UNKNOWN).all():
+                    return None
                 else:
                     doubtful = doubtful | (elements >= UNKNOWN)
                     stand_in = np.where(elements < UNKNOWN, elements, 1)

@@ -9,6 +9,7 @@ from ..graph._arrays import Array, from_constant
 from ..graph._builder import Builder
 from ..graph._linker import expose
 from ..graph._value import Value, array_of, ir_of
+from ._rules import RULES
 
 
 def extract(model: Builder, outputs: Mapping[str, Value], keep: Collection[str]) -> Builder:
@@ -21,8 +22,12 @@ def extract(model: Builder, outputs: Mapping[str, Value], keep: Collection[str])
 
 
 def specialize(module: _core.Module, shapes: Mapping[str, Sequence[int]]) -> Builder:
-    """A model with these input shapes, and all that is then known folded."""
-    return Builder.from_module(_core.specialize(module, shapes))
+    """A model with these input shapes, and all that is then known folded.
+
+    What is spelled out becomes one op, whose rule holds up better in fp16. A composite op without
+    a rule is expanded.
+    """
+    return Builder.from_module(_core.raise_ops(_core.specialize(module, shapes), set(RULES)))
 
 
 def with_parameters(

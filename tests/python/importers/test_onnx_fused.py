@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import aneext
+from aneext.importers import import_model
 from onnx_models import check, normal, one_node, save
 
 I = np.int32  # noqa: E741
@@ -154,3 +155,28 @@ def test_a_padding_mask_of_another_form_is_refused(tmp_path, padding):
     node = "y = com.microsoft.Attention <num_heads = 2> (x, w, b, p)"
     with pytest.raises(aneext.CompileError, match="must have size"):
         aneext.compile(save(one_node(node, inputs, w=normal(8, 24), b=normal(24)), tmp_path))
+
+
+@pytest.mark.parametrize("free", [False, True])
+@pytest.mark.parametrize(
+    ("node", "kind"),
+    [
+        ("RMSNormalization(x, gamma)", "rms_norm"),
+        ("SimplifiedLayerNormalization(x, gamma)", "rms_norm"),
+        ("Attention <q_num_heads = 2, kv_num_heads = 1, is_causal = 1> (x, k, k)", "attention"),
+        (
+            "Attention <q_num_heads = 2, kv_num_heads = 1, softcap = 2.0> (x, k, k)",
+            "masked_softmax",
+        ),
+        ("com.microsoft.MultiHeadAttention <num_heads = 2> (x, x, x)", "attention"),
+        ("RotaryEmbedding <num_heads = 2> (x, cos, sin, places)", "rotary_embedding"),
+        ("com.microsoft.RotaryEmbedding(x, places, cos, sin)", "rotary_embedding"),
+    ],
+)
+def test_what_onnx_keeps_whole_is_one_composite_op(tmp_path, node, kind, free):
+    inputs = {"x": normal(2, 3, 32), "k": normal(2, 3, 16), "places": np.array([[0, 5, 2]] * 2)}
+    model = one_node(f"y = {node}", inputs, free, gamma=normal(32), **ANGLES)
+    model.opset_import[0].version = 23
+    check(model, tmp_path, inputs, tolerance=1e-4)
+    body, _, _ = import_model(save(model, tmp_path)).function()
+    assert [op.kind for op in body.ops].count(kind) == 1

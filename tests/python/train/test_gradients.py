@@ -58,8 +58,13 @@ def shuffled_blocks(x):
     return x.reshape(1, 2, 2, 2, 2, 4).permute(0, 3, 4, 1, 5, 2).reshape(1, 2, 4, 8)
 
 
+def turned(a, b, cos, sin):
+    return a * cos - b * sin, b * cos + a * sin
+
+
 IDS = np.array([[2, 0, 2], [1, 2, 2]])
 KEEP = np.tri(4, dtype=bool)
+EARLIER = np.tri(4, k=-1, dtype=bool)  # Its first row hides everything.
 CUBE, IMAGE = (2, 3, 4), (1, 8, 2, 4)
 HEADS = [(2, 2, 4, 8)] * 3
 SAME_NAME = ["abs", "atan", "ceil", "cos", "erf", "exp", "exp2", "floor", "relu", "round"]
@@ -151,6 +156,52 @@ CASES = {
         lambda x, gamma: F.layer_norm(x, (4,), gamma),
         CUBE,
         (4,),
+    ),
+    "rms_norm": (
+        lambda g, x, gamma: g.rms_norm(x, [1, 2], gamma, 1e-3),
+        lambda x, gamma: F.rms_norm(x, (3, 4), gamma, 1e-3),
+        CUBE,
+        (3, 4),
+    ),
+    "rms_norm large": (
+        lambda g, x: g.rms_norm(x * 1024),
+        lambda x: F.rms_norm(x * 1024, (16,), eps=1e-5),
+        (2, 16),
+    ),
+    "log_softmax": (op("log_softmax", 1), lambda x: x.log_softmax(1), CUBE),
+    "masked_softmax": (op("masked_softmax"), lambda x, mask: (x + mask).softmax(-1), CUBE, (3, 4)),
+    "masked_softmax of hidden rows": (
+        lambda g, x, y: g.masked_softmax(x @ y, EARLIER, zero_masked_rows=True),
+        lambda x, y: (x @ y - 1e9 * torch.tensor(~EARLIER)).softmax(-1) * torch.tensor(EARLIER),
+        (2, 4, 4),
+        (4, 4),
+    ),
+    "attention": (
+        op("attention", scale=0.25),
+        lambda *operands: F.scaled_dot_product_attention(*operands, scale=0.25, enable_gqa=True),
+        (2, 6, 3, 8),
+        (2, 2, 4, 8),
+        (2, 2, 4, 5),
+        (6, 3, 4),
+    ),
+    "attention of hidden rows": (
+        op("attention", EARLIER, zero_masked_rows=True),
+        lambda *operands: F.scaled_dot_product_attention(*operands, torch.tensor(EARLIER)),
+        *HEADS,
+    ),
+    "rotary_embedding": (
+        op("rotary_embedding"),
+        lambda x, cos, sin: torch.cat(turned(x[..., :2], x[..., 2:], cos, sin), -1),
+        CUBE,
+        (3, 2),
+        (3, 2),
+    ),
+    "rotary_embedding interleaved": (
+        op("rotary_embedding", True),
+        lambda x, cos, sin: torch.stack(turned(x[..., ::2], x[..., 1::2], cos, sin), -1).flatten(2),
+        CUBE,
+        (3, 2),
+        (3, 2),
     ),
     "instance_norm": (
         op("instance_norm"),

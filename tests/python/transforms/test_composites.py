@@ -31,7 +31,9 @@ def rotate(x, angles, interleaved=False):
     turned, rest = x[..., : 2 * angles.shape[-1]], x[..., 2 * angles.shape[-1] :]
     a, b = (turned[..., ::2], turned[..., 1::2]) if interleaved else turned.chunk(2, -1)
     z = torch.complex(a, b) * torch.exp(1j * T(angles))
-    return torch.cat([torch.stack([z.real, z.imag], -1 if interleaved else -2).flatten(-2), rest], -1)
+    return torch.cat(
+        [torch.stack([z.real, z.imag], -1 if interleaved else -2).flatten(-2), rest], -1
+    )
 
 
 def rotary(angles, interleaved=False, repeat=False):
@@ -76,7 +78,11 @@ CASES = {
         for scale in (0.1, -0.3, 0.0)
     },
     **{
-        f"attention with a {name} mask": (lambda g, *all: g.attention(*all), attend, [Q, K, V, mask])
+        f"attention with a {name} mask": (
+            lambda g, *all: g.attention(*all),
+            attend,
+            [Q, K, V, mask],
+        )
         for name, mask in {"bool": SEEN, "float": additive(SEEN)}.items()
     },
     **{

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,11 +16,11 @@ from ..._core import Module
 from ..._errors import CompileError, warn
 from ...graph import Value
 from ...graph._origin import Origin, printable
+from . import ops  # noqa: F401
 from ._clamped import Clamped
 from ._context import Context
 from ._definitions import definition
 from ._file import ModelFile
-from ._patterns import Fuser
 from ._ports import check_output, input_shape, port_type, type_code
 from ._registry import LOWERINGS
 from ._structure import (
@@ -57,7 +57,6 @@ class Converter:
         self._file = file
         self._path = printable(str(file.path))
         self._g = Context()
-        self._fuser = Fuser(self._g)
         self._unsigned = Unsigned(self._g)
         self._functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
         self._clamped = Clamped(self._g)
@@ -106,17 +105,15 @@ class Converter:
     def _nodes(self, nodes: Sequence[NodeProto], results: list[str], scope: _Scope) -> list[Value]:
         if scope.depth > DEEPEST:
             raise CompileError(f"functions and subgraphs nest more than {DEEPEST} deep")
-        uses = Counter([*results, *(name for node in nodes for name in reads(node))])
+        used = {*results, *(name for node in nodes for name in reads(node))}
         for node in in_order(nodes):
             label = scope.label or node.name or next(iter(node.output), "")
             with _about(f"{node.op_type} {label!r}" if not scope.label else node.op_type):
                 values = self._node(node, label, scope)
                 for index, name in enumerate(node.output):
                     value = values[index] if index < len(values) else None
-                    if value is None and uses[name]:
+                    if value is None and name in used:
                         raise CompileError(f"its output {index + 1}, {name!r}, is not supported")
-                    if value is not None and uses[name] > 1:
-                        self._fuser.mark_shared(value)
                     scope.values[name] = value
         found = [_look_up(name, scope) for name in results]
         return [value for value in found if value is not None]
@@ -161,7 +158,7 @@ class Converter:
         passed = [pair for row in inner for pair in zip(row[::-1], values[::-1], strict=False)]
         values = self._unsigned.follow(name, inputs, attributes, passed, values)
         self._clamped.follow(name, inputs, passed, values)
-        return [self._fuser.fuse(values[0]), *values[1:]]
+        return values
 
     def _constant_node(self, name: str, attribute: AttributeProto) -> Value:
         value = onnx.helper.get_attribute_value(attribute)

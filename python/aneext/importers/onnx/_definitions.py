@@ -17,7 +17,6 @@ BY_DEFINITION = frozenset(
         "HannWindow",
         "MeanVarianceNormalization",
         "NegativeLogLikelihoodLoss",
-        "RotaryEmbedding",
         "SoftmaxCrossEntropyLoss",
         "SwiGLU",
     }

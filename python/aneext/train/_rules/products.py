@@ -6,7 +6,7 @@ import math
 
 from ...graph._value import Value, builder_of
 from .node import Gradients, Node, rule
-from .shaping import dims, shaped, sum_to, swapped, total, where
+from .shaping import dims, shaped, sum_to, swapped, total
 
 
 def _product(a: Value, b: Value, *, flip_a: bool = False, flip_b: bool = False) -> Value:
@@ -59,26 +59,47 @@ def _einsum(n: Node, dy: Value) -> Gradients:
     return {"values": [sum_to(to_x, dims(x)), sum_to(to_y, dims(y))]}
 
 
-@rule("softmax")
+@rule("softmax", "masked_softmax")
 def _softmax(n: Node, dy: Value) -> Gradients:
-    return {"x": n.y * (dy - total(dy * n.y, n.axes("axis", dy)))}
+    to_x = n.y * (dy - total(dy * n.y, n.axes("axis", dy)))
+    return {"x": to_x, "mask": sum_to(to_x, dims(n["mask"]))} if "mask" in n else {"x": to_x}
 
 
-@rule("scaled_dot_product_attention")
+@rule("log_softmax")
+def _log_softmax(n: Node, dy: Value) -> Gradients:
+    return {"x": dy - n.g.softmax(n["x"], n["axis"]) * total(dy, n.axes("axis", dy))}
+
+
+def _by_group(x: Value, groups: int) -> Value:
+    """The heads of each group as one, with the rows of them all."""
+    batch, heads, rows, columns = dims(x)
+    return x.reshape(batch, groups, heads // groups * rows, columns)
+
+
+@rule("attention", "scaled_dot_product_attention")
 def _attention(n: Node, dy: Value) -> Gradients:
-    scale = dims(n["query"])[-1] ** -0.5
-    query = n["query"] * scale
-    scores = _product(query, n["key"], flip_b=True)
-    if "attn_mask" in n:
-        mask = n["attn_mask"]
-        scores = scores + (where(mask, dy.dtype.type(0), -math.inf) if mask.dtype == bool else mask)
-    weights = n.g.softmax(scores, axis=-1)
-    to_scores = weights * (_product(dy, n["value"], flip_b=True) - total(dy * n.y, [-1]))
-    gradients = {
-        "query": _product(to_scores, n["key"]) * scale,
+    key, value = n.data("key"), n.data("value")
+    scale = n.setting("scale") if "scale" in n else dims(key)[-1] ** -0.5
+    is_grouped = dims(key)[:-2] != dims(dy)[:-2]
+    query, grouped_dy = (
+        _by_group(x, dims(key)[1]) if is_grouped else x for x in (n["query"] * scale, dy)
+    )
+
+    def by_head(x: Value) -> Value:
+        return shaped(x, [*dims(dy)[:-1], dims(x)[-1]])
+
+    scores = _product(query, key, flip_b=True)
+    name = "mask" if n.op.kind == "attention" else "attn_mask"
+    mask = n.arguments[name][0] if name in n else None
+    zeroes = "zero_masked_rows" in n and n.setting("zero_masked_rows")
+    weights = n.g.masked_softmax(by_head(scores), mask, -1, zeroes)
+    to_scores = weights * (
+        by_head(_product(grouped_dy, value, flip_b=True)) - total(dy * n.y, [-1])
+    )
+    gradients = {} if mask is None else {name: sum_to(to_scores, dims(mask))}
+    to_scores, weights = shaped(to_scores, dims(scores)), shaped(weights, dims(scores))
+    return gradients | {
+        "query": by_head(_product(to_scores, key)) * scale,
         "key": _product(to_scores, query, flip_a=True),
-        "value": _product(weights, dy, flip_a=True),
+        "value": _product(weights, grouped_dy, flip_a=True),
     }
-    if "attn_mask" in n:
-        gradients["attn_mask"] = sum_to(to_scores, dims(n["attn_mask"]))
-    return gradients

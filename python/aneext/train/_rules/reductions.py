@@ -87,17 +87,21 @@ def _per_channel(x: Value) -> list[int]:
     return [size if axis == 1 else 1 for axis, size in enumerate(dims(x))]
 
 
-@rule("layer_norm", "instance_norm")
+@rule("layer_norm", "instance_norm", "rms_norm")
 def _standardize(n: Node, dy: Value) -> Gradients:
     x = n["x"]
-    if n.op.kind == "layer_norm":
+    if n.op.kind != "instance_norm":
         axes = n.axes("axes", x)
         shape = [size if axis in axes else 1 for axis, size in enumerate(dims(x))]
     else:
         axes, shape = list(range(2, x.ndim)), _per_channel(x)
-    normal, inverse = _normalized(x - mean(x, axes), axes, n.setting("epsilon"))
+
+    def centred(value: Value) -> Value:
+        return value if n.op.kind == "rms_norm" else value - mean(value, axes)
+
+    normal, inverse = _normalized(centred(x), axes, n.setting("epsilon"))
     dy, gradients = _affine(n, normal, dy, shape)
-    return {"x": (dy - mean(dy, axes) - normal * mean(dy * normal, axes)) * inverse, **gradients}
+    return {"x": (centred(dy) - normal * mean(dy * normal, axes)) * inverse, **gradients}
 
 
 @rule("batch_norm")

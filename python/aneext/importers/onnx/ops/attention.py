@@ -1,4 +1,4 @@
-"""The Attention op."""
+"""Attention and rotary embeddings."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ....graph import Value
+from ...._errors import CompileError
+from ....graph._value import Value, ir_of
 from .._context import Context
 from .._registry import lowers
 
@@ -75,24 +76,66 @@ def attention(
         offset, k, v = g.dim(past_key, 2), g.concat([past_key, k], 2), g.concat([past_value, v], 2)
     elif lengths is not None:
         offset = g.along(lengths, 0, 4) - g.dim(q, 2)
-    heads, keys = g.dim(q, 1), g.dim(k, 2)
+    keys = g.dim(k, 2)
 
-    factor = g.to(g.dim(q, 3).astype("float32") ** -0.5, q.dtype) if scale is None else scale
-    stages = [g.matmul(q * factor, _repeat_heads(g, k, heads), transpose_y=True)]
-    stages.append(g.tanh(stages[0] / softcap) * softcap if softcap else stages[0])
     reach = 0 if is_causal else right_window_size
     masks = [mask, visible(g, g.dim(q, 2), keys, offset, left_window_size, reach)]
     if lengths is not None:
         masks.append(g.count_to(keys) < g.along(lengths, 0, 4))
     biases = [_bias(g, each, keys, q.dtype) for each in masks if each is not None]
     bias = functools.reduce(g.add, biases) if biases else None
-    stages.append(stages[1] if bias is None else stages[1] + bias)
-    weights = g.softmax(stages[2], -1)
-    if bias is not None and (mask is not None or lengths is not None or left_window_size >= 0):
-        weights = g.select(g.reduce_max(bias, [-1], True) == -np.inf, 0, weights)
-    stages.append(weights)
+    may_hide_all = mask is not None or lengths is not None or left_window_size >= 0
+    may_hide_all &= bias is not None and g.may_be_infinite(ir_of(bias))
 
-    y = g.matmul(g.to(weights, v.dtype), _repeat_heads(g, v, heads))
-    if query.ndim == 3:
-        y = merge_heads(g, y)
-    return [g.to(y, q.dtype), k, v, stages[qk_matmul_output_mode]]
+    # The composite op has neither a cap nor its scores as a result, and groups only fixed heads.
+    heads, shown = g.dim(q, 1), []
+    is_whole = not softcap and g.output_count < 4 and (scale is not None or q.shape[3] is not None)
+    is_grouped = is_whole and None not in (q.shape[1], k.shape[1], v.shape[1])
+    all_k, all_v = (x if is_grouped else _repeat_heads(g, x, heads) for x in (k, v))
+    if is_whole:
+        y = g.attention(q, all_k, all_v, bias, scale, may_hide_all)
+    else:
+        factor = g.to(g.dim(q, 3).astype("float32") ** -0.5, q.dtype) if scale is None else scale
+        scores = g.matmul(q * factor, all_k, transpose_y=True)
+        capped = g.tanh(scores / softcap) * softcap if softcap else scores
+        weights = g.masked_softmax(capped, bias, -1, may_hide_all)
+        stages = [scores, capped, capped if bias is None else capped + bias, weights]
+        shown = [stages[qk_matmul_output_mode]]
+        y = g.to(g.matmul(g.to(weights, v.dtype), all_v), q.dtype)
+    return [merge_heads(g, y) if query.ndim == 3 else y, k, v, *shown]
+
+
+def rotated(g: Context, x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
+    """`x`, which has heads, turned by an angle for each pair. Elements past the pairs stay."""
+    cos, sin, size = cos[:, None], sin[:, None], 2 * g.size(cos, -1)
+    if x.shape[-1] is None:
+        pairs = g.sized(x[..., :size], -1, g.constant(size))
+        return g.concat([g.rotary_embedding(pairs, cos, sin, bool(interleaved)), x[..., size:]], -1)
+    if size > g.size(x, -1):
+        raise CompileError(f"{size // 2} angles do not suit heads of size {x.shape[-1]}")
+    return g.rotary_embedding(x, cos, sin, bool(interleaved))
+
+
+def rows_at(g: Context, places: Value, *tables: Value) -> list[Value]:
+    return [g.gather(table, places, 0, validate_indices=True) for table in tables]
+
+
+@lowers("RotaryEmbedding")
+def rotary_embedding(
+    g: Context,
+    x: Value,
+    cos: Value,
+    sin: Value,
+    places: Value | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Value:
+    heads = split_heads(g, x, num_heads)
+    if places is not None:
+        cos, sin = rows_at(g, places, cos, sin)
+    pairs = (rotary_embedding_dim or heads.shape[-1] or 2 * g.size(cos, -1)) // 2
+    cos, sin = (g.sized(table[..., :pairs], -1, g.constant(pairs)) for table in (cos, sin))
+    y = rotated(g, heads, cos, sin, interleaved)
+    return y if x.ndim == 4 else merge_heads(g, y)

@@ -12,18 +12,8 @@ from ....graph import Value
 from .._context import Context
 from .._registry import lowers, refuse_given
 from .._shapes import broadcast_to
-from .attention import attention, merge_heads, split_heads, visible
+from .attention import attention, merge_heads, rotated, rows_at, split_heads, visible
 from .linear import matmul
-
-
-def _rotated(g: Context, x: Value, places: Value, cos: Value, sin: Value, paired: int) -> Value:
-    """`x`, which has heads, turned by the angles at `places`. Elements past the tables' stay."""
-    cos, sin = (g.gather(table, places, 0, validate_indices=True)[:, None] for table in (cos, sin))
-    half = g.size(cos, -1)
-    a = x[..., : 2 * half : 2] if paired else x[..., :half]
-    b = x[..., 1 : 2 * half : 2] if paired else x[..., half : 2 * half]
-    turned = g.concat([a * cos - b * sin, a * sin + b * cos], -1, bool(paired))
-    return turned if x.shape[-1] == 2 * half else g.concat([turned, x[..., 2 * half :]], -1)
 
 
 @lowers("com.microsoft.RotaryEmbedding")
@@ -46,7 +36,8 @@ def rotary_embedding(
     heads = split_heads(g, x, num_heads or g.dim(x, -1) // (2 * g.size(cos, 1)))
     if places.ndim < 2:  # The place of the first token.
         places = (g.scalar(places) + g.count_to(g.dim(heads, 2)))[None]
-    y = _rotated(g, heads, places, cos, sin, interleaved)
+    cos, sin = rows_at(g, places, cos, sin)
+    y = rotated(g, heads, cos, sin, interleaved)
     return y if x.ndim == 4 else merge_heads(g, y)
 
 
@@ -97,8 +88,8 @@ def group_query_attention(
     starts = g.select(count == total, 0, last_places.reshape(-1, 1) + 1 - count)
     places = starts + g.count_to(count)
     if do_rotary:
-        at = places if position_ids is None else position_ids
-        q, k = (_rotated(g, x, at, cos, sin, rotary_interleaved) for x in (q, k))
+        cos, sin = rows_at(g, places if position_ids is None else position_ids, cos, sin)
+        q, k = (rotated(g, x, cos, sin, rotary_interleaved) for x in (q, k))
     k, v = _cached(g, past_key, k, places, total), _cached(g, past_value, v, places, total)
 
     before = local_window_size - 1 if local_window_size > 0 else -1

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ....graph import Value
 from .._context import Context
 from .._registry import choose, lowers, normal_axis
@@ -14,11 +12,6 @@ from .._registry import choose, lowers, normal_axis
 
 def _trailing_axes(x: Value, axis: int) -> list[int]:
     return list(range(normal_axis(axis, x.ndim) - x.ndim, 0))
-
-
-def _inverse_rms(g: Context, x: Value, axes: list[int], epsilon: float) -> Value:
-    tiny = np.finfo(x.dtype).smallest_subnormal
-    return g.rsqrt(g.reduce_mean(x**2, axes, True) + (epsilon and max(epsilon, float(tiny))), 0.0)
 
 
 @lowers("LayerNormalization")
@@ -44,7 +37,7 @@ def layer_norm(
         return [y]
     wide = g.to(x, "float32")
     mean = g.reduce_mean(wide, axes, True)
-    return [y, mean, _inverse_rms(g, wide - mean, axes, epsilon)]
+    return [y, mean, g.rsqrt(g.reduce_mean((wide - mean) ** 2, axes, True), epsilon)]
 
 
 def _matches(shape: Sequence[int | None], dims: Sequence[int | None]) -> bool:
@@ -64,8 +57,10 @@ def rms_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
-    wide = g.to(x, "float32")
-    return g.to(wide * _inverse_rms(g, wide, _trailing_axes(x, axis), epsilon), scale.dtype) * scale
+    axes = _trailing_axes(x, axis)
+    if scale.dtype == x.dtype and _matches(scale.shape, x.shape[axes[0] :]):
+        return g.rms_norm(x, axes, scale, epsilon)
+    return g.to(g.rms_norm(g.to(x, "float32"), axes, epsilon=epsilon), scale.dtype) * scale
 
 
 def _with_sum(normalized: Value, total: Value) -> list[Value | None]:

@@ -98,10 +98,6 @@ def cumsum(g: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: in
     return g.reshaped(g.cumsum(rows, 1, bool(exclusive), bool(reverse)), g.shape(x))
 
 
-def _softmax(g: Context, x: Value, axis: int) -> Value:
-    return g.softmax(x, axis)
-
-
 def _log_softmax(g: Context, x: Value, axis: int) -> Value:
     shifted = x - g.reduce_max(x, [axis], True)
     # The maximum adds 1 to the sum, which would round the others away. They are the whole of a
@@ -132,6 +128,6 @@ def _along_axis(function: Callable[[Context, Value, int], Value]) -> Callable[..
     return lower
 
 
-lowers("Softmax")(_along_axis(_softmax))
+lowers("Softmax")(_along_axis(lambda g, x, axis: g.softmax(x, axis)))
 lowers("LogSoftmax")(_along_axis(_log_softmax))
 lowers("Hardmax")(_along_axis(_hardmax))
