@@ -1,5 +1,3 @@
-#include "transforms/flexible_shapes.hpp"
-
 #include <algorithm>
 #include <map>
 #include <string>

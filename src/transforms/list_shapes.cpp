@@ -1,5 +1,3 @@
-#include "transforms/list_shapes.hpp"
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -8,6 +6,7 @@
 
 #include "core/shape.hpp"
 #include "mil/builder.hpp"
+#include "transforms/specialize.hpp"
 
 namespace aneext::transforms {
 namespace {

@@ -12,11 +12,8 @@
 #include "mil/named_dims.hpp"
 #include "mil/op_table.hpp"
 #include "mil/walk.hpp"
-#include "transforms/flexible_shapes.hpp"
 #include "transforms/fold.hpp"
-#include "transforms/list_shapes.hpp"
 #include "transforms/passes.hpp"
-#include "transforms/wide_indices.hpp"
 
 namespace aneext::transforms {
 namespace {

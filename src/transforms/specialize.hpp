@@ -34,4 +34,18 @@ std::map<std::string, Shape> default_shapes(const mil::Function& function);
 /// keep theirs.
 mil::Function with_io_dtype(mil::Function function, DType dtype);
 
+// Steps of `specialize`.
+
+/// Throws `InputError` if the `FlexibleShapeInformation` of `function` rules out the dimensions
+/// that its inputs fix.
+void check_flexible_shapes(const mil::Function& function);
+
+/// A `make_list` only names a free dimension of its elements. Gives each such list the shape of
+/// what is stored in it, where that is known. Returns whether types must be inferred again.
+bool fix_list_shapes(mil::Block& body);
+
+/// coremltools casts indices to 16 bits where the table is short enough, which would wrap a token
+/// id that is far out of range into it. Bypasses those casts, so that the lookup raises.
+void keep_indices_wide(mil::Block& block);
+
 }  // namespace aneext::transforms

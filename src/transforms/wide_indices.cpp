@@ -1,6 +1,5 @@
-#include "transforms/wide_indices.hpp"
-
 #include "mil/op_table.hpp"
+#include "transforms/specialize.hpp"
 #include "transforms/use_def.hpp"
 
 namespace aneext::transforms {

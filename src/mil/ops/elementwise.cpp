@@ -51,32 +51,19 @@ void add_elementwise_ops(Table& table) {
   constexpr Parameter kNumbers = tensor("x", Number, Data);
   constexpr Parameter kAlpha = scalar("alpha", Number, Coefficient);
   constexpr Parameter kBeta = scalar("beta", Number, Coefficient);
-  for (const char* name :
-       {"atan", "ceil", "cosh", "exp", "floor", "relu6", "round", "sinh", "softplus"}) {
-    add_row(table, name, Elementwise, {kX}, same_as_x);
-  }
-  for (const char* name : {"acos", "asin", "atanh", "sqrt", "tan"}) {
-    add_row(table, name, Elementwise | MakesNan, {kX}, same_as_x);
-  }
-  for (const char* name : {"erf", "sigmoid", "tanh"}) {
-    add_row(table, name, Elementwise | WithinOne, {kX}, same_as_x);
-  }
-  for (const char* name : {"cos", "sin", "softsign"}) {
-    add_row(table, name, Elementwise | MakesNan | WithinOne, {kX}, same_as_x);
-  }
+  add_row(table, "atan ceil cosh exp floor relu6 round sinh softplus", Elementwise, {kX},
+          same_as_x);
+  add_row(table, "acos asin atanh sqrt tan", Elementwise | MakesNan, {kX}, same_as_x);
+  add_row(table, "erf sigmoid tanh", Elementwise | WithinOne, {kX}, same_as_x);
+  add_row(table, "cos sin softsign", Elementwise | MakesNan | WithinOne, {kX}, same_as_x);
   add_row(table, "relu", Elementwise | WithinData, {kX}, same_as_x);
   add_row(table, "silu", Elementwise | MakesNan | WithinData, {kX}, same_as_x);
-  for (const char* name : {"exp2", "sign", "square"}) {
-    add_row(table, name, Elementwise, {kNumbers}, same_as_x);
-  }
+  add_row(table, "exp2 sign square", Elementwise, {kNumbers}, same_as_x);
   add_row(table, "abs", Elementwise | WithinData, {kNumbers}, same_as_x);
-  for (const char* name : {"elu", "leaky_relu"}) {
-    add_row(table, name, Elementwise | MakesNan, {kX, kAlpha}, same_as_x);
-  }
+  add_row(table, "elu leaky_relu", Elementwise | MakesNan, {kX, kAlpha}, same_as_x);
   add_row(table, "thresholded_relu", Elementwise | WithinData, {kX, kAlpha}, same_as_x);
-  for (const char* name : {"clamped_relu", "linear_activation", "scaled_tanh"}) {
-    add_row(table, name, Elementwise | MakesNan, {kX, kAlpha, kBeta}, same_as_x);
-  }
+  add_row(table, "clamped_relu linear_activation scaled_tanh", Elementwise | MakesNan,
+          {kX, kAlpha, kBeta}, same_as_x);
   add_row(table, "sigmoid_hard", Elementwise | MakesNan | WithinOne, {kX, kAlpha, kBeta},
           same_as_x);
   add_row(table, "clip", Elementwise, {kNumbers, kAlpha, kBeta}, infer_bounded);
@@ -104,23 +91,14 @@ void add_elementwise_ops(Table& table) {
   add_row(table, "cast", Elementwise | MovesData,
           {tensor("x", Tensor, Data), scalar("dtype", Text, Option)}, infer_cast);
 
-  for (const char* name : {"add", "floor_div", "mod", "mul", "pow", "real_div", "sub"}) {
-    add_row(table, name, Elementwise | MakesNan, {kNumbers, tensor("y", Number, Data)},
-            infer_arithmetic);
-  }
-  for (const char* name : {"maximum", "minimum"}) {
-    add_row(table, name, Elementwise | WithinData, {kNumbers, tensor("y", Number, Data)},
-            infer_arithmetic);
-  }
-  for (const char* name :
-       {"equal", "greater", "greater_equal", "less", "less_equal", "not_equal"}) {
-    add_row(table, name, Elementwise, {tensor("x", Tensor, Data), tensor("y", Tensor, Data)},
-            infer_comparison);
-  }
-  for (const char* name : {"logical_and", "logical_or", "logical_xor"}) {
-    add_row(table, name, Elementwise, {tensor("x", Bool, Data), tensor("y", Bool, Data)},
-            infer_comparison);
-  }
+  add_row(table, "add floor_div mod mul pow real_div sub", Elementwise | MakesNan,
+          {kNumbers, tensor("y", Number, Data)}, infer_arithmetic);
+  add_row(table, "maximum minimum", Elementwise | WithinData, {kNumbers, tensor("y", Number, Data)},
+          infer_arithmetic);
+  add_row(table, "equal greater greater_equal less less_equal not_equal", Elementwise,
+          {tensor("x", Tensor, Data), tensor("y", Tensor, Data)}, infer_comparison);
+  add_row(table, "logical_and logical_or logical_xor", Elementwise,
+          {tensor("x", Bool, Data), tensor("y", Bool, Data)}, infer_comparison);
   add_row(table, "logical_not", Elementwise, {tensor("x", Bool, Data)}, same_as_x);
   add_row(table, "select", Elementwise,
           {tensor("cond", Bool, Condition), tensor("a", Tensor, Data), tensor("b", Tensor, Data)},

@@ -97,10 +97,8 @@ void add_indexing_ops(Table& table) {
           infer_gather);
   add_row(table, "gather_nd", Indexed | WithinData, {kX, kIndices, kBatch, kValidate},
           infer_gather);
-  for (const char* name : {"scatter", "scatter_along_axis"}) {
-    add_row(table, name, Indexed, {kData, kIndices, kUpdates, kAxis, mode, kValidate},
-            infer_scatter);
-  }
+  add_row(table, "scatter scatter_along_axis", Indexed,
+          {kData, kIndices, kUpdates, kAxis, mode, kValidate}, infer_scatter);
   add_row(table, "scatter_nd", Indexed, {kData, kIndices, kUpdates, mode, kValidate},
           infer_scatter);
   add_row(table, "one_hot", None,

@@ -93,21 +93,16 @@ void add_reduction_ops(Table& table) {
   constexpr Parameter kAxis = scalar("axis", Integer, Size, int_default<-1>);
   constexpr Parameter kKeep = scalar("keep_dims", Bool, Option, no);
   constexpr Parameter kAscending = scalar("ascending", Bool, Option, no);
-  for (const char* name :
-       {"reduce_l1_norm", "reduce_l2_norm", "reduce_log_sum", "reduce_log_sum_exp", "reduce_prod",
-        "reduce_sum", "reduce_sum_square"}) {
-    add_row(table, name, Reduces | MakesNan, {kX, kAxes, kKeep}, infer_reduction);
-  }
-  for (const char* name : {"reduce_max", "reduce_min"}) {
-    add_row(table, name, Reduces | WithinData, {kX, kAxes, kKeep}, infer_reduction);
-  }
+  add_row(table,
+          "reduce_l1_norm reduce_l2_norm reduce_log_sum reduce_log_sum_exp reduce_prod reduce_sum "
+          "reduce_sum_square",
+          Reduces | MakesNan, {kX, kAxes, kKeep}, infer_reduction);
+  add_row(table, "reduce_max reduce_min", Reduces | WithinData, {kX, kAxes, kKeep},
+          infer_reduction);
   add_row(table, "reduce_mean", Reduces | MakesNan | WithinData, {kX, kAxes, kKeep},
           infer_reduction);
-  for (const char* name : {"reduce_argmax", "reduce_argmin"}) {
-    add_row(table, name, Reduces,
-            {kX, kAxis, kKeep, omissible(scalar("output_dtype", Text, Option))},
-            infer_arg_reduction);
-  }
+  add_row(table, "reduce_argmax reduce_argmin", Reduces,
+          {kX, kAxis, kKeep, omissible(scalar("output_dtype", Text, Option))}, infer_arg_reduction);
   add_row(table, "softmax", MakesNan | WithinOne, {kFloats, kAxis}, infer_along_axis);
   add_row(table, "cumsum", MakesNan,
           {kX, scalar("axis", Integer, Size, int_default<0>), scalar("exclusive", Bool, Option, no),

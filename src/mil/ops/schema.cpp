@@ -22,10 +22,13 @@ std::int64_t bounded(std::int64_t value, std::string_view name, std::int64_t lea
 
 }  // namespace
 
-void add_row(Table& table, std::string_view name, Trait traits,
+void add_row(Table& table, std::string_view names, Trait traits,
              std::initializer_list<Parameter> parameters, Types (*infer)(const Op&),
              ValuePtr (*expand)(Emitter&, const Op&)) {
-  table.push_back({name, traits, parameters, infer, expand});
+  for (std::size_t begin = 0, end = 0; begin < names.size(); begin = end + 1) {
+    end = std::min(names.find(' ', begin), names.size());
+    table.push_back({names.substr(begin, end - begin), traits, parameters, infer, expand});
+  }
 }
 
 ValuePtr no(const Op&) { return bool_value(false); }

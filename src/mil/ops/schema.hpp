@@ -39,7 +39,8 @@ void add_reshaping_ops(Table& table);
 void add_slice_ops(Table& table);
 void add_window_ops(Table& table);
 
-void add_row(Table& table, std::string_view name, Trait traits,
+/// One for each of `names`, which have spaces between them.
+void add_row(Table& table, std::string_view names, Trait traits,
              std::initializer_list<Parameter> parameters, Types (*infer)(const Op&),
              ValuePtr (*expand)(Emitter&, const Op&) = nullptr);
 
