@@ -36,7 +36,7 @@ std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation)
     }
     if (places[i].empty()) places[i].push_back(0);
     mil::for_each_operand(op, [&](const ValuePtr& value) {
-      if (!value->constant && !value->type.is_state()) read_in[value.get()] = places[i][0];
+      if (!value->constant && !value->type.is_state()) read_in[value.get()] = places[i].back();
     });
   }
   return places;

@@ -10,7 +10,7 @@
 namespace aneext::compiler {
 
 /// For each op of the source function, the clusters that do its work, in order. An op that was
-/// merged into another, or that computes a weight, is where its first reader is.
+/// merged into another, or that computes a weight, is where its first reader ends.
 std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation);
 
 /// Why a cluster runs where it does.
