@@ -1,4 +1,4 @@
-# Each target sets up what it needs. docs/architecture.md lists them.
+# Each target sets up what it needs. docs/development.md lists them.
 
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 
 #include "core/dtype.hpp"
 #include "core/text.hpp"
@@ -69,7 +68,7 @@ class TextWriter {
   }
 
   void write_outline(Function function) {
-    max_elements_ = 16;
+    outline_ = true;
     define_results(function);
     names_ = assign_names(function);
     write_declarations("(", function.body.params, ") ");
@@ -148,7 +147,7 @@ class TextWriter {
   void write_declarations(std::string_view open, const std::vector<ValuePtr>& values,
                           std::string_view close) {
     write_list(open, values, close, [&](const ValuePtr& value) {
-      out_ += cat(to_string(value->type, scalars_as_tensors_), " ", names_.at(value.get()));
+      out_ += cat(spell(value->type), " ", names_.at(value.get()));
     });
   }
 
@@ -162,15 +161,23 @@ class TextWriter {
     }
   }
 
+  std::string spell(const Type& type) const {
+    return outline_ && type.is_tensor() ? cat(mil_name(type.dtype), type.shape)
+                                        : to_string(type, scalars_as_tensors_);
+  }
+
   void write_value(const Constant& value) {
+    if (outline_ && value.type.is_tensor()) {
+      if (value.has_data() && value.count() <= 16) return write_literal(value);
+      out_ += spell(value.type);
+      return;
+    }
     out_ += cat(to_string(value.type, scalars_as_tensors_), "(");
     if (value.blob) {
       out_ += cat("BLOBFILE(path = ", to_string({DType::String}, scalars_as_tensors_), "(",
                   quote(value.blob->path),
                   "), offset = ", to_string({DType::UInt64}, scalars_as_tensors_), "(",
                   value.blob->offset, "))");
-    } else if (value.type.is_tensor() && value.count() > max_elements_) {
-      out_ += "...";
     } else {
       write_literal(value);
     }
@@ -210,12 +217,14 @@ class TextWriter {
     } else if (dtype == DType::Bool) {
       out_ += value.integer(index++) != 0 ? "true" : "false";
     } else {
-      out_ += is_float(dtype) ? hex_float(value.number(index++)) : cat(value.integer(index++));
+      out_ += !is_float(dtype) ? cat(value.integer(index++))
+              : outline_       ? cat(value.number(index++))
+                               : hex_float(value.number(index++));
     }
   }
 
   bool scalars_as_tensors_;
-  std::int64_t max_elements_ = std::numeric_limits<std::int64_t>::max();
+  bool outline_ = false;
   Names names_;
   std::string out_;
 };

@@ -63,6 +63,7 @@ std::vector<mil::ConstantPtr> evaluate(const mil::Op& op) {
     fail(error.what());
   }
   std::vector<mil::ConstantPtr> results;
+  results.reserve(ports.size());
   for (std::size_t index = 0; index < ports.size(); ++index) {
     results.push_back(result_constant(ports[index].view, op.results[index]->type.dtype));
   }

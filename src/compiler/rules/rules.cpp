@@ -133,9 +133,9 @@ std::span<const RuleText> all_rules() {
       {NoNan, Measured, "guide",
        "On M1 no NaN comes out: a NaN input acts as inf; inf - inf, 0 x inf and the root or "
        "logarithm of a negative give 0.",
-       "Drops the NaN guards of attention, runs other tests for NaN on the CPU unless they follow "
-       "a "
-       "product, and looks for overflow by magnitude."},
+       "Makes the NaN guards of attention test the mask, runs other tests for NaN on the CPU "
+       "unless "
+       "they follow a product, and looks for overflow by magnitude."},
       {Subnormals, Measured, "guide",
        "Subnormals survive elementwise ops. Inside a dot product, M1 flushes them and M5 keeps "
        "them.",

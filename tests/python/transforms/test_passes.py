@@ -1,6 +1,7 @@
 """One pass at a time, and the dumps that show them."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,5 +93,20 @@ def test_the_ir_is_dumped_after_each_pass(tmp_path, monkeypatch, options, last, 
     assert next(iter(dumps)) == "specialize"
     assert kinds_in(dumps["specialize"]) == ["linear", "add", "sigmoid", "mul"]
     assert kinds_in(dumps["raise"]) == ["linear", "silu"]
-    assert "tensor<fp32, [8, 8]>(...)" in dumps["raise"]
+    assert "weight = fp32(8, 8)" in dumps["raise"]
     assert set(kinds) <= set(kinds_in(dumps[last]))
+
+
+def test_the_manual_shows_the_ir_as_it_is(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs" / "architecture.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ANEEXT_DUMP_IR", "")  # So that the example's own setting is undone.
+    exec(re.search(r"(?s)```python\n(.*?)```", page)[1], {})
+    dumps = {path.stem.partition("-")[2]: path.read_text() for path in sorted(tmp_path.glob("ir/*"))}
+    assert [name for name in dumps if f"`{name}`" not in page] == []
+    listings = re.findall(r"(?s)```text\n(.*?)```", page)
+    assert len(listings) == 6
+    every_dump = [path.read_text() for path in tmp_path.glob("ir/*")]
+    for listing in listings:
+        pattern = re.escape(listing).replace("…", ".*")
+        assert any(re.fullmatch(pattern, dump) for dump in every_dump), listing
