@@ -7,7 +7,6 @@
 
 #include "backends/convert.hpp"
 #include "bindings/without_gil.hpp"
-#include "core/dtype.hpp"
 #include "core/text.hpp"
 
 namespace aneext::bindings {

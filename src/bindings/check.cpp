@@ -18,6 +18,7 @@
 #include "compiler/rules/rules.hpp"
 #include "mil/parser.hpp"
 #include "mil/printer.hpp"
+#include "runtime/names.hpp"
 #include "transforms/specialize.hpp"
 
 namespace aneext::bindings {
@@ -29,12 +30,9 @@ Arguments read_arguments(const mil::Function& function, py::handle inputs) {
   Arguments arguments;
   for (const auto& [key, value] : dict_from_python(inputs, "inputs")) {
     const std::string name = text_from_python(key, "the name of an input");
-    const auto input =
-        std::find_if(function.inputs.begin(), function.inputs.end(),
-                     [&](const mil::Input& candidate) { return candidate.name == name; });
-    if (input == function.inputs.end()) fail<InputError>("there is no input ", quote(name));
-    const DType dtype =
-        function.body.params[static_cast<std::size_t>(input - function.inputs.begin())]->type.dtype;
+    const std::size_t index = runtime::find_name(function.inputs, name);
+    if (index == function.inputs.size()) fail<InputError>("there is no input ", quote(name));
+    const DType dtype = function.body.params[index]->type.dtype;
     py::object owner;
     const runtime::ArrayRef array = borrow_array(value, owner, "input", name);
     arguments[name] = backends::constant_of(runtime::dense_copy(array, dtype, "input", name));

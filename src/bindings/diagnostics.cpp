@@ -14,9 +14,10 @@ namespace aneext::bindings {
 namespace {
 
 using namespace py::literals;
+namespace ane = backends::ane;
 
 py::dict describe_engine() {
-  const backends::ane::EngineStatus& engine = backends::ane::status();
+  const ane::EngineStatus& engine = ane::status();
   return py::dict("available"_a = engine.available, "reason"_a = engine.reason,
                   "simulated"_a = engine.simulated, "name"_a = engine.name,
                   "rules"_a = chip_name(engine.chip), "cores"_a = engine.cores,
@@ -25,7 +26,7 @@ py::dict describe_engine() {
 
 py::list describe_selectors() {
   py::list rows;
-  for (const backends::ane::SelectorCheck& check : backends::ane::selector_checks()) {
+  for (const ane::SelectorCheck& check : ane::selector_checks()) {
     rows.append(py::dict("method"_a = check.method, "feature"_a = check.feature,
                          "expected"_a = check.expected, "found"_a = check.found,
                          "ok"_a = check.ok));
@@ -35,7 +36,7 @@ py::list describe_selectors() {
 
 py::dict describe_classes() {
   py::dict classes;
-  for (const backends::ane::ClassListing& listing : backends::ane::framework_classes()) {
+  for (const ane::ClassListing& listing : ane::framework_classes()) {
     py::dict methods;
     for (const auto& method : listing.methods) methods[py::str(method.selector)] = method.encoding;
     classes[py::str(listing.name)] = methods;
@@ -45,19 +46,17 @@ py::dict describe_classes() {
 
 py::list describe_cache(const std::string& root) {
   py::list rows;
-  for (const backends::ane::CachedProgram& program : backends::ane::list_cache(root)) {
+  for (const ane::CachedProgram& program : ane::list_cache(root)) {
     rows.append(py::make_tuple(py::bytes(program.folder), program.state, program.bytes,
-                               program.last_used, backends::ane::is_in_use(program.folder)));
+                               program.last_used, ane::is_in_use(program.folder)));
   }
   return rows;
 }
 
 py::dict describe_burst(const std::string& folder, const std::string& key, const Shape& shape,
                         int requests, int programs, bool chained, bool gated, bool keep) {
-  const backends::ane::BurstResult result = [&] {
-    const WithoutGil unlocked;
-    return backends::ane::run_burst({folder, key, shape, requests, programs, chained, gated, keep});
-  }();
+  const ane::Burst burst{folder, key, shape, requests, programs, chained, gated, keep};
+  const ane::BurstResult result = without_gil([&] { return ane::run_burst(burst); });
   return py::dict("cache_hit"_a = result.cache_hit, "wiring"_a = result.wiring,
                   "peak_in_flight"_a = result.peak_in_flight, "order"_a = result.order,
                   "first_values"_a = result.first_values, "errors"_a = result.errors);
@@ -66,15 +65,15 @@ py::dict describe_burst(const std::string& folder, const std::string& key, const
 }  // namespace
 
 void bind_diagnostics(py::module_& module) {
-  module.def("version", &backends::ane::version);
+  module.def("version", &ane::version);
   module.def("engine_status", &describe_engine);
   module.def("selector_checks", &describe_selectors);
   module.def("framework_classes", &describe_classes);
-  module.def("cache_root", [] { return py::bytes(backends::ane::cache_root()); });
-  module.def("cache_limit", &backends::ane::cache_limit);
+  module.def("cache_root", [] { return py::bytes(ane::cache_root()); });
+  module.def("cache_limit", &ane::cache_limit);
   module.def("list_cache", &describe_cache);
-  module.def("trim_cache", &backends::ane::trim_cache);
-  module.def("compile_pause", &backends::ane::compile_pause);
+  module.def("trim_cache", &ane::trim_cache);
+  module.def("compile_pause", &ane::compile_pause);
   module.def("run_burst", &describe_burst, "folder"_a, "key"_a, "shape"_a, py::kw_only(),
              "requests"_a = 1, "programs"_a = 1, "chained"_a = false, "gated"_a = false,
              "keep"_a = false);

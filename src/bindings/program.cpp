@@ -70,13 +70,8 @@ py::list placement_rows(const Program& program) {
 
 py::list profile_rows(const Program& program, py::handle inputs) {
   const runtime::Lease lease = named_payload(program, inputs).lease();
-  std::vector<ProfileEntry> entries;
-  {
-    const WithoutGil unlocked;
-    entries = runtime::profile(lease);
-  }
   py::list rows;
-  for (const ProfileEntry& entry : entries) {
+  for (const ProfileEntry& entry : without_gil([&] { return runtime::profile(lease); })) {
     using Kind = ProfileEntry::Kind;
     const char* kind = entry.kind == Kind::Op        ? "op"
                        : entry.kind == Kind::Segment ? "segment"
@@ -88,11 +83,7 @@ py::list profile_rows(const Program& program, py::handle inputs) {
 }
 
 py::dict saved_files_of(const Program& program) {
-  std::vector<mil::ModelFile> files;
-  {
-    const WithoutGil unlocked;
-    files = mil::to_saved_files(program.impl()->snapshot());
-  }
+  const auto files = without_gil([&] { return mil::to_saved_files(program.impl()->snapshot()); });
   py::dict saved;
   for (const mil::ModelFile& file : files) {
     py::list pieces;
@@ -106,7 +97,18 @@ py::dict saved_files_of(const Program& program) {
   return saved;
 }
 
-void bind_program_class(py::module_& module) {
+py::list device_rows() {
+  py::list rows;
+  for (const DeviceInfo& info : without_gil(devices)) {
+    rows.append(py::make_tuple(device_name(info.device), info.available, info.simulated,
+                               lenient_text(info.description), lenient_text(info.reason)));
+  }
+  return rows;
+}
+
+}  // namespace
+
+void bind_program(py::module_& module) {
   using Unlocked = py::call_guard<WithoutGil>;
   py::class_<Program> program(module, "Program", py::custom_type_setup([](PyHeapTypeObject* type) {
                                 type->ht_type.tp_call = call_program;
@@ -154,26 +156,6 @@ void bind_program_class(py::module_& module) {
   static PyMethodDef run{"run", run_program, METH_O,
                          "run($self, inputs, /)\n--\n\nRun once: arrays by name in, and out."};
   add_native_method(program, run);
-}
-
-py::list device_rows() {
-  std::vector<DeviceInfo> found;
-  {
-    const WithoutGil unlocked;
-    found = devices();
-  }
-  py::list rows;
-  for (const DeviceInfo& info : found) {
-    rows.append(py::make_tuple(device_name(info.device), info.available, info.simulated,
-                               lenient_text(info.description), lenient_text(info.reason)));
-  }
-  return rows;
-}
-
-}  // namespace
-
-void bind_program(py::module_& module) {
-  bind_program_class(module);
   module.def("devices", &device_rows);
 }
 

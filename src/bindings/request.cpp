@@ -59,10 +59,7 @@ py::object make_request(const Program& program, py::handle bind, py::handle carr
     options.carry.emplace(text_from_python(output, "a name in carry"),
                           text_from_python(input, "a name in carry"));
   }
-  return py::cast(PythonRequest([&] {
-    const WithoutGil unlocked;
-    return program.request(options);
-  }()));
+  return py::cast(PythonRequest(without_gil([&] { return program.request(options); })));
 }
 
 void bind_request(py::module_& module) {

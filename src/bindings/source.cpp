@@ -4,7 +4,6 @@
 
 #include <pybind11/stl.h>
 
-#include <optional>
 #include <utility>
 
 #include "bindings/arguments.hpp"

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "backends/buffer.hpp"
 #include "backends/convert.hpp"
 #include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
@@ -37,8 +36,7 @@ void assign_to_tensor(const py::object& self, py::handle key, py::handle value) 
   py::object owner;
   const runtime::ArrayRef from = borrow_array(value, owner, "assigning to", "Tensor");
   const runtime::ArrayRef to = runtime::array_of(tensor.view());
-  const bool whole = key.ptr() == Py_Ellipsis && std::equal(from.shape.begin(), from.shape.end(),
-                                                            to.shape.begin(), to.shape.end());
+  const bool whole = key.ptr() == Py_Ellipsis && std::ranges::equal(from.shape, to.shape);
   if (whole && !runtime::ranges_overlap(from, to)) {
     backends::Conversion(to.shape, from.dtype, from.strides, to.dtype, to.strides,
                          backends::Overflow::Raise)

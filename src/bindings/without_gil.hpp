@@ -27,4 +27,10 @@ class WithoutGil {
   PyThreadState* thread_;
 };
 
+template <class Work>
+auto without_gil(const Work& work) {
+  const WithoutGil unlocked;
+  return work();
+}
+
 }  // namespace aneext::bindings

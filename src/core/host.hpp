@@ -1,6 +1,6 @@
 #pragma once
 
-// How a thread that waits cooperates with the interpreter that embeds us.
+// How a thread that waits cooperates with the processor, and with the interpreter that embeds us.
 namespace aneext {
 
 /// A borrowed callable. Unlike `std::function`, it never allocates.
@@ -19,6 +19,15 @@ class FunctionRef {
   const void* callable_;
   Result (*call_)(const void*);
 };
+
+/// One turn of a busy wait.
+inline void relax_processor() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
 
 /// What an interpreter needs from a thread that waits.
 struct Host {

@@ -15,17 +15,16 @@ using compiler::Plan;
 void refuse_cpu_segments(Plan& plan) {
   constexpr std::size_t kShown = 5;
   std::vector<std::string> causes;
-  for (const compiler::Segment* planned : plan.segments()) {
-    const compiler::Segment& segment = *planned;
-    if (segment.device != Device::Cpu) continue;
+  for (const compiler::Segment* segment : plan.segments()) {
+    if (segment->device != Device::Cpu) continue;
     std::vector<std::string> ops;
-    for (std::size_t i = 0; i < std::min(segment.ops.size(), kShown); ++i) {
+    for (std::size_t i = 0; i < std::min(segment->ops.size(), kShown); ++i) {
       ops.push_back(
-          mil::Op{.kind = segment.ops[i].kind, .origin = segment.ops[i].origin}.describe());
+          mil::Op{.kind = segment->ops[i].kind, .origin = segment->ops[i].origin}.describe());
     }
-    if (segment.ops.size() > kShown) ops.push_back(cat(segment.ops.size() - kShown, " more"));
+    if (segment->ops.size() > kShown) ops.push_back(cat(segment->ops.size() - kShown, " more"));
     // A reason starts with the op that it is about.
-    causes.push_back(cat("\n  ", segment.reason));
+    causes.push_back(cat("\n  ", segment->reason));
     if (ops.size() > 1) causes.push_back(cat("\n    on the CPU there: ", join(ops)));
   }
   if (causes.empty()) return;

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "compiler/plan.hpp"
-#include "transforms/specialize.hpp"
 
 // From a function of fixed shapes to a plan whose segments are loaded where the options allow.
 namespace aneext::runtime {

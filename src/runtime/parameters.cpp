@@ -24,7 +24,7 @@ ParameterValues Parameters::stage(const NamedArrays& arrays) const {
   ParameterValues staged;
   for (const auto& [name, array] : arrays) {
     const TensorSpec& spec = specs_[require_name(specs_, name, "parameter")];
-    if (!std::equal(array.shape.begin(), array.shape.end(), spec.shape.begin(), spec.shape.end())) {
+    if (!std::ranges::equal(array.shape, spec.shape)) {
       fail<InputError>("parameter ", quote(name), ": expected the shape ", spec.shape, ", got ",
                        array.shape);
     }

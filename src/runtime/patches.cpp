@@ -9,7 +9,6 @@
 #include "backends/convert.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
-#include "runtime/views.hpp"
 
 namespace aneext::runtime {
 namespace {

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <unordered_set>
 
-#include "backends/backend.hpp"
 #include "runtime/queue/slots.hpp"
 
 namespace aneext::runtime {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/limits.hpp"
 #include "core/stopwatch.hpp"
 #include "core/warning.hpp"
 #include "runtime/names.hpp"
@@ -24,8 +23,7 @@ TensorSpec declared_spec(const char* role, const std::string& name, const mil::T
 }
 
 bool all_static(const std::vector<TensorSpec>& specs) {
-  return std::all_of(specs.begin(), specs.end(),
-                     [](const TensorSpec& spec) { return is_static(spec.shape); });
+  return std::ranges::all_of(specs, [](const TensorSpec& spec) { return is_static(spec.shape); });
 }
 
 void require_shape(const char* role, const TensorSpec& spec, Dims shape) {
@@ -45,10 +43,8 @@ std::vector<Segment> placement_of(compiler::Plan& plan) {
 }
 
 bool same_specialization(const transforms::Specialization& a, const transforms::Specialization& b) {
-  return a.shapes == b.shapes && std::equal(a.values.begin(), a.values.end(), b.values.begin(),
-                                            b.values.end(), [](const auto& x, const auto& y) {
-                                              return x.second->data.text() == y.second->data.text();
-                                            });
+  const auto content = [](const auto& value) { return value.second->data.text(); };
+  return a.shapes == b.shapes && std::ranges::equal(a.values, b.values, {}, content, content);
 }
 
 }  // namespace
@@ -96,11 +92,9 @@ const std::shared_ptr<SpecializedProgram>* ProgramState::find_by_shapes(
   if (!by_shapes_) return nullptr;
   for (const std::shared_ptr<SpecializedProgram>& specialized : specializations_) {
     const auto fits = [&](const ArrayRef& array, const compiler::PlanPort& port) {
-      const Shape& shape = specialized->plan.tensors[port.tensor].layout.shape;
-      return std::equal(array.shape.begin(), array.shape.end(), shape.begin(), shape.end());
+      return std::ranges::equal(array.shape, specialized->plan.tensors[port.tensor].layout.shape);
     };
-    if (std::equal(arrays.begin(), arrays.end(), specialized->plan.inputs.begin(),
-                   specialized->plan.inputs.end(), fits)) {
+    if (std::ranges::equal(arrays, specialized->plan.inputs, fits)) {
       specialized->last_use = ++clock_;
       return &specialized;
     }
@@ -207,9 +201,7 @@ void ProgramState::make_room() {
   const BriefLock lock;
   if (specializations_.size() < (uses_engine_ ? kMaxEngineSpecializations : kMaxCpuSpecializations))
     return;
-  const auto oldest =
-      std::min_element(specializations_.begin(), specializations_.end(),
-                       [](const auto& a, const auto& b) { return a->last_use < b->last_use; });
+  const auto oldest = std::ranges::min_element(specializations_, {}, &SpecializedProgram::last_use);
   evicted = std::move(*oldest);
   specializations_.erase(oldest);
 }
@@ -226,8 +218,7 @@ std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Special
       load_plan(is_fixed_ ? function_ : fixed_function, options_, report), parameters_.values(),
       core);
   specialized->fixed = fixed;
-  std::erase_if(living_,
-                [](const std::weak_ptr<SpecializedProgram>& other) { return other.expired(); });
+  std::erase_if(living_, [](const auto& other) { return other.expired(); });
   living_.push_back(specialized);
   auto placement = std::make_shared<const std::vector<Segment>>(placement_of(specialized->plan));
 
@@ -280,8 +271,7 @@ void ProgramState::set_parameters(const NamedArrays& arrays) {
   const auto exchange = [&] {
     parameters_.exchange(staged);
     for (const std::weak_ptr<SpecializedProgram>& living : living_) {
-      if (const std::shared_ptr<SpecializedProgram> specialized = living.lock())
-        specialized->refresh_parameters();
+      if (const auto specialized = living.lock()) specialized->refresh_parameters();
     }
   };
   try {
@@ -323,9 +313,9 @@ std::vector<Segment> ProgramState::placement() const {
 
 Device ProgramState::device() const {
   const BriefLock lock;
-  const auto on_engine = [](const Segment& segment) { return segment.device == Device::Ane; };
-  const bool engine =
-      placement_ ? std::any_of(placement_->begin(), placement_->end(), on_engine) : uses_engine_;
+  const bool engine = placement_
+                          ? std::ranges::count(*placement_, Device::Ane, &Segment::device) > 0
+                          : uses_engine_;
   return engine ? Device::Ane : Device::Cpu;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "aneext/program.hpp"
 #include "runtime/loader.hpp"
 #include "runtime/locks.hpp"
 #include "runtime/parameters.hpp"

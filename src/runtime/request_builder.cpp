@@ -21,7 +21,7 @@ bool may_repeat_elements(const backends::Layout& layout) {
   for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
     if (layout.shape[axis] > 1) axes.emplace_back(layout.strides[axis], layout.shape[axis]);
   }
-  std::sort(axes.begin(), axes.end());
+  std::ranges::sort(axes);
   auto reach = static_cast<std::int64_t>(item_size(layout.dtype));
   for (const auto& [stride, size] : axes) {
     if (stride < reach) return true;
@@ -76,8 +76,7 @@ bool is_brief(const compiler::Plan& plan) {
       return plan.tensors[copy->from].layout.size <= kMaxCopyBytes;
     return std::get<compiler::Patches>(step).size() <= kMaxSteps;
   };
-  return plan.steps.size() <= kMaxSteps &&
-         std::all_of(plan.steps.begin(), plan.steps.end(), is_brief_step);
+  return plan.steps.size() <= kMaxSteps && std::ranges::all_of(plan.steps, is_brief_step);
 }
 
 class RequestBuilder {
@@ -125,9 +124,6 @@ class RequestBuilder {
       if (output_of.contains(input.name)) states_.push_back(input);
     }
     std::erase_if(inputs_, [&](const auto& port) { return output_of.contains(port.name); });
-    for (const compiler::PlanPort& output : outputs_) {
-      if (pairs.contains(output.name)) hidden_outputs_.push_back(output);
-    }
     std::erase_if(outputs_, [&](const auto& port) { return pairs.contains(port.name); });
   }
 
@@ -153,12 +149,10 @@ class RequestBuilder {
   void skip_port_conversions() {
     const std::vector<int> uses = count_uses(plan_);
     const auto skip = [&](Ports& ports, TensorId port_side, TensorId far_side) {
-      const auto port = std::find_if(ports.begin(), ports.end(),
-                                     [&](const auto& item) { return item.tensor == port_side; });
+      const auto port = std::ranges::find(ports, port_side, &compiler::PlanPort::tensor);
       // A state or a parameter may change before the results are read.
       const bool changes = specialized_.shared.contains(far_side) ||
-                           std::any_of(states_.begin(), states_.end(),
-                                       [&](const auto& item) { return item.tensor == far_side; });
+                           std::ranges::count(states_, far_side, &compiler::PlanPort::tensor) > 0;
       const bool only_converted = port != ports.end() && uses[port_side] == 1 &&
                                   plan_.tensors[port_side].layout.dtype == DType::Float32 &&
                                   plan_.tensors[far_side].port && !changes;
@@ -201,8 +195,7 @@ class RequestBuilder {
       }
     };
     add(inputs_, true, false);
-    add(outputs_, false, true);
-    add(hidden_outputs_, false, true);
+    add(plan_.outputs, false, true);  // Those that are carried too.
     add(states_, true, true);
     return result;
   }
@@ -271,7 +264,6 @@ class RequestBuilder {
   Ports inputs_;
   Ports outputs_;
   Ports states_;
-  Ports hidden_outputs_;
   std::vector<const compiler::Step*> steps_;
   std::vector<compiler::Copy> carried_;
   std::vector<std::optional<backends::View>> views_;

@@ -1,7 +1,6 @@
 #include "runtime/source.hpp"
 
-#include <sys/stat.h>
-
+#include <filesystem>
 #include <utility>
 #include <vector>
 
@@ -24,9 +23,9 @@ void warn_of_unknown_weights(const backends::ModelText& model) {
       return model.text.text().find(cat("\"", prefix, relative, "\"")) != std::string_view::npos;
     };
     // A saved program names the file of its parameters only in its manifest.
-    struct stat status {};
+    std::error_code ignored;
     const bool is_file =
-        stat(cat(model.folder, "/", relative).c_str(), &status) == 0 && S_ISREG(status.st_mode);
+        std::filesystem::is_regular_file(cat(model.folder, "/", relative), ignored);
     if (is_file || is_named_after(mil::kModelPath) || is_named_after("")) continue;
     warn(cat("the weights ", quote(path), " are not used: the model reads no such file"));
   }
@@ -42,9 +41,9 @@ Source Source::from_text(Bytes text, Files weights) {
 
 Source Source::from_path(const std::string& path, Files weights) {
   auto module = std::make_shared<mil::Module>(mil::load(path, weights));
-  struct stat status {};
-  const bool is_folder = stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
-  const std::string file = is_folder ? path + "/model.mil" : path;
+  std::error_code ignored;
+  const std::string file =
+      std::filesystem::is_directory(path, ignored) ? path + "/model.mil" : path;
   const std::size_t slash = file.rfind('/');
   std::string folder = slash == std::string::npos ? "." : file.substr(0, slash + 1);
   Source source{std::move(module), {Bytes::map_file(file), std::move(weights), std::move(folder)}};
@@ -68,10 +67,10 @@ backends::ModelText Source::as_written(const mil::Function& function) const {
 }
 
 bool is_mil_text(const std::string& source) {
-  struct stat status {};
+  std::error_code ignored;
   const bool looks_like_text = source.empty() || source.starts_with("program(") ||
                                source.find_first_of("\n\r{") != std::string::npos;
-  return looks_like_text && stat(source.c_str(), &status) != 0;
+  return looks_like_text && !std::filesystem::exists(source, ignored);
 }
 
 }  // namespace aneext::runtime

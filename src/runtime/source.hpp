@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "aneext/compile.hpp"
 #include "backends/backend.hpp"

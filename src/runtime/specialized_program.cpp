@@ -10,11 +10,8 @@ namespace aneext::runtime {
 namespace {
 
 bool is_visible(const compiler::Plan& plan, TensorId id) {
-  const auto has = [&](const std::vector<compiler::PlanPort>& ports) {
-    return std::any_of(ports.begin(), ports.end(),
-                       [&](const auto& port) { return port.tensor == id; });
-  };
-  return has(plan.outputs) || has(plan.states);
+  return std::ranges::count(plan.outputs, id, &compiler::PlanPort::tensor) > 0 ||
+         std::ranges::count(plan.states, id, &compiler::PlanPort::tensor) > 0;
 }
 
 }  // namespace
@@ -51,7 +48,7 @@ void SpecializedProgram::refresh_parameters() const {
 
 TensorSpec SpecializedProgram::spec(const compiler::PlanPort& port) const {
   const compiler::PlanTensor& tensor = plan.tensors[port.tensor];
-  const bool copied = std::any_of(plan.steps.begin(), plan.steps.end(), [&](const auto& step) {
+  const bool copied = std::ranges::any_of(plan.steps, [&](const auto& step) {
     const auto* copy = std::get_if<compiler::Copy>(&step);
     return copy != nullptr && (copy->from == port.tensor || copy->to == port.tensor);
   });

@@ -82,9 +82,7 @@ class EngineBackend final : public Backend {
     mil::WeightFiles weights(model.folder, model.weights);
     const mil::Module module = mil::parse(model.text.text(), "model.mil", &weights);
     const mil::Function& written = module.function(model.function);
-    return build_and_verify(written, written.name,
-                            {verbatim_spelling(model.text, module, model.weights, model.folder)},
-                            options);
+    return build_and_verify(written, written.name, {verbatim_spelling(model, module)}, options);
   }
 };
 

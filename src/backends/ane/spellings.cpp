@@ -22,7 +22,7 @@ bool is_newer_than_ios16(const mil::Op& op) {
   constexpr std::array<std::string_view, 6> kNewer{"dequantize",   "quantize",
                                                    "read_state",   "scaled_dot_product_attention",
                                                    "slice_update", "write_state"};
-  return std::find(kNewer.begin(), kNewer.end(), op.kind) != kNewer.end();
+  return std::ranges::find(kNewer, op.kind) != kNewer.end();
 }
 
 /// `function` in the ios16 op set, with its weights expanded, since few compressed forms are there.
@@ -104,18 +104,18 @@ std::vector<Spelling> spellings_of(const mil::Function& function) {
           {"MIL 1.3 by the in-memory route", files(false, WeightForm::OneFile), true}};
 }
 
-Spelling verbatim_spelling(const Bytes& text, const mil::Module& module,
-                           const std::map<std::string, Bytes>& weights, const std::string& folder) {
-  std::vector<mil::ModelFile> files{{"model.mil", {text}}};
+Spelling verbatim_spelling(const ModelText& model, const mil::Module& module) {
+  std::vector<mil::ModelFile> files{{"model.mil", {model.text}}};
   for (const std::string& path : blob_paths(module)) {
     require_plain_path(path);
     const std::string relative = mil::relative_blob_path(path);
-    const auto given = std::find_if(weights.begin(), weights.end(), [&](const auto& weight) {
+    const auto given = std::ranges::find_if(model.weights, [&](const auto& weight) {
       return mil::relative_blob_path(weight.first) == relative;
     });
-    files.push_back({relative,
-                     {given != weights.end() ? given->second
-                                             : Bytes::map_file(path_inside(folder, relative))}});
+    files.push_back(
+        {relative,
+         {given != model.weights.end() ? given->second
+                                       : Bytes::map_file(path_inside(model.folder, relative))}});
   }
   return {"the text as written", [files] { return files; }};
 }

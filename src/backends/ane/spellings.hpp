@@ -1,10 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <string>
 #include <vector>
 
+#include "backends/backend.hpp"
 #include "mil/model_files.hpp"
 
 namespace aneext::backends::ane {
@@ -22,7 +22,6 @@ struct Spelling {
 std::vector<Spelling> spellings_of(const mil::Function& function);
 
 /// The user's text with the weight files that `module`, parsed from it, names.
-Spelling verbatim_spelling(const Bytes& text, const mil::Module& module,
-                           const std::map<std::string, Bytes>& weights, const std::string& folder);
+Spelling verbatim_spelling(const ModelText& model, const mil::Module& module);
 
 }  // namespace aneext::backends::ane

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
-#include <string>
 #include <vector>
 
 #include "backends/ane/backend.hpp"
@@ -157,8 +156,7 @@ class Verifier {
   };
 
   bool all(bool Verdict::*flag) const {
-    return std::all_of(verdicts_.begin(), verdicts_.end(),
-                       [&](const Verdict& verdict) { return verdict.*flag; });
+    return std::ranges::all_of(verdicts_, [&](const Verdict& verdict) { return verdict.*flag; });
   }
 
   void weigh(Probe probe) {

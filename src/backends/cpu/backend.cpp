@@ -25,8 +25,8 @@ void require_runnable(const mil::Block& body) {
   std::vector<std::string> problems;
   std::size_t count = 0;
   mil::for_each_op(body, [&](const mil::Op& op) {
-    const auto free = std::find_if(op.results.begin(), op.results.end(),
-                                   [](const auto& value) { return !is_static(value->type.shape); });
+    const auto free = std::ranges::find_if(
+        op.results, [](const auto& value) { return !is_static(value->type.shape); });
     const bool supported = has_kernel(op.kind);
     if ((supported && free == op.results.end()) || count++ >= kListed) return;
     problems.push_back(supported ? cat(op.describe(), " has a result of shape ",
@@ -74,7 +74,7 @@ std::vector<PortView> match_ports(const std::vector<Layout>& ports, std::vector<
 }
 
 bool has_whole_strides(const Layout& layout) {
-  return std::all_of(layout.strides.begin(), layout.strides.end(), [&](std::int64_t stride) {
+  return std::ranges::all_of(layout.strides, [&](std::int64_t stride) {
     return stride > 0 && stride % (bit_width(layout.dtype) / 8) == 0;
   });
 }
@@ -94,8 +94,8 @@ class CpuExecutable final : public Executable {
     brief_ = schedule_for(inputs_)->brief;
     if (!brief_) reserve_threads(options_.threads);
     // Only a state can call for another schedule, so without one the unpacked weights can go.
-    if (std::none_of(body_.params.begin(), body_.params.end(),
-                     [](const mil::ValuePtr& value) { return value->type.is_state(); })) {
+    if (std::ranges::none_of(body_.params,
+                             [](const mil::ValuePtr& value) { return value->type.is_state(); })) {
       body_.ops = {};
     }
   }

@@ -27,7 +27,7 @@ class Frame {
   Frame(std::byte* const* storages, int threads) : storages_(storages), threads_(threads) {}
 
   /// Scratch is aligned to 64 bytes. A tensor is aligned only to its element, and nothing past its
-  /// ends may be touched.
+  /// ends may be touched. The null slot gives null.
   template <class T = float>
   T* at(Slot slot) const {
     return reinterpret_cast<T*>(storages_[slot.storage] + slot.offset);

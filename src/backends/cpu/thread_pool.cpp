@@ -18,20 +18,14 @@
 #include <sched.h>
 #endif
 
+#include "core/host.hpp"
+
 namespace aneext::backends::cpu {
 namespace {
 
 /// Long enough to bridge the serial ops between two parallel ones.
 constexpr std::chrono::microseconds kHelperSpinTime{500};
 constexpr int kSpinsBeforeYield = 512;
-
-void relax_processor() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  __asm__ volatile("isb");
-#endif
-}
 
 template <class Ready>
 bool spin_briefly(const Ready& ready) {

@@ -47,4 +47,12 @@ void parallel_ranges(int threads, std::int64_t count, std::int64_t grain, const 
   });
 }
 
+/// As `parallel_ranges`, but calls `body(index, worker)` for each index in a piece.
+template <class Body>
+void parallel_each(int threads, std::int64_t count, std::int64_t grain, const Body& body) {
+  parallel_ranges(threads, count, grain, [&](std::int64_t begin, std::int64_t end, int worker) {
+    for (std::int64_t index = begin; index < end; ++index) body(index, worker);
+  });
+}
+
 }  // namespace aneext::backends::cpu

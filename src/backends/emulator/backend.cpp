@@ -5,7 +5,6 @@
 
 #include "backends/cpu/backend.hpp"
 #include "backends/cpu/kernels/control/states.hpp"
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/microkernels/convert.hpp"
 #include "backends/cpu/plan/planner.hpp"

@@ -65,13 +65,12 @@ void emit_map(OpContext& context, Map map) {
   context.allow_in_place(y, x);
   const std::int64_t count = element_count(shape);
   context.emit([=](const Frame& frame) {
-    cpu::parallel_ranges(frame.threads(), count, 32768,
-                         [&](std::int64_t begin, std::int64_t end, int) {
-                           float* out = frame.at(y);
-                           if (out != frame.at(x))
-                             std::copy(frame.at(x) + begin, frame.at(x) + end, out + begin);
-                           for (std::int64_t i = begin; i < end; ++i) out[i] = map(out[i]);
-                         });
+    const auto map_range = [&](std::int64_t begin, std::int64_t end, int) {
+      float* out = frame.at(y);
+      if (out != frame.at(x)) std::copy(frame.at(x) + begin, frame.at(x) + end, out + begin);
+      for (std::int64_t i = begin; i < end; ++i) out[i] = map(out[i]);
+    };
+    cpu::parallel_ranges(frame.threads(), count, 32768, map_range);
   });
 }
 

@@ -6,8 +6,8 @@
 
 #include "backends/emulator/passes.hpp"
 #include "core/text.hpp"
+#include "mil/emitter.hpp"
 #include "mil/op_table.hpp"
-#include "mil/ops/axes.hpp"
 #include "mil/walk.hpp"
 #include "transforms/match.hpp"
 
@@ -36,12 +36,6 @@ bool scales_wide_channels(const mil::Op* product, const UseDef& ir) {
   return false;
 }
 
-std::int64_t normalized_width(const mil::Op& op) {
-  std::int64_t width = 1;
-  for (const std::size_t axis : mil::named_axes(op)) width *= op.shape("x")[axis];
-  return width;
-}
-
 /// What fails at `op`, or nothing.
 std::string_view failure_at(const mil::Op& op, const UseDef& ir, Chip chip) {
   if (is_nonlinearity(op) && ir.producer(op.input("x"), "square") != nullptr &&
@@ -62,7 +56,7 @@ std::string_view failure_at(const mil::Op& op, const UseDef& ir, Chip chip) {
     return "a scale of 1,024 channels or more between two reshapes (R19)";
   }
   if ((chip == Chip::M2 || chip == Chip::M5) && op.kind == "layer_norm" &&
-      normalized_width(op) >= 10240) {
+      count_along(op.shape("x"), mil::axes_of(op)) >= 10240) {
     return "a layer norm over 10,240 elements or more, with some weights (R19)";
   }
   if (op.kind == "conv" && op.shape("x")[0] > 1 && !op.input("weight")->constant) {
@@ -80,7 +74,7 @@ bool is_simply_an_input(mil::ValuePtr value, const mil::Block& body, const UseDe
        op = ir.producer(value)) {
     value = op->input("x");
   }
-  return std::find(body.params.begin(), body.params.end(), value) != body.params.end();
+  return std::ranges::find(body.params, value) != body.params.end();
 }
 
 }  // namespace

@@ -167,7 +167,7 @@ class EngineNumerics {
       return starts_inside_rows(slice) && slice->known("begin") != nullptr &&
              (slice->has("size") || slice->known("end") != nullptr);
     };
-    if (std::count_if(values.begin(), values.end(), is_faulty) < 2) return;
+    if (std::ranges::count_if(values, is_faulty) < 2) return;
     for (ValuePtr& value : values) {
       if (!is_faulty(value)) continue;
       Op slice = *source_.producer(value);

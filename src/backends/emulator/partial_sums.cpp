@@ -3,6 +3,7 @@
 #include <limits>
 #include <vector>
 
+#include "backends/cpu/kernels/matmul/product.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/weights/decompress.hpp"
@@ -13,20 +14,15 @@
 namespace aneext::backends::emulator {
 namespace {
 
+using cpu::BatchAxis;
+
 constexpr float kDotProductLimit = 32768;
 
-/// An axis of a product, with its strides in the dense operands and in the result.
-struct ProductAxis {
-  std::int64_t size = 1;
-  std::int64_t left = 0;
-  std::int64_t right = 0;
-  std::int64_t result = 0;
-};
-
+/// The strides are those of the dense operands, and of the result.
 struct ProductAxes {
-  std::vector<ProductAxis> rows;  // with the batch axes
-  ProductAxis columns;
-  ProductAxis depth;
+  std::vector<BatchAxis> rows;  // with the batch axes
+  BatchAxis columns;
+  BatchAxis depth;
 };
 
 ProductAxes matrix_axes(const mil::Op& op, Shape x, Shape y, Shape shape, Shape result) {
@@ -56,8 +52,7 @@ ProductAxes matrix_axes(const mil::Op& op, Shape x, Shape y, Shape shape, Shape 
 
 bool is_pointwise(const mil::Op& conv) {
   const std::vector<mil::WindowAxis> axes = mil::window_axes(conv);
-  return conv.integer("groups") == 1 &&
-         std::all_of(axes.begin(), axes.end(), [](const mil::WindowAxis& axis) {
+  return conv.integer("groups") == 1 && std::ranges::all_of(axes, [](const mil::WindowAxis& axis) {
            return axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output;
          });
 }
@@ -95,16 +90,10 @@ template <class Right>
 void saturate_rows(const ProductAxes& axes, const float* left, const Right& right,
                    float largest_right, float* result) {
   std::int64_t rows = 1;
-  for (const ProductAxis& axis : axes.rows) rows *= axis.size;
-  const ProductAxis& depth = axes.depth;
+  for (const BatchAxis& axis : axes.rows) rows *= axis.size;
+  const BatchAxis& depth = axes.depth;
   for (std::int64_t row = 0; row < rows; ++row) {
-    ProductAxis at;
-    std::int64_t rest = row;
-    for (auto axis = axes.rows.rbegin(); axis != axes.rows.rend(); rest /= axis->size, ++axis) {
-      at.left += rest % axis->size * axis->left;
-      at.right += rest % axis->size * axis->right;
-      at.result += rest % axis->size * axis->result;
-    }
+    const BatchAxis at = cpu::batch_offsets(axes.rows, row);
     float reach = 0;
     for (std::int64_t k = 0; k < depth.size; ++k) reach += std::abs(left[at.left + k * depth.left]);
     if (reach * largest_right < kDotProductLimit) continue;

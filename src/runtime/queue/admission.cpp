@@ -10,7 +10,7 @@ namespace aneext::runtime {
 namespace {
 
 bool holds_job(const std::vector<Job*>& jobs, const Job* job) {
-  return std::find(jobs.begin(), jobs.end(), job) != jobs.end();
+  return std::ranges::find(jobs, job) != jobs.end();
 }
 
 }  // namespace
@@ -68,7 +68,7 @@ bool Scheduler::try_admit(const std::shared_ptr<QueueState>& queue,
   if (!has_room(*queue) || !slots.try_take()) {
     // Slots held by requests that wait for this one will not come back without it.
     const auto is_rival = [&](const Job* other) { return &other->slots() == &slots; };
-    if (std::none_of(awaiting.begin(), awaiting.end(), is_rival)) return false;
+    if (std::ranges::none_of(awaiting, is_rival)) return false;
     ++slots.word_;
   }
 
@@ -124,8 +124,8 @@ std::vector<Job*> Scheduler::jobs_awaiting(const Job& job) const {
 // Jobs that share memory run in the order submitted, unless an event says otherwise.
 void Scheduler::order(Job& job, std::vector<Job*> awaiting) {
   job.position_ = ++positions_;
-  std::sort(awaiting.begin(), awaiting.end(),
-            [](const Job* a, const Job* b) { return a->position_ < b->position_; });
+  std::ranges::sort(awaiting,
+                    [](const Job* a, const Job* b) { return a->position_ < b->position_; });
   for (Job* later : awaiting) later->position_ = ++positions_;
   if (job.footprint().uses.empty()) return;
   for (Job* other : sharing_) {

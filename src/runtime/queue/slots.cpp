@@ -70,7 +70,7 @@ void Scheduler::enter(Slots& slots, Footprint& footprint) {
     const auto goes_first = [&](const Job* job) {
       return !job->ended() && conflict(footprint, job->footprint());
     };
-    if (std::any_of(sharing_.begin(), sharing_.end(), goes_first) || !slots.has_room()) {
+    if (std::ranges::any_of(sharing_, goes_first) || !slots.has_room()) {
       return false;
     }
     check_memory(footprint, ++positions_);

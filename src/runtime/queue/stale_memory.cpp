@@ -1,7 +1,5 @@
 #include "runtime/queue/stale_memory.hpp"
 
-#include <algorithm>
-
 #include "aneext/error.hpp"
 
 namespace aneext::runtime {

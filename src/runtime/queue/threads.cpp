@@ -242,8 +242,8 @@ void Scheduler::serve_timer() {
     const auto awaits_foreign_event = [](const Job* job) {
       return job->wait_ && job->wait_->event.timeline()->foreign();
     };
-    polling_ = std::any_of(blocked_.begin(), blocked_.end(), awaits_foreign_event) ||
-               std::any_of(waiters_.begin(), waiters_.end(), [](Waiter* w) { return w->poll; });
+    polling_ = std::ranges::any_of(blocked_, awaits_foreign_event) ||
+               std::ranges::any_of(waiters_, [](Waiter* w) { return w->poll; });
     if (polling_) {
       timer_->wait_for(held, kEventPollInterval);
     } else if (alarm_ == kNever) {

@@ -15,15 +15,6 @@ inline constexpr Clock::time_point kNever = Clock::time_point::max();
 /// When `timeout` ends, counted from now. Throws `InputError` if it is not a number.
 Clock::time_point time_after(std::optional<Seconds> timeout);
 
-/// One turn of a busy wait.
-inline void relax_processor() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("isb");
-#endif
-}
-
 /// Whether this thread delivers a queue's results, and so must not wait.
 bool in_callback();
 void set_in_callback(bool value);

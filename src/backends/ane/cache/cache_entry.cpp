@@ -98,7 +98,7 @@ std::string CacheEntry::model_folder(int spelling) const {
 }
 
 bool CacheEntry::holds(int spelling, const std::vector<mil::ModelFile>& files) const {
-  return std::all_of(files.begin(), files.end(), [&](const mil::ModelFile& file) {
+  return std::ranges::all_of(files, [&](const mil::ModelFile& file) {
     return file_holds(cat(model_folder(spelling), "/", file.path), file.pieces);
   });
 }

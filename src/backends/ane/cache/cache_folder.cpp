@@ -87,8 +87,7 @@ std::vector<CachedProgram> list_cache(const std::string& root) {
     const std::string folder = entry->path().string();
     programs.push_back({folder, state_of(folder), folder_bytes(folder), last_use_of(folder)});
   }
-  std::sort(programs.begin(), programs.end(),
-            [](const auto& a, const auto& b) { return a.last_used < b.last_used; });
+  std::ranges::sort(programs, {}, &CachedProgram::last_used);
   return programs;
 }
 

@@ -5,7 +5,6 @@
 #include <array>
 #include <cstdlib>
 #include <filesystem>
-#include <string_view>
 
 #include "backends/ane/driver/driver.hpp"
 #include "core/text.hpp"

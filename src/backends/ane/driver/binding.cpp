@@ -3,7 +3,6 @@
 
 #include "backends/ane/driver/failures.hpp"
 #include "backends/ane/driver/program.hpp"
-#include "backends/ane/driver/retry_thread.hpp"
 #include "backends/ane/driver/surface.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"

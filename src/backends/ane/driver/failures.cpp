@@ -28,8 +28,7 @@ enum Code : std::uint8_t {
 };
 
 bool has_code(const DeviceError& error, std::initializer_list<Code> codes) {
-  return error.domain() == kEngineDomain &&
-         std::find(codes.begin(), codes.end(), error.code()) != codes.end();
+  return error.domain() == kEngineDomain && std::ranges::find(codes, error.code()) != codes.end();
 }
 
 /// Whether Apple's text holds `status`, a whole hexadecimal number, in either case.

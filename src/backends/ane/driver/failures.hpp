@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <thread>
 
 #include "aneext/error.hpp"
@@ -24,6 +25,10 @@ bool is_short_surface(const DeviceError& error);
 
 /// The daemon would not take the model as it was handed over, so the other route may work.
 bool is_route_failure(const DeviceError& error);
+
+/// Runs `task`, which must not throw, on another thread after `kRetryPause`. A completion handler
+/// cannot submit by itself: at full depth it would wait for its own slot.
+void run_after_pause(std::function<void()> task);
 
 template <class Call>
 void retry_if_transient(const Call& call) {

@@ -3,7 +3,6 @@
 
 #include <objc/message.h>
 
-#include <chrono>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -11,6 +10,7 @@
 
 #include "backends/ane/driver/driver.hpp"
 #include "backends/ane/driver/foundation.h"
+#include "core/stopwatch.hpp"
 
 struct __IOSurface;
 
@@ -49,7 +49,7 @@ class TracedCall {
  private:
   std::string call_;
   std::string result_ = "exception";
-  std::chrono::steady_clock::time_point start_;
+  Stopwatch watch_;
 };
 
 std::string traced(id object);

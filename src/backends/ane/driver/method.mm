@@ -54,13 +54,11 @@ bool is_tracing() {
 }
 
 TracedCall::TracedCall(const std::string& method, const std::vector<std::string>& arguments)
-    : call_(cat(method, " (", join(arguments), ")")), start_(std::chrono::steady_clock::now()) {}
+    : call_(cat(method, " (", join(arguments), ")")) {}
 
 TracedCall::~TracedCall() {
-  const auto elapsed = std::chrono::steady_clock::now() - start_;
-  const long long microseconds = elapsed / std::chrono::microseconds(1);
-  std::fprintf(stderr, "aneext: %s -> %s in %lld us\n", call_.c_str(), result_.c_str(),
-               microseconds);
+  std::fprintf(stderr, "aneext: %s -> %s in %.0f us\n", call_.c_str(), result_.c_str(),
+               watch_.seconds() * 1e6);
 }
 
 std::string traced(id object) {
@@ -96,12 +94,10 @@ std::vector<ClassListing> list_private_classes() {
     if (!listing.name.starts_with("_ANE") && !listing.name.starts_with("ANE")) continue;
     list_methods(object_getClass(type), '+', listing.methods);
     list_methods(type, '-', listing.methods);
-    std::sort(listing.methods.begin(), listing.methods.end(),
-              [](const auto& a, const auto& b) { return a.selector < b.selector; });
+    std::ranges::sort(listing.methods, {}, &ClassListing::Method::selector);
     listings.push_back(std::move(listing));
   }
-  std::sort(listings.begin(), listings.end(),
-            [](const auto& a, const auto& b) { return a.name < b.name; });
+  std::ranges::sort(listings, {}, &ClassListing::name);
   return listings;
 }
 

@@ -35,10 +35,6 @@ EngineProgram::~EngineProgram() {
   }
 }
 
-RunReport EngineProgram::run_on_zeros() {
-  return bind(zeroed_surfaces(inputs()), zeroed_surfaces(outputs()))->run();
-}
-
 void EngineProgram::enlarge_surfaces() {
   std::size_t size = 65536;
   for (const PortWiring* side : {&wiring_.inputs, &wiring_.outputs}) {
@@ -52,7 +48,8 @@ void EngineProgram::enlarge_surfaces() {
 void EngineProgram::try_out() {
   for (bool enlarged = false;;) {
     try {
-      reports_time_ = run_on_zeros().engine_nanoseconds != 0;
+      const auto binding = bind(zeroed_surfaces(inputs()), zeroed_surfaces(outputs()));
+      reports_time_ = binding->run().engine_nanoseconds != 0;
       return;
     } catch (const DeviceError& error) {
       if (is_short_surface(error) && !enlarged) {

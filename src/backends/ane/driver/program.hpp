@@ -30,7 +30,6 @@ class EngineProgram final : public Executable {
   void try_out();
 
  private:
-  RunReport run_on_zeros();
   void enlarge_surfaces();
 
   std::unique_ptr<LoadedModel> loaded_;

@@ -1,5 +1,3 @@
-#include "backends/ane/driver/retry_thread.hpp"
-
 #include <chrono>
 #include <condition_variable>
 #include <deque>

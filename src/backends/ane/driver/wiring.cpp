@@ -138,7 +138,7 @@ PortWiring wire_ports(const std::vector<Port>& ports, const Property& symbols,
   }
   PortWiring wiring;
   for (const Port& port : ports) {
-    const auto index = std::find_if(indices.items.begin(), indices.items.end(), [&](const auto& i) {
+    const auto index = std::ranges::find_if(indices.items, [&](const auto& i) {
       return i.kind == Kind::Number && names_port(item_at(symbols, i.number, "symbol").text, port);
     });
     if (index == indices.items.end()) fail_to_wire("no symbol is named ", quote(port.name));

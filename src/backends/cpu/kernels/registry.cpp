@@ -1,7 +1,5 @@
 #include "backends/cpu/kernels/registry.hpp"
 
-#include "backends/cpu/kernels/families.hpp"
-
 namespace aneext::backends::cpu {
 namespace {
 
@@ -11,6 +9,7 @@ KernelTable all_kernels() {
                        {"einsum", plan_einsum},
                        {"conv", plan_conv},
                        {"conv_transpose", plan_conv_transpose},
+                       {"non_maximum_suppression", plan_suppression},
                        {"scaled_dot_product_attention", plan_attention}};
   table["avg_pool"] = table["max_pool"] = table["l2_pool"] = plan_pool;
   table["lstm"] = table["gru"] = table["rnn"] = plan_recurrent;
@@ -19,7 +18,7 @@ KernelTable all_kernels() {
         add_grid_sampling_kernels, add_indexing_kernels, add_joining_kernels, add_list_kernels,
         add_normalization_kernels, add_quantization_kernels, add_random_kernels,
         add_rearranging_kernels, add_reduction_kernels, add_resizing_kernels, add_scan_kernels,
-        add_slice_kernels, add_state_kernels, add_suppression_kernels, add_view_kernels}) {
+        add_slice_kernels, add_state_kernels, add_view_kernels}) {
     add(table);
   }
   return table;

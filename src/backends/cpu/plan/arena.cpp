@@ -74,7 +74,7 @@ ArenaLayout lay_out_arena(const std::vector<Lifetime>& lifetimes) {
     events.emplace_back(block.first, -bytes, index);
     events.emplace_back(block.last, bytes, index);
   }
-  std::sort(events.begin(), events.end());
+  std::ranges::sort(events);
 
   ArenaLayout layout{std::vector<std::int64_t>(lifetimes.size())};
   OffsetHeap heap;

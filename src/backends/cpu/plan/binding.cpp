@@ -6,7 +6,6 @@
 
 #include "backends/convert.hpp"
 #include "backends/cpu/plan/arena_pool.hpp"
-#include "backends/cpu/plan/strides.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 
@@ -52,21 +51,12 @@ class CpuBinding final : public HostBinding {
     storages_.reserve(schedule_->storages.size());
     for (const Storage& storage : schedule_->storages) {
       const auto position = static_cast<std::size_t>(storage.position);
-      switch (storage.kind) {
-        case Storage::Kind::Null:
-        case Storage::Kind::Constant:
-          storages_.push_back(const_cast<std::byte*>(storage.constant));
-          break;
-        case Storage::Kind::Arena:
-          storages_.push_back(nullptr);
-          break;
-        case Storage::Kind::Input:
-        case Storage::Kind::State:
-          storages_.push_back(addresses[position]);
-          break;
-        case Storage::Kind::Output:
-          storages_.push_back(addresses[inputs_ + position]);
-          break;
+      if (storage.kind == Storage::Kind::Input || storage.kind == Storage::Kind::State) {
+        storages_.push_back(addresses[position]);
+      } else if (storage.kind == Storage::Kind::Output) {
+        storages_.push_back(addresses[inputs_ + position]);
+      } else {  // Null for one in the arena, until `frame` places it.
+        storages_.push_back(const_cast<std::byte*>(storage.constant));
       }
     }
   }
@@ -137,8 +127,7 @@ class CpuBinding final : public HostBinding {
       const Extent extent = extent_of(ports_[port].view, port);
       if (extent.begin != extent.end) extents.push_back(extent);
     }
-    std::sort(extents.begin(), extents.end(),
-              [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
+    std::ranges::sort(extents, {}, &Extent::begin);
     std::vector<bool> shared(ports_.size());
     for (auto a = extents.begin(); a != extents.end(); ++a) {
       for (auto b = a + 1; b != extents.end() && b->begin < a->end; ++b) {

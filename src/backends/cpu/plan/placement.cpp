@@ -137,8 +137,7 @@ Strided Planner::allocate(const mil::Type& type, const AxisOrder& order) {
 
 Strided Planner::result(const mil::ValuePtr& value, const AxisOrder& order) {
   std::vector<mil::ValuePtr>& allocated = current_.allocated;
-  if (is_defined(value) &&
-      std::find(allocated.begin(), allocated.end(), value) != allocated.end()) {
+  if (is_defined(value) && std::ranges::find(allocated, value) != allocated.end()) {
     return locate(value);
   }
   Strided tensor = allocate(value->type, order);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/plan/strides.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 #include "mil/op_table.hpp"
@@ -32,8 +31,7 @@ bool is_empty_tensor(const mil::ValuePtr& value) {
 
 /// An op that is only declared to give nothing has yet to check that.
 bool has_nothing_to_do(const mil::Op& op) {
-  return !op.results.empty() &&
-         std::all_of(op.results.begin(), op.results.end(), is_empty_tensor) &&
+  return !op.results.empty() && std::ranges::all_of(op.results, is_empty_tensor) &&
          !mil::writes_state(op) &&
          !(op.blocks.empty() && mil::has_trait(op, mil::Trait::ChecksShape));
 }
@@ -144,13 +142,11 @@ void Planner::emit(Thunk thunk) {
       work_ += kElementWork * static_cast<double>(element_count(value->type.shape));
     };
     mil::for_each_operand(*current_.op, count);
-    std::for_each(current_.op->results.begin(), current_.op->results.end(), count);
+    std::ranges::for_each(current_.op->results, count);
   }
   work_ += kThunkWork;
   schedule_.thunks.push_back({std::move(thunk), current_.label});
 }
-
-void Planner::add_work(std::int64_t operations) { work_ += static_cast<double>(operations); }
 
 void Planner::count_reads(const mil::Op& op, int change) {
   for (const mil::Argument& argument : op.args) {

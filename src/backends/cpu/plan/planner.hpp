@@ -1,10 +1,8 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -67,7 +65,7 @@ class Planner {
   void copy(const Shape& shape, const Strided& from, const Strided& to);
 
   void emit(Thunk thunk);
-  void add_work(std::int64_t operations);
+  void add_work(std::int64_t operations) { work_ += static_cast<double>(operations); }
 
   /// Whether anything after the current op reads the value.
   bool needed_later(const mil::ValuePtr& value) const;

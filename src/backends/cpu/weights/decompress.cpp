@@ -28,8 +28,8 @@ class HalfRoundingReader final : public ElementReader {
     for (std::int64_t done = 0; done < count; done += kDecodeChunk) {
       const std::int64_t length = std::min(kDecodeChunk, count - done);
       exact_->read(first + done, length, out + done);
-      narrow_elements(out + done, length, DType::Float16, halves.data());
-      widen_elements(halves.data(), DType::Float16, length, out + done);
+      convert_elements(out + done, DType::Float32, length, halves.data(), DType::Float16);
+      convert_elements(halves.data(), DType::Float16, length, out + done, DType::Float32);
     }
   }
 
@@ -125,15 +125,16 @@ mil::ConstantPtr materialize(const ElementReader& reader, const mil::Type& type)
   const std::size_t size = byte_size(type.dtype, type.shape);
   const std::shared_ptr<std::byte[]> data(new std::byte[size]);
   const std::int64_t item = bit_width(type.dtype) / 8;
-  parallel_ranges(default_thread_count(), count, 64 * kDecodeChunk,
-                  [&](std::int64_t begin, std::int64_t end, int) {
-                    std::array<float, kDecodeChunk> values;
-                    for (; begin < end; begin += kDecodeChunk) {
-                      const std::int64_t length = std::min(kDecodeChunk, end - begin);
-                      reader.read(begin, length, values.data());
-                      narrow_elements(values.data(), length, type.dtype, data.get() + begin * item);
-                    }
-                  });
+  const auto decode = [&](std::int64_t begin, std::int64_t end, int) {
+    std::array<float, kDecodeChunk> values;
+    for (; begin < end; begin += kDecodeChunk) {
+      const std::int64_t length = std::min(kDecodeChunk, end - begin);
+      reader.read(begin, length, values.data());
+      convert_elements(values.data(), DType::Float32, length, data.get() + begin * item,
+                       type.dtype);
+    }
+  };
+  parallel_ranges(default_thread_count(), count, 64 * kDecodeChunk, decode);
   return mil::make_constant(type.dtype, type.shape, Bytes(data.get(), size, data));
 }
 

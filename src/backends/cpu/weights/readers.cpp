@@ -6,18 +6,10 @@
 
 #include "backends/convert.hpp"
 #include "core/dtype.hpp"
-#include "core/shape.hpp"
 #include "core/text.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
-
-void convert_elements(const void* from, DType from_dtype, std::int64_t count, void* to,
-                      DType to_dtype) {
-  const auto from_step = static_cast<std::int64_t>(item_size(from_dtype));
-  const auto to_step = static_cast<std::int64_t>(item_size(to_dtype));
-  Conversion({&count, 1}, from_dtype, {&from_step, 1}, to_dtype, {&to_step, 1}).run(from, to);
-}
 
 const std::uint8_t* bytes_of(const mil::Constant& constant) {
   return reinterpret_cast<const std::uint8_t*>(constant.data.data());
@@ -30,7 +22,8 @@ class PlainReader final : public ElementReader {
   void read(std::int64_t first, std::int64_t count, float* out) const override {
     const DType dtype = constant_->type.dtype;
     if (dtype <= DType::Float64) {
-      widen_elements(bytes_of(*constant_) + first * (bit_width(dtype) / 8), dtype, count, out);
+      convert_elements(bytes_of(*constant_) + first * (bit_width(dtype) / 8), dtype, count, out,
+                       DType::Float32);
       return;
     }
     for (std::int64_t i = 0; i < count; ++i)
@@ -90,49 +83,6 @@ class BitFieldReader final : public ElementReader {
   int width_;
   int mask_;
   int sign_;
-};
-
-/// Tells which block each element of a tensor lies in.
-class BlockGrid {
- public:
-  /// Consecutive elements that share a block or, if `stepping`, have consecutive blocks.
-  struct Run {
-    std::int64_t block;
-    std::int64_t count;
-    bool stepping;
-  };
-
-  BlockGrid(const Shape& shape, Dims blocks) {
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (blocks[axis] == 1) {
-        axes_.back().span *= shape[axis];
-      } else {
-        axes_.push_back({blocks[axis], shape[axis] / blocks[axis]});
-      }
-    }
-  }
-
-  Run run_at(std::int64_t element, std::int64_t most) const {
-    const Axis& last = axes_.back();
-    const bool stepping = last.span == 1 && last.blocks > 1;
-    const std::int64_t period = stepping ? last.blocks : last.span;
-    Run run{0, std::min(most, period - element % period), stepping};
-    std::int64_t stride = 1;
-    for (std::size_t axis = axes_.size() - 1; axis > 0; --axis) {
-      element /= axes_[axis].span;
-      run.block += element % axes_[axis].blocks * stride;
-      element /= axes_[axis].blocks;
-      stride *= axes_[axis].blocks;
-    }
-    return run;
-  }
-
- private:
-  struct Axis {
-    std::int64_t blocks;
-    std::int64_t span;  // of a block, with the undivided axes that follow folded in
-  };
-  std::vector<Axis> axes_ = {{1, 1}};
 };
 
 class ScalingReader final : public ElementReader {
@@ -254,12 +204,11 @@ class SparseReader final : public ElementReader {
 
 }  // namespace
 
-void widen_elements(const void* from, DType dtype, std::int64_t count, float* to) {
-  convert_elements(from, dtype, count, to, DType::Float32);
-}
-
-void narrow_elements(const float* from, std::int64_t count, DType dtype, void* to) {
-  convert_elements(from, DType::Float32, count, to, dtype);
+void convert_elements(const void* from, DType from_dtype, std::int64_t count, void* to,
+                      DType to_dtype) {
+  const auto from_step = static_cast<std::int64_t>(item_size(from_dtype));
+  const auto to_step = static_cast<std::int64_t>(item_size(to_dtype));
+  Conversion({&count, 1}, from_dtype, {&from_step, 1}, to_dtype, {&to_step, 1}).run(from, to);
 }
 
 ReaderPtr make_reader(mil::ConstantPtr constant) {

@@ -1,19 +1,66 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
 #include "backends/cpu/weights/decompress.hpp"
+#include "core/shape.hpp"
 
 // The decoders that compressed weights are composed of. None rounds what it reads.
 namespace aneext::backends::cpu {
 
 using ReaderPtr = std::shared_ptr<const ElementReader>;
 
-/// Between `float` and a dtype of 8 to 32 bits, which must hold the values.
-void widen_elements(const void* from, DType dtype, std::int64_t count, float* to);
-void narrow_elements(const float* from, std::int64_t count, DType dtype, void* to);
+/// Tells which block each element of a tensor lies in.
+class BlockGrid {
+ public:
+  /// Consecutive elements that share a block or, if `stepping`, have consecutive blocks.
+  struct Run {
+    std::int64_t block;
+    std::int64_t count;
+    bool stepping;
+  };
+
+  BlockGrid(const Shape& shape, Dims blocks) {
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (blocks[axis] == 1) {
+        axes_.back().span *= shape[axis];
+      } else {
+        axes_.push_back({blocks[axis], shape[axis] / blocks[axis]});
+      }
+    }
+  }
+
+  Run run_at(std::int64_t element, std::int64_t most) const {
+    const Axis& last = axes_.back();
+    const bool stepping = last.span == 1 && last.blocks > 1;
+    const std::int64_t period = stepping ? last.blocks : last.span;
+    Run run{0, std::min(most, period - element % period), stepping};
+    std::int64_t stride = 1;
+    for (std::size_t axis = axes_.size() - 1; axis > 0; --axis) {
+      element /= axes_[axis].span;
+      run.block += element % axes_[axis].blocks * stride;
+      element /= axes_[axis].blocks;
+      stride *= axes_[axis].blocks;
+    }
+    return run;
+  }
+
+  std::int64_t block_of(std::int64_t element) const { return run_at(element, 1).block; }
+
+ private:
+  struct Axis {
+    std::int64_t blocks;
+    std::int64_t span;  // of a block, with the undivided axes that follow folded in
+  };
+  std::vector<Axis> axes_ = {{1, 1}};
+};
+
+/// Converts `count` adjacent elements. The target's dtype must hold the values.
+void convert_elements(const void* from, DType from_dtype, std::int64_t count, void* to,
+                      DType to_dtype);
 
 /// Fields of `width` bits, packed from the lowest bit of each byte.
 ReaderPtr bit_field_reader(mil::ConstantPtr bytes, int width, bool is_signed);

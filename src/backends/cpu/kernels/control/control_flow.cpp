@@ -1,9 +1,8 @@
 #include <utility>
 
 #include "backends/cpu/kernels/control/variables.hpp"
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
-#include "backends/cpu/plan/strides.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "mil/walk.hpp"

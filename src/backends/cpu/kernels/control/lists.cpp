@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "backends/cpu/kernels/control/variables.hpp"
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "core/text.hpp"
 

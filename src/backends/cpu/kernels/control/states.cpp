@@ -2,9 +2,8 @@
 
 #include <unordered_map>
 
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
-#include "backends/cpu/plan/strides.hpp"
 #include "core/dtype.hpp"
 #include "mil/op_table.hpp"
 #include "mil/walk.hpp"

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "backends/cpu/kernels/convolution/spatial.hpp"
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/matmul/product.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/microkernels/winograd.hpp"
 #include "backends/cpu/thread_pool.hpp"
 
@@ -18,10 +18,6 @@ struct ConvSlots {
   Slot residual;
   Slot result;
 };
-
-const float* optional_floats(const Frame& frame, Slot slot) {
-  return slot ? frame.at(slot) : nullptr;
-}
 
 std::int64_t padded_size(const WindowAxis& axis) { return axis.before + axis.input + axis.after; }
 
@@ -37,21 +33,19 @@ Slot padded_input(OpContext& context, const Spatial& shape, Slot x) {
   const Slot padded = context.scratch(checked_mul(rows * row_size, sizeof(float)));
   context.emit([=](const Frame& frame) {
     const std::int64_t size = window.width.input * window.channels;
-    const auto copy_rows = [&](std::int64_t begin, std::int64_t end, int) {
-      for (std::int64_t row = begin; row < end; ++row) {
-        const std::int64_t h = row % height - window.height.before;
-        const std::int64_t d = row / height % depth - window.depth.before;
-        float* const first = frame.at(padded) + row * row_size;
-        float* to = first;
-        if (h >= 0 && h < window.height.input && d >= 0 && d < window.depth.input) {
-          const std::int64_t plane = row / height / depth * window.depth.input + d;
-          to = std::fill_n(to, window.width.before * window.channels, 0.0F);
-          to = std::copy_n(frame.at(x) + (plane * window.height.input + h) * size, size, to);
-        }
-        std::fill(to, first + row_size, 0.0F);
+    const auto copy_row = [&](std::int64_t row, int) {
+      const std::int64_t h = row % height - window.height.before;
+      const std::int64_t d = row / height % depth - window.depth.before;
+      float* const first = frame.at(padded) + row * row_size;
+      float* to = first;
+      if (h >= 0 && h < window.height.input && d >= 0 && d < window.depth.input) {
+        const std::int64_t plane = row / height / depth * window.depth.input + d;
+        to = std::fill_n(to, window.width.before * window.channels, 0.0F);
+        to = std::copy_n(frame.at(x) + (plane * window.height.input + h) * size, size, to);
       }
+      std::fill(to, first + row_size, 0.0F);
     };
-    parallel_ranges(frame.threads(), rows, 16384 / row_size, copy_rows);
+    parallel_each(frame.threads(), rows, 16384 / row_size, copy_row);
   });
   return padded;
 }
@@ -103,12 +97,8 @@ void plan_depthwise_conv(OpContext& context, const Spatial& shape, const ConvSlo
   const std::int64_t pixel_work = shape.taps * shape.outputs;
   context.add_work(checked_mul(pixel_work, shape.output_pixels));
   context.emit([=, convolve = window_kernels().depthwise](const Frame& frame) {
-    const Depthwise op = {frame.at(slots.x),
-                          frame.at(weights),
-                          optional_floats(frame, slots.bias),
-                          optional_floats(frame, slots.residual),
-                          activation,
-                          frame.at(slots.result)};
+    const Depthwise op = {frame.at(slots.x),        frame.at(weights), frame.at(slots.bias),
+                          frame.at(slots.residual), activation,        frame.at(slots.result)};
     parallel_ranges(
         frame.threads(), shape.output_pixels, 32768 / pixel_work,
         [&](std::int64_t begin, std::int64_t end, int) { convolve(shape.window, op, begin, end); });
@@ -147,8 +137,8 @@ void plan_winograd_conv(OpContext& context, const Spatial& shape, const ConvSlot
     Winograd op = sizes;
     op.x = frame.at(slots.x);
     op.weights = weights.at(frame);
-    op.bias = optional_floats(frame, slots.bias);
-    op.residual = optional_floats(frame, slots.residual);
+    op.bias = frame.at(slots.bias);
+    op.residual = frame.at(slots.residual);
     op.result = frame.at(slots.result);
     const int sharing = apart ? 1 : frame.threads();
     parallel_for(apart ? frame.threads() : 1, split.groups, [&](std::int64_t group, int owner) {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/convolution/spatial.hpp"
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/matmul/product.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/thread_pool.hpp"
 
 // A product gives what each input pixel adds through each tap, and each output gathers its terms.
@@ -85,18 +85,16 @@ void plan_conv_transpose(OpContext& context) {
                 .result = terms});
 
   context.emit([=](const Frame& frame) {
-    const auto gather_pixels = [&](std::int64_t begin, std::int64_t end, int) {
-      for (std::int64_t pixel = begin; pixel < end; ++pixel) {
-        float* const sums = frame.at(result) + pixel * shape.outputs;
-        if (bias) {
-          std::copy_n(frame.at(bias), shape.outputs, sums);
-        } else {
-          std::fill_n(sums, shape.outputs, 0.0F);
-        }
-        gather_terms(shape, frame.at(terms), pixel, sums);
+    const auto gather_pixel = [&](std::int64_t pixel, int) {
+      float* const sums = frame.at(result) + pixel * shape.outputs;
+      if (bias) {
+        std::copy_n(frame.at(bias), shape.outputs, sums);
+      } else {
+        std::fill_n(sums, shape.outputs, 0.0F);
       }
+      gather_terms(shape, frame.at(terms), pixel, sums);
     };
-    parallel_ranges(frame.threads(), shape.output_pixels, 16384 / width, gather_pixels);
+    parallel_each(frame.threads(), shape.output_pixels, 16384 / width, gather_pixel);
   });
 }
 

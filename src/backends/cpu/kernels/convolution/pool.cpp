@@ -1,5 +1,5 @@
 #include "backends/cpu/kernels/convolution/spatial.hpp"
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/thread_pool.hpp"
 
 namespace aneext::backends::cpu {

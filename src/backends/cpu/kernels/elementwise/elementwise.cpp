@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "backends/cpu/kernels/elementwise/expression.hpp"
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/integers.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"

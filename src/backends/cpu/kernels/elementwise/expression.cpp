@@ -125,11 +125,9 @@ struct TiledLoop {
 
   void operator()(const Frame& frame) const {
     if (tiles == 1) return run_tile(frame, 0, 0);
-    parallel_ranges(frame.threads(), tiles,
-                    kTilesInGrain * kTileElements / (tile_rows * tile_columns),
-                    [&](std::int64_t begin, std::int64_t end, int worker) {
-                      for (; begin < end; ++begin) run_tile(frame, begin, worker);
-                    });
+    parallel_each(frame.threads(), tiles,
+                  kTilesInGrain * kTileElements / (tile_rows * tile_columns),
+                  [&](std::int64_t tile, int worker) { run_tile(frame, tile, worker); });
   }
 };
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/around_axis.hpp"
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <numbers>
 
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "core/half.hpp"
 #include "core/text.hpp"
 

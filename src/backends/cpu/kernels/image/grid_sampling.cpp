@@ -5,9 +5,9 @@
 #include <string>
 
 #include "backends/cpu/kernels/around_axis.hpp"
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/image/sampling.hpp"
 #include "backends/cpu/kernels/integers.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
@@ -117,21 +117,18 @@ void emit_sampling(OpContext& context, const ImageSampler& sampler, Locate locat
   const Slot y = context.output();
   context.add_work(8 * element_count(shape));
   context.emit([=](const Frame& frame) {
-    parallel_ranges(frame.threads(), planes.outer / sampler.channels * planes.size,
-                    grain_for(8 * planes.inner * sampler.channels),
-                    [&](std::int64_t begin, std::int64_t end, int) {
-                      for (std::int64_t line = begin; line < end; ++line) {
-                        const std::int64_t picture = line / planes.size;
-                        const std::int64_t row = line % planes.size;
-                        float* out =
-                            frame.at(y) + picture * sampler.channels * area + row * planes.inner;
-                        for (std::int64_t column = 0; column < planes.inner; ++column) {
-                          ImagePoint point{};
-                          const std::int64_t image = locate(frame, picture, row, column, point);
-                          sampler.sample(frame.at(x), image, point, out + column, area);
-                        }
-                      }
-                    });
+    const auto sample_line = [&](std::int64_t line, int) {
+      const std::int64_t picture = line / planes.size;
+      const std::int64_t row = line % planes.size;
+      float* out = frame.at(y) + picture * sampler.channels * area + row * planes.inner;
+      for (std::int64_t column = 0; column < planes.inner; ++column) {
+        ImagePoint point{};
+        const std::int64_t image = locate(frame, picture, row, column, point);
+        sampler.sample(frame.at(x), image, point, out + column, area);
+      }
+    };
+    parallel_each(frame.threads(), planes.outer / sampler.channels * planes.size,
+                  grain_for(8 * planes.inner * sampler.channels), sample_line);
   });
 }
 

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "backends/cpu/kernels/around_axis.hpp"
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/image/sampling.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
@@ -87,6 +87,8 @@ void copy_box(const Frame& frame, std::int64_t image, const BoxTable& from, std:
   }
 }
 
+}  // namespace
+
 void plan_suppression(OpContext& context) {
   const mil::Op& op = context.op();
   const bool boxes_last = !op.has("score_threshold");
@@ -121,12 +123,6 @@ void plan_suppression(OpContext& context) {
       }
     }
   });
-}
-
-}  // namespace
-
-void add_suppression_kernels(KernelTable& table) {
-  table["non_maximum_suppression"] = plan_suppression;
 }
 
 }  // namespace aneext::backends::cpu

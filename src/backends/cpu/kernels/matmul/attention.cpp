@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/thread_pool.hpp"
 
@@ -63,8 +62,7 @@ void plan_attention(OpContext& context) {
   const Strided mask = broadcast_mask(context, rank);
 
   // Models next join the heads of each query, which in this order moves nothing.
-  AxisOrder order(rank);
-  std::iota(order.begin(), order.end(), 0);
+  AxisOrder order = first_axes(rank);
   if (rank == 4) std::swap(order[1], order[2]);
   const Shape result_strides = strides_in_order(shape, order);
   const Slot result = context.output(0, order);

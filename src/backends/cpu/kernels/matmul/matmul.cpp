@@ -3,9 +3,9 @@
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/integers.hpp"
 #include "backends/cpu/kernels/matmul/product.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
@@ -30,8 +30,7 @@ struct Factor {
 
 /// The order of `rank` axes in which `axis` is innermost.
 AxisOrder innermost(std::int64_t axis, std::size_t rank) {
-  AxisOrder order(rank);
-  std::iota(order.begin(), order.end(), 0);
+  AxisOrder order = first_axes(rank);
   std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
   return order;
 }
@@ -166,36 +165,32 @@ void plan_integer_product(OpContext& context, const Factor& x, const Factor& y) 
   const WorkerSlot scratch =
       context.worker_scratch(static_cast<std::size_t>(columns) * sizeof(std::int64_t));
   context.emit([=](const Frame& frame) {
-    const auto multiply_rows = [&](std::int64_t begin, std::int64_t end, int worker) {
-      for (std::int64_t row = begin; row < end; ++row) {
-        const auto* a = frame.at<std::int32_t>(left.slot);
-        const auto* b = frame.at<std::int32_t>(right.slot);
-        for (std::int64_t rest = row; const BatchAxis& axis : axes) {
-          a += rest % axis.size * axis.left;
-          b += rest % axis.size * axis.right;
-          rest /= axis.size;
-        }
-        auto* const sums = frame.at<std::int64_t>(scratch, worker);
+    const auto multiply_row = [&](std::int64_t row, int worker) {
+      const auto* a = frame.at<std::int32_t>(left.slot);
+      const auto* b = frame.at<std::int32_t>(right.slot);
+      for (std::int64_t rest = row; const BatchAxis& axis : axes) {
+        a += rest % axis.size * axis.left;
+        b += rest % axis.size * axis.right;
+        rest /= axis.size;
+      }
+      auto* const sums = frame.at<std::int64_t>(scratch, worker);
+      for (std::int64_t n = 0; n < columns; ++n) {
+        sums[n] = bias ? bias_type.widen(frame.at<std::int32_t>(bias)[n]) : 0;
+      }
+      bool overflowed = false;
+      for (std::int64_t k = 0; k < depth; ++k) {
+        const auto factor = static_cast<std::uint64_t>(left_type.widen(a[k * left_step]));
         for (std::int64_t n = 0; n < columns; ++n) {
-          sums[n] = bias ? bias_type.widen(frame.at<std::int32_t>(bias)[n]) : 0;
-        }
-        bool overflowed = false;
-        for (std::int64_t k = 0; k < depth; ++k) {
-          const auto factor = static_cast<std::uint64_t>(left_type.widen(a[k * left_step]));
-          for (std::int64_t n = 0; n < columns; ++n) {
-            const std::uint64_t term =
-                factor * right_type.widen(b[k * right_step + n * column_step]);
-            overflowed |=
-                __builtin_add_overflow(sums[n], static_cast<std::int64_t>(term), &sums[n]);
-          }
-        }
-        if (overflowed && !result_type.wraps()) fail_int32_overflow();
-        for (std::int64_t n = 0; n < columns; ++n) {
-          frame.at<std::int32_t>(result)[row * columns + n] = result_type.narrow(sums[n]);
+          const std::uint64_t term = factor * right_type.widen(b[k * right_step + n * column_step]);
+          overflowed |= __builtin_add_overflow(sums[n], static_cast<std::int64_t>(term), &sums[n]);
         }
       }
+      if (overflowed && !result_type.wraps()) fail_int32_overflow();
+      for (std::int64_t n = 0; n < columns; ++n) {
+        frame.at<std::int32_t>(result)[row * columns + n] = result_type.narrow(sums[n]);
+      }
     };
-    parallel_ranges(frame.threads(), rows, 16384 / (columns * depth + 1), multiply_rows);
+    parallel_each(frame.threads(), rows, 16384 / (columns * depth + 1), multiply_row);
   });
 }
 

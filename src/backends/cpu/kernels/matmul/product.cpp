@@ -12,15 +12,7 @@ namespace {
 constexpr std::int64_t kMinBatchWork = 1 << 17;
 
 Gemm bind_product(const Product& product, const Frame& frame, std::int64_t index) {
-  BatchAxis at;
-  for (auto axis = product.batch.rbegin(); axis != product.batch.rend() && index > 0; ++axis) {
-    const std::int64_t i = index % axis->size;
-    index /= axis->size;
-    at.left += i * axis->left;
-    at.right += i * axis->right;
-    at.result += i * axis->result;
-    at.bias += i * axis->bias;
-  }
+  const BatchAxis at = batch_offsets(product.batch, index);
   Gemm gemm = product.gemm;
   gemm.left.data = frame.at(product.left) + at.left;
   if (!product.run_offsets.empty()) gemm.left.run_offsets = product.run_offsets.data();

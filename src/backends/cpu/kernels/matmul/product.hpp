@@ -19,6 +19,20 @@ struct BatchAxis {
   std::int64_t bias = 0;
 };
 
+/// Where each operand of product `index` starts. The last axis counts fastest.
+inline BatchAxis batch_offsets(const std::vector<BatchAxis>& batch, std::int64_t index) {
+  BatchAxis at;
+  for (auto axis = batch.rbegin(); axis != batch.rend() && index > 0; ++axis) {
+    const std::int64_t i = index % axis->size;
+    index /= axis->size;
+    at.left += i * axis->left;
+    at.right += i * axis->right;
+    at.result += i * axis->result;
+    at.bias += i * axis->bias;
+  }
+  return at;
+}
+
 /// A batch of matrix products, with slots in place of addresses.
 struct Product {
   Gemm gemm = {};  ///< Its sizes, strides and activation.

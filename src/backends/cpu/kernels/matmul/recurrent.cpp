@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <string>
 
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/matmul/product.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/thread_pool.hpp"
 
 // One product gives the inputs' share of every step's gates. Each step then adds its state's share.
@@ -127,9 +127,8 @@ class Recurrence {
     const Rows state = {h, state_stride_};
     add_state_share(frame, 0, state, sums);
     if (gates_ != 3) {
-      const float* const peephole = peephole_ ? frame.at(peephole_) : nullptr;
       for (std::int64_t b = 0, at = 0; b < batch_; ++b, at += state_stride_, sums += width) {
-        if (kind_ == CellKind::Lstm) kernels.lstm(cell_, sums, peephole, c + at, h + at);
+        if (kind_ == CellKind::Lstm) kernels.lstm(cell_, sums, frame.at(peephole_), c + at, h + at);
         if (kind_ == CellKind::Rnn) kernels.rnn(cell_, sums, h + at);
       }
       return;

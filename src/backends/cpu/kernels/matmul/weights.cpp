@@ -6,31 +6,17 @@
 #include <vector>
 
 #include "backends/cpu/thread_pool.hpp"
+#include "backends/cpu/weights/readers.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
 
-/// A tensor cut into equal blocks, each with its own scale or palette.
-struct BlockGrid {
-  Shape shape;
-  Shape blocks;  ///< How many along each axis.
-
-  std::int64_t block_of(std::int64_t element) const {
-    std::int64_t block = 0;
-    std::int64_t step = 1;
-    for (std::size_t axis = shape.size(); axis-- > 0; element /= shape[axis]) {
-      if (blocks[axis] > 1) block += element % shape[axis] / (shape[axis] / blocks[axis]) * step;
-      step *= blocks[axis];
-    }
-    return block;
-  }
-
-  bool splits_taps(const WeightLayout& layout, std::size_t depth_axis) const {
-    return layout.taps > 1 && element_count(Dims(blocks).subspan(depth_axis + 1)) > 1;
-  }
-};
+/// `blocks` counts the blocks, each with its own scale or palette, along each axis.
+bool splits_taps(Dims blocks, const WeightLayout& layout, std::size_t depth_axis) {
+  return layout.taps > 1 && element_count(blocks.subspan(depth_axis + 1)) > 1;
+}
 
 std::optional<PackedWeights> pack_if_quantized(const mil::Op& op, const WeightLayout& layout,
                                                std::size_t depth_axis) {
@@ -43,17 +29,19 @@ std::optional<PackedWeights> pack_if_quantized(const mil::Op& op, const WeightLa
   if (!is_integer(dtype) || (bit_width(dtype) != 4 && bit_width(dtype) != 8)) return std::nullopt;
   if (!data.has_data() || !scale.has_data() || (offset && !offset->has_data())) return std::nullopt;
 
-  BlockGrid grid = {data.type.shape, affine ? Shape(data.type.rank(), 1) : scale.type.shape};
+  const Shape& shape = data.type.shape;
+  Shape blocks = affine ? Shape(shape.size(), 1) : scale.type.shape;
   if (affine && (scale.count() > 1 || (offset && offset->count() > 1))) {
-    const std::size_t axis = normalize_axis(op.integer("axis"), grid.shape.size());
-    grid.blocks[axis] = grid.shape[axis];
+    const std::size_t axis = normalize_axis(op.integer("axis"), shape.size());
+    blocks[axis] = shape[axis];
   }
-  const bool whole = grid.blocks[depth_axis] == 1;
-  const std::int64_t rows = whole ? layout.depth : grid.shape[depth_axis] / grid.blocks[depth_axis];
+  const bool whole = blocks[depth_axis] == 1;
+  const std::int64_t rows = whole ? layout.depth : shape[depth_axis] / blocks[depth_axis];
   // A block can straddle two groups of a transposed convolution, whose depth axis they share.
   if (!whole && (rows % 8 != 0 || layout.depth % rows != 0)) return std::nullopt;
-  if (grid.splits_taps(layout, depth_axis)) return std::nullopt;
+  if (splits_taps(blocks, layout, depth_axis)) return std::nullopt;
 
+  const BlockGrid grid(shape, blocks);
   const std::vector<float> scales = scale.floats();
   const std::vector<float> offsets = offset ? offset->floats() : std::vector<float>{0};
   const bool half_offsets =
@@ -61,7 +49,7 @@ std::optional<PackedWeights> pack_if_quantized(const mil::Op& op, const WeightLa
   const Quantization quantization = {
       .block_rows = rows,
       .half_scales = scale.type.dtype == DType::Float16 && half_offsets,
-      .has_offsets = std::any_of(offsets.begin(), offsets.end(), [](float x) { return x != 0; }),
+      .has_offsets = std::ranges::any_of(offsets, [](float x) { return x != 0; }),
       .block_of = [&](std::int64_t element) {
         const auto block = static_cast<std::size_t>(grid.block_of(element));
         return Quantization::Block{scales[scales.size() > 1 ? block : 0],
@@ -87,8 +75,8 @@ std::optional<PackedWeights> pack_if_palettized(const mil::Op& op, const WeightL
   const std::int64_t entries = tables[shape.size()];
   if (lut.type.dtype != DType::Float16 || entries > 16 || tables.back() != 1) return std::nullopt;
   tables.resize(shape.size());
-  const BlockGrid grid = {shape, tables};
-  if (grid.blocks[depth_axis] > 1 || grid.splits_taps(layout, depth_axis)) return std::nullopt;
+  if (tables[depth_axis] > 1 || splits_taps(tables, layout, depth_axis)) return std::nullopt;
+  const BlockGrid grid(shape, tables);
   for (std::int64_t matrix = 0; matrix < layout.matrices; ++matrix) {
     const auto table_of = [&](std::int64_t column) {
       return grid.block_of(matrix * layout.matrix_stride + column * layout.column_stride);
@@ -145,17 +133,15 @@ Weights::Weights(OpContext& context, const mil::ValuePtr& value, const WeightLay
       PackedWeights{nullptr, {.panel_bytes = panel_bytes}, panel_bytes * panels});
   if (layout.depth == 0) return;
   context.emit([=, pack = gemm_kernels().pack](const Frame& frame) {
-    const auto pack_range = [&](std::int64_t begin, std::int64_t end, int) {
-      for (std::int64_t panel = begin; panel < end; ++panel) {
-        const std::int64_t column = panel % panels * kPanelWidth;
-        const float* const data =
-            frame.at(from) + panel / panels * layout.matrix_stride + column * layout.column_stride;
-        pack({data, false, layout.depth_stride, layout.column_stride}, layout.depth,
-             std::min(kPanelWidth, layout.columns - column), layout.taps, false,
-             frame.at<std::byte>(to) + panel * panel_bytes);
-      }
+    const auto pack_panel = [&](std::int64_t panel, int) {
+      const std::int64_t column = panel % panels * kPanelWidth;
+      const float* const data =
+          frame.at(from) + panel / panels * layout.matrix_stride + column * layout.column_stride;
+      pack({data, false, layout.depth_stride, layout.column_stride}, layout.depth,
+           std::min(kPanelWidth, layout.columns - column), layout.taps, false,
+           frame.at<std::byte>(to) + panel * panel_bytes);
     };
-    parallel_ranges(frame.threads(), count, 1024 / layout.depth, pack_range);
+    parallel_each(frame.threads(), count, 1024 / layout.depth, pack_panel);
   });
 }
 

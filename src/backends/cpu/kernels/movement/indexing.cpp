@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include "backends/cpu/kernels/around_axis.hpp"
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/integers.hpp"
 #include "backends/cpu/kernels/movement/picks.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "backends/cpu/weights/readers.hpp"
 #include "core/dtype.hpp"
@@ -48,17 +48,17 @@ void gather_stored(OpContext& context, const Picks& picks, const ReaderPtr& tabl
   const std::int64_t run = picks.run();
   context.emit([=](const Frame& frame) {
     float* out = frame.at(y);
-    parallel_ranges(frame.threads(), picks.count(), grain_for(run),
-                    [&](std::int64_t begin, std::int64_t end, int) {
-                      for_each_pick(picks, frame.at<std::int32_t>(indices), begin, end,
-                                    [&](std::int64_t pick, std::int64_t offset) {
-                                      table->read(offset, run, out + pick * run);
-                                    });
-                      for (std::int64_t i = begin * run; integers && i < end * run; ++i) {
-                        const auto value = static_cast<std::int32_t>(out[i]);
-                        std::memcpy(out + i, &value, sizeof value);
-                      }
-                    });
+    const auto read_row = [&](std::int64_t pick, std::int64_t offset) {
+      table->read(offset, run, out + pick * run);
+    };
+    const auto gather = [&](std::int64_t begin, std::int64_t end, int) {
+      for_each_pick(picks, frame.at<std::int32_t>(indices), begin, end, read_row);
+      for (std::int64_t i = begin * run; integers && i < end * run; ++i) {
+        const auto value = static_cast<std::int32_t>(out[i]);
+        std::memcpy(out + i, &value, sizeof value);
+      }
+    };
+    parallel_ranges(frame.threads(), picks.count(), grain_for(run), gather);
   });
 }
 
@@ -67,8 +67,7 @@ void plan_gather(OpContext& context) {
   const std::int64_t run = picks.run();
   // A call for each pick pays only for rows.
   if (const ReaderPtr table = run >= 8 ? stored_table(context, context.op().input("x")) : nullptr) {
-    gather_stored(context, picks, table);
-    return;
+    return gather_stored(context, picks, table);
   }
   const Slot x = context.input("x");
   const Slot indices = context.input("indices");
@@ -76,17 +75,17 @@ void plan_gather(OpContext& context) {
   context.emit([=](const Frame& frame) {
     const float* table = frame.at(x);
     float* out = frame.at(y);
+    const auto copy_run = [&](std::int64_t pick, std::int64_t offset) {
+      if (run == 1) {
+        std::memcpy(out + pick, table + offset, sizeof(float));
+      } else {
+        std::memcpy(out + pick * run, table + offset,
+                    static_cast<std::size_t>(run) * sizeof(float));
+      }
+    };
     parallel_ranges(frame.threads(), picks.count(), grain_for(run),
                     [&](std::int64_t begin, std::int64_t end, int) {
-                      for_each_pick(picks, frame.at<std::int32_t>(indices), begin, end,
-                                    [&](std::int64_t pick, std::int64_t offset) {
-                                      if (run == 1) {
-                                        std::memcpy(out + pick, table + offset, sizeof(float));
-                                      } else {
-                                        std::memcpy(out + pick * run, table + offset,
-                                                    static_cast<std::size_t>(run) * sizeof(float));
-                                      }
-                                    });
+                      for_each_pick(picks, frame.at<std::int32_t>(indices), begin, end, copy_run);
                     });
   });
 }
@@ -139,8 +138,8 @@ void merge_integers(Merge merge, IntegerType type, std::int32_t* target,
 void plan_scatter(OpContext& context) {
   static constexpr std::array<std::string_view, 7> kModes = {"update", "add", "sub", "mul",
                                                              "div",    "max", "min"};
-  const auto merge = static_cast<Merge>(
-      std::find(kModes.begin(), kModes.end(), context.op().text("mode")) - kModes.begin());
+  const auto merge =
+      static_cast<Merge>(std::ranges::find(kModes, context.op().text("mode")) - kModes.begin());
   const DType dtype = context.output_dtype();
   if (dtype == DType::Bool && merge >= Merge::Add && merge <= Merge::Sub)
     fail("bool cannot be added or subtracted");

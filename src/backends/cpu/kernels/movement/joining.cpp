@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "mil/ops/axes.hpp"
@@ -44,8 +44,8 @@ void plan_concat(OpContext& context) {
   if (values[0]->type.rank() == 0) return stack_values(context, 0);
   const Shape& shape = context.output_shape();
   const std::size_t axis = normalize_axis(op.integer("axis"), shape.size());
-  const mil::ValuePtr& largest = *std::max_element(
-      values.begin(), values.end(),
+  const mil::ValuePtr& largest = *std::ranges::max_element(
+      values,
       [&](const auto& a, const auto& b) { return a->type.shape[axis] < b->type.shape[axis]; });
   if (largest->type.shape == shape) return context.alias(0, largest);
 

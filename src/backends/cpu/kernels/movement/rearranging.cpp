@@ -2,7 +2,7 @@
 
 #include "backends/convert.hpp"
 #include "backends/cpu/kernels/around_axis.hpp"
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "core/text.hpp"
 #include "mil/ops/axes.hpp"
 

@@ -1,8 +1,8 @@
 #include <array>
 #include <utility>
 
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/integers.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "core/dtype.hpp"

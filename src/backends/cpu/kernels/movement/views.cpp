@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "backends/cpu/kernels/control/variables.hpp"
-#include "backends/cpu/kernels/families.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "mil/ops/axes.hpp"

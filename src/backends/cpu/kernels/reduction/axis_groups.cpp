@@ -14,7 +14,7 @@ AxisOrder order_of_x(OpContext& context) {
 }
 
 bool is_among(const std::vector<std::size_t>& axes, std::int64_t axis) {
-  return std::find(axes.begin(), axes.end(), static_cast<std::size_t>(axis)) != axes.end();
+  return std::ranges::find(axes, static_cast<std::size_t>(axis)) != axes.end();
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <utility>
 
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/reduction/axis_groups.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/microkernels/reduce.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "mil/ops/axes.hpp"
@@ -133,18 +133,15 @@ void plan_local_response_norm(OpContext& context) {
   const Slot y = context.output(0, groups.order);
   context.add_work(200 * groups.outer * groups.size);
   context.emit([=](const Frame& frame) {
-    parallel_ranges(frame.threads(), groups.outer * groups.size, 512,
-                    [&](std::int64_t begin, std::int64_t end, int) {
-                      for (std::int64_t i = begin; i < end; ++i) {
-                        const std::int64_t channel = i % groups.size;
-                        const float* const centre = frame.at(x) + i;
-                        const float* const last =
-                            centre + std::min((window - 1) / 2, groups.size - 1 - channel);
-                        const float* const first = centre - std::min(window / 2, channel);
-                        const float sum = std::inner_product(first, last + 1, first, 0.0F);
-                        frame.at(y)[i] = *centre * std::pow(k + alpha * sum, -beta);
-                      }
-                    });
+    const auto normalize = [&](std::int64_t i, int) {
+      const std::int64_t channel = i % groups.size;
+      const float* const centre = frame.at(x) + i;
+      const float* const last = centre + std::min((window - 1) / 2, groups.size - 1 - channel);
+      const float* const first = centre - std::min(window / 2, channel);
+      const float sum = std::inner_product(first, last + 1, first, 0.0F);
+      frame.at(y)[i] = *centre * std::pow(k + alpha * sum, -beta);
+    };
+    parallel_each(frame.threads(), groups.outer * groups.size, 512, normalize);
   });
 }
 

@@ -2,9 +2,9 @@
 #include <cmath>
 #include <string_view>
 
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/integers.hpp"
 #include "backends/cpu/kernels/reduction/axis_groups.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/microkernels/reduce.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
@@ -140,8 +140,7 @@ Thunk fold_integers_step(Reduction reduction, const AxisGroups& groups, DType dt
 
 void plan_reduction(OpContext& context) {
   const mil::Op& op = context.op();
-  const Reduction reduction = *std::find_if(std::begin(kReductions), std::end(kReductions),
-                                            [&](const Reduction& r) { return r.kind == op.kind; });
+  const Reduction reduction = *std::ranges::find(kReductions, op.kind, &Reduction::kind);
   const std::vector<std::size_t> axes = mil::named_axes(op);
   const DType dtype = context.output_dtype();
   const AxisGroups groups = is_float(dtype) && reduction.finish != Finish::LogOfExps
@@ -173,13 +172,11 @@ void plan_arg_reduction(OpContext& context) {
   const Slot x = context.input("x", groups.order);
   const Slot y = reduced_output(context, groups, axes);
   context.emit([=](const Frame& frame) {
-    parallel_ranges(frame.threads(), groups.outer, groups.grain(),
-                    [&](std::int64_t begin, std::int64_t end, int) {
-                      for (std::int64_t row = begin; row < end; ++row) {
-                        frame.at<std::int32_t>(y)[row] = static_cast<std::int32_t>(
-                            find(fold, frame.at(x) + row * groups.size, groups.size));
-                      }
-                    });
+    const auto search_row = [&](std::int64_t row, int) {
+      frame.at<std::int32_t>(y)[row] =
+          static_cast<std::int32_t>(find(fold, frame.at(x) + row * groups.size, groups.size));
+    };
+    parallel_each(frame.threads(), groups.outer, groups.grain(), search_row);
   });
 }
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/around_axis.hpp"
-#include "backends/cpu/kernels/families.hpp"
 #include "backends/cpu/kernels/integers.hpp"
+#include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "mil/ops/axes.hpp"
@@ -49,27 +49,23 @@ void plan_sort(OpContext& context) {
       context.worker_scratch(static_cast<std::size_t>(lanes.size) * sizeof(std::uint64_t));
   context.add_work(16 * lanes.outer * lanes.size * lanes.inner);
   context.emit([=](const Frame& frame) {
-    parallel_ranges(frame.threads(), lanes.outer * lanes.inner, grain_for(8 * lanes.size),
-                    [&](std::int64_t begin, std::int64_t end, int worker) {
-                      auto* entries = frame.at<std::uint64_t>(scratch, worker);
-                      for (std::int64_t lane = begin; lane < end; ++lane) {
-                        const std::int64_t column = lane % lanes.inner;
-                        const std::uint32_t* in =
-                            frame.at<std::uint32_t>(x) + (lane - column) * lanes.size + column;
-                        for (std::int64_t i = 0; i < lanes.size; ++i) {
-                          entries[i] = std::uint64_t{sort_key(in[i * lanes.inner], floats) ^ flip}
-                                           << 32 |
-                                       static_cast<std::uint32_t>(i);
-                        }
-                        sort_least(entries, kept, lanes.size);
-                        for (std::int64_t i = 0; i < kept; ++i) {
-                          const std::int64_t at = (lane - column) * kept + column + i * lanes.inner;
-                          const auto index = static_cast<std::uint32_t>(entries[i]);
-                          if (values) frame.at<std::uint32_t>(values)[at] = in[index * lanes.inner];
-                          if (indices) frame.at<std::uint32_t>(indices)[at] = index;
-                        }
-                      }
-                    });
+    const auto sort_lane = [&](std::int64_t lane, int worker) {
+      auto* entries = frame.at<std::uint64_t>(scratch, worker);
+      const std::int64_t column = lane % lanes.inner;
+      const std::uint32_t* in = frame.at<std::uint32_t>(x) + (lane - column) * lanes.size + column;
+      for (std::int64_t i = 0; i < lanes.size; ++i) {
+        entries[i] = std::uint64_t{sort_key(in[i * lanes.inner], floats) ^ flip} << 32 |
+                     static_cast<std::uint32_t>(i);
+      }
+      sort_least(entries, kept, lanes.size);
+      for (std::int64_t i = 0; i < kept; ++i) {
+        const std::int64_t at = (lane - column) * kept + column + i * lanes.inner;
+        const auto index = static_cast<std::uint32_t>(entries[i]);
+        if (values) frame.at<std::uint32_t>(values)[at] = in[index * lanes.inner];
+        if (indices) frame.at<std::uint32_t>(indices)[at] = index;
+      }
+    };
+    parallel_each(frame.threads(), lanes.outer * lanes.inner, grain_for(8 * lanes.size), sort_lane);
   });
 }
 
