@@ -2,12 +2,15 @@
 
 import json
 import tarfile
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 
 import aneext
+from aneext import _core
+from aneext._core import Trait
 from aneext.importers import import_model
 from exact_mil import exact_outputs
 from shared_files import needs_shared, shared
@@ -149,3 +152,30 @@ def test_the_engine_compiler_keeps_the_meaning_of_every_case(cases):
             assert np.abs(got - want).max(initial=0) <= limit < np.inf, case.folder.name
         on_engine += any("emulates" in segment.reason for segment in program.placement)
     assert on_engine > CASE_COUNT / 2
+
+
+def test_the_recorded_results_bear_out_the_traits(cases):
+    """Where every op of a case claims to keep within its data, the results must."""
+    checked = Counter()
+    for key, case in cases.items():
+        if key in REFUSED:
+            continue
+        body, _, _ = import_model(case.package).function()
+        ops = [op for op in body.ops if op.kind != "const"]
+        moves = all(op.has(Trait.MOVES_DATA) for op in ops)
+        if not all(op.has(Trait.MOVES_DATA) or op.has(Trait.WITHIN_DATA) for op in ops) or any(
+            _core.role_of(op.kind, name) == _core.Role.DATA and values[0].is_constant
+            for op in ops
+            for name, values in op.arguments
+        ):
+            continue
+        if not ops or any(op.kind == "cast" and "float" not in op.results[0].dtype for op in ops):
+            continue
+        data = np.concatenate([x.ravel() for x in case.arrays("inputs").values()]).astype(float)
+        for y in case.arrays("expected").values():
+            assert abs(y.astype(float)).max(initial=0) <= 1.002 * abs(data).max(), case.folder.name
+            if moves:
+                nearest = abs(np.unique(y)[:100, None] - data).min(-1)
+                assert (nearest <= 0.002 * abs(data).max()).all(), case.folder.name
+        checked.update({op.kind for op in ops})
+    assert len(checked) >= 25, checked
