@@ -33,6 +33,23 @@ bool may_hold_infinity(const UseDef& ir, const ValuePtr& value, int& budget) {
   });
 }
 
+// The maximum adds 1 to the sum, which would round the others away. They are the whole of a small
+// loss, so they are summed apart, and what the logarithm's operand lost is put back.
+ValuePtr lower_log_softmax(Rewriter& rewriter, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const Axes axes = axes_of(op);
+  const ValuePtr shifted = rewriter.sub(x, rewriter.reduce("reduce_max", x, axes));
+  const ValuePtr powers = rewriter.apply("exp", shifted);
+  const ValuePtr ones = rewriter.apply("floor", powers);
+  const ValuePtr ties = rewriter.apply("sub", rewriter.reduce("reduce_sum", ones, axes), 1);
+  const ValuePtr rest =
+      rewriter.add(rewriter.reduce("reduce_sum", rewriter.sub(powers, ones), axes), ties);
+  const ValuePtr total = rewriter.apply("add", rest, 1);
+  const ValuePtr lost =
+      rewriter.apply("real_div", rewriter.sub(rest, rewriter.apply("sub", total, 1)), total);
+  return rewriter.sub(shifted, rewriter.add(rewriter.apply("log", total), lost));
+}
+
 class CompositeLowering {
  public:
   CompositeLowering(const mil::Block& block, PassContext& context)
@@ -62,7 +79,8 @@ class CompositeLowering {
       // `bound_masks` cannot tell this mask from its scores.
       plain.set({"mask", bounded(rewriter, op.input("mask"))});
     }
-    ValuePtr result = mil::expand(rewriter, plain);
+    ValuePtr result =
+        op.kind == "log_softmax" ? lower_log_softmax(rewriter, op) : mil::expand(rewriter, plain);
     if (visible) result = rewriter.select(visible, result, rewriter.scalar(result, 0));
     if (follows_product) activations_.insert(result.get());
     return result;

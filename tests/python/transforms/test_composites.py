@@ -184,6 +184,16 @@ def test_log_softmax_beside_a_huge_logit():
 
 
 @pytest.mark.parametrize(
+    ("options", "gap", "tolerance"), [({"device": "cpu"}, 30, 1e-5), ({"emulate": "M4"}, 8, 2e-3)]
+)
+def test_log_softmax_keeps_a_small_loss(options, gap, tolerance):
+    x = np.float32([[0, gap, -1], [2, 2, 2]])
+    y = aneext.compile(model(lambda g, x: g.log_softmax(x), x=x), **options)(x)
+    assert y[0, 1] == pytest.approx(-np.log1p(np.exp(-gap) + np.exp(-gap - 1)), tolerance, 0)
+    assert y[1] == pytest.approx(-np.log(3), tolerance)
+
+
+@pytest.mark.parametrize(
     ("build", "message"),
     [
         (lambda g, x: g.rms_norm(x, gamma=GAMMA), "gamma"),

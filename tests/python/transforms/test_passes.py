@@ -102,7 +102,9 @@ def test_the_manual_shows_the_ir_as_it_is(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ANEEXT_DUMP_IR", "")  # So that the example's own setting is undone.
     exec(re.search(r"(?s)```python\n(.*?)```", page)[1], {})
-    dumps = {path.stem.partition("-")[2]: path.read_text() for path in sorted(tmp_path.glob("ir/*"))}
+    dumps = {
+        path.stem.partition("-")[2]: path.read_text() for path in sorted(tmp_path.glob("ir/*"))
+    }
     assert [name for name in dumps if f"`{name}`" not in page] == []
     listings = re.findall(r"(?s)```text\n(.*?)```", page)
     assert len(listings) == 6

@@ -177,7 +177,13 @@ def softmax(s, x="x"):
     )
 
 
+def mask_for(rows):
+    return np.where(np.tri(rows, 7, 2), 0, -1e9).astype(np.float32)
+
+
 def attention(s):
+    mask = mask_for(s.values["x"].shape[2])
+
     def spelled():
         q, k, scale = "x", "k", 12**-0.5
         place = s.draw(st.sampled_from(["query", "key", "both", "scores"]))
@@ -189,10 +195,10 @@ def attention(s):
         scores = s.op("MatMul", q, k)
         if place == "scores":
             scores = s.times(scores, scale)
-        return s.op("MatMul", softmax(s, s.op("Add", scores, "mask")), "v")
+        return s.op("MatMul", softmax(s, s.op("Add", scores, mask)), "v")
 
     def native(op):
-        return lambda: s.op("Attention", "x", "k", "v", "mask", graph=op)
+        return lambda: s.op("Attention", "x", "k", "v", mask, graph=op)
 
     return s.any_of(spelled, native(s.g.attention), native(s.g.scaled_dot_product_attention))
 
@@ -218,7 +224,11 @@ LAYERS = {
         lambda x: F.rms_norm(x, (12,), T(GAMMA), EPSILON),
     ),
     "softmax": (softmax, lambda g, x: g.softmax(x), lambda x: x.softmax(-1)),
-    "attention": (attention, lambda g, *all: g.attention(*all), F.scaled_dot_product_attention),
+    "attention": (
+        attention,
+        lambda g, q, k, v: g.attention(q, k, v, mask_for(q.shape[2])),
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, T(mask_for(q.shape[2]))),
+    ),
 }
 
 
@@ -245,7 +255,6 @@ def test_every_spelling_gives_the_same_programs(folder, layer, data, heads, rows
     inputs = {"x": normal(2, heads, rows, 12)}
     if layer == "attention":
         inputs |= {"k": normal(2, heads, 7, 12), "v": normal(2, heads, 7, 12, seed=1)}
-        inputs["mask"] = np.where(np.tri(rows, 7, 2), 0, -1e9).astype(np.float32)
     expected = reference(*map(T, inputs.values())).numpy()
     g = aneext.Graph()
     g.output("y", plainest(g, *(g.input(name, x.shape) for name, x in inputs.items())))
