@@ -7,7 +7,7 @@
 #include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/native_methods.hpp"
-#include "bindings/payload.hpp"
+#include "bindings/queue/payload.hpp"
 #include "bindings/request.hpp"
 #include "bindings/without_gil.hpp"
 #include "mil/saved_program.hpp"

@@ -1,4 +1,4 @@
-#include "bindings/payload.hpp"
+#include "bindings/queue/payload.hpp"
 
 #include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"

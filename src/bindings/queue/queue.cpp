@@ -9,9 +9,9 @@
 
 #include "aneext/program.hpp"
 #include "bindings/arguments.hpp"
-#include "bindings/future_job.hpp"
 #include "bindings/interpreter.hpp"
-#include "bindings/payload.hpp"
+#include "bindings/queue/future_job.hpp"
+#include "bindings/queue/payload.hpp"
 #include "core/limits.hpp"
 #include "runtime/program_state.hpp"
 #include "runtime/queue/scheduler.hpp"

@@ -1,9 +1,9 @@
-#include "bindings/future_job.hpp"
+#include "bindings/queue/future_job.hpp"
 
 #include <utility>
 
 #include "bindings/interpreter.hpp"
-#include "bindings/payload.hpp"
+#include "bindings/queue/payload.hpp"
 #include "runtime/queue/scheduler.hpp"
 
 namespace aneext::bindings {
