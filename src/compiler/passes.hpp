@@ -28,8 +28,8 @@ struct PassContext {
   Notes notes = {};
 
   /// Records that `op` was rewritten, and why.
-  void note(const Op& op, Rule rule, std::string message) {
-    notes.emplace_back(op.origin.source, Note{Verdict::Rewritten, rule, std::move(message)});
+  void note(const Op& op, Rule rule, std::string message, Verdict verdict = Verdict::Rewritten) {
+    notes.emplace_back(op.origin.source, Note{verdict, rule, std::move(message)});
   }
 };
 
@@ -47,6 +47,9 @@ std::span<const Pass> function_passes();
 
 /// The passes over the lowered ops of one engine segment, in their order.
 std::span<const Pass> segment_passes();
+
+/// Names the constant against which `lower_composites` tests a mask, for `bound_masks` to know it.
+inline constexpr const char* kHiddenLevel = "hidden:level";
 
 /// Spells each composite op in the one way that the passes after it make safe for fp16.
 void lower_composites(mil::Block& block, PassContext& context);

@@ -1,6 +1,3 @@
-#include <algorithm>
-#include <cmath>
-
 #include "mil/op_table.hpp"
 #include "mil/rearrange.hpp"
 #include "transforms/match.hpp"
@@ -12,17 +9,13 @@ namespace {
 
 // linear(x, weight) + bias
 ValuePtr absorb_bias(Rewriter& rewriter, const Op& op) {
-  // A larger term may be a mask, which stays apart so that a device can bound it.
-  constexpr float kMaxBias = 10000;
   for (const auto& [product, bias] : operand_orders(op)) {
     const Op* linear = rewriter.sole_producer(product, "linear");
-    if (linear == nullptr || !bias->constant || !bias->constant->has_data() ||
-        product->type != op.results[0]->type || rank_of(bias) == 0 ||
+    if (linear == nullptr || product->type != op.results[0]->type || rank_of(bias) == 0 ||
         shape_of(bias).back() != count_of(bias) || count_of(bias) != shape_of(product).back() ||
         (linear->has("bias") &&
          !(linear->known("bias") && is_all_zero(linear->constant("bias")))) ||
-        !std::ranges::all_of(bias->constant->floats(),
-                             [](float term) { return std::abs(term) < kMaxBias; })) {
+        !is_bias(bias)) {
       continue;
     }
     Op fused{linear->kind, linear->args};

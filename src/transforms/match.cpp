@@ -1,5 +1,6 @@
 #include "transforms/match.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/dtype.hpp"
@@ -34,6 +35,11 @@ std::array<std::pair<ValuePtr, ValuePtr>, 2> operand_orders(const Op& op) {
 
 bool is_about(double found, double wanted, DType dtype) {
   return std::abs(found - wanted) <= (dtype == DType::Float16 ? 1e-3 : 5e-6) * std::abs(wanted);
+}
+
+bool is_bias(const ValuePtr& value) {
+  return value->constant && value->constant->has_data() &&
+         std::ranges::all_of(value->constant->floats(), [](float x) { return std::abs(x) < 1e4F; });
 }
 
 ValuePtr before_reshapes(const UseDef& ir, ValuePtr value) {

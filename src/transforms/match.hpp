@@ -18,6 +18,10 @@ std::array<std::pair<ValuePtr, ValuePtr>, 2> operand_orders(const Op& op);
 /// Whether `found` is `wanted`, once that is rounded to the precision of a model in `dtype`.
 bool is_about(double found, double wanted, DType dtype);
 
+/// Whether `value` is a constant that an op may absorb as its bias. A larger or a fed term may be a
+/// mask, which stays apart so that a device can bound it.
+bool is_bias(const ValuePtr& value);
+
 ValuePtr before_reshapes(const UseDef& ir, ValuePtr value);
 
 /// Whether `value` has the shape of a reduction of `x` that keeps `axes`, and so broadcasts back.

@@ -63,7 +63,8 @@ ValuePtr absorb_affine(Rewriter& rewriter, const Op& op, const ValuePtr& normali
   for (const std::size_t axis : mil::named_axes(*norm)) {
     lengths.push_back(wanted[axis] = shape_of(normalized)[axis]);
   }
-  if (with_rank(shape_of(other), wanted.size()) != wanted) return nullptr;
+  if (with_rank(shape_of(other), wanted.size()) != wanted || !(scales || is_bias(other)))
+    return nullptr;
   std::vector<mil::Argument> args = norm->args;
   args.emplace_back(scales ? "gamma" : "beta", rewriter.reshape(other, lengths));
   // The result has the type of x, which must hold what the factor makes of it.

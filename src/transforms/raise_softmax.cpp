@@ -56,10 +56,12 @@ Masked split_off_mask(Rewriter& rewriter, const ValuePtr& x) {
   return {x};
 }
 
-ValuePtr emit_softmax(Rewriter& rewriter, const Masked& x, std::int64_t axis) {
+ValuePtr emit_softmax(Rewriter& rewriter, const Masked& x, std::int64_t axis,
+                      bool is_guarded = false) {
   std::vector<mil::Argument> args = {{"x", x.scores}, {"axis", mil::int_value(axis)}};
   if (x.mask) args.emplace_back("mask", x.mask);
-  return rewriter.emit(x.mask ? "masked_softmax" : "softmax", std::move(args));
+  if (is_guarded) args.emplace_back("zero_masked_rows", mil::bool_value(true));
+  return rewriter.emit(x.mask || is_guarded ? "masked_softmax" : "softmax", std::move(args));
 }
 
 ValuePtr raise_quotient(Rewriter& rewriter, const ValuePtr& powers, const ValuePtr& sum) {
@@ -137,11 +139,12 @@ ValuePtr raise_softmax(Rewriter& rewriter, const Op& op) {
   } else if (op.kind == "exp") {
     const Op* logarithm = rewriter.sole_source(op.input("x"), "log_softmax");
     if (logarithm != nullptr) return rewriter.emit("softmax", logarithm->args);
-  } else if (op.kind == "softmax" ||
-             (op.kind == "masked_softmax" && !op.has("mask") && !op.flag("zero_masked_rows"))) {
+  } else if (op.kind == "softmax" || (op.kind == "masked_softmax" && !op.has("mask"))) {
     const std::int64_t axis = axes_of(op)[0];
     const Masked x = split_off_mask(rewriter, unshifted(rewriter, op.input("x"), axis));
-    if (x.scores != op.input("x") || op.kind != "softmax") return emit_softmax(rewriter, x, axis);
+    const bool is_guarded = op.kind != "softmax" && op.flag("zero_masked_rows");
+    if (x.scores != op.input("x") || (op.kind != "softmax" && !is_guarded))
+      return emit_softmax(rewriter, x, axis, is_guarded);
   }
   return nullptr;
 }

@@ -13,9 +13,10 @@
 namespace aneext::compiler {
 namespace {
 
+constexpr int kMaxSteps = 64;
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
-// False for a mask that is made of bools, integers and finite constants.
+// False for what is made of products, bools, integers and finite constants, or as `flags * -1e9`.
 bool may_hold_infinity(const UseDef& ir, const ValuePtr& value, int& budget) {
   if (!is_float(value->type.dtype)) return false;
   if (const mil::Constant* constant = value->constant.get()) {
@@ -23,9 +24,12 @@ bool may_hold_infinity(const UseDef& ir, const ValuePtr& value, int& budget) {
            std::ranges::any_of(constant->floats(), [](float x) { return std::isinf(x); });
   }
   const Op* op = ir.producer(value);
-  if (op == nullptr || --budget < 0 ||
-      !(has_trait(*op, Trait::MovesData | Trait::WithinData) || as_scaled(op) ||
-        op->kind == "select" || op->kind == "add" || op->kind == "sub")) {
+  if (op == nullptr || --budget < 0) return true;
+  const auto scaled = as_scaled(op);
+  if (scaled && std::abs(scaled->factor) >= -kMaskValue) return std::isinf(scaled->factor);
+  if (has_trait(*op, Trait::Contracts | Trait::WithinOne)) return false;
+  if (!(has_trait(*op, Trait::MovesData | Trait::WithinData) || scaled || op->kind == "select" ||
+        op->kind == "add" || op->kind == "sub")) {
     return true;
   }
   return std::ranges::any_of(operands_in_role(*op, Role::Data), [&](const ValuePtr& operand) {
@@ -73,6 +77,12 @@ class CompositeLowering {
     // Any other guard stays a test for NaN, which puts it on the CPU with all that it reads.
     if (is_guarded && follows_product) {
       context_.note(op, Rule::NoNan, "the engine makes no NaN, so its guard looks at the mask");
+      if (int budget = kMaxSteps;
+          op.has("x") && may_hold_infinity(rewriter, op.input("x"), budget)) {
+        context_.note(op, Rule::NoNan,
+                      "a row that its scores make -inf, and not its mask, will not be zeros",
+                      Verdict::Uncertain);
+      }
       plain.set({"zero_masked_rows", mil::bool_value(false)});
       if (op.has("mask")) visible = visible_rows(rewriter, plain);
     } else if (op.has("mask") && !is_guarded && !follows_product) {
@@ -98,7 +108,7 @@ class CompositeLowering {
   ValuePtr visible_rows(Rewriter& rewriter, Op& op) {
     const ValuePtr mask = op.input("mask");
     const bool is_bool = mask->type.dtype == DType::Bool;
-    int budget = 64;
+    int budget = kMaxSteps;
     if (!is_bool && !may_hold_infinity(rewriter, mask, budget)) return nullptr;
     const std::size_t rank = rank_of(op.results[0]);
     const std::int64_t axis = op.has("axis") ? axes_of(op)[0] : static_cast<std::int64_t>(rank) - 1;
@@ -119,7 +129,8 @@ class CompositeLowering {
     if (!visible) {
       const ValuePtr levels = is_bool ? rewriter.cast(mask, DType::Float16) : op.input("mask");
       const ValuePtr best = rewriter.reduce("reduce_max", rewriter.reshape(levels, shape), {axis});
-      visible = rewriter.apply("greater", best, is_bool ? 0 : kMaskValue);
+      const ValuePtr level = rewriter.scalar(best, is_bool ? 0 : kMaskValue);
+      visible = rewriter.apply("greater", best, mil::make_value(level->constant, kHiddenLevel));
     }
     return visible;
   }

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -47,13 +49,30 @@ Values lower_reduction(Lowering& engine, const Op& op) {
   return {op.results.empty() ? result : engine.reshape(result, shape_of(op.results[0]))};
 }
 
+// fp16 would round an epsilon such as 1e-12 up to more than a small row's variance. A norm of x / d
+// with epsilon / d^2 is the same, so small rows are scaled up until fp16 holds that epsilon.
+void make_epsilon_exact(Lowering& engine, Op& norm) {
+  const double epsilon = scalar_of(norm.input("epsilon")).value_or(0);
+  const double held = std::ceil(epsilon * 0x1p24) * 0x1p-24;
+  if (!(epsilon > 0 && epsilon < 0x1p-21) || held == epsilon) return;
+  engine.note(Rule::NormOverflow,
+              "fp16 cannot hold its epsilon, so small rows are scaled up first");
+  const ValuePtr x = norm.input("x");
+  const ValuePtr largest =
+      engine.reduce("reduce_max", engine.apply("abs", x), norm.integers("axes"));
+  const double least = std::max(std::sqrt(epsilon / held), 0x1p-14);
+  norm.set({"x", engine.apply("real_div", x, engine.clip(largest, least, 1))});
+  norm.set({"epsilon", engine.scalar(x, held)});
+}
+
 ValuePtr standardize(Lowering& engine, const ValuePtr& x, const Axes& axes,
                      const ValuePtr& epsilon) {
   constexpr std::int64_t kLongestNativeNorm = 10239;
   if (axes.empty()) refuse(Rule::StaticShapes, "it normalises no axis");
   if (count_along(shape_of(x), axes) <= kLongestNativeNorm) {
-    return engine.native("layer_norm",
-                         {{"x", x}, {"axes", mil::ints_value(axes)}, {"epsilon", epsilon}});
+    Op norm{"layer_norm", {{"x", x}, {"axes", mil::ints_value(axes)}, {"epsilon", epsilon}}};
+    make_epsilon_exact(engine, norm);
+    return engine.native(norm);
   }
   engine.note(Rule::FailingCombinations,
               "a native norm over 10,240 values or more can fail to run, so it is spelled out");

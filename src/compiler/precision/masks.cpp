@@ -36,6 +36,8 @@ bool bounds_a_mask(const Op* op) {
 
 Use use_of_operands(const Op& op, Use result, const ValueSet& activations) {
   if (op.kind == "softmax" || op.kind == "reduce_log_sum_exp") return Use::Logits;
+  // The test for rows that are masked whole reads a mask that is bounded anyway.
+  if (op.kind == "greater" && op.input("y")->name == kHiddenLevel) return Use::Addend;
   if (result == Use::Other) return result;
   if (op.kind == "add" || op.kind == "sub") {
     // With no scores beside it, a value with a large factor is the scores, and no mask.
@@ -50,10 +52,17 @@ Use use_of_operands(const Op& op, Use result, const ValueSet& activations) {
 
 Uses find_uses(const mil::Block& body, const ValueSet& activations) {
   Uses uses;
+  ValueSet tested;
   for (const ValuePtr& result : body.results) uses[result.get()] = Use::Other;
   for (auto at = body.ops.rbegin(); at != body.ops.rend(); ++at) {
     const Op& op = *at;
-    const Use use = use_of_operands(op, use_of(uses, op), activations);
+    // A softmax that the CPU tests for NaN must see its -inf.
+    if (op.kind == "not_equal" && op.input("x") == op.input("y") &&
+        !activations.contains(op.input("x").get())) {
+      tested.insert(op.input("x").get());
+    }
+    const bool is_tested = op.kind == "softmax" && tested.contains(op.results[0].get());
+    const Use use = is_tested ? Use::Other : use_of_operands(op, use_of(uses, op), activations);
     mil::for_each_operand(op, [&](const ValuePtr& value) {
       if (value->constant) return;
       const Use own = is_float(value->type.dtype) ? use : Use::Other;

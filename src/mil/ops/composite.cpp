@@ -99,22 +99,33 @@ Types infer_grouped_attention(const Op& op) {
 }
 
 // Each head of `x` as often as it has query heads. A single head broadcasts as it is.
-ValuePtr repeat_heads(Emitter& emitter, const ValuePtr& x, const Shape& query) {
+ValuePtr repeat_heads(Emitter& emitter, const ValuePtr& x, const ValuePtr& query) {
   const Shape& own = shape_of(x);
-  if (own.size() != 4 || own[1] <= 1 || query[1] <= own[1]) return x;
+  if (own.size() != 4 || own[1] == 1 || (own[1] == shape_of(query)[1] && own[1] != kFreeDim))
+    return x;
+  const std::int64_t heads = shape_of(query)[1];
+  ValuePtr reps;
+  ValuePtr shape;
+  if (is_static(own) && heads != kFreeDim) {
+    reps = ints_value({1, 1, heads / own[1], 1, 1});
+    shape = ints_value({own[0], heads, own[2], own[3]});
+  } else {
+    const ValuePtr dims = emitter.apply("shape", x);
+    const ValuePtr all = emitter.slice(emitter.apply("shape", query), 0, 1, 1);
+    const ValuePtr group = emitter.apply("floor_div", all, emitter.slice(dims, 0, 1, 1));
+    reps = emitter.concat({ints_value({1, 1}), group, ints_value({1, 1})}, 0);
+    const ValuePtr batch = emitter.slice(dims, 0, 0, 1);
+    shape = emitter.concat({batch, all, emitter.slice(dims, 0, 2, 2)}, 0);
+  }
   const ValuePtr apart = emitter.emit("expand_dims", {{"x", x}, {"axes", ints_value({2})}});
-  const ValuePtr tiled =
-      emitter.emit("tile", {{"x", apart}, {"reps", ints_value({1, 1, query[1] / own[1], 1, 1})}});
-  // A reshape infers a dimension of -1, and copies one of 0.
-  const Shape shape = {own[0], query[1], std::max<std::int64_t>(own[2], 0),
-                       std::max<std::int64_t>(own[3], 0)};
-  return emitter.emit("reshape", {{"x", tiled}, {"shape", ints_value(shape)}});
+  const ValuePtr tiled = emitter.emit("tile", {{"x", apart}, {"reps", reps}});
+  return emitter.emit("reshape", {{"x", tiled}, {"shape", shape}});
 }
 
 // masked_softmax(query * key^T * scale) * value
 ValuePtr expand_attention(Emitter& emitter, const Op& op) {
   const auto product = [&](const ValuePtr& x, const char* name, bool transposed) {
-    const ValuePtr y = repeat_heads(emitter, op.input(name), op.shape("query"));
+    const ValuePtr y = repeat_heads(emitter, op.input(name), op.input("query"));
     const ValuePtr wide = as_wide_as(emitter, x, y);
     return emitter.matmul(wide, as_wide_as(emitter, y, x), false, transposed);
   };

@@ -101,7 +101,7 @@ Types attention_types(const Op& op, std::string_view mask, bool grouped) {
   for (std::size_t axis = 0; axis + 2 < rank; ++axis) {
     constexpr std::string_view kWhat = "the batch dimensions of query, key and value";
     const std::int64_t keys = same_dim(key[axis], value[axis], kWhat);
-    if (grouped && rank == 4 && axis == 1 && keys > 0 && shape[axis] != 0) {
+    if (grouped && rank == 4 && axis == 1 && keys != 0 && shape[axis] != 0) {
       dim_quotient(shape[axis], keys, "the number of query heads");
     } else {
       shape[axis] = same_dim(shape[axis], keys, kWhat);

@@ -279,3 +279,31 @@ def test_positions_stay_exact_when_they_are_chosen_from(form):
     }
     y = aneext.compile(model(build, **feed), emulate="M4")(**feed)
     assert_close(y, np.sin([4097, 4099]), 0.001)
+
+
+@pytest.mark.parametrize("epsilon", [1e-12, 1e-8, 1e-7])
+@pytest.mark.parametrize("spelled_out", [False, True])
+def test_a_layer_norm_keeps_an_epsilon_that_fp16_cannot_hold(spelled_out, epsilon):
+    def build(g, x):
+        if not spelled_out:
+            return g.layer_norm(x, [-1], epsilon=epsilon)
+        centered = x - g.reduce_mean(x, [-1], True)
+        return centered / g.sqrt(g.reduce_mean(centered * centered, [-1], True) + epsilon)
+
+    x = normal(6, 64) * np.float32([[0], [1e-4], [1e-3], [0.1], [3], [10000]])
+    y, _ = on_engine(build, "M4", x=x)
+    for row, wanted in zip(y, torch.layer_norm(torch.tensor(x), [64], eps=epsilon), strict=True):
+        assert_close(row, wanted, 0.003)
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_a_mask_after_a_norm_is_not_its_beta(is_fed):
+    x, weight, mask = normal(3, 4), normal(4, 4), np.float32([0, 0, -1e9, 0])
+
+    def build(g, x, fed):
+        return g.softmax(g.layer_norm(g.linear(x, weight), [-1]) + (fed if is_fed else mask))
+
+    y, _ = on_engine(build, x=x, fed=mask if is_fed else mask * 0)
+    assert_close(
+        y, softmax(torch.layer_norm(torch.tensor(x @ weight.T), [4]).numpy() + mask), 0.005
+    )

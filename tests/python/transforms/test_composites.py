@@ -153,7 +153,7 @@ def test_stored_with_free_dimensions(case):
     g = aneext.Graph()
     values = []
     for name, array in inputs.items():
-        free = (0, 2) if array.ndim == 4 else ()
+        free = (0, 1, 2) if array.ndim == 4 else ()
         shape = [None if axis in free else size for axis, size in enumerate(array.shape)]
         values.append(g.input(name, shape, array.dtype))
     g.output("y", build(g, *values))
@@ -212,3 +212,56 @@ def test_log_softmax_keeps_a_small_loss(options, gap, tolerance):
 def test_an_ill_typed_composite_op_is_refused(build, message):
     with pytest.raises(aneext.CompileError, match=message):
         model(build, x=Q)
+
+
+@pytest.mark.parametrize("mask", [BLIND, additive(BLIND)])
+@pytest.mark.parametrize("form", ["fed", "constant", "after a product", "added to a product"])
+def test_blind_rows_of_a_softmax_under_emulation(form, mask):
+    def build(g, x, fed):
+        if form == "added to a product":
+            x = x @ np.eye(7, dtype=np.float32)
+            x = g.select(fed, x, -np.inf) if mask.dtype == bool else x + fed
+            return g.masked_softmax(x, zero_masked_rows=True)
+        x = x @ np.eye(7, dtype=np.float32) if form == "after a product" else x
+        return g.masked_softmax(x, mask if form == "constant" else fed, zero_masked_rows=True)
+
+    x = normal(5, 7, seed=5)
+    g = model(build, x=x, fed=mask)
+    assert devices(aneext.check(g)) == ["ane" if "product" in form else "cpu"]
+    masked = np.where(mask, x, -np.inf) if mask.dtype == bool else x + mask
+    assert_near(
+        aneext.compile(g, emulate="M4")(x, mask), T(masked).softmax(-1).nan_to_num().numpy(), 3e-3
+    )
+
+
+def test_a_guard_that_the_engine_cannot_keep_is_reported():
+    def build(g, x, low):
+        return g.masked_softmax((x @ x + low) * 0.5, zero_masked_rows=True)
+
+    finding = aneext.check(model(build, x=normal(4, 4), low=normal(4, 4))).findings[-1]
+    assert (finding.verdict, finding.rule) == ("uncertain", "R31")
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_guarded_mask_of_flags_stays_on_the_engine(causal):
+    def mask_of(keep):
+        return (1.0 - keep) * -1e9 + additive(BLIND) if causal else (1.0 - keep) * -1e9
+
+    inputs = {"q": Q, "k": K, "v": V, "keep": np.float32([[1, 1, 0, 1, 1, 1, 0]])}
+    g = model(
+        lambda g, q, k, v, keep: g.attention(q, k, v, mask_of(keep), zero_masked_rows=True),
+        **inputs,
+    )
+    assert devices(aneext.check(g)) == ["ane"]
+    expected = attend(T(Q), T(K), T(V), T(mask_of(inputs["keep"]))).numpy()
+    assert_near(aneext.compile(g, emulate="M4")(**inputs), expected, 5e-3)
+
+
+def test_stored_attention_takes_an_empty_cache():
+    g = aneext.Graph()
+    q, old, new = (g.input(n, (None, h, None, 8)) for n, h in [("q", 4), ("old", 2), ("new", 2)])
+    g.output("y", g.attention(q, old, old)[:, :, :0])
+    g.output("z", g.attention(q, (all := g.concat([old, new], 2)), all))
+    y, z = aneext.compile(str(g), device="cpu")(Q, K[:, :, :0], K)
+    assert y.size == 0
+    assert_near(z, attend(T(Q), T(K), T(K)).numpy(), 2e-6)
