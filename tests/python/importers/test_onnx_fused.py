@@ -163,6 +163,7 @@ def test_a_padding_mask_of_another_form_is_refused(tmp_path, padding):
     [
         ("RMSNormalization(x, gamma)", "rms_norm"),
         ("SimplifiedLayerNormalization(x, gamma)", "rms_norm"),
+        ("LogSoftmax(x)", "log_softmax"),
         ("Attention <q_num_heads = 2, kv_num_heads = 1, is_causal = 1> (x, k, k)", "attention"),
         (
             "Attention <q_num_heads = 2, kv_num_heads = 1, softcap = 2.0> (x, k, k)",

@@ -98,17 +98,6 @@ def cumsum(g: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: in
     return g.reshaped(g.cumsum(rows, 1, bool(exclusive), bool(reverse)), g.shape(x))
 
 
-def _log_softmax(g: Context, x: Value, axis: int) -> Value:
-    shifted = x - g.reduce_max(x, [axis], True)
-    # The maximum adds 1 to the sum, which would round the others away. They are the whole of a
-    # small loss, so they are summed apart, and what the logarithm's operand lost is put back.
-    powers = g.exp(shifted)
-    ones = g.floor(powers)
-    rest = g.reduce_sum(powers - ones, [axis], True) + (g.reduce_sum(ones, [axis], True) - 1)
-    total = rest + 1
-    return shifted - (g.log(total, 0.0) + (rest - (total - 1)) / total)
-
-
 def _hardmax(g: Context, x: Value, axis: int) -> Value:
     places = g.along(g.count_to(g.dim(x, axis)), axis, x.ndim)
     return (places == g.reduce_argmax(x, axis, True)).astype(x.dtype)
@@ -129,5 +118,5 @@ def _along_axis(function: Callable[[Context, Value, int], Value]) -> Callable[..
 
 
 lowers("Softmax")(_along_axis(lambda g, x, axis: g.softmax(x, axis)))
-lowers("LogSoftmax")(_along_axis(_log_softmax))
+lowers("LogSoftmax")(_along_axis(lambda g, x, axis: g.log_softmax(x, axis)))
 lowers("Hardmax")(_along_axis(_hardmax))

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -77,6 +78,13 @@ void plan_log_softmax(OpContext& context) {
         kernels->fold_rows(Fold::Maximum, x, 1, size, &shift);
         std::transform(x, x + size, y, [shift](float value) { return value - shift; });
         kernels->log_sum_exp(y, 1, size, &shift);
+        // The maximum adds 1 to the sum, which rounds away the others: the whole of a small loss.
+        if (float* top = shift < 0.1F ? std::find(y, y + size, 0.0F) : y + size; top != y + size) {
+          *top = std::numeric_limits<float>::lowest();
+          kernels->log_sum_exp(y, 1, size, &shift);
+          *top = 0;
+          shift = std::log1p(std::exp(shift));
+        }
         std::transform(y, y + size, y, [shift](float value) { return value - shift; });
       }
     });
