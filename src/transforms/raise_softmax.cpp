@@ -64,12 +64,14 @@ ValuePtr emit_softmax(Rewriter& rewriter, const Masked& x, std::int64_t axis,
   return rewriter.emit(x.mask || is_guarded ? "masked_softmax" : "softmax", std::move(args));
 }
 
+ValuePtr softmax_of(Rewriter& rewriter, const ValuePtr& x, std::int64_t axis) {
+  return emit_softmax(rewriter, split_off_mask(rewriter, unshifted(rewriter, x, axis)), axis);
+}
+
 ValuePtr raise_quotient(Rewriter& rewriter, const ValuePtr& powers, const ValuePtr& sum) {
   const Op* exp = sum ? rewriter.source(powers, "exp") : nullptr;
   const auto axis = exp ? reduced_axis(rewriter, sum, "reduce_sum", powers) : std::nullopt;
-  if (!axis) return nullptr;
-  const ValuePtr x = unshifted(rewriter, exp->input("x"), *axis);
-  return emit_softmax(rewriter, split_off_mask(rewriter, x), *axis);
+  return axis ? softmax_of(rewriter, exp->input("x"), *axis) : nullptr;
 }
 
 const Op* softmax_source(const UseDef& ir, const ValuePtr& value) {
@@ -138,7 +140,8 @@ ValuePtr raise_softmax(Rewriter& rewriter, const Op& op) {
     if (axis) return emit_log_softmax(rewriter, op.input("x"), *axis);
   } else if (op.kind == "exp") {
     const Op* logarithm = rewriter.sole_source(op.input("x"), "log_softmax");
-    if (logarithm != nullptr) return rewriter.emit("softmax", logarithm->args);
+    if (logarithm == nullptr) return nullptr;
+    return softmax_of(rewriter, logarithm->input("x"), axes_of(*logarithm)[0]);
   } else if (op.kind == "softmax" || (op.kind == "masked_softmax" && !op.has("mask"))) {
     const std::int64_t axis = axes_of(op)[0];
     const Masked x = split_off_mask(rewriter, unshifted(rewriter, op.input("x"), axis));

@@ -14,7 +14,7 @@ import numpy as np
 
 from .._core import IrOp, IrValue, Trait
 from .._errors import CompileError
-from ._arrays import Array, from_constant
+from ._arrays import Array
 from ._builder import Builder
 from ._symbolic import SHAPE_LIMIT, UNKNOWN, SymbolicShapes, fold, only_moves
 from ._value import Value, array_of, ir_of
@@ -69,19 +69,6 @@ class FoldingBuilder(Builder):
         if op is None or op.kind != kind:
             return None
         return {name: self.wrap(values[0]) for name, values in op.arguments if values}
-
-    def may_be_infinite(self, value: IrValue, depth: int = 0) -> bool:
-        """False if `value` is a few steps of arithmetic on products and finite constants."""
-        if "float" not in value.dtype:
-            return False
-        if (array := from_constant(value)) is not None:
-            return bool(np.isinf(array).any())
-        op = self._producers.get(value)
-        if op is None or depth > 12:
-            return True
-        if op.kind in ("add", "sub", "mul", "real_div", "select") or op.has(Trait.MOVES_DATA):
-            return any(self.may_be_infinite(operand, depth + 1) for operand in op.operands)
-        return op.kind not in ("matmul", "linear")
 
     def is_weight(self, value: Value) -> bool:
         """Whether `value` is a constant, or follows from constants alone."""

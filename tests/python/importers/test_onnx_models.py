@@ -7,6 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import aneext
+from engine_checks import engine_ops
 from onnx_models import check, normal, parse, save
 
 F = np.float32
@@ -78,7 +79,8 @@ def test_the_guard_after_softmax_stays_where_a_row_can_be_all_infinite(folder, h
         n = IsNaN(a)
         y = Where(n, zero, a)"""
     mask = F([[0], [0], [hidden], [0], [0]])
-    kinds = check(unary(body, w=normal(8, 8), mask=mask, zero=F(0)), folder, X)
+    check(unary(body, w=normal(8, 8), mask=mask, zero=F(0)), folder, X)
+    kinds = engine_ops(aneext.check(folder / "model.onnx"))
     assert ("select" in kinds) == guarded
 
 

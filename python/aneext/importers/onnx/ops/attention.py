@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...._errors import CompileError
-from ....graph._value import Value, ir_of
+from ....graph._value import Value
 from .._context import Context
 from .._registry import lowers
 
@@ -85,7 +85,6 @@ def attention(
     biases = [_bias(g, each, keys, q.dtype) for each in masks if each is not None]
     bias = functools.reduce(g.add, biases) if biases else None
     may_hide_all = mask is not None or lengths is not None or left_window_size >= 0
-    may_hide_all &= bias is not None and g.may_be_infinite(ir_of(bias))
 
     # The composite op has neither a cap nor its scores as a result, and groups only fixed heads.
     heads, shown = g.dim(q, 1), []

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import TensorProto
 
 from ...._errors import CompileError
-from ....graph._value import Value, array_of, ir_of
+from ....graph._value import Value, array_of
 from .._context import Context
 from .._file import whole_byte_type
 from .._registry import choose, lowers
@@ -40,16 +40,7 @@ for _name, _kind in {**{name: name.lower() for name in _UNARY.split()}, **_BINAR
 for _name, _kind in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items():
     lowers(_name, widen=True)(_folded(_kind))
 lowers("Not")(_direct("logical_not"))
-
-
-@lowers("Where")
-def where(g: Context, condition: Value, a: Value, b: Value) -> Value:
-    # PyTorch zeroes the NaN of a softmax whose row is all -inf. Most masks have no -inf.
-    test, softmax = g.producer(condition, "not_equal"), g.producer(b, "softmax")
-    is_guard = test and set(map(ir_of, test.values())) == {ir_of(b)} and a.ndim <= b.ndim
-    if is_guard and softmax and g.number(a) == 0 and not g.may_be_infinite(ir_of(softmax["x"])):
-        return b
-    return g.select(condition, a, b)
+lowers("Where")(_direct("select"))
 
 
 @lowers("Mul", widen=True)
