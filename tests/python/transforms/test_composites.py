@@ -227,7 +227,8 @@ def test_blind_rows_of_a_softmax_under_emulation(form, mask):
 
     x = normal(5, 7, seed=5)
     g = model(build, x=x, fed=mask)
-    assert devices(aneext.check(g)) == ["ane" if "product" in form else "cpu"]
+    # With no product before it, the softmax and its test for NaN run on the CPU.
+    assert devices(aneext.check(g)) == (["ane"] if "product" in form else ["cpu", "ane"])
     masked = np.where(mask, x, -np.inf) if mask.dtype == bool else x + mask
     assert_near(
         aneext.compile(g, emulate="M4")(x, mask), T(masked).softmax(-1).nan_to_num().numpy(), 3e-3
