@@ -13,6 +13,7 @@
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 #include "mil/builder.hpp"
+#include "mil/composite.hpp"
 #include "mil/op_table.hpp"
 
 namespace aneext::backends::cpu {
@@ -189,6 +190,7 @@ void plan_cast(OpContext& context) {
 }  // namespace
 
 bool is_elementwise(const mil::Op& op) {
+  if (is_composite(op) && !Expression::has_map(op.kind)) return false;  // It is expanded.
   // These three have coefficients for each channel.
   return mil::has_trait(op, mil::Trait::Elementwise) || op.kind == "batch_norm" ||
          op.kind == "prelu" || op.kind == "softplus_parametric";
