@@ -16,11 +16,17 @@ from .._core import IrOp, IrValue, Trait
 from .._errors import CompileError
 from ._arrays import Array
 from ._builder import Builder
-from ._symbolic import SHAPE_LIMIT, UNKNOWN, SymbolicShapes, fold, only_moves
+from ._symbolic import SHAPE_LIMIT, UNKNOWN, SymbolicShapes, fold
 from ._value import Value, array_of, ir_of
 
 FOLD_LIMIT = 1 << 16  # Elements. The compiler folds what is larger, when it is needed.
 _INT32, _FLOAT32 = np.iinfo(np.int32), np.finfo(np.float32)
+# What sizes and scales are computed with. A weight that one of these folds loses its name.
+_SHAPE_OP_NAMES = """abs add cast ceil concat cos equal expand_dims floor floor_div gather greater
+    greater_equal identity less less_equal maximum minimum mod mul not_equal pow real_div reduce_max
+    reduce_min reduce_prod reduce_sum reshape select sign sin slice_by_index sqrt squeeze stack sub
+    tile transpose"""
+_SHAPE_OPS = frozenset(_SHAPE_OP_NAMES.split())
 
 
 class FoldingBuilder(Builder):
@@ -205,5 +211,4 @@ def _is_worth_folding(op: IrOp) -> bool:
     """A layer that reads only constants stays, so that its weights can still be fine-tuned."""
     if any(math.prod(result.shape) > FOLD_LIMIT for result in op.results):
         return False
-    weights = (x for x in op.operands if "float" in x.dtype and math.prod(x.shape) > SHAPE_LIMIT)
-    return only_moves(op) or op.has(Trait.ELEMENTWISE) or not any(weights)
+    return op.kind in _SHAPE_OPS or not any("float" in x.dtype and x.shape for x in op.operands)

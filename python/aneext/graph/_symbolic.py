@@ -26,11 +26,6 @@ def fold(op: IrOp) -> list[IrValue]:
         return []
 
 
-def only_moves(op: IrOp) -> bool:
-    """Whether each element of the result is one of the data's, as in a slice or a gather."""
-    return op.has(Trait.MOVES_DATA) or (op.has(Trait.INDEXED) and op.has(Trait.WITHIN_DATA))
-
-
 class SymbolicShapes:
     def __init__(self) -> None:
         self._partial: dict[IrValue, Array] = {}
@@ -66,7 +61,8 @@ class SymbolicShapes:
 
     def _evaluate(self, op: IrOp) -> Array | None:
         is_elementwise = op.has(Trait.ELEMENTWISE)
-        if not is_elementwise and not only_moves(op):
+        is_gather = op.has(Trait.INDEXED) and op.has(Trait.WITHIN_DATA)
+        if not (is_elementwise or is_gather or op.has(Trait.MOVES_DATA)):
             return None
         # Data that is only moved or chosen passes through the op as its places in `table`.
         carries = op.kind == "select" or not is_elementwise

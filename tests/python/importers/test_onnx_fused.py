@@ -6,7 +6,7 @@ import pytest
 
 import aneext
 from aneext.importers import import_model
-from onnx_models import check, normal, one_node, save
+from onnx_models import check, normal, one_node, parse, save
 
 I = np.int32  # noqa: E741
 ANGLES = {"cos": np.cos(normal(12, 8)), "sin": np.sin(normal(12, 8))}
@@ -181,3 +181,36 @@ def test_what_onnx_keeps_whole_is_one_composite_op(tmp_path, node, kind, free):
     check(model, tmp_path, inputs, tolerance=1e-4)
     body, _, _ = import_model(save(model, tmp_path)).function()
     assert [op.kind for op in body.ops].count(kind) == 1
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_rotary_embedding_with_a_free_head_size(tmp_path, interleaved):
+    inputs = {"x": normal(2, 4, 3, 8), "cos": normal(2, 3, 4), "sin": normal(2, 3, 4, seed=1)}
+    model = one_node(f"y = RotaryEmbedding <interleaved = {interleaved}> (x, cos, sin)", inputs)
+    model.opset_import[0].version = 23
+    for port in model.graph.input:
+        port.type.tensor_type.shape.dim[-1].dim_param = f"{port.name}_size"
+    check(model, tmp_path, inputs, {name: array[..., ::2].copy() for name, array in inputs.items()})
+
+
+@pytest.mark.parametrize(("keys", "values"), [((1, 2), (1, 2)), ((2, 2), (2, 1))])
+def test_attention_broadcasts_keys_and_values(tmp_path, keys, values):
+    q, k, v = normal(2, 2, 3, 4), normal(*keys, 5, 4), normal(*values, 5, 4, seed=1)
+    model = one_node("y = Attention(q, k, v)", {"q": q, "k": k, "v": v})
+    model.opset_import[0].version = 23
+    powers = np.exp(q @ k.swapaxes(-1, -2) / 2)
+    got = aneext.compile(save(model, tmp_path), device="cpu")(q, k, v)
+    np.testing.assert_allclose(got, powers / powers.sum(-1, keepdims=True) @ v, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = Exp(w)  y = Mul(x, a)",
+        "a, b = Split <num_outputs = 2> (w)  c = Mul(x, a)  y = Add(c, b)",
+        "a = Gemm <transB = 1> (w, w)  y = Mul(x, a)",
+    ],
+)
+def test_a_weight_that_only_meets_constants_can_be_fine_tuned(tmp_path, nodes):
+    model = parse(f"(float[2] x) => (y) {{ {nodes} }}", w=normal(2, 2))
+    assert aneext.train.weight_shapes(save(model, tmp_path)) == {"w": (2, 2)}

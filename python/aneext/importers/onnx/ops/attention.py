@@ -11,6 +11,7 @@ from ...._errors import CompileError
 from ....graph._value import Value
 from .._context import Context
 from .._registry import lowers
+from .slicing import take_range
 
 
 def split_heads(g: Context, x: Value, heads: int | Value) -> Value:
@@ -86,10 +87,12 @@ def attention(
     bias = functools.reduce(g.add, biases) if biases else None
     may_hide_all = mask is not None or lengths is not None or left_window_size >= 0
 
-    # The composite op has neither a cap nor its scores as a result, and groups only fixed heads.
+    # The composite op has neither a cap nor its scores as a result. It broadcasts no batch, and
+    # groups only fixed heads.
     heads, shown = g.dim(q, 1), []
     is_whole = not softcap and g.output_count < 4 and (scale is not None or q.shape[3] is not None)
-    is_grouped = is_whole and None not in (q.shape[1], k.shape[1], v.shape[1])
+    is_whole &= len({q.shape[0], k.shape[0], v.shape[0]} - {None}) < 2
+    is_grouped = is_whole and None not in (q.shape[1], k.shape[1]) and k.shape[1] == v.shape[1]
     all_k, all_v = (x if is_grouped else _repeat_heads(g, x, heads) for x in (k, v))
     if is_whole:
         y = g.attention(q, all_k, all_v, bias, scale, may_hide_all)
@@ -115,6 +118,13 @@ def rotated(g: Context, x: Value, cos: Value, sin: Value, interleaved: int) -> V
     return g.rotary_embedding(x, cos, sin, bool(interleaved))
 
 
+def _rotated_at_any_size(g: Context, x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
+    """The composite op needs a fixed number of pairs."""
+    a, b = (x[..., ::2], x[..., 1::2]) if interleaved else g.several("split", x, 2, axis=-1)
+    cos, sin = cos[:, None], sin[:, None]
+    return g.concat([a * cos - b * sin, a * sin + b * cos], -1, bool(interleaved))
+
+
 def rows_at(g: Context, places: Value, *tables: Value) -> list[Value]:
     return [g.gather(table, places, 0, validate_indices=True) for table in tables]
 
@@ -134,7 +144,8 @@ def rotary_embedding(
     heads = split_heads(g, x, num_heads)
     if places is not None:
         cos, sin = rows_at(g, places, cos, sin)
-    pairs = (rotary_embedding_dim or heads.shape[-1] or 2 * g.size(cos, -1)) // 2
-    cos, sin = (g.sized(table[..., :pairs], -1, g.constant(pairs)) for table in (cos, sin))
-    y = rotated(g, heads, cos, sin, interleaved)
+    size = g.constant(rotary_embedding_dim) if rotary_embedding_dim else g.dim(heads, -1)
+    cos, sin = (g.sized(take_range(g, t, -1, 0, size // 2), -1, size // 2) for t in (cos, sin))
+    turn = _rotated_at_any_size if g.number(size) is None else rotated
+    y = turn(g, heads, cos, sin, interleaved)
     return y if x.ndim == 4 else merge_heads(g, y)
