@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import concurrent.futures
 from collections.abc import Iterable, Iterator
-from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from . import _core
@@ -108,12 +107,7 @@ class Queue:
     def __enter__(self) -> Queue:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None or issubclass(kind, Exception):
             self.close()
         else:  # Ctrl-C, sys.exit or a cancelled task must not wait for the queue.

@@ -39,12 +39,9 @@ def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 def _place(finding: Finding) -> str:
     if finding.line is None:
         return finding.name if len(finding.name) <= 24 else "..." + finding.name[-21:]
-    named = finding.file not in (None, "<text>")
-    return (
-        f"{os.path.basename(finding.file or '')}:{finding.line}"
-        if named
-        else f"line {finding.line}"
-    )
+    if finding.file is None or finding.file == "<text>":
+        return f"line {finding.line}"
+    return f"{os.path.basename(finding.file)}:{finding.line}"
 
 
 def _summary(report: Report) -> Iterator[str]:
@@ -62,14 +59,8 @@ def _summary(report: Report) -> Iterator[str]:
 def _segments(report: Report) -> Iterator[str]:
     counts = Counter(finding.segment for finding in report.findings)
     rows = [
-        (
-            str(index),
-            segment.device,
-            str(counts[index]),
-            f"{segment.multiply_adds:,}",
-            segment.reason,
-        )
-        for index, segment in enumerate(report.segments)
+        (str(index), part.device, str(counts[index]), f"{part.multiply_adds:,}", part.reason)
+        for index, part in enumerate(report.segments)
     ]
     return _columns([("segment", "device", "ops", "multiply-adds", "why"), *rows])
 

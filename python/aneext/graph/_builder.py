@@ -182,13 +182,15 @@ class Builder:
         """Add copies of the ops of `model`, and give its outputs. `known` is as for `copy`."""
         for op in model.body.ops:
             self.copy(op, known)
-        return {name: known.get(ir_of(y), self.wrap(ir_of(y))) for name, y in model.outputs.items()}
+        return {name: self.copy_of(ir_of(y), known) for name, y in model.outputs.items()}
+
+    def copy_of(self, value: IrValue, known: Mapping[IrValue, Value]) -> Value:
+        """What `known` maps `value` to. A constant may stand for itself."""
+        return known[value] if value in known else self.wrap(value)
 
     def copy(self, op: IrOp, known: dict[IrValue, Value]) -> list[Value]:
         """Add a copy of `op` that reads what `known` maps its operands to, and map its results."""
-
-        def find(value: IrValue) -> Value:
-            return known[value] if value in known else self.wrap(value)
+        find = functools.partial(self.copy_of, known=known)
 
         def build(block: IrBlock, *params: Value) -> list[Value]:
             known.update(zip(block.params, params, strict=True))

@@ -76,20 +76,16 @@ def adapt(
     }
     random = np.random.default_rng(seed)
     adapters: dict[IrValue, _Adapter] = {}
-
-    def copy_of(value: IrValue) -> Value:
-        return known[value] if value in known else graph.wrap(value)
-
     for op in model.body.ops:
         if op.results and op.results[0] in known:
             continue
-        results = graph.copy(op, known)
+        graph.copy(op, known)
         if (product := _product(op)) and (key := product.matrix) in adapted:
             if key not in adapters:
                 adapters[key] = _Adapter(graph, adapted[key], product, rank, random)
-            change = adapters[key].change(copy_of(product.x), product.transposed, strength)
-            known[op.results[0]] = results[0] + change
-    graph.outputs = {name: copy_of(ir_of(value)) for name, value in model.outputs.items()}
+            x = graph.copy_of(product.x, known)
+            known[op.results[0]] += adapters[key].change(x, product.transposed, strength)
+    graph.outputs = {name: graph.copy_of(ir_of(y), known) for name, y in model.outputs.items()}
     return Adapted(to_graph(graph), dict(graph.outputs))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 
@@ -12,6 +12,7 @@ from .._errors import InputError
 from ..graph._value import Value, builder_of
 
 Schedule = Callable[[int], float]
+Named = dict[str, Value]
 
 
 def require_number(name: str, value: object, *, below: float = math.inf) -> float:
@@ -51,13 +52,7 @@ class Optimizer(ABC):
         """The numbers that change from one update to the next."""
 
     @abstractmethod
-    def _update(
-        self,
-        weight: Value,
-        gradient: Value,
-        moments: dict[str, Value],
-        scalars: Mapping[str, Value],
-    ) -> Value:
+    def _update(self, weight: Value, gradient: Value, moments: Named, scalars: Named) -> Value:
         """Give the new weight, and replace the `moments`."""
 
 
@@ -79,13 +74,7 @@ class SGD(Optimizer):
     def _scalars(self, updates: int) -> dict[str, float]:
         return {"rate": self._rate(updates)}
 
-    def _update(
-        self,
-        weight: Value,
-        gradient: Value,
-        moments: dict[str, Value],
-        scalars: Mapping[str, Value],
-    ) -> Value:
+    def _update(self, weight: Value, gradient: Value, moments: Named, scalars: Named) -> Value:
         if self.weight_decay:
             gradient = gradient + weight * self.weight_decay
         if self.momentum:
@@ -119,22 +108,14 @@ class Adam(Optimizer):
         first, second = (1 - beta ** (updates + 1) for beta in self.betas)
         return {"rate": self._rate(updates) * second**0.5 / first, "eps": self.eps * second**0.5}
 
-    def _update(
-        self,
-        weight: Value,
-        gradient: Value,
-        moments: dict[str, Value],
-        scalars: Mapping[str, Value],
-    ) -> Value:
+    def _update(self, weight: Value, gradient: Value, moments: Named, scalars: Named) -> Value:
         weight, gradient = self._decayed(weight, gradient, scalars)
         first, second = self.betas
         mean = moments["mean"] = moments["mean"] * first + gradient * (1 - first)
         square = moments["square"] = moments["square"] * second + gradient * gradient * (1 - second)
         return weight - mean / (builder_of(square).sqrt(square) + scalars["eps"]) * scalars["rate"]
 
-    def _decayed(
-        self, weight: Value, gradient: Value, scalars: Mapping[str, Value]
-    ) -> tuple[Value, Value]:
+    def _decayed(self, weight: Value, gradient: Value, scalars: Named) -> tuple[Value, Value]:
         return weight, gradient + weight * self.weight_decay if self.weight_decay else gradient
 
 
@@ -147,9 +128,7 @@ class AdamW(Adam):
     def _scalars(self, updates: int) -> dict[str, float]:
         return {**super()._scalars(updates), "kept": 1 - self._rate(updates) * self.weight_decay}
 
-    def _decayed(
-        self, weight: Value, gradient: Value, scalars: Mapping[str, Value]
-    ) -> tuple[Value, Value]:
+    def _decayed(self, weight: Value, gradient: Value, scalars: Named) -> tuple[Value, Value]:
         return weight * scalars["kept"], gradient
 
 

@@ -81,9 +81,7 @@ class Weights:
             values = self._inputs(g, "given", gradients[0].dtype)
             g.output("squares", g.stack([g.reduce_sum_square(x) for x in values], axis=0))
             # Only fp16 has a ceiling to stay under; the norm shows any infinity or NaN.
-            peaks = (
-                [g.reduce_max(abs(x)) for x in values] if gradients[0].dtype == "float16" else []
-            )
+            peaks = [g.reduce_max(abs(x)) for x in values if gradients[0].dtype == "float16"]
             g.output("peaks", g.stack(peaks or [np.float32(0)], axis=0))
 
         request = self._request("measure", build, gradients, [])

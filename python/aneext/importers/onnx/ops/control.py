@@ -168,7 +168,6 @@ def scan(
         if scan_output_directions and scan_output_directions[index]:
             rows = g.reverse(rows, [0])
         axis = normal_axis(scan_output_axes[index], rows.ndim) if scan_output_axes else 0
-        outputs[index] = (
-            rows.transpose(*range(1, axis + 1), 0, *range(axis + 1, rows.ndim)) if axis else rows
-        )
+        order = [*range(1, axis + 1), 0, *range(axis + 1, rows.ndim)]
+        outputs[index] = rows.transpose(order) if axis else rows
     return [*state, *outputs]

@@ -63,10 +63,6 @@ def rms_norm(
     return g.to(g.rms_norm(g.to(x, "float32"), axes, epsilon=epsilon), scale.dtype) * scale
 
 
-def _with_sum(normalized: Value, total: Value) -> list[Value | None]:
-    return [normalized, None, None, total]
-
-
 @lowers("com.microsoft.SkipLayerNormalization")
 def skip_layer_norm(
     g: Context,
@@ -79,7 +75,7 @@ def skip_layer_norm(
     epsilon: float = 1e-12,
 ) -> list[Value | None]:
     total = (x if bias is None else x + bias) + skip
-    return _with_sum(g.layer_norm(total, [-1], gamma, beta, epsilon), total)
+    return [g.layer_norm(total, [-1], gamma, beta, epsilon), None, None, total]
 
 
 @lowers("com.microsoft.SkipSimplifiedLayerNormalization")
@@ -87,7 +83,7 @@ def skip_rms_norm(
     g: Context, x: Value, skip: Value, gamma: Value, bias: Any = None, *, epsilon: float = 1e-12
 ) -> list[Value | None]:
     total = (x if bias is None else x + bias) + skip
-    return _with_sum(rms_norm(g, total, gamma, epsilon=epsilon), total)
+    return [rms_norm(g, total, gamma, epsilon=epsilon), None, None, total]
 
 
 @lowers("BatchNormalization")

@@ -107,13 +107,8 @@ def quantize(
     saturate: int = 1,
     precision: int = 0,
 ) -> Value:
-    dtype = (
-        element_type(output_dtype)
-        if output_dtype
-        else "uint8"
-        if zero is None
-        else ir_of(zero).dtype
-    )
+    implied = "uint8" if zero is None else ir_of(zero).dtype
+    dtype = element_type(output_dtype) if output_dtype else implied
     low, high = _RANGES.get(dtype) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
     known = array_of(x)
     if known is None and _suits_mil(scale, zero, dtype, block_size) and x.dtype == scale.dtype:
@@ -172,11 +167,8 @@ def scaled_product(g: Context, product: Value, scales: Value) -> Value | None:
         return None
     x, weight, zero = operands
     for s, t in itertools.permutations(factors.values()):
-        if (
-            array_of(t) is not None
-            and s.shape in _SINGLE
-            and t.shape in (*_SINGLE, weight.shape[:1])
-        ):
+        scales_rows = array_of(t) is not None and t.shape in (*_SINGLE, weight.shape[:1])
+        if scales_rows and s.shape in _SINGLE:
             return g.linear(x * s, dequantize(g, weight, t, zero, axis=0))
     return None
 

@@ -9,6 +9,7 @@ from ....graph import Value
 from .._context import Context
 from .._registry import lowers, normal_axis
 from .._shapes import around_axis, axis_mask, positions_of
+from .shapes import flatten
 
 Step = Callable[[Context, Value], Value]
 
@@ -111,8 +112,7 @@ def _along_axis(function: Callable[[Context, Value, int], Value]) -> Callable[..
         first = normal_axis(1 if axis is None else axis, x.ndim)
         if first == x.ndim - 1:
             return function(g, x, -1)
-        rows = g.reshaped(x, g.product(g.shape(x)[:first]), g.product(g.shape(x)[first:]))
-        return g.reshaped(function(g, rows, -1), g.shape(x))
+        return g.reshaped(function(g, flatten(g, x, axis=first), -1), g.shape(x))
 
     return lower
 

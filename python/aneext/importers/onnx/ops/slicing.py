@@ -46,11 +46,8 @@ def _slice(
     ]
     from_start = [axis not in place for axis in range(rank)]
     result = g.slice_by_index(x, begin, end, stride, from_start, to_end)
-    return (
-        x
-        if result.shape == x.shape and None not in x.shape and min(steps, default=1) > 0
-        else result
-    )
+    takes_all = result.shape == x.shape and None not in x.shape and min(steps, default=1) > 0
+    return x if takes_all else result
 
 
 def _slice_by_gathers(g: Context, x: Value, starts: Value, ends: Value, steps: Value) -> Value:
