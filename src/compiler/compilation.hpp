@@ -34,7 +34,7 @@ class Compilation {
   /// The legal function of an engine cluster; an empty one for a CPU cluster.
   const mil::Function& engine_function(std::size_t cluster) const { return functions_[cluster]; }
 
-  /// Legalises the units of any cluster. The notes, which are added, name units.
+  /// Builds the engine function of any cluster. Adds to `notes`, by unit index.
   mil::Function legalize(const Cluster& cluster, Notes& notes);
 
   /// The prepared ops of `cluster`, with the weights that they need and casts at the ports.

@@ -10,13 +10,13 @@ std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation)
   const Values& results = compilation.prepared().body.results;
   std::vector<std::vector<std::size_t>> places(body.ops.size());
   std::unordered_map<const mil::Value*, std::size_t> read_in;
-  for (std::size_t p = 0; p < compilation.clusters().size(); ++p) {
-    for (const std::size_t index : compilation.clusters()[p].units) {
+  for (std::size_t c = 0; c < compilation.clusters().size(); ++c) {
+    for (const std::size_t index : compilation.clusters()[c].units) {
       const Unit& unit = compilation.units()[index];
       if (unit.source() == kNoSource) {
-        read_in[unit.op().results[0].get()] = p;
-      } else if (places[unit.source()].empty() || places[unit.source()].back() != p) {
-        places[unit.source()].push_back(p);
+        read_in[unit.op().results[0].get()] = c;
+      } else if (places[unit.source()].empty() || places[unit.source()].back() != c) {
+        places[unit.source()].push_back(c);
       }
     }
   }
@@ -63,14 +63,13 @@ std::string explain(const Compilation& compilation, std::size_t cluster) {
            : rule == Rule::Fp16Ports || rule == Rule::ExactIntegers  ? 1
                                                                      : 0;
   };
-  std::stable_sort(causes.begin(), causes.end(),
-                   [&](const Unit* a, const Unit* b) { return rank(a) < rank(b); });
+  std::ranges::stable_sort(causes, {}, rank);
   std::vector<std::string> reasons;
   std::vector<Rule> rules;
   for (const Unit* unit : causes) {
     const Note& refusal = unit->lowered.refusal.value();
     if (reasons.size() == kMaxReasons || (!reasons.empty() && rank(unit) == 2)) break;
-    if (std::find(rules.begin(), rules.end(), refusal.rule) != rules.end()) continue;
+    if (std::ranges::find(rules, refusal.rule) != rules.end()) continue;
     rules.push_back(refusal.rule);
     reasons.push_back(cat(unit->op().describe(), ": ", refusal.message, " (R",
                           static_cast<int>(refusal.rule), ")"));

@@ -33,10 +33,10 @@ bool is_hub_blob(const fs::path& target, const fs::path& folder) {
 }
 
 bool write_whole(int file, const Bytes& piece) {
-  constexpr std::size_t kLargestWrite = std::size_t{1} << 30;  // macOS refuses 2 GiB at once
+  constexpr std::size_t kMaxWrite = std::size_t{1} << 30;  // macOS refuses 2 GiB at once
   for (std::size_t done = 0; done < piece.size();) {
     const auto written =
-        ::write(file, piece.data() + done, std::min(piece.size() - done, kLargestWrite));
+        ::write(file, piece.data() + done, std::min(piece.size() - done, kMaxWrite));
     if (written < 0 && errno != EINTR) return false;
     if (written > 0) done += static_cast<std::size_t>(written);
   }

@@ -22,7 +22,7 @@ std::int64_t checked_mul(std::int64_t a, std::int64_t b) {
 }
 
 bool is_static(Dims shape) {
-  return std::all_of(shape.begin(), shape.end(), [](std::int64_t dim) { return dim >= 0; });
+  return std::ranges::all_of(shape, [](std::int64_t dim) { return dim >= 0; });
 }
 
 std::int64_t element_count(Dims shape) {
@@ -86,7 +86,7 @@ Shape broadcast_shapes(Dims a, Dims b) {
 }
 
 bool shapes_compatible(Dims a, Dims b) {
-  return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](std::int64_t x, std::int64_t y) {
+  return std::ranges::equal(a, b, [](std::int64_t x, std::int64_t y) {
     return x == y || x == kFreeDim || y == kFreeDim;
   });
 }
@@ -105,6 +105,11 @@ Axes first_axes(std::size_t count) {
 
 Shape with_rank(Shape shape, std::size_t rank) {
   if (shape.size() < rank) shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
+Shape with_axis(Shape shape, std::size_t axis, std::int64_t length) {
+  shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis), length);
   return shape;
 }
 

@@ -53,6 +53,9 @@ Axes spatial_axes(std::size_t rank);
 /// `shape` with ones in front, up to `rank`.
 Shape with_rank(Shape shape, std::size_t rank);
 
+/// `shape` with a new axis of `length`, which becomes axis `axis`.
+Shape with_axis(Shape shape, std::size_t axis, std::int64_t length);
+
 /// The product of the lengths of `axes`, none of which is negative.
 std::int64_t count_along(Dims shape, const Axes& axes);
 

@@ -15,7 +15,7 @@ void append(std::string& out, char character) { out += character; }
 void append(std::string& out, double number) {
   std::array<char, 32> digits{};
   std::snprintf(digits.data(), digits.size(), "%.7g", number);
-  std::replace(digits.begin(), digits.end(), ',', '.');
+  std::ranges::replace(digits, ',', '.');
   out += digits.data();
 }
 

@@ -52,7 +52,7 @@ BlobRef BlobWriter::append(const Constant& value, std::uint32_t code) {
   file.pieces.push_back(Bytes::adopt(std::vector{record}));
   file.pieces.push_back(value.data);
   size_ = record.data_offset + record.size;
-  return {"@model_path/" + file.path, offset};
+  return {cat(kModelPath, file.path), offset};
 }
 
 }  // namespace aneext::mil

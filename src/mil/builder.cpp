@@ -26,13 +26,7 @@ ValuePtr scalar_value(DType dtype, double value) {
   return make_value(make_constant(dtype, {}, std::span<const double>(&value, 1)));
 }
 
-ValuePtr Builder::add(std::string kind, std::vector<Argument> args) {
-  const Op& added = add(Op{std::move(kind), std::move(args)});
-  return added.results.empty() ? nullptr : added.results[0];
-}
-
-const Op& Builder::add(Op op) {
-  if (op.origin.line == 0 && op.origin.label.empty()) op.origin = origin_;
+Op with_results(Op op) {
   std::vector<Type> types;
   try {
     fill_defaults(op);
@@ -44,7 +38,17 @@ const Op& Builder::add(Op op) {
   for (std::size_t i = 0; i < types.size(); ++i) {
     op.results[i] = make_value(std::move(types[i]), op.results[i] ? op.results[i]->name : "");
   }
-  return ops_.emplace_back(std::move(op));
+  return op;
+}
+
+ValuePtr Builder::add(std::string kind, std::vector<Argument> args) {
+  const Op& added = add(Op{std::move(kind), std::move(args)});
+  return added.results.empty() ? nullptr : added.results[0];
+}
+
+const Op& Builder::add(Op op) {
+  if (op.origin.line == 0 && op.origin.label.empty()) op.origin = origin_;
+  return ops_.emplace_back(with_results(std::move(op)));
 }
 
 }  // namespace aneext::mil

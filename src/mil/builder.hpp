@@ -17,6 +17,10 @@ ValuePtr bools_value(const std::vector<bool>& values);
 ValuePtr text_value(std::string text);
 ValuePtr scalar_value(DType dtype, double value);
 
+/// `op` with its defaults filled in and with new results of the inferred types, which take their
+/// names from any that it has. Throws `CompileError`, naming the op and its origin.
+Op with_results(Op op);
+
 /// Collects ops, filling in their defaults and inferring their result types:
 ///
 ///     builder.add("softmax", {{"x", x}, {"axis", int_value(-1)}})
@@ -30,8 +34,7 @@ class Builder {
   /// Adds an op and returns its first result, or null if it has none.
   ValuePtr add(std::string kind, std::vector<Argument> args);
 
-  /// Adds `op` with new results, which take their names from any that it has. The reference holds
-  /// until the next op is added.
+  /// Adds `with_results(op)`. The reference holds until the next op is added.
   const Op& add(Op op);
 
   /// Adds a well-formed op as it is, results included.

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/bytes.hpp"
@@ -14,6 +15,9 @@ namespace aneext::mil {
 
 struct Constant;
 using ConstantPtr = std::shared_ptr<const Constant>;
+
+/// Stands for the model's folder in the path of a weight file.
+inline constexpr std::string_view kModelPath = "@model_path/";
 
 /// Where MIL text says that a constant is stored.
 struct BlobRef {

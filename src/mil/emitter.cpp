@@ -83,7 +83,7 @@ ValuePtr Emitter::reshape(const ValuePtr& x, const Shape& shape) {
 }
 
 ValuePtr Emitter::transpose(const ValuePtr& x, const Axes& perm) {
-  if (std::is_sorted(perm.begin(), perm.end())) return x;
+  if (std::ranges::is_sorted(perm)) return x;
   return emit("transpose", {{"x", x}, {"perm", ints_value(perm)}});
 }
 
@@ -117,8 +117,7 @@ ValuePtr Emitter::sample(const ValuePtr& x, std::size_t axis, std::int64_t begin
   const std::int64_t first = std::max<std::int64_t>(0, std::min(begin, length - count * step));
   Shape result = shape_of(x);
   result[axis] = count;
-  Shape rows = result;
-  rows.insert(rows.begin() + static_cast<std::ptrdiff_t>(axis) + 1, step);
+  const Shape rows = with_axis(result, axis + 1, step);
   const ValuePtr whole = pad(x, axis, -first, first + count * step - length);
   return reshape(slice(reshape(whole, rows), axis + 1, begin - first, 1), result);
 }

@@ -48,14 +48,14 @@ const Constant* Op::known(std::string_view name) const {
   return value != nullptr && value->has_data() ? value : nullptr;
 }
 
-const std::vector<ValuePtr>& Op::inputs(std::string_view name) const {
+const Values& Op::inputs(std::string_view name) const {
   const Argument* argument = find(name);
   if (argument == nullptr) fail("argument ", quote(name), " is missing");
   return argument->values;
 }
 
 const ValuePtr& Op::input(std::string_view name) const {
-  const std::vector<ValuePtr>& values = inputs(name);
+  const Values& values = inputs(name);
   if (values.size() != 1) fail("argument ", quote(name), " takes one value, not ", values.size());
   return values[0];
 }

@@ -30,11 +30,11 @@ ValuePtr make_value(ConstantPtr constant, std::string name = {});
 struct Argument {
   Argument(std::string parameter, ValuePtr value)
       : name(std::move(parameter)), values{std::move(value)} {}
-  Argument(std::string parameter, std::vector<ValuePtr> list)
+  Argument(std::string parameter, Values list)
       : name(std::move(parameter)), values(std::move(list)) {}
 
   std::string name;
-  std::vector<ValuePtr> values;  ///< One, unless the parameter is variadic.
+  Values values;  ///< One, unless the parameter is variadic.
 };
 
 struct Attribute {
@@ -56,16 +56,16 @@ struct Origin {
 struct Op;
 
 struct Block {
-  std::vector<ValuePtr> params;
+  Values params;
   std::vector<Op> ops;  ///< In execution order. They may read values of enclosing blocks.
-  std::vector<ValuePtr> results;
+  Values results;
 };
 
 /// The operands of `constexpr_*` ops are arguments here, even where MIL spells them as attributes.
 struct Op {
   std::string kind;  ///< The MIL name, such as "conv".
   std::vector<Argument> args = {};
-  std::vector<ValuePtr> results = {};
+  Values results = {};
   std::vector<Block> blocks = {};
   std::vector<Attribute> attributes = {};
   Origin origin = {};
@@ -75,12 +75,14 @@ struct Op {
   void set(Argument argument);
   void erase(std::string_view name);
 
+  ValuePtr input_or_null(std::string_view name) const { return has(name) ? input(name) : nullptr; }
+
   /// The argument's value if it is given and known now, or null.
   const Constant* known(std::string_view name) const;
 
   // These throw `CompileError` if the argument is absent or is not what they read.
   const ValuePtr& input(std::string_view name) const;
-  const std::vector<ValuePtr>& inputs(std::string_view name) const;
+  const Values& inputs(std::string_view name) const;
   const Type& type(std::string_view name) const { return input(name)->type; }
   const Shape& shape(std::string_view name) const { return type(name).shape; }
   const Constant& constant(std::string_view name) const;

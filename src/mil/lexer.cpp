@@ -39,9 +39,7 @@ std::size_t character_length(std::string_view text) {
       (lead == 0xe0 && second < 0xa0) || (lead == 0xed && second > 0x9f) ||
       (lead == 0xf0 && second < 0x90) || (lead == 0xf4 && second > 0x8f);
   const std::string_view tail = text.substr(1, length - 1);
-  return !overlong_or_reserved && std::all_of(tail.begin(), tail.end(), continues_character)
-             ? length
-             : 0;
+  return !overlong_or_reserved && std::ranges::all_of(tail, continues_character) ? length : 0;
 }
 
 // One printable character for each of `text`, so that a message is valid UTF-8 and a caret lines
@@ -69,9 +67,8 @@ void append_utf8(std::string& out, unsigned code) {
 }  // namespace
 
 bool is_identifier(std::string_view text) {
-  return !text.empty() && starts_word(text[0]) && std::all_of(text.begin(), text.end(), [](char c) {
-    return c != '@' && continues_word(c);
-  });
+  return !text.empty() && starts_word(text[0]) &&
+         std::ranges::all_of(text, [](char c) { return c != '@' && continues_word(c); });
 }
 
 Lexer::Lexer(std::string_view text, std::string file) : text_(text), file_(std::move(file)) {

@@ -3,7 +3,6 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "core/shape.hpp"
 #include "core/text.hpp"
 
 namespace aneext::mil {

@@ -30,7 +30,7 @@ bool is_keyword(std::string_view name) {
       "nan", "program",  "state", "tensor", "true", "tuple", "const"};
   const std::optional<DType> dtype = dtype_from_name(name);
   return (dtype && mil_name(*dtype) == name) ||
-         std::find(kKeywords.begin(), kKeywords.end(), name) != kKeywords.end();
+         std::ranges::find(kKeywords, name) != kKeywords.end();
 }
 
 std::string nearest_identifier(std::string_view hint) {

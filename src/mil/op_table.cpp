@@ -10,7 +10,7 @@
 namespace aneext::mil {
 namespace {
 
-ops::Table all_ops() {
+std::vector<OpSchema> all_ops() {
   using namespace ops;
   Table table;
   for (const auto add : {add_composite_ops, add_compression_ops, add_control_ops,
@@ -19,9 +19,8 @@ ops::Table all_ops() {
                          add_reduction_ops, add_reshaping_ops, add_slice_ops, add_window_ops}) {
     add(table);
   }
-  std::sort(table.begin(), table.end(),
-            [](const OpSchema& a, const OpSchema& b) { return a.name < b.name; });
-  return table;
+  std::ranges::sort(table.rows, {}, &OpSchema::name);
+  return table.rows;
 }
 
 const OpSchema& schema_of(const Op& op) {
@@ -89,11 +88,27 @@ void check_arguments(const OpSchema& schema, const Op& op) {
   }
 }
 
+// Turns a `Default` into an operand of `op`, or null.
+struct DefaultOperand {
+  const Op& op;
+
+  ValuePtr operator()(std::monostate) const { return nullptr; }
+  ValuePtr operator()(bool value) const { return bool_value(value); }
+  ValuePtr operator()(int value) const { return int_value(value); }
+  ValuePtr operator()(float value) const { return scalar_value(DType::Float32, value); }
+  ValuePtr operator()(std::string_view value) const { return text_value(std::string(value)); }
+  ValuePtr operator()(ValuePtr (*compute)(const Op&)) const { return compute(op); }
+  ValuePtr operator()(LikeX number) const {
+    const bool half = op.type("x").dtype == DType::Float16;
+    return scalar_value(half ? DType::Float16 : DType::Float32, number.value);
+  }
+};
+
 }  // namespace
 
 std::span<const OpSchema> op_table() {
   // Never destroyed: another thread can still be compiling while the process exits.
-  static const ops::Table* const table = new ops::Table(all_ops());
+  static const auto* const table = new std::vector<OpSchema>(all_ops());
   return *table;
 }
 
@@ -117,9 +132,9 @@ const Parameter& parameter_of(const Op& op, std::string_view argument) {
   return parameter_in(schema_of(op), argument);
 }
 
-std::vector<ValuePtr> operands_in_role(const Op& op, Role role) {
+Values operands_in_role(const Op& op, Role role) {
   const OpSchema& schema = schema_of(op);
-  std::vector<ValuePtr> operands;
+  Values operands;
   for (const Argument& argument : op.args) {
     if (parameter_in(schema, argument.name).role != role) continue;
     operands.insert(operands.end(), argument.values.begin(), argument.values.end());
@@ -131,8 +146,8 @@ void fill_defaults(Op& op) {
   const OpSchema& schema = schema_of(op);
   check_arguments(schema, op);
   for (const Parameter& parameter : schema.parameters) {
-    if (parameter.default_value == nullptr || op.has(parameter.name)) continue;
-    if (const ValuePtr value = parameter.default_value(op)) {
+    if (parameter.required || op.has(parameter.name)) continue;
+    if (const ValuePtr value = std::visit(DefaultOperand{op}, parameter.default_value)) {
       op.args.emplace_back(std::string(parameter.name), value);
     }
   }

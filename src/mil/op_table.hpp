@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "mil/ir.hpp"
@@ -62,13 +63,22 @@ constexpr Trait operator|(Trait a, Trait b) {
   return static_cast<Trait>(static_cast<unsigned>(a) | static_cast<unsigned>(b));
 }
 
+/// A float in the precision of the op's `x`.
+struct LikeX {
+  double value;
+};
+
+/// The value of an omitted argument: none, a scalar (bool, int32, fp32 or string), or a function of
+/// the op's other arguments.
+using Default = std::variant<std::monostate, bool, int, float, std::string_view, LikeX,
+                             ValuePtr (*)(const Op&)>;
+
 struct Parameter {
   std::string_view name;
   Role role;
   bool required = true;
   bool variadic = false;
-  /// Gives the value of an omitted argument, or null where leaving it out has its own meaning.
-  ValuePtr (*default_value)(const Op&) = nullptr;
+  Default default_value = {};
   Domain domain = Domain::Any;
   bool single = false;  ///< It has exactly one element.
 };
@@ -99,7 +109,7 @@ bool has_trait(const Op& op, Trait traits);
 const Parameter& parameter_of(const Op& op, std::string_view argument);
 
 /// The operands of `op` that have `role`, in the order of its arguments.
-std::vector<ValuePtr> operands_in_role(const Op& op, Role role);
+Values operands_in_role(const Op& op, Role role);
 
 /// Adds every omitted argument that has a default. Throws `CompileError` for an unknown op or
 /// argument, or a missing one.

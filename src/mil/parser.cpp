@@ -136,13 +136,13 @@ class ProgramParser {
         lexer_.reject(name, cat("argument ", quote(name.text), " is given twice"));
       }
       lexer_.expect("=");
-      std::vector<ValuePtr> values;
+      Values values;
       parse_operands(values);
       op.args.emplace_back(std::string(name.text), std::move(values));
     });
   }
 
-  void parse_operands(std::vector<ValuePtr>& values) {
+  void parse_operands(Values& values) {
     const std::string_view after = lexer_.peek_second().text;
     if (lexer_.at("(")) {
       lexer_.list("(", ")", [&] { parse_operands(values); });
@@ -172,8 +172,7 @@ class ProgramParser {
   }
 
   ConstantPtr take_value(Op& op, const Token& kind) const {
-    const auto found = std::find_if(op.attributes.begin(), op.attributes.end(),
-                                    [](const Attribute& entry) { return entry.name == "val"; });
+    const auto found = std::ranges::find(op.attributes, "val", &Attribute::name);
     if (found == op.attributes.end() || !op.args.empty() || !op.blocks.empty()) {
       lexer_.reject(kind, "a constant is written const()[val = ...]");
     }
@@ -242,7 +241,7 @@ class ProgramParser {
 // Counting comes first, because building that many ops takes seconds and gigabytes.
 void refuse_too_many_ops(std::string_view text, const std::string& file) {
   Lexer lexer(text, file);
-  if (static_cast<std::size_t>(std::count(text.begin(), text.end(), ';')) <= limits::kOps) return;
+  if (static_cast<std::size_t>(std::ranges::count(text, ';')) <= limits::kOps) return;
   for (std::size_t count = 0; lexer.peek().kind != Token::Kind::End; lexer.next()) {
     if (lexer.at(";") && ++count > limits::kOps) {
       lexer.reject(lexer.peek(), cat("the program passes the limit of ", limits::kOps, " ops"));

@@ -33,7 +33,7 @@ std::string hex_float(double value) {
 bool operands_are_attributes(const Op& op) {
   const bool from_ios16 = op.kind == "constexpr_affine_dequantize" || op.kind == "constexpr_cast" ||
                           (op.is_constexpr() && op.has("shape"));
-  return from_ios16 && std::all_of(op.args.begin(), op.args.end(), [](const Argument& argument) {
+  return from_ios16 && std::ranges::all_of(op.args, [](const Argument& argument) {
            return argument.values.size() == 1 && argument.values[0]->constant;
          });
 }
@@ -41,15 +41,14 @@ bool operands_are_attributes(const Op& op) {
 bool takes_list(const Op& op, const Argument& argument) {
   const OpSchema* schema = find_op(op.kind);
   return argument.values.size() != 1 ||
-         (schema != nullptr &&
-          std::any_of(schema->parameters.begin(), schema->parameters.end(),
-                      [&](const Parameter& p) { return p.variadic && p.name == argument.name; }));
+         (schema != nullptr && std::ranges::any_of(schema->parameters, [&](const Parameter& p) {
+            return p.variadic && p.name == argument.name;
+          }));
 }
 
 template <class Named>
 std::vector<Named> sorted_by_name(std::vector<Named> items) {
-  std::sort(items.begin(), items.end(),
-            [](const Named& a, const Named& b) { return a.name < b.name; });
+  std::ranges::sort(items, {}, &Named::name);
   return items;
 }
 
@@ -144,8 +143,7 @@ class TextWriter {
     out_ += ";\n";
   }
 
-  void write_declarations(std::string_view open, const std::vector<ValuePtr>& values,
-                          std::string_view close) {
+  void write_declarations(std::string_view open, const Values& values, std::string_view close) {
     write_list(open, values, close, [&](const ValuePtr& value) {
       out_ += cat(spell(value->type), " ", names_.at(value.get()));
     });

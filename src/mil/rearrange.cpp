@@ -7,6 +7,7 @@
 
 #include "core/dtype.hpp"
 #include "core/shape.hpp"
+#include "core/text.hpp"
 
 namespace aneext::mil {
 namespace {
@@ -80,7 +81,7 @@ ConstantPtr gathered(const ConstantPtr& constant, const Shape& shape, const Shap
 
 ConstantPtr without_data(DType dtype, Shape shape) {
   Constant constant{{dtype, std::move(shape)}};
-  constant.blob = BlobRef{"@model_path/weights/unread.bin", 64};
+  constant.blob = BlobRef{cat(kModelPath, "weights/unread.bin"), 64};
   return std::make_shared<const Constant>(std::move(constant));
 }
 

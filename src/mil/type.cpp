@@ -33,8 +33,7 @@ bool compatible(const Type& a, const Type& b) {
     return a.dtype == b.dtype && shapes_compatible(a.shape, b.shape);
   }
   return (a.length == b.length || a.length == kFreeDim || b.length == kFreeDim) &&
-         std::equal(a.elements.begin(), a.elements.end(), b.elements.begin(), b.elements.end(),
-                    [](const Type& x, const Type& y) { return compatible(x, y); });
+         std::ranges::equal(a.elements, b.elements, compatible);
 }
 
 void require_within_limits(const Type& type) {
@@ -43,7 +42,7 @@ void require_within_limits(const Type& type) {
     fail("a rank of ", type.rank(), " passes the limit of ", limits::kRank);
   }
   Shape smallest = type.shape;
-  std::replace(smallest.begin(), smallest.end(), kFreeDim, std::int64_t{1});
+  std::ranges::replace(smallest, kFreeDim, std::int64_t{1});
   byte_size(type.dtype, smallest);
 }
 

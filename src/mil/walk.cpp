@@ -8,7 +8,7 @@
 namespace aneext::mil {
 namespace {
 
-void replace_values(std::vector<ValuePtr>& values, const Substitution& replacements) {
+void replace_values(Values& values, const Substitution& replacements) {
   for (ValuePtr& value : values) {
     const auto found = replacements.find(value);
     if (found != replacements.end()) value = found->second;
@@ -51,8 +51,8 @@ void substitute(Op& op, const Substitution& replacements) {
 
 bool writes_state(const Op& op) {
   return has_trait(op, Trait::WritesState) ||
-         std::any_of(op.blocks.begin(), op.blocks.end(), [](const Block& block) {
-           return std::any_of(block.ops.begin(), block.ops.end(), writes_state);
+         std::ranges::any_of(op.blocks, [](const Block& block) {
+           return std::ranges::any_of(block.ops, writes_state);
          });
 }
 
@@ -65,14 +65,14 @@ void remove_dead_ops(Block& block) {
   std::vector<Op> kept;
   kept.reserve(block.ops.size());
   for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
-    if (std::none_of(op->results.begin(), op->results.end(), is_live) && !writes_state(*op)) {
+    if (std::ranges::none_of(op->results, is_live) && !writes_state(*op)) {
       continue;
     }
     for (Block& inner : op->blocks) remove_dead_ops(inner);
     for_each_operand(*op, mark);
     kept.push_back(std::move(*op));
   }
-  std::reverse(kept.begin(), kept.end());
+  std::ranges::reverse(kept);
   block.ops = std::move(kept);
 }
 

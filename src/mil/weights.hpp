@@ -8,8 +8,6 @@
 
 namespace aneext::mil {
 
-inline constexpr std::string_view kModelPath = "@model_path/";
-
 /// A weight file's path within the model's folder.
 inline std::string relative_blob_path(std::string_view path) {
   return std::string(path.substr(path.starts_with(kModelPath) ? kModelPath.size() : 0));

@@ -108,7 +108,7 @@ std::optional<Op> match_products(Rewriter& rewriter, const Op& op) {
       op.flag("transpose_x") || mil::axis_of(*softmax) + 1 != softmax->type("x").rank()) {
     return {};
   }
-  ValuePtr mask = softmax->has("mask") ? softmax->input("mask") : nullptr;
+  ValuePtr mask = softmax->input_or_null("mask");
   const int further_masks = !mask ? 2 : mask->type.dtype == DType::Bool ? 0 : 1;
   const Scores scores = find_scores(rewriter, softmax->input("x"), further_masks);
   const Op* product = scores.product;

@@ -33,10 +33,9 @@ const Op& Rewriter::append(Op op) {
 }
 
 ValuePtr Rewriter::emit(std::string kind, std::vector<mil::Argument> args) {
-  mil::Builder builder;
-  builder.set_origin(origin_ ? *origin_ : current_->origin);
-  builder.add(std::move(kind), std::move(args));
-  return insert(std::move(builder.take()[0]));
+  Op op{std::move(kind), std::move(args)};
+  op.origin = origin_ ? *origin_ : current_->origin;
+  return insert(mil::with_results(std::move(op)));
 }
 
 ValuePtr Rewriter::insert(Op op) {

@@ -152,9 +152,7 @@ mil::Op make_ir_op(std::string kind, const IrArguments& arguments, std::vector<m
   op.results = {mil::make_value(mil::Type{}, label)};
   op.origin = {file.empty() ? nullptr : std::make_shared<const std::string>(file), line,
                std::move(label)};
-  mil::Builder builder;
-  builder.add(std::move(op));
-  return std::move(builder.take().front());
+  return mil::with_results(std::move(op));
 }
 
 // Inference cannot follow a shape that is computed, where the op's maker may know parts of it.

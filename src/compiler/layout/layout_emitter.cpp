@@ -47,24 +47,17 @@ std::optional<Positions> find_positions(std::size_t count,
   return std::nullopt;
 }
 
-std::optional<Positions> positions_within(const Shape& lengths, const Shape& shape) {
-  return find_positions(lengths.size(), [&](const Positions& positions) {
-    return placed(lengths, positions) == shape;
-  });
-}
-
 bool LayoutEmitter::holds(const Shape& shape) const { return fits(shape, extent_); }
 
 ValuePtr LayoutEmitter::emit(std::string kind, std::vector<mil::Argument> args) {
   Op op{std::move(kind), std::move(args)};
-  if (op.kind == "reshape" || op.kind == "transpose" || op.kind == "squeeze") {
+  const bool moves = op.kind == "reshape" || op.kind == "transpose" || op.kind == "squeeze";
+  if (moves && op.input("x")->constant) {
     const ValuePtr& x = op.input("x");
-    if (x->constant && op.kind == "transpose")
+    if (op.has("perm"))
       return mil::make_value(transposed(x->constant, op.integers("perm")), x->name);
-    if (x->constant) {
-      return mil::make_value(
-          reshaped(x->constant, op.has("shape") ? op.integers("shape") : Shape{}), x->name);
-    }
+    const Shape shape = op.has("shape") ? op.integers("shape") : Shape{};
+    return mil::make_value(reshaped(x->constant, shape), x->name);
   }
   op.results = {mil::make_value(mil::Type{}, origin_->label)};
   builder_.set_origin(*origin_);
@@ -76,14 +69,15 @@ std::optional<LayoutEmitter::Transposition> LayoutEmitter::plan(const Runs& runs
                                                                 const Shape& shape) const {
   Axes order = first_axes(runs.size());
   const auto run_at = [&](std::int64_t index) { return runs[static_cast<std::size_t>(index)]; };
-  std::sort(order.begin(), order.end(),
-            [&](std::int64_t a, std::int64_t b) { return run_at(a).stride > run_at(b).stride; });
+  std::ranges::sort(order, std::greater(), [&](std::int64_t run) { return run_at(run).stride; });
   Shape stored;
   for (const std::int64_t index : order) stored.push_back(run_at(index).size);
 
   const auto choose = [&](const Shape& lengths, const Shape& wanted) {
-    if (auto positions = positions_within(lengths, wanted); positions && holds(wanted))
-      return positions;
+    auto exact = find_positions(lengths.size(), [&](const Positions& positions) {
+      return placed(lengths, positions) == wanted;
+    });
+    if (exact && holds(wanted)) return exact;
     return find_positions(lengths.size(), [&](const Positions& positions) {
       return base.empty() || holds(placed(lengths, positions));
     });
@@ -99,7 +93,7 @@ std::optional<LayoutEmitter::Transposition> LayoutEmitter::plan(const Runs& runs
   }
   for (std::size_t unit = 0; unit < result.from.size(); ++unit) {
     if (result.from[unit] == 1)
-      *std::find(result.perm.begin(), result.perm.end(), -1) = static_cast<std::int64_t>(unit);
+      *std::ranges::find(result.perm, -1) = static_cast<std::int64_t>(unit);
   }
   return result;
 }

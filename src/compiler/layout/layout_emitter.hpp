@@ -19,19 +19,16 @@ using Positions = std::vector<std::size_t>;
 /// `lengths` at `positions`, among ones. The rank is 4, unless there are more lengths than that.
 Shape placed(const Shape& lengths, const Positions& positions);
 
-/// The positions at which `lengths` give `shape`, if there are any.
-std::optional<Positions> positions_within(const Shape& lengths, const Shape& shape);
-
 /// The first positions for `count` axes that `accept` takes, trying the innermost first.
 std::optional<Positions> find_positions(std::size_t count,
                                         const std::function<bool(const Positions&)>& accept);
 
-/// Collects ops, and carries out views with as few of them as it can.
+/// Collects ops, and turns a `StridedValue` into as few reshapes and transposes as it can.
 class LayoutEmitter : public mil::Emitter {
  public:
   explicit LayoutEmitter(std::int64_t extent) : extent_(extent) {}
 
-  /// Of the ops that follow. It must outlive them being emitted.
+  /// For the ops emitted from now on. It is not copied.
   void set_origin(const mil::Origin& origin) { origin_ = &origin; }
   std::vector<Op> take() { return builder_.take(); }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <tuple>
 #include <unordered_map>
 #include <utility>
@@ -16,8 +17,8 @@ bool is_laid_out(const Op& op, const mil::Argument& argument) {
 
 // Where the axes of an op that works in any layout lie on the engine.
 struct AxisLayout {
-  Axes order;           // The op's axes that matter, outermost first, and then those of length 1.
-  Positions positions;  // For each of those that matter.
+  Axes order;           // The axes that are named or longer than 1, outermost first; then the rest.
+  Positions positions;  // One for each of the former.
 
   Shape lengths(const Shape& shape) const {
     Shape result;
@@ -27,8 +28,8 @@ struct AxisLayout {
   }
   Shape physical(const Shape& shape) const { return placed(lengths(shape), positions); }
   std::int64_t position_of(std::int64_t axis) const {
-    return static_cast<std::int64_t>(positions[static_cast<std::size_t>(
-        std::find(order.begin(), order.end(), axis) - order.begin())]);
+    return static_cast<std::int64_t>(
+        positions[static_cast<std::size_t>(std::ranges::find(order, axis) - order.begin())]);
   }
   // A parameter with `width` values for each axis.
   ValuePtr spread(const Shape& values, std::int64_t neutral, std::size_t width = 1) const {
@@ -54,8 +55,8 @@ Axes stored_order(const StridedValue& view) {
                       : strides.empty() ? count_of(view.base)
                                         : strides.back());
   }
-  std::stable_sort(order.begin(), order.end(), [&](std::int64_t a, std::int64_t b) {
-    return strides[static_cast<std::size_t>(a)] > strides[static_cast<std::size_t>(b)];
+  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t axis) {
+    return strides[static_cast<std::size_t>(axis)];
   });
   return order;
 }
@@ -151,15 +152,14 @@ class LayoutAssignment {
         {}};
     const auto units =
         std::stable_partition(layout.order.begin(), layout.order.end(), [&](std::int64_t axis) {
-          return length(axis) > 1 || std::find(named.begin(), named.end(), axis) != named.end();
+          return length(axis) > 1 || std::ranges::find(named, axis) != named.end();
         });
     const auto count = static_cast<std::size_t>(units - layout.order.begin());
 
     const auto all_fit = [&](const Positions& positions) {
       layout.positions = positions;
-      return std::all_of(shapes.begin(), shapes.end(), [&](const Shape& shape) {
-        return emitter_.holds(layout.physical(shape));
-      });
+      return std::ranges::all_of(
+          shapes, [&](const Shape& shape) { return emitter_.holds(layout.physical(shape)); });
     };
     const auto keeps_lead = [&](const Positions& positions) {
       return all_fit(positions) && layout.physical(lead->shape) == shape_of(lead->base);
@@ -167,9 +167,7 @@ class LayoutAssignment {
     if (find_positions(count, keeps_lead) || find_positions(count, all_fit) || count == 0)
       return layout;
     // Only the channels hold the longest axis.
-    const auto longest =
-        std::max_element(layout.order.begin(), units,
-                         [&](std::int64_t a, std::int64_t b) { return length(a) < length(b); });
+    const auto longest = std::ranges::max_element(layout.order.begin(), units, {}, length);
     std::rotate(layout.order.begin(), longest, longest + 1);
     if (count >= 4) std::swap(layout.order[0], layout.order[1]);
     find_positions(count, all_fit);
@@ -186,7 +184,7 @@ class LayoutAssignment {
     if (op.has("axes")) {
       Axes axes = axes_of(source);
       for (std::int64_t& axis : axes) axis = layout.position_of(axis);
-      std::sort(axes.begin(), axes.end());
+      std::ranges::sort(axes);
       op.set({"axes", mil::ints_value(axes)});
     }
     if (op.has("begin")) op.set({"begin", layout.spread(source.integers("begin"), 0)});
@@ -213,8 +211,8 @@ class LayoutAssignment {
         const StridedValue& view = *operand++;
         const bool is_scalar =
             value->constant && count_of(value) == 1 && argument.name != "values" &&
-            std::any_of(operands.begin(), operands.end(),
-                        [](const StridedValue& other) { return !other.base->constant; });
+            std::ranges::any_of(operands,
+                                [](const StridedValue& other) { return !other.base->constant; });
         value = is_scalar ? emitter_.reshape(value, {})
                           : emitter_.realize(emitter_.permuted(view, layout.order),
                                              layout.physical(view.shape));

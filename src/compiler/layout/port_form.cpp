@@ -5,7 +5,7 @@
 namespace aneext::compiler {
 namespace {
 
-// Deals the axes before the last among the three other axes of a port, keeping each whole.
+// Merges the leading axes into the three other axes of a port, in the first way that fits.
 std::optional<PortForm> deal_axes(Dims leading, std::int64_t last, bool as_channels,
                                   std::int64_t extent) {
   const std::size_t count = leading.size();

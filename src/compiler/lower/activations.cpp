@@ -6,10 +6,6 @@
 namespace aneext::compiler {
 namespace {
 
-ValuePtr affine_of(Lowering& engine, const Op& op) {
-  return engine.add(engine.mul(op.input("x"), op.input("alpha")), op.input("beta"));
-}
-
 ValuePtr per_channel(Lowering& engine, const Op& op, const char* name) {
   return engine.along(op.input(name), 1, op.type("x").rank());
 }
@@ -23,7 +19,8 @@ Values lower_silu(Lowering& engine, const Op& op) {
   return {engine.mul(half, engine.apply("add", engine.apply("tanh", half), 1))};
 }
 
-// Near zero, where most activations lie, the error of a table then shrinks with x.
+// x/2 * (1 + tanh(...)). The factor x shrinks the error of the engine's tanh table near zero, where
+// most activations lie.
 Values lower_gelu(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
   const std::string& mode = op.text("mode");
@@ -48,6 +45,38 @@ Values lower_softplus_parametric(Lowering& engine, const Op& op) {
   return {engine.mul(engine.apply("softplus", inner), per_channel(engine, op, "alpha"))};
 }
 
+Values lower_prelu(Lowering& engine, const Op& op) {
+  return {leaky(engine, op.input("x"), per_channel(engine, op, "alpha"))};
+}
+
+Values lower_clamped_relu(Lowering& engine, const Op& op) {
+  const ValuePtr unclamped = leaky(engine, op.input("x"), op.input("alpha"));
+  return {engine.apply("minimum", unclamped, op.input("beta"))};
+}
+
+Values lower_threshold(Lowering& engine, const Op& op) {
+  return {engine.apply("maximum", op.input("x"), op.input("alpha"))};
+}
+
+Values lower_thresholded_relu(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const ValuePtr is_kept = engine.apply("greater_equal", x, op.input("alpha"));
+  return {engine.select(is_kept, x, engine.scalar(x, 0))};
+}
+
+Values lower_linear_activation(Lowering& engine, const Op& op) {
+  return {engine.add(engine.mul(op.input("x"), op.input("alpha")), op.input("beta"))};
+}
+
+Values lower_sigmoid_hard(Lowering& engine, const Op& op) {
+  return {engine.clip(lower_linear_activation(engine, op)[0], 0, 1)};
+}
+
+Values lower_scaled_tanh(Lowering& engine, const Op& op) {
+  const ValuePtr inner = engine.mul(op.input("x"), op.input("beta"));
+  return {engine.mul(engine.apply("tanh", inner), op.input("alpha"))};
+}
+
 }  // namespace
 
 void add_activation_rewrites(EngineOps& table) {
@@ -63,45 +92,13 @@ void add_activation_rewrites(EngineOps& table) {
                                   "a softplus that holds for large x"};
 
   constexpr std::string_view kSimpler = "simpler elementwise ops";
-  table["prelu"] = {Rule::Layers,
-                    [](Lowering& engine, const Op& op) -> Values {
-                      return {leaky(engine, op.input("x"), per_channel(engine, op, "alpha"))};
-                    },
-                    kSimpler};
-  table["clamped_relu"] = {
-      Rule::Layers,
-      [](Lowering& engine, const Op& op) -> Values {
-        return {engine.apply("minimum", leaky(engine, op.input("x"), op.input("alpha")),
-                             op.input("beta"))};
-      },
-      kSimpler};
-  table["threshold"] = {Rule::Layers,
-                        [](Lowering& engine, const Op& op) -> Values {
-                          return {engine.apply("maximum", op.input("x"), op.input("alpha"))};
-                        },
-                        kSimpler};
-  table["thresholded_relu"] = {
-      Rule::Layers,
-      [](Lowering& engine, const Op& op) -> Values {
-        const ValuePtr& x = op.input("x");
-        return {engine.select(engine.apply("greater_equal", x, op.input("alpha")), x,
-                              engine.scalar(x, 0))};
-      },
-      kSimpler};
-  table["linear_activation"] = {
-      Rule::Layers,
-      [](Lowering& engine, const Op& op) -> Values { return {affine_of(engine, op)}; }, kSimpler};
-  table["sigmoid_hard"] = {Rule::Layers,
-                           [](Lowering& engine, const Op& op) -> Values {
-                             return {engine.clip(affine_of(engine, op), 0, 1)};
-                           },
-                           kSimpler};
-  table["scaled_tanh"] = {Rule::Layers,
-                          [](Lowering& engine, const Op& op) -> Values {
-                            const ValuePtr inner = engine.mul(op.input("x"), op.input("beta"));
-                            return {engine.mul(engine.apply("tanh", inner), op.input("alpha"))};
-                          },
-                          kSimpler};
+  table["prelu"] = {Rule::Layers, lower_prelu, kSimpler};
+  table["clamped_relu"] = {Rule::Layers, lower_clamped_relu, kSimpler};
+  table["threshold"] = {Rule::Layers, lower_threshold, kSimpler};
+  table["thresholded_relu"] = {Rule::Layers, lower_thresholded_relu, kSimpler};
+  table["linear_activation"] = {Rule::Layers, lower_linear_activation, kSimpler};
+  table["sigmoid_hard"] = {Rule::Layers, lower_sigmoid_hard, kSimpler};
+  table["scaled_tanh"] = {Rule::Layers, lower_scaled_tanh, kSimpler};
 }
 
 }  // namespace aneext::compiler

@@ -31,7 +31,7 @@ Convolution read_convolution(Lowering& engine, const Op& op) {
   return {engine.reshape(op.input("x"), {x[0], x[1], windows[0].input, windows[1].input}),
           engine.reshape(op.input("weight"),
                          {weight[0], weight[1], windows[0].kernel, windows[1].kernel}),
-          op.has("bias") ? op.input("bias") : nullptr, windows, op.integer("groups")};
+          op.input_or_null("bias"), windows, op.integer("groups")};
 }
 
 ValuePtr with_bias(Lowering& engine, const ValuePtr& result, const ValuePtr& bias) {
@@ -60,8 +60,7 @@ ValuePtr phases_to_channels(Lowering& engine, const ValuePtr& x, std::size_t axi
                             std::int64_t stride) {
   Shape shape = shape_of(x);
   shape[axis] /= stride;
-  Shape cut = shape;
-  cut.insert(cut.begin() + static_cast<std::ptrdiff_t>(axis) + 1, stride);
+  const Shape cut = with_axis(shape, axis + 1, stride);
   shape[1] *= stride;
   const Axes perm = axis == 2 ? Axes{0, 1, 3, 2, 4} : Axes{0, 1, 4, 2, 3};
   return engine.reshape(engine.transpose(engine.reshape(x, cut), perm), shape);
@@ -134,7 +133,7 @@ ValuePtr multiply_patches(Lowering& engine, Convolution conv) {
   return with_bias(engine, result, conv.bias);
 }
 
-std::int64_t most_taps(const Lowering& engine, std::size_t i) {
+std::int64_t max_taps(const Lowering& engine, std::size_t i) {
   return i == 0 ? kEngineKernelHeight : engine.target().kernel_width;
 }
 
@@ -143,9 +142,9 @@ ValuePtr convolve(Lowering& engine, Convolution conv) {
     return multiply_patches(engine, std::move(conv));
   for (std::size_t i = 0; i < 2; ++i) {
     const mil::WindowAxis& window = conv.windows[i];
-    if (window.kernel <= most_taps(engine, i)) continue;
+    if (window.kernel <= max_taps(engine, i)) continue;
     if (window.stride > 1 && window.dilation == 1) return fold_stride(engine, std::move(conv), i);
-    return split_kernel(engine, std::move(conv), i, most_taps(engine, i));
+    return split_kernel(engine, std::move(conv), i, max_taps(engine, i));
   }
   if (engine.is_fixed(conv.weight)) conv.weight = engine.kernel(conv.weight);
   return native_convolution(engine, {"conv"}, std::move(conv));
@@ -155,14 +154,12 @@ Values lower_convolution(Lowering& engine, const Op& op) {
   return {engine.reshape(convolve(engine, read_convolution(engine, op)), shape_of(op.results[0]))};
 }
 
-// A transposed convolution is a plain one, with the kernel flipped, over an input with zeros
-// between.
+// A transposed convolution is a plain one, with a flipped kernel, over a zero-stuffed input.
 Convolution untransposed(Lowering& engine, Convolution conv) {
   for (std::size_t i = 0; i < 2; ++i) {
     mil::WindowAxis& window = conv.windows[i];
     Shape shape = shape_of(conv.x);
-    Shape cut = shape;
-    cut.insert(cut.begin() + static_cast<std::ptrdiff_t>(i) + 3, 1);
+    const Shape cut = with_axis(shape, i + 3, 1);
     shape[i + 2] *= window.stride;
     conv.x =
         engine.reshape(engine.pad(engine.reshape(conv.x, cut), i + 3, 0, window.stride - 1), shape);
@@ -184,7 +181,7 @@ Values lower_transposed_convolution(Lowering& engine, const Op& op) {
   Convolution conv = read_convolution(engine, op);
   bool is_native = engine.is_fixed(conv.weight);
   for (std::size_t i = 0; i < 2; ++i) {
-    is_native = is_native && conv.windows[i].kernel <= most_taps(engine, i) &&
+    is_native = is_native && conv.windows[i].kernel <= max_taps(engine, i) &&
                 conv.windows[i].pad_after >= 0;
   }
   const Shape& result = shape_of(op.results[0]);

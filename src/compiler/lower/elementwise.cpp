@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "compiler/lower/lowering.hpp"
-#include "core/dtype.hpp"
 #include "core/half.hpp"
 #include "mil/ops/axes.hpp"
 
@@ -74,12 +73,27 @@ Values lower_round(Lowering& engine, const Op& op) {
   return {engine.select(engine.apply("less", engine.apply("abs", x), 1024), nearest, x)};
 }
 
+Values lower_square(Lowering& engine, const Op& op) {
+  return {engine.mul(op.input("x"), op.input("x"))};
+}
+
 // Rounding can carry a quotient up to the next whole number.
-ValuePtr floored_quotient(Lowering& engine, const ValuePtr& x, const ValuePtr& y) {
+Values lower_floor_div(Lowering& engine, const Op& op) {
+  const ValuePtr& x = op.input("x");
+  const ValuePtr& y = op.input("y");
   const ValuePtr guess = engine.apply("floor", engine.apply("real_div", x, y));
   const ValuePtr rest = engine.mul(engine.sub(x, engine.mul(guess, y)), engine.apply("sign", y));
-  return engine.sub(guess, engine.apply("less", rest, 0.0));
+  return {engine.sub(guess, engine.apply("less", rest, 0.0))};
 }
+
+Values lower_mod(Lowering& engine, const Op& op) {
+  return {engine.sub(op.input("x"), engine.mul(lower_floor_div(engine, op)[0], op.input("y")))};
+}
+
+Values lower_not(Lowering& engine, const Op& op) { return {engine.apply("sub", 1, op.input("x"))}; }
+Values lower_and(Lowering& engine, const Op& op) { return {engine.emit("minimum", op.args)}; }
+Values lower_or(Lowering& engine, const Op& op) { return {engine.emit("maximum", op.args)}; }
+Values lower_xor(Lowering& engine, const Op& op) { return {engine.emit("not_equal", op.args)}; }
 
 Values lower_comparison(Lowering& engine, const Op& op) {
   const ValuePtr one = mil::scalar_value(DType::Float16, 1);
@@ -103,10 +117,9 @@ Values lower_cast(Lowering& engine, const Op& op) {
 }
 
 Values lower_quantize(Lowering& engine, const Op& op) {
-  if (rank_of(op.input("scale")) > 0 || !engine.is_fixed(op.input("scale")) ||
-      (op.has("zero_point") &&
-       (rank_of(op.input("zero_point")) > 0 || !engine.is_fixed(op.input("zero_point"))))) {
-    refuse(Rule::Int8Products, "the engine is only known to quantize with one constant scale");
+  for (const char* name : {"scale", "zero_point"}) {
+    if (op.has(name) && (rank_of(op.input(name)) > 0 || !engine.is_fixed(op.input(name))))
+      refuse(Rule::Int8Products, "the engine is only known to quantize with one constant scale");
   }
   Op quantize = op;
   quantize.erase("axis");
@@ -146,35 +159,14 @@ void add_elementwise_rewrites(EngineOps& table) {
   table["dequantize"] = {Rule::Int8Products, lower_dequantize};
   table["round"] = {Rule::Rounding, lower_round,
                     "a rounding that keeps large values, and sends ties to even"};
-  table["square"] = {Rule::FailingCombinations,
-                     [](Lowering& engine, const Op& op) -> Values {
-                       return {engine.mul(op.input("x"), op.input("x"))};
-                     },
-                     "x * x"};
-  table["floor_div"] = {Rule::MissingMath,
-                        [](Lowering& engine, const Op& op) -> Values {
-                          return {floored_quotient(engine, op.input("x"), op.input("y"))};
-                        },
-                        "floor(x / y)"};
-  table["mod"] = {Rule::MissingMath,
-                  [](Lowering& engine, const Op& op) -> Values {
-                    const ValuePtr& x = op.input("x");
-                    const ValuePtr& y = op.input("y");
-                    return {engine.sub(x, engine.mul(floored_quotient(engine, x, y), y))};
-                  },
-                  "x - y * floor(x / y)"};
-  table["logical_not"] = {Rule::Arithmetic, [](Lowering& engine, const Op& op) -> Values {
-                            return {engine.apply("sub", 1, op.input("x"))};
-                          }};
-  table["logical_and"] = table["logical_or"] =
-      table["logical_xor"] = {Rule::MissingMath,
-                              [](Lowering& engine, const Op& op) -> Values {
-                                const char* kind = op.kind == "logical_and"  ? "minimum"
-                                                   : op.kind == "logical_or" ? "maximum"
-                                                                             : "not_equal";
-                                return {engine.emit(kind, op.args)};
-                              },
-                              "arithmetic on 0 and 1"};
+  table["square"] = {Rule::FailingCombinations, lower_square, "x * x"};
+  table["floor_div"] = {Rule::MissingMath, lower_floor_div, "floor(x / y)"};
+  table["mod"] = {Rule::MissingMath, lower_mod, "x - y * floor(x / y)"};
+  table["logical_not"] = {Rule::Arithmetic, lower_not};
+  constexpr std::string_view kOnBits = "arithmetic on 0 and 1";
+  table["logical_and"] = {Rule::MissingMath, lower_and, kOnBits};
+  table["logical_or"] = {Rule::MissingMath, lower_or, kOnBits};
+  table["logical_xor"] = {Rule::MissingMath, lower_xor, kOnBits};
 }
 
 }  // namespace aneext::compiler

@@ -14,11 +14,10 @@ namespace {
 Values lower_pool(Lowering& engine, const Op& op) {
   Windows windows = mil::window_axes(op);
   const Shape& shape = op.shape("x");
-  const bool is_global =
-      std::all_of(windows.begin(), windows.end(), [](const mil::WindowAxis& axis) {
-        return axis.kernel == axis.input && axis.output == 1 && axis.pad_before == 0 &&
-               axis.pad_after == 0;
-      });
+  const bool is_global = std::ranges::all_of(windows, [](const mil::WindowAxis& axis) {
+    return axis.kernel == axis.input && axis.output == 1 && axis.pad_before == 0 &&
+           axis.pad_after == 0;
+  });
   if (is_global) {
     const Axes axes = spatial_axes(shape.size());
     return {
@@ -53,7 +52,7 @@ ValuePtr resampling_matrix(Lowering& engine, const Op& op, bool vertical) {
 }
 
 Values lower_resize(Lowering& engine, const Op& op) {
-  constexpr std::int64_t kLongestResampledAxis = 2048;
+  constexpr std::int64_t kMaxResampledAxis = 2048;
   for (const mil::Argument& argument : op.args) {
     if (argument.name != "x" && !argument.values[0]->constant)
       refuse(Rule::StaticShapes, "its size is known only at run time");
@@ -66,11 +65,10 @@ Values lower_resize(Lowering& engine, const Op& op) {
   const ValuePtr x = engine.reshape(
       op.input("x"), {batch, element_count(shape) / (batch * height * width), height, width});
   // A fractional factor would change when it is rounded to fp16.
-  const bool is_whole =
-      std::none_of(op.args.begin(), op.args.end(), [](const mil::Argument& argument) {
-        const double factor = scalar_of(argument.values[0]).value_or(1);
-        return factor != std::floor(factor);
-      });
+  const bool is_whole = std::ranges::none_of(op.args, [](const mil::Argument& argument) {
+    const double factor = scalar_of(argument.values[0]).value_or(1);
+    return factor != std::floor(factor);
+  });
   if (engine.target().has_resize && is_whole) {
     Op resize{op.kind, op.args};
     resize.set({"x", x});
@@ -79,7 +77,7 @@ Values lower_resize(Lowering& engine, const Op& op) {
     }
     return {engine.reshape(engine.native(resize), result)};
   }
-  if (std::max(height, width) > kLongestResampledAxis)
+  if (std::max(height, width) > kMaxResampledAxis)
     refuse(Rule::Resizing, "the image is too large to resize by products");
   engine.note(Rule::Resizing, "it becomes a product along each axis");
   const ValuePtr wide = engine.matmul(x, resampling_matrix(engine, op, false));

@@ -28,7 +28,8 @@ const EngineOps& engine_ops() {
   return kTable;
 }
 
-[[noreturn]] void refuse_kind(const std::string& kind) {
+[[noreturn]] void refuse_kind(const Op& op) {
+  const std::string& kind = op.kind;
   if (kind.starts_with("gather") || kind.starts_with("reduce_arg") || kind == "topk" ||
       kind == "argsort") {
     refuse(Rule::Gather, "the engine has no ", kind, " that MIL reaches");
@@ -36,17 +37,17 @@ const EngineOps& engine_ops() {
   if (kind == "crop_resize" || kind == "resample" || kind == "affine" || kind == "resize") {
     refuse(Rule::Resizing, kind, " is not known to run on the engine");
   }
-  for (const char* family :
-       {"scatter", "one_hot", "non_zero", "range_1d", "cond", "while_loop", "list", "random_"}) {
-    if (kind.find(family) != std::string::npos)
-      refuse(Rule::MissingOps, "the engine has no ", kind);
+  if (has_trait(op,
+                Trait::Indexed | Trait::Random | Trait::ControlFlow | Trait::ValuesDecideShape) ||
+      kind == "one_hot" || kind.find("list") != std::string::npos) {
+    refuse(Rule::MissingOps, "the engine has no ", kind);
   }
   refuse(Rule::UnknownLimits, "no public report shows that the engine runs ", kind);
 }
 
 const EngineOp& row_for(const Op& op) {
   const auto row = engine_ops().find(op.kind);
-  if (row == engine_ops().end()) refuse_kind(op.kind);
+  if (row == engine_ops().end()) refuse_kind(op);
   return row->second;
 }
 
@@ -66,12 +67,12 @@ void Lowering::check_port(const Op& op, const ValuePtr& value) const {
     refuse(Rule::MissingOps, "the engine has no lists, and no states inside control flow");
   if (count_of(value) == 0) refuse(Rule::StaticShapes, "the engine has no empty tensors");
   if (is_fixed(value)) return;
-  const bool is_result = std::find(op.results.begin(), op.results.end(), value) != op.results.end();
+  const bool is_result = std::ranges::find(op.results, value) != op.results.end();
   const bool converts =
       is_result ? op.kind == "quantize" : op.kind == "cast" || op.kind == "dequantize";
   const bool is_byte = type.dtype == DType::Int8 || type.dtype == DType::UInt8;
   if (!is_float(type.dtype) && type.dtype != DType::Bool && !(is_byte && converts)) {
-    if (op.kind.starts_with("gather") && is_float(op.type("x").dtype)) refuse_kind(op.kind);
+    if (op.kind.starts_with("gather") && is_float(op.type("x").dtype)) refuse_kind(op);
     if (op.kind.starts_with("slice") && is_float(op.type("x").dtype)) {
       refuse(Rule::StaticShapes, "its bounds are known only at run time");
     }
@@ -110,17 +111,14 @@ Lowered Lowering::lower(const Op& op) {
     const char* activation = op.has("y") && is_fixed(op.input("x")) ? "y" : "x";
     input_bound_ = is_product ? bounds_.of(op.input(activation)) : kHalfMax;
     const Values results = rewrite(mapped_op);
+    if (std::ranges::any_of(results, [&](const ValuePtr& value) { return is_fixed(value); }))
+      refuse(Rule::OutputIsInput, "its result does not depend on any input");
     for (std::size_t i = 0; i < results.size(); ++i) {
-      if (is_fixed(results[i]))
-        refuse(Rule::OutputIsInput, "its result does not depend on any input");
       const ValuePtr result = mil::make_value(results[i]->type, op.results[i]->name);
       builder_.keep({"identity", {{"x", results[i]}}, {result}, {}, {}, op.origin});
+      value_map_[op.results[i].get()] = result;
     }
     Lowered lowered{builder_.take(), std::move(notes_)};
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      value_map_[op.results[i].get()] =
-          lowered.ops[lowered.ops.size() - results.size() + i].results[0];
-    }
     if (lowered.notes.empty()) lowered.notes.push_back({Verdict::Accepted, row.rule});
     return lowered;
   } catch (const Refusal& refusal) {
@@ -153,8 +151,7 @@ ValuePtr Lowering::native(std::string kind, std::vector<mil::Argument> args) {
   Op op{std::move(kind), std::move(args)};
   for (mil::Argument& argument : op.args) {
     const Role role = parameter_of(op, argument.name).role;
-    // The engine takes these only as fp16 constants, though a model may feed them, or give
-    // integers.
+    // A model may feed a coefficient or give an integer, but the engine takes only fp16 constants.
     const bool is_coefficient = role == Role::Coefficient;
     for (ValuePtr& value : argument.values) {
       if (!is_fixed(value)) {
@@ -181,8 +178,7 @@ ValuePtr Lowering::kernel(const ValuePtr& weight) {
 
 void Lowering::note(Rule rule, std::string message, Verdict verdict) {
   Note entry{verdict, rule, std::move(message)};
-  if (std::find(notes_.begin(), notes_.end(), entry) == notes_.end())
-    notes_.push_back(std::move(entry));
+  if (std::ranges::find(notes_, entry) == notes_.end()) notes_.push_back(std::move(entry));
 }
 
 }  // namespace aneext::compiler

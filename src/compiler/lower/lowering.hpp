@@ -15,9 +15,8 @@
 #include "compiler/rules/note.hpp"
 #include "compiler/rules/target.hpp"
 
-// From any op to those that the engine has. Each value that a run computes is mapped to one of its
-// shape on the engine, in fp16; that of a bool holds 0 and 1. Layouts are chosen later, for a
-// segment.
+// Lowers any op to those that the engine has. Each run-time value maps to an fp16 value of the same
+// shape, in which a bool is 0 or 1. Layouts are assigned later, segment by segment.
 namespace aneext::compiler {
 
 /// The engine's ops for one op of the model. They read and define mapped values.
@@ -31,16 +30,16 @@ class Lowering : public mil::Emitter {
  public:
   explicit Lowering(const Target& target) : target_(target) {}
 
-  /// Takes every op of a function in turn, but for those that were given to `weights`.
+  /// Call it on each op of a function in order, except those that were added to `weights`.
   Lowered lower(const Op& op);
 
   Weights& weights() { return weights_; }
   const ValuePtr& mapped(const ValuePtr& value);
 
-  // The rest is for the rewrites, which see mapped values and weights of any float type as
-  // operands. An op has its results, in the model's types, only if the model has it.
+  // The rest is for the rewrites. Their operands are mapped values, or weights of any float type.
+  // The model's own op has `results`, in the model's types; one that a rewrite emits has none.
 
-  /// Lowers the op in its turn. One that reads only weights gives a weight.
+  /// Lowers the emitted op too. One that reads only weights gives a weight.
   ValuePtr emit(std::string kind, std::vector<mil::Argument> args) override;
   ValuePtr scalar(const ValuePtr& like, double value) const override;
 

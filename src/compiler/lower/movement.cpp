@@ -11,7 +11,7 @@
 namespace aneext::compiler {
 namespace {
 
-// The engine's own `reshape` stands for them all; the choice of layouts then removes most.
+// Every reshaping op becomes `reshape`; layout assignment then removes most of those.
 Values lower_reshape(Lowering& engine, const Op& op) {
   const Shape shape = !op.results.empty() ? shape_of(op.results[0])
                       : op.has("shape")   ? op.integers("shape")
@@ -82,11 +82,7 @@ Values lower_split(Lowering& engine, const Op& op) {
 }
 
 ValuePtr stack_along(Lowering& engine, Values values, std::size_t axis) {
-  for (ValuePtr& value : values) {
-    Shape shape = shape_of(value);
-    shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis), 1);
-    value = engine.reshape(value, shape);
-  }
+  for (ValuePtr& value : values) value = engine.reshape(value, with_axis(shape_of(value), axis, 1));
   return engine.concat(values, axis);
 }
 

@@ -25,7 +25,7 @@ ValuePtr float_operand(Lowering& engine, const Op& op, const char* name) {
 ValuePtr project(Lowering& engine, const ValuePtr& x, const ValuePtr& weight,
                  const ValuePtr& bias) {
   Shape shape = shape_of(x);
-  if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
+  if (shape.size() == 3) shape = with_axis(shape, 1, 1);
   const Shape image = at_rank_4(shape);
   const std::int64_t outputs = shape_of(weight)[0];
   Op conv{"conv",

@@ -21,8 +21,9 @@ class Unroller {
   /// Gives every step's output, and leaves the last state in `h` and `c`.
   ValuePtr run() {
     const Shape& shape = op_.shape("x");
-    const ValuePtr shares = linear(op_.input("x"), op_.input("weight_ih" + suffix_),
-                                   optional(splits_bias_ ? "input_bias" : "bias" + suffix_));
+    const ValuePtr shares =
+        linear(op_.input("x"), op_.input("weight_ih" + suffix_),
+               op_.input_or_null(splits_bias_ ? "input_bias" : "bias" + suffix_));
     const bool backward = !suffix_.empty() || op_.text("direction") == "reverse";
     Values outputs;
     for (std::int64_t i = 0; i < shape[0]; ++i) {
@@ -31,7 +32,7 @@ class Unroller {
       outputs.push_back(engine_.reshape(h, {1, shape[1], size_}));
     }
     if (!op_.flag("output_sequence")) return outputs.back();
-    if (!suffix_.empty()) std::reverse(outputs.begin(), outputs.end());
+    if (!suffix_.empty()) std::ranges::reverse(outputs);
     return engine_.concat(outputs, 0);
   }
 
@@ -39,10 +40,6 @@ class Unroller {
   ValuePtr c;
 
  private:
-  ValuePtr optional(const std::string& name) const {
-    return op_.has(name) ? op_.input(name) : nullptr;
-  }
-
   ValuePtr linear(const ValuePtr& x, const ValuePtr& weight, const ValuePtr& bias) {
     Op product{"linear", {{"x", x}, {"weight", weight}}};
     if (bias) product.set({"bias", bias});
@@ -78,7 +75,7 @@ class Unroller {
 
   // Reset gate, candidate, update gate.
   void step_gru(const ValuePtr& share, const ValuePtr& weight) {
-    const ValuePtr bias = splits_bias_ ? optional("bias") : nullptr;
+    const ValuePtr bias = splits_bias_ ? op_.input_or_null("bias") : nullptr;
     const auto from = [&](const ValuePtr& state, std::int64_t index) {
       return linear(state, gate(weight, 0, index), gate(bias, 0, index));
     };

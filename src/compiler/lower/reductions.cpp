@@ -65,11 +65,13 @@ void make_epsilon_exact(Lowering& engine, Op& norm) {
   norm.set({"epsilon", engine.scalar(x, held)});
 }
 
-ValuePtr standardize(Lowering& engine, const ValuePtr& x, const Axes& axes,
-                     const ValuePtr& epsilon) {
-  constexpr std::int64_t kLongestNativeNorm = 10239;
+// (x - mean) / sqrt(variance + epsilon)
+ValuePtr standardize(Lowering& engine, const Op& op, const Axes& axes) {
+  constexpr std::int64_t kMaxNativeNorm = 10239;
+  const ValuePtr& x = op.input("x");
+  const ValuePtr& epsilon = op.input("epsilon");
   if (axes.empty()) refuse(Rule::StaticShapes, "it normalises no axis");
-  if (count_along(shape_of(x), axes) <= kLongestNativeNorm) {
+  if (count_along(shape_of(x), axes) <= kMaxNativeNorm) {
     Op norm{"layer_norm", {{"x", x}, {"axes", mil::ints_value(axes)}, {"epsilon", epsilon}}};
     make_epsilon_exact(engine, norm);
     return engine.native(norm);
@@ -95,18 +97,16 @@ ValuePtr scale_and_shift(Lowering& engine, const Op& op, ValuePtr x, const Shape
 
 Values lower_layer_norm(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
-  const Axes axes = axes_of(op);
   Shape shape(rank_of(x), 1);
   for (const std::size_t axis : mil::named_axes(op)) shape[axis] = shape_of(x)[axis];
-  return {scale_and_shift(engine, op, standardize(engine, x, axes, op.input("epsilon")), shape)};
+  return {scale_and_shift(engine, op, standardize(engine, op, axes_of(op)), shape)};
 }
 
 Values lower_instance_norm(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
-  const Axes axes = spatial_axes(rank_of(x));
   Shape shape(rank_of(x), 1);
   shape[1] = shape_of(x)[1];
-  return {scale_and_shift(engine, op, standardize(engine, x, axes, op.input("epsilon")), shape)};
+  return {scale_and_shift(engine, op, standardize(engine, op, spatial_axes(rank_of(x))), shape)};
 }
 
 // The statistics combine in fp32, so a variance past the range of fp16 does no harm.
@@ -129,11 +129,11 @@ Values lower_l2_norm(Lowering& engine, const Op& op) {
 }
 
 Values lower_cumsum(Lowering& engine, const Op& op) {
-  constexpr std::int64_t kLongestSum = 2048;
+  constexpr std::int64_t kMaxLength = 2048;
   const ValuePtr& x = op.input("x");
   const std::size_t axis = mil::axis_of(op);
   const std::int64_t length = shape_of(x)[axis];
-  if (length > kLongestSum)
+  if (length > kMaxLength)
     refuse(Rule::Gather, "the engine has no cumsum, and this one is too long for a product");
   const bool reverse = op.flag("reverse");
   const bool exclusive = op.flag("exclusive");

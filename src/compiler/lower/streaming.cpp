@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "compiler/lower/weights.hpp"
 #include "core/dtype.hpp"
 #include "mil/rearrange.hpp"
 
@@ -88,8 +87,8 @@ bool follow(Streamable& weight, const Op& op) {
   if (has_trait(op, Trait::Reshapes)) {
     weight.data = reshaped(weight.data, to);
     if (weight.groups == 1) weight.axis = 0;
-    return !to.empty() && (weight.groups == 1 || (weight.axis == 0 && from[0] == to[0]) ||
-                           (from.size() == to.size() && from == to));
+    return !to.empty() &&
+           (weight.groups == 1 || (weight.axis == 0 && from[0] == to[0]) || from == to);
   }
   if (weight.form == Streamable::Form::Sparse) return false;
   if (op.kind == "transpose") {
@@ -98,7 +97,7 @@ bool follow(Streamable& weight, const Op& op) {
       axis = static_cast<std::int64_t>(normalize_axis(axis, to.size()));
     weight.data = transposed(weight.data, perm);
     weight.axis = static_cast<std::size_t>(
-        std::find(perm.begin(), perm.end(), static_cast<std::int64_t>(weight.axis)) - perm.begin());
+        std::ranges::find(perm, static_cast<std::int64_t>(weight.axis)) - perm.begin());
     return true;
   }
   if (op.known("begin") == nullptr) return false;

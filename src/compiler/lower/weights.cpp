@@ -13,12 +13,13 @@
 #include "mil/rearrange.hpp"
 
 namespace aneext::compiler {
+
 Weights::Weights() : pool_(backends::evaluate) {}
 
 bool Weights::defines_weights(const Op& op) const {
   const auto is_tensor = [](const ValuePtr& value) { return value->type.is_tensor(); };
   bool fixed = op.blocks.empty() && !has_trait(op, Trait::Random) &&
-               std::all_of(op.results.begin(), op.results.end(), is_tensor);
+               std::ranges::all_of(op.results, is_tensor);
   for (const mil::Argument& argument : op.args) {
     for (const ValuePtr& value : argument.values) fixed = fixed && is_fixed(value);
   }
@@ -38,9 +39,7 @@ ValuePtr Weights::derive(Op op) {
       }
     }
   }
-  mil::Builder builder;
-  builder.add(std::move(op));
-  add(derived_.emplace_back(std::move(builder.take()[0])));
+  add(derived_.emplace_back(mil::with_results(std::move(op))));
   return derived_.back().results[0];
 }
 

@@ -17,10 +17,10 @@ class Weights {
   /// Whether the results of `op` are fixed too.
   bool defines_weights(const Op& op) const;
 
-  /// Records such an op, which has its results and must outlive this.
+  /// Records an op that defines weights. It must outlive this.
   void add(const Op& op) { constants_.add(op); }
 
-  /// Adds such an op that has no results yet.
+  /// The same for an op that has no results yet. Gives its first.
   ValuePtr derive(Op op);
 
   bool is_fixed(const ValuePtr& value) const { return constants_.contains(value); }

@@ -41,20 +41,20 @@ void connect(std::vector<Cluster>& clusters, const std::vector<Unit>& units,
     if (where.defined_in == kNoCluster || std::exchange(where.is_output, true)) return;
     clusters[where.defined_in].outputs.push_back(value);
   };
-  for (std::size_t p = 0; p < clusters.size(); ++p) {
-    for (const std::size_t index : clusters[p].units) {
+  for (std::size_t c = 0; c < clusters.size(); ++c) {
+    for (const std::size_t index : clusters[c].units) {
       const Op& op = units[index].op();
       mil::for_each_operand(op, [&](const ValuePtr& value) {
         if (value->constant || local.contains(value.get())) return;
         Whereabouts& where = values[value.get()];
-        if (where.defined_in == p || std::exchange(where.last_given_to, p) == p) return;
-        clusters[p].inputs.push_back(value);
+        if (where.defined_in == c || std::exchange(where.last_given_to, c) == c) return;
+        clusters[c].inputs.push_back(value);
         hand_out(value);
       });
-      for (const ValuePtr& result : op.results) values[result.get()].defined_in = p;
+      for (const ValuePtr& result : op.results) values[result.get()].defined_in = c;
     }
   }
-  std::for_each(results.begin(), results.end(), hand_out);
+  std::ranges::for_each(results, hand_out);
 }
 
 }  // namespace aneext::compiler

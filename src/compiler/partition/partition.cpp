@@ -7,8 +7,8 @@
 
 #include "compiler/work.hpp"
 
-// Units are given levels: the CPU has the even ones and the engine the odd ones, and no unit comes
-// before one that it needs.
+// Each unit is given a level, and the levels run in order: the even ones on the CPU, the odd ones
+// on the engine. No unit has a lower level than one that it needs.
 namespace aneext::compiler {
 namespace {
 
@@ -38,7 +38,7 @@ void keep_lists_together(std::vector<Unit>& units, std::vector<Indices>& needs) 
     for (const std::size_t need : needs[i]) {
       const Values& results = units[need].op().results;
       const auto is_list = [](const ValuePtr& value) { return !value->type.is_tensor(); };
-      if (std::any_of(results.begin(), results.end(), is_list)) last_use[need] = i;
+      if (std::ranges::any_of(results, is_list)) last_use[need] = i;
     }
   }
   for (std::size_t first = 0; first < units.size(); ++first) {
@@ -86,8 +86,8 @@ class Scheduler {
  private:
   std::size_t parity_of(std::size_t unit) const { return units_[unit].suits_engine() ? 1 : 0; }
 
-  // Each unit as early as it can be from level `first` on; then the engine's as late as they can
-  // be, which leaves in an early level only what the CPU is waiting for.
+  // Schedules each unit as early as possible from level `first` on, and then the engine's units as
+  // late as possible, so that an early level keeps only what the CPU is waiting for.
   Indices levels_from(std::size_t first) const {
     Indices levels(units_.size(), first);
     for (std::size_t i = 0; i < units_.size(); ++i) {
@@ -105,7 +105,7 @@ class Scheduler {
     return levels;
   }
 
-  // The engine's levels in use, and then the CPU's.
+  // How many levels the engine uses, and how many the CPU.
   std::pair<std::size_t, std::size_t> count_levels(const Indices& levels) const {
     std::vector<bool> used(units_.size() + 3);
     for (std::size_t i = 0; i < units_.size(); ++i) {
@@ -140,8 +140,8 @@ class Scheduler {
       if (!units_[i].is_weight && units_[i].suits_engine())
         seconds[levels[i]] += seconds_on_cpu(units_[i]);
     }
-    const auto busiest = static_cast<std::size_t>(std::max_element(seconds.begin(), seconds.end()) -
-                                                  seconds.begin());
+    const auto busiest =
+        static_cast<std::size_t>(std::ranges::max_element(seconds) - seconds.begin());
     bool dropped = false;
     for (std::size_t i = 0; i < units_.size(); ++i) {
       if (units_[i].is_weight || !units_[i].suits_engine()) continue;
@@ -170,12 +170,12 @@ std::int64_t count_new_weights(const Unit& unit, ValueSet& counted) {
   return bytes;
 }
 
-// If it splits any cluster, it clears the ports of all.
+// Says whether it split any. If so, no cluster has its inputs and outputs any more.
 bool halve_crowded_clusters(std::vector<Cluster>& clusters, const std::vector<Unit>& units) {
   const auto is_crowded = [](const Cluster& cluster) {
     return cluster.has_too_many_ports() && cluster.units.size() > 1;
   };
-  if (std::none_of(clusters.begin(), clusters.end(), is_crowded)) return false;
+  if (std::ranges::none_of(clusters, is_crowded)) return false;
   for (const Cluster& cluster : std::exchange(clusters, {})) {
     const std::size_t half = is_crowded(cluster) ? cluster.units.size() / 2 : 0;
     for (std::size_t i = 0; i < cluster.units.size(); ++i) {

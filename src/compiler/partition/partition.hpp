@@ -29,15 +29,14 @@ struct Unit {
   }
 };
 
-/// The units that will be one segment, and the values of the prepared body that enter and leave
-/// them.
+/// The units that will be one segment. Its inputs and outputs are values of the prepared body.
 struct Cluster {
   Device device = Device::Cpu;
   std::vector<std::size_t> units = {};
   Values inputs = {};
   Values outputs = {};
   std::int64_t multiply_adds = 0;
-  bool follows_port_limit = false;  ///< It was split from the cluster before it for that reason.
+  bool follows_port_limit = false;  ///< Split from the previous cluster by the limit on ports.
 
   /// Apple's requests index their ports with one byte.
   bool has_too_many_ports() const {
@@ -54,7 +53,7 @@ void keep_values_exact(const mil::Block& body, std::vector<Unit>& units);
 std::vector<Cluster> partition(const mil::Block& body, std::vector<Unit>& units,
                                const Target& target);
 
-/// Sets the inputs and outputs of clusters that, between them, have every unit but the weights.
+/// Sets the inputs and outputs of `clusters`, which must cover every unit but the weights.
 void connect(std::vector<Cluster>& clusters, const std::vector<Unit>& units, const Values& results);
 
 }  // namespace aneext::compiler

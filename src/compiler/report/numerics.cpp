@@ -156,10 +156,8 @@ class Tracer {
     bool repeats = true;
     mil::for_each_op(compilation_.source().body,
                      [&](const Op& op) { repeats = repeats && !has_trait(op, Trait::Random); });
-    const std::vector<Cluster>& clusters = compilation_.clusters();
-    return repeats && std::any_of(clusters.begin(), clusters.end(), [](const Cluster& cluster) {
-             return cluster.device == Device::Ane;
-           });
+    return repeats &&
+           std::ranges::count(compilation_.clusters(), Device::Ane, &Cluster::device) > 0;
   }
 
   void blame_model(bool overflows, std::string message) {
@@ -215,8 +213,8 @@ class Tracer {
     Notes notes;
     const mil::Function function = compilation_.legalize(step, notes);
     // Some ops have a form for the engine only beside their neighbours.
-    if (std::any_of(notes.begin(), notes.end(),
-                    [](const auto& note) { return note.second.verdict == Verdict::Cpu; })) {
+    if (std::ranges::any_of(notes,
+                            [](const auto& note) { return note.second.verdict == Verdict::Cpu; })) {
       return run_on_cpu(step, arguments);
     }
     Constants ports;

@@ -8,7 +8,7 @@
 
 namespace aneext::compiler {
 
-/// Where the engine's values first cluster from those of fp32.
+/// Where the engine's values first diverge from those of fp32.
 struct Divergence {
   std::size_t op = kNoSource;  ///< An index into the source function's ops, if it is one of them.
   bool overflows = false;

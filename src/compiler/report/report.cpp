@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 #include <new>
 #include <unordered_map>
@@ -61,15 +62,14 @@ std::vector<Note> weigh(const Op& op, Evidence evidence, bool on_engine) {
 
 // The worst first, without repeats, and with no bare acceptance beside anything else.
 void sort_notes(std::vector<Note>& notes) {
-  std::stable_sort(notes.begin(), notes.end(), [](const Note& a, const Note& b) {
+  std::ranges::stable_sort(notes, std::greater(), [](const Note& note) {
     // Every linear layer becomes a convolution, so anything else says more.
-    return std::pair(a.verdict, a.rule != Rule::ConvForMatmul) >
-           std::pair(b.verdict, b.rule != Rule::ConvForMatmul);
+    return std::pair(note.verdict, note.rule != Rule::ConvForMatmul);
   });
   std::vector<Note> kept;
   for (Note& note : notes) {
     const bool says_nothing = note.message.empty() && !kept.empty();
-    if (!says_nothing && std::find(kept.begin(), kept.end(), note) == kept.end())
+    if (!says_nothing && std::ranges::find(kept, note) == kept.end())
       kept.push_back(std::move(note));
   }
   notes = std::move(kept);
@@ -144,7 +144,7 @@ std::vector<Finding> list_findings(const Compilation& compilation) {
   // An op that was merged away takes the rule of the one that replaced it.
   std::unordered_map<const mil::Value*, Rule> reader_rules;
   for (std::size_t i = ops.size(); i-- > 0;) {
-    const auto engine = std::find_if(places[i].begin(), places[i].end(), is_engine);
+    const auto engine = std::ranges::find_if(places[i], is_engine);
     const bool on_engine = engine != places[i].end();
     findings[i] = {{ops[i].kind, ops[i].origin},
                    on_engine ? *engine : places[i][0],

@@ -134,8 +134,7 @@ std::span<const RuleText> all_rules() {
        "On M1 no NaN comes out: a NaN input acts as inf; inf - inf, 0 x inf and the root or "
        "logarithm of a negative give 0.",
        "Makes the NaN guards of attention test the mask, runs other tests for NaN on the CPU "
-       "unless "
-       "they follow a product, and looks for overflow by magnitude."},
+       "unless they follow a product, and looks for overflow by magnitude."},
       {Subnormals, Measured, "guide",
        "Subnormals survive elementwise ops. Inside a dot product, M1 flushes them and M5 keeps "
        "them.",

@@ -40,6 +40,8 @@ double attention_scale(const Op& op) {
 namespace ops {
 namespace {
 
+ValuePtr last_axis(const Op&) { return ints_value({-1}); }
+
 Types infer_rms_norm(const Op& op) {
   op.constant("epsilon");
   return infer_layer_norm(op);
@@ -204,27 +206,24 @@ ValuePtr expand_rotary_embedding(Emitter& emitter, const Op& op) {
 }  // namespace
 
 void add_composite_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Float, Data);
-  constexpr Parameter kAxis = scalar("axis", Integer, Option, int_default<-1>);
+  constexpr Parameter kX = data("x", Float);
+  constexpr Parameter kAxis = option("axis", Integer, -1);
   constexpr Parameter kMask = omissible(tensor("mask", Tensor, Mask));
-  constexpr Parameter kZeroRows = scalar("zero_masked_rows", Bool, Option, no);
-  add_row(table, "rms_norm", MakesNan,
-          {kX, tensor("axes", Integer, Option, [](const Op&) { return ints_value({-1}); }),
-           omissible(tensor("gamma", Float, Data)),
-           scalar("epsilon", Float, Coefficient,
-                  [](const Op&) { return scalar_value(DType::Float32, 1e-5); })},
-          infer_rms_norm, expand_rms_norm);
-  add_row(table, "log_softmax", MakesNan, {kX, kAxis}, infer_softmax_form, expand_log_softmax);
-  add_row(table, "masked_softmax", MakesNan | WithinOne, {kX, kMask, kAxis, kZeroRows},
-          infer_softmax_form, expand_masked_softmax);
-  add_row(table, "attention", Contracts | MakesNan,
-          {tensor("query", Float, Data), tensor("key", Float, Data), tensor("value", Float, Data),
-           kMask, omissible(scalar("scale", Float, Coefficient)), kZeroRows},
-          infer_grouped_attention, expand_attention);
-  add_row(table, "rotary_embedding", MakesNan,
-          {kX, tensor("cos", Float, Data), tensor("sin", Float, Data),
-           scalar("interleaved", Bool, Option, no)},
-          infer_rotary_embedding, expand_rotary_embedding);
+  constexpr Parameter kZeroRows = option("zero_masked_rows", Bool, false);
+  table.add("rms_norm", MakesNan,
+            {kX, tensor("axes", Integer, Option, last_axis), omissible(data("gamma", Float)),
+             coefficient("epsilon", Float, 1e-5F)},
+            infer_rms_norm, expand_rms_norm);
+  table.add("log_softmax", MakesNan, {kX, kAxis}, infer_softmax_form, expand_log_softmax);
+  table.add("masked_softmax", MakesNan | WithinOne, {kX, kMask, kAxis, kZeroRows},
+            infer_softmax_form, expand_masked_softmax);
+  table.add("attention", Contracts | MakesNan,
+            {data("query", Float), data("key", Float), data("value", Float), kMask,
+             omissible(coefficient("scale", Float)), kZeroRows},
+            infer_grouped_attention, expand_attention);
+  table.add("rotary_embedding", MakesNan,
+            {kX, data("cos", Float), data("sin", Float), option("interleaved", Bool, false)},
+            infer_rotary_embedding, expand_rotary_embedding);
 }
 
 }  // namespace ops

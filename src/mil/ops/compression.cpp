@@ -115,37 +115,32 @@ Types infer_constexpr_cast(const Op& op) {
 void add_compression_ops(Table& table) {
   constexpr Parameter kScale = tensor("scale", Float, Coefficient);
   constexpr Parameter kZero = omissible(tensor("zero_point", Integer, Option));
-  constexpr Parameter kAxis = omissible(scalar("axis", Integer, Size));
+  constexpr Parameter kAxis = omissible(size("axis"));
   constexpr Parameter kOffset = omissible(tensor("offset", Number, Coefficient));
-  constexpr Parameter kLut = tensor("lut", Number, Data);
-  constexpr Parameter kVectorAxis = omissible(scalar("vector_axis", Integer, Option));
-  constexpr Parameter kShape = omissible(tensor("shape", Integer, Size));
-  constexpr Parameter kNonzero = tensor("nonzero_data", Number, Data);
-  add_row(
-      table, "quantize", None,
-      {tensor("input", Float, Data), kZero, kScale, kAxis, scalar("output_dtype", Text, Option)},
-      infer_quantize);
-  add_row(table, "dequantize", None, {tensor("input", Integer, Data), kZero, kScale, kAxis},
-          infer_dequantize);
-  add_row(table, "constexpr_affine_dequantize", None,
-          {tensor("quantized_data", Integer, Data), tensor("zero_point", Number, Option), kScale,
-           scalar("axis", Integer, Size)},
-          infer_dequantize);
-  add_row(table, "constexpr_blockwise_shift_scale", None,
-          {tensor("data", Number, Data), kScale, kOffset}, infer_blockwise);
-  add_row(table, "constexpr_cast", None,
-          {tensor("source_val", Float, Data), scalar("output_dtype", Text, Option)},
-          infer_constexpr_cast);
-  add_row(table, "constexpr_lut_to_dense", None,
-          {tensor("indices", Integer, Index), kLut, kVectorAxis, kShape}, infer_lut);
-  add_row(table, "constexpr_lut_to_sparse", None,
-          {tensor("indices_mask", Integer, Index), tensor("indices_nonzero_data", Integer, Index),
-           kLut, kVectorAxis},
-          infer_sparse_lut);
-  add_row(table, "constexpr_sparse_blockwise_shift_scale", None,
-          {tensor("data_mask", Integer, Index), kNonzero, kScale, kOffset}, infer_sparse_blockwise);
-  add_row(table, "constexpr_sparse_to_dense", None,
-          {kNonzero, tensor("mask", Integer, Index), kShape}, infer_sparse);
+  constexpr Parameter kLut = data("lut", Number);
+  constexpr Parameter kVectorAxis = omissible(option("vector_axis", Integer));
+  constexpr Parameter kShape = omissible(sizes("shape"));
+  constexpr Parameter kNonzero = data("nonzero_data", Number);
+  table.add("quantize", None,
+            {data("input", Float), kZero, kScale, kAxis, option("output_dtype", Text)},
+            infer_quantize);
+  table.add("dequantize", None, {data("input", Integer), kZero, kScale, kAxis}, infer_dequantize);
+  table.add(
+      "constexpr_affine_dequantize", None,
+      {data("quantized_data", Integer), tensor("zero_point", Number, Option), kScale, size("axis")},
+      infer_dequantize);
+  table.add("constexpr_blockwise_shift_scale", None, {data("data", Number), kScale, kOffset},
+            infer_blockwise);
+  table.add("constexpr_cast", None, {data("source_val", Float), option("output_dtype", Text)},
+            infer_constexpr_cast);
+  table.add("constexpr_lut_to_dense", None, {indices("indices"), kLut, kVectorAxis, kShape},
+            infer_lut);
+  table.add("constexpr_lut_to_sparse", None,
+            {indices("indices_mask"), indices("indices_nonzero_data"), kLut, kVectorAxis},
+            infer_sparse_lut);
+  table.add("constexpr_sparse_blockwise_shift_scale", None,
+            {indices("data_mask"), kNonzero, kScale, kOffset}, infer_sparse_blockwise);
+  table.add("constexpr_sparse_to_dense", None, {kNonzero, indices("mask"), kShape}, infer_sparse);
 }
 
 }  // namespace aneext::mil::ops

@@ -19,8 +19,7 @@ Type covering_type(Type a, const Type& b, std::string_view what) {
   return a;
 }
 
-Types covering_types(const std::vector<ValuePtr>& a, const std::vector<ValuePtr>& b,
-                     std::string_view what) {
+Types covering_types(const Values& a, const Values& b, std::string_view what) {
   if (a.size() != b.size()) fail(what, " differ in number: ", a.size(), " and ", b.size());
   Types types;
   for (std::size_t i = 0; i < a.size(); ++i)
@@ -28,8 +27,7 @@ Types covering_types(const std::vector<ValuePtr>& a, const std::vector<ValuePtr>
   return types;
 }
 
-void expect_bindable(const std::vector<ValuePtr>& values, const Block& block,
-                     std::string_view what) {
+void expect_bindable(const Values& values, const Block& block, std::string_view what) {
   if (values.size() != block.params.size()) {
     fail("there are ", values.size(), " ", what, " for a block of ", block.params.size(),
          " parameter(s)");
@@ -48,9 +46,9 @@ Types infer_cond(const Op& op) {
 }
 
 Types infer_while_loop(const Op& op) {
-  const std::vector<ValuePtr>& initial = op.inputs("loop_vars");
-  const std::vector<ValuePtr>& condition = op.blocks[0].results;
-  const std::vector<ValuePtr>& next = op.blocks[1].results;
+  const Values& initial = op.inputs("loop_vars");
+  const Values& condition = op.blocks[0].results;
+  const Values& next = op.blocks[1].results;
   if (condition.size() != 1 || !condition[0]->type.is_tensor() ||
       condition[0]->type.dtype != DType::Bool ||
       (is_static(condition[0]->type.shape) && element_count(condition[0]->type.shape) != 1)) {
@@ -87,7 +85,7 @@ Types infer_list_length(const Op&) { return {{DType::Int32}}; }
 
 Types infer_list_gather(const Op& op) {
   Types types = infer_list_read(op);
-  types[0].shape.insert(types[0].shape.begin(), ranked(op, "indices", 1)[0]);
+  types[0].shape = with_axis(types[0].shape, 0, ranked(op, "indices", 1)[0]);
   return types;
 }
 
@@ -123,31 +121,30 @@ Types infer_update_state(const Op& op) {
 }  // namespace
 
 void add_control_ops(Table& table) {
-  add_row(table, "cond", ControlFlow | ChecksShape | ValuesDecideShape,
-          {scalar("pred", Bool, Condition)}, infer_cond);
-  add_row(table, "while_loop", ControlFlow | ChecksShape, {several("loop_vars", Any, Data)},
-          infer_while_loop);
+  table.add("cond", ControlFlow | ChecksShape | ValuesDecideShape,
+            {scalar("pred", Bool, Condition)}, infer_cond);
+  table.add("while_loop", ControlFlow | ChecksShape, {several("loop_vars", Any, Data)},
+            infer_while_loop);
 
-  constexpr Parameter kList = tensor("ls", List, Data);
+  constexpr Parameter kList = data("ls", List);
   constexpr Parameter kIndex = scalar("index", Integer, Index);
-  constexpr Parameter kIndices = tensor("indices", Integer, Index);
-  constexpr Parameter kValue = tensor("value", Tensor, Data);
-  add_row(table, "make_list", None,
-          {scalar("init_length", Integer, Size, int_default<1>),
-           scalar("dynamic_length", Bool, Option, yes), several("elem_shape", Any, Size),
-           scalar("dtype", Text, Option, [](const Op&) { return text_value("fp32"); })},
-          infer_make_list);
-  add_row(table, "list_length", None, {kList}, infer_list_length);
-  add_row(table, "list_read", None, {kList, kIndex}, infer_list_read);
-  add_row(table, "list_write", None, {kList, kIndex, kValue}, infer_list_store);
-  add_row(table, "list_gather", None, {kList, kIndices}, infer_list_gather);
-  add_row(table, "list_scatter", None, {kList, kIndices, kValue}, infer_list_store);
+  constexpr Parameter kIndices = indices("indices");
+  constexpr Parameter kValue = data("value", Tensor);
+  table.add("make_list", None,
+            {size("init_length", 1), option("dynamic_length", Bool, true),
+             several("elem_shape", Any, Size), option("dtype", Text, "fp32")},
+            infer_make_list);
+  table.add("list_length", None, {kList}, infer_list_length);
+  table.add("list_read", None, {kList, kIndex}, infer_list_read);
+  table.add("list_write", None, {kList, kIndex, kValue}, infer_list_store);
+  table.add("list_gather", None, {kList, kIndices}, infer_list_gather);
+  table.add("list_scatter", None, {kList, kIndices, kValue}, infer_list_store);
 
-  add_row(table, "read_state", ReadsState, {tensor("input", State, Data)}, infer_read_state);
-  add_row(table, "write_state", WritesState,
-          {tensor("input", State, Data), tensor("data", Tensor, Data)}, infer_write_state);
-  add_row(table, "coreml_update_state", ReadsState | WritesState,
-          {tensor("state", State, Data), kValue}, infer_update_state);
+  table.add("read_state", ReadsState, {data("input", State)}, infer_read_state);
+  table.add("write_state", WritesState, {data("input", State), data("data", Tensor)},
+            infer_write_state);
+  table.add("coreml_update_state", ReadsState | WritesState, {data("state", State), kValue},
+            infer_update_state);
 }
 
 }  // namespace aneext::mil::ops

@@ -47,62 +47,48 @@ Types infer_channel_activation(const Op& op) {
 }  // namespace
 
 void add_elementwise_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Float, Data);
-  constexpr Parameter kNumbers = tensor("x", Number, Data);
-  constexpr Parameter kAlpha = scalar("alpha", Number, Coefficient);
-  constexpr Parameter kBeta = scalar("beta", Number, Coefficient);
-  add_row(table, "atan ceil cosh exp floor relu6 round sinh softplus", Elementwise, {kX},
-          same_as_x);
-  add_row(table, "acos asin atanh sqrt tan", Elementwise | MakesNan, {kX}, same_as_x);
-  add_row(table, "erf sigmoid tanh", Elementwise | WithinOne, {kX}, same_as_x);
-  add_row(table, "cos sin softsign", Elementwise | MakesNan | WithinOne, {kX}, same_as_x);
-  add_row(table, "relu", Elementwise | WithinData, {kX}, same_as_x);
-  add_row(table, "silu", Elementwise | MakesNan | WithinData, {kX}, same_as_x);
-  add_row(table, "exp2 sign square", Elementwise, {kNumbers}, same_as_x);
-  add_row(table, "abs", Elementwise | WithinData, {kNumbers}, same_as_x);
-  add_row(table, "elu leaky_relu", Elementwise | MakesNan, {kX, kAlpha}, same_as_x);
-  add_row(table, "thresholded_relu", Elementwise | WithinData, {kX, kAlpha}, same_as_x);
-  add_row(table, "clamped_relu linear_activation scaled_tanh", Elementwise | MakesNan,
-          {kX, kAlpha, kBeta}, same_as_x);
-  add_row(table, "sigmoid_hard", Elementwise | MakesNan | WithinOne, {kX, kAlpha, kBeta},
-          same_as_x);
-  add_row(table, "clip", Elementwise, {kNumbers, kAlpha, kBeta}, infer_bounded);
-  add_row(table, "threshold", Elementwise, {kNumbers, kAlpha}, infer_bounded);
-  add_row(table, "inverse", Elementwise,
-          {kX, scalar("epsilon", Float, Coefficient,
-                      [](const Op& op) { return float_like_x(op, 1e-4); })},
-          same_as_x);
-  add_row(table, "log", Elementwise,
-          {kX, scalar("epsilon", Float, Coefficient,
-                      [](const Op& op) { return float_like_x(op, 1e-45); })},
-          same_as_x);
-  add_row(table, "rsqrt", Elementwise | MakesNan,
-          {kX, scalar("epsilon", Float, Coefficient,
-                      [](const Op& op) { return float_like_x(op, 1e-12); })},
-          same_as_x);
-  add_row(table, "gelu", Elementwise | MakesNan | WithinData,
-          {kX, scalar("mode", Text, Option, [](const Op&) { return text_value("EXACT"); })},
-          infer_gelu);
-  add_row(table, "prelu", Spatial | MakesNan, {kX, tensor("alpha", Float, Data)},
-          infer_channel_activation);
-  add_row(table, "softplus_parametric", Spatial | MakesNan,
-          {kX, tensor("alpha", Float, Data), tensor("beta", Float, Data)},
-          infer_channel_activation);
-  add_row(table, "cast", Elementwise | MovesData,
-          {tensor("x", Tensor, Data), scalar("dtype", Text, Option)}, infer_cast);
+  constexpr Parameter kX = data("x", Float);
+  constexpr Parameter kNumbers = data("x", Number);
+  constexpr Parameter kAlpha = coefficient("alpha", Number);
+  constexpr Parameter kBeta = coefficient("beta", Number);
+  table.add("atan ceil cosh exp floor relu6 round sinh softplus", Elementwise, {kX}, same_as_x);
+  table.add("acos asin atanh sqrt tan", Elementwise | MakesNan, {kX}, same_as_x);
+  table.add("erf sigmoid tanh", Elementwise | WithinOne, {kX}, same_as_x);
+  table.add("cos sin softsign", Elementwise | MakesNan | WithinOne, {kX}, same_as_x);
+  table.add("relu", Elementwise | WithinData, {kX}, same_as_x);
+  table.add("silu", Elementwise | MakesNan | WithinData, {kX}, same_as_x);
+  table.add("exp2 sign square", Elementwise, {kNumbers}, same_as_x);
+  table.add("abs", Elementwise | WithinData, {kNumbers}, same_as_x);
+  table.add("elu leaky_relu", Elementwise | MakesNan, {kX, kAlpha}, same_as_x);
+  table.add("thresholded_relu", Elementwise | WithinData, {kX, kAlpha}, same_as_x);
+  table.add("clamped_relu linear_activation scaled_tanh", Elementwise | MakesNan,
+            {kX, kAlpha, kBeta}, same_as_x);
+  table.add("sigmoid_hard", Elementwise | MakesNan | WithinOne, {kX, kAlpha, kBeta}, same_as_x);
+  table.add("clip", Elementwise, {kNumbers, kAlpha, kBeta}, infer_bounded);
+  table.add("threshold", Elementwise, {kNumbers, kAlpha}, infer_bounded);
+  table.add("inverse", Elementwise, {kX, coefficient("epsilon", Float, LikeX{1e-4})}, same_as_x);
+  table.add("log", Elementwise, {kX, coefficient("epsilon", Float, LikeX{1e-45})}, same_as_x);
+  table.add("rsqrt", Elementwise | MakesNan, {kX, coefficient("epsilon", Float, LikeX{1e-12})},
+            same_as_x);
+  table.add("gelu", Elementwise | MakesNan | WithinData, {kX, option("mode", Text, "EXACT")},
+            infer_gelu);
+  table.add("prelu", Spatial | MakesNan, {kX, data("alpha", Float)}, infer_channel_activation);
+  table.add("softplus_parametric", Spatial | MakesNan,
+            {kX, data("alpha", Float), data("beta", Float)}, infer_channel_activation);
+  table.add("cast", Elementwise | MovesData, {data("x", Tensor), option("dtype", Text)},
+            infer_cast);
 
-  add_row(table, "add floor_div mod mul pow real_div sub", Elementwise | MakesNan,
-          {kNumbers, tensor("y", Number, Data)}, infer_arithmetic);
-  add_row(table, "maximum minimum", Elementwise | WithinData, {kNumbers, tensor("y", Number, Data)},
-          infer_arithmetic);
-  add_row(table, "equal greater greater_equal less less_equal not_equal", Elementwise,
-          {tensor("x", Tensor, Data), tensor("y", Tensor, Data)}, infer_comparison);
-  add_row(table, "logical_and logical_or logical_xor", Elementwise,
-          {tensor("x", Bool, Data), tensor("y", Bool, Data)}, infer_comparison);
-  add_row(table, "logical_not", Elementwise, {tensor("x", Bool, Data)}, same_as_x);
-  add_row(table, "select", Elementwise,
-          {tensor("cond", Bool, Condition), tensor("a", Tensor, Data), tensor("b", Tensor, Data)},
-          infer_select);
+  table.add("add floor_div mod mul pow real_div sub", Elementwise | MakesNan,
+            {kNumbers, data("y", Number)}, infer_arithmetic);
+  table.add("maximum minimum", Elementwise | WithinData, {kNumbers, data("y", Number)},
+            infer_arithmetic);
+  table.add("equal greater greater_equal less less_equal not_equal", Elementwise,
+            {data("x", Tensor), data("y", Tensor)}, infer_comparison);
+  table.add("logical_and logical_or logical_xor", Elementwise, {data("x", Bool), data("y", Bool)},
+            infer_comparison);
+  table.add("logical_not", Elementwise, {data("x", Bool)}, same_as_x);
+  table.add("select", Elementwise,
+            {tensor("cond", Bool, Condition), data("a", Tensor), data("b", Tensor)}, infer_select);
 }
 
 }  // namespace aneext::mil::ops

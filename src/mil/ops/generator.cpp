@@ -10,10 +10,8 @@ namespace {
 
 /// A tensor of the argument `shape`, with the dtype of the op's second parameter.
 Types infer_generated(const Op& op) {
-  const std::size_t rank = vector_length(op, "shape");
-  return {
-      {op.type(find_op(op.kind)->parameters[1].name).dtype,
-       op.known("shape") != nullptr ? integer_list(op, "shape", rank, 0) : Shape(rank, kFreeDim)}};
+  const Shape shape = size_list(op, "shape", vector_length(op, "shape"), 0);
+  return {{op.type(find_op(op.kind)->parameters[1].name).dtype, shape}};
 }
 
 Types infer_fill_like(const Op& op) { return {{op.type("value").dtype, op.shape("ref_tensor")}}; }
@@ -54,36 +52,26 @@ Types infer_categorical(const Op& op) {
 }  // namespace
 
 void add_generator_ops(Table& table) {
-  constexpr Parameter kShape = tensor("shape", Integer, Size);
-  constexpr Parameter kValue = scalar("value", Tensor, Data, float_default<0>);
-  constexpr Parameter kSeed = scalar("seed", Integer, Option, int_default<-1>);
-  add_row(table, "fill", None, {kShape, kValue}, infer_generated);
-  add_row(table, "fill_like", None, {tensor("ref_tensor", Tensor, Option), kValue},
-          infer_fill_like);
-  add_row(table, "shape", None, {tensor("x", Tensor, Data)}, infer_shape);
-  add_row(table, "range_1d", ValuesDecideShape,
-          {scalar("end", Number, Coefficient), scalar("start", Number, Coefficient),
-           scalar("step", Number, Coefficient)},
-          infer_range);
-  add_row(table, "random_bernoulli", Random,
-          {kShape,
-           scalar("prob", Float, Coefficient,
-                  [](const Op&) { return scalar_value(DType::Float32, 0.5); }),
-           kSeed},
-          infer_generated);
-  add_row(table, "random_normal", Random,
-          {kShape, scalar("mean", Float, Coefficient, float_default<0>),
-           scalar("stddev", Float, Coefficient, float_default<1>), kSeed},
-          infer_generated);
-  add_row(table, "random_uniform", Random,
-          {kShape, scalar("low", Float, Coefficient, float_default<0>),
-           scalar("high", Float, Coefficient, float_default<1>), kSeed},
-          infer_generated);
-  add_row(table, "random_categorical", Random,
-          {tensor("x", Float, Data),
-           scalar("mode", Text, Option, [](const Op&) { return text_value("logits"); }),
-           scalar("size", Integer, Size, int_default<1>), kSeed},
-          infer_categorical);
+  constexpr Parameter kShape = sizes("shape");
+  constexpr Parameter kValue = scalar("value", Tensor, Data, 0.0F);
+  constexpr Parameter kSeed = option("seed", Integer, -1);
+  table.add("fill", None, {kShape, kValue}, infer_generated);
+  table.add("fill_like", None, {tensor("ref_tensor", Tensor, Option), kValue}, infer_fill_like);
+  table.add("shape", None, {data("x", Tensor)}, infer_shape);
+  table.add("range_1d", ValuesDecideShape,
+            {coefficient("end", Number), coefficient("start", Number), coefficient("step", Number)},
+            infer_range);
+  table.add("random_bernoulli", Random, {kShape, coefficient("prob", Float, 0.5F), kSeed},
+            infer_generated);
+  table.add("random_normal", Random,
+            {kShape, coefficient("mean", Float, 0.0F), coefficient("stddev", Float, 1.0F), kSeed},
+            infer_generated);
+  table.add("random_uniform", Random,
+            {kShape, coefficient("low", Float, 0.0F), coefficient("high", Float, 1.0F), kSeed},
+            infer_generated);
+  table.add("random_categorical", Random,
+            {data("x", Float), option("mode", Text, "logits"), size("size", 1), kSeed},
+            infer_categorical);
 }
 
 }  // namespace aneext::mil::ops

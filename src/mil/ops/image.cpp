@@ -51,8 +51,7 @@ Types infer_resize(const Op& op) {
   if (resized > length || resized > shape.size()) {
     fail("\"resized_dims\" is ", resized, ", more than x or \"shape\" has");
   }
-  const Shape target =
-      op.known("shape") != nullptr ? integer_list(op, "shape", length, 0) : Shape(length, kFreeDim);
+  const Shape target = size_list(op, "shape", length, 0);
   for (std::size_t back = 1; back <= resized; ++back) {
     std::int64_t& dim = shape[shape.size() - back];
     if (dim == 0) fail("an empty axis cannot be resized");
@@ -130,65 +129,51 @@ Types infer_suppression(const Op& op) {
 }  // namespace
 
 void add_image_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Float, Data);
-  constexpr Parameter kHeightFactor = scalar("scale_factor_height", Number, Size, int_default<1>);
-  constexpr Parameter kWidthFactor = scalar("scale_factor_width", Number, Size, int_default<1>);
-  const Parameter sampling =
-      scalar("sampling_mode", Text, Option, [](const Op&) { return text_value("DEFAULT"); });
-  add_row(
-      table, "resize_nearest_neighbor", Spatial | MovesData,
-      {kX, scalar("target_size_height", Integer, Size), scalar("target_size_width", Integer, Size)},
-      infer_resize_2d);
-  add_row(table, "resize_bilinear", Spatial | MakesNan,
-          {kX, scalar("target_size_height", Integer, Size, int_default<1>),
-           scalar("target_size_width", Integer, Size, int_default<1>), sampling},
-          infer_resize_2d);
-  add_row(table, "upsample_nearest_neighbor", Spatial | MovesData,
-          {kX, kHeightFactor, kWidthFactor}, infer_upsample);
-  add_row(table, "upsample_bilinear", Spatial | MakesNan,
-          {kX, kHeightFactor, kWidthFactor, scalar("align_corners", Bool, Option, yes),
-           omissible(scalar("half_pixel_centers", Bool, Option))},
-          infer_upsample);
-  add_row(
-      table, "resize", Spatial | MakesNan,
-      {tensor("x", Number, Data), tensor("shape", Integer, Size),
-       scalar("resized_dims", Integer, Size),
-       scalar("interpolation_mode", Text, Option, [](const Op&) { return text_value("LINEAR"); }),
-       sampling},
-      infer_resize);
-  add_row(table, "crop_resize", Spatial | MakesNan,
-          {kX, omissible(tensor("boxes", Number, Data)),
-           omissible(tensor("box_indices", Integer, Index)),
-           scalar("target_height", Integer, Size, int_default<1>),
-           scalar("target_width", Integer, Size, int_default<1>),
-           scalar("normalized_coordinates", Bool, Option, no),
-           scalar("spatial_scale", Float, Option, float_default<1>),
-           scalar("box_coordinate_mode", Text, Option,
-                  [](const Op&) { return text_value("CORNERS_HEIGHT_FIRST"); }),
-           sampling, scalar("pad_value", Float, Coefficient, zero_like_x),
-           omissible(tensor("roi", Float, Data))},
-          infer_crop_resize);
+  constexpr Parameter kX = data("x", Float);
+  constexpr Parameter kHeightFactor = scalar("scale_factor_height", Number, Size, 1);
+  constexpr Parameter kWidthFactor = scalar("scale_factor_width", Number, Size, 1);
+  constexpr Parameter kSamplingMode = option("sampling_mode", Text, "DEFAULT");
+  table.add("resize_nearest_neighbor", Spatial | MovesData,
+            {kX, size("target_size_height"), size("target_size_width")}, infer_resize_2d);
+  table.add("resize_bilinear", Spatial | MakesNan,
+            {kX, size("target_size_height", 1), size("target_size_width", 1), kSamplingMode},
+            infer_resize_2d);
+  table.add("upsample_nearest_neighbor", Spatial | MovesData, {kX, kHeightFactor, kWidthFactor},
+            infer_upsample);
+  table.add("upsample_bilinear", Spatial | MakesNan,
+            {kX, kHeightFactor, kWidthFactor, option("align_corners", Bool, true),
+             omissible(option("half_pixel_centers", Bool))},
+            infer_upsample);
+  table.add("resize", Spatial | MakesNan,
+            {data("x", Number), sizes("shape"), size("resized_dims"),
+             option("interpolation_mode", Text, "LINEAR"), kSamplingMode},
+            infer_resize);
+  table.add("crop_resize", Spatial | MakesNan,
+            {kX, omissible(data("boxes", Number)), omissible(indices("box_indices")),
+             size("target_height", 1), size("target_width", 1),
+             option("normalized_coordinates", Bool, false), option("spatial_scale", Float, 1.0F),
+             option("box_coordinate_mode", Text, "CORNERS_HEIGHT_FIRST"), kSamplingMode,
+             coefficient("pad_value", Float, zero_like_x), omissible(data("roi", Float))},
+            infer_crop_resize);
 
-  constexpr Parameter kSampling = scalar("sampling_mode", Text, Option);
-  constexpr Parameter kPadding = scalar("padding_mode", Text, Option);
-  constexpr Parameter kPaddingValue = scalar("padding_value", Float, Coefficient);
-  constexpr Parameter kCoordinates = scalar("coordinates_mode", Text, Option);
-  constexpr Parameter kAlign = scalar("align_corners", Bool, Option);
-  add_row(table, "resample", Spatial | MakesNan,
-          {kX, tensor("coordinates", Number, Data), kSampling, kPadding, kPaddingValue,
-           kCoordinates, kAlign},
-          infer_resample);
-  add_row(table, "affine", Spatial | MakesNan,
-          {kX, tensor("transform_matrix", Float, Data), scalar("output_height", Integer, Size),
-           scalar("output_width", Integer, Size), kSampling, kPadding, kPaddingValue, kCoordinates,
-           kAlign},
-          infer_affine);
-  add_row(table, "non_maximum_suppression", None,
-          {tensor("boxes", Float, Data), tensor("scores", Float, Data),
-           scalar("iou_threshold", Float, Coefficient), scalar("max_boxes", Integer, Size),
-           scalar("per_class_suppression", Bool, Option, no),
-           omissible(scalar("score_threshold", Float, Coefficient))},
-          infer_suppression);
+  constexpr Parameter kSampling = option("sampling_mode", Text);
+  constexpr Parameter kPadding = option("padding_mode", Text);
+  constexpr Parameter kPaddingValue = coefficient("padding_value", Float);
+  constexpr Parameter kCoordinates = option("coordinates_mode", Text);
+  constexpr Parameter kAlign = option("align_corners", Bool);
+  table.add(
+      "resample", Spatial | MakesNan,
+      {kX, data("coordinates", Number), kSampling, kPadding, kPaddingValue, kCoordinates, kAlign},
+      infer_resample);
+  table.add("affine", Spatial | MakesNan,
+            {kX, data("transform_matrix", Float), size("output_height"), size("output_width"),
+             kSampling, kPadding, kPaddingValue, kCoordinates, kAlign},
+            infer_affine);
+  table.add("non_maximum_suppression", None,
+            {data("boxes", Float), data("scores", Float), coefficient("iou_threshold", Float),
+             size("max_boxes"), option("per_class_suppression", Bool, false),
+             omissible(coefficient("score_threshold", Float))},
+            infer_suppression);
 }
 
 }  // namespace aneext::mil::ops

@@ -59,18 +59,17 @@ Types infer_scatter(const Op& op) {
 
 Types infer_one_hot(const Op& op) {
   expect_same_dtype(op, "off_value", "on_value");
-  Shape shape = op.shape("indices");
+  const Shape& shape = op.shape("indices");
   const std::size_t axis = normalize_axis(op.integer("axis"), shape.size() + 1);
-  shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis),
-               size_argument(op, "one_hot_vector_size", 0));
-  return {{op.type("on_value").dtype, shape}};
+  const std::int64_t classes = size_argument(op, "one_hot_vector_size", 0);
+  return {{op.type("on_value").dtype, with_axis(shape, axis, classes)}};
 }
 
 Types infer_non_zero(const Op& op) {
   std::int64_t count = kFreeDim;
   if (const Constant* x = op.known("x")) {
     const std::vector<float> values = x->floats();
-    count = std::ssize(values) - std::count(values.begin(), values.end(), 0.0F);
+    count = std::ssize(values) - std::ranges::count(values, 0.0F);
   }
   return {{DType::Int32, {count, std::ssize(op.shape("x"))}}};
 }
@@ -83,31 +82,27 @@ ValuePtr off_default(const Op& op) { return scalar_value(op.type("on_value").dty
 }  // namespace
 
 void add_indexing_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Tensor, Data);
-  constexpr Parameter kData = tensor("data", Tensor, Data);
-  constexpr Parameter kIndices = tensor("indices", Integer, Index);
-  constexpr Parameter kUpdates = tensor("updates", Tensor, Data);
-  constexpr Parameter kAxis = scalar("axis", Integer, Size, int_default<0>);
-  constexpr Parameter kBatch = scalar("batch_dims", Integer, Option, int_default<0>);
-  constexpr Parameter kValidate = omissible(scalar("validate_indices", Bool, Option));
-  const Parameter mode = scalar("mode", Text, Option, [](const Op&) { return text_value("add"); });
-  add_row(table, "gather", Indexed | WithinData, {kX, kIndices, kAxis, kBatch, kValidate},
-          infer_gather);
-  add_row(table, "gather_along_axis", Indexed | WithinData, {kX, kIndices, kAxis, kValidate},
-          infer_gather);
-  add_row(table, "gather_nd", Indexed | WithinData, {kX, kIndices, kBatch, kValidate},
-          infer_gather);
-  add_row(table, "scatter scatter_along_axis", Indexed,
-          {kData, kIndices, kUpdates, kAxis, mode, kValidate}, infer_scatter);
-  add_row(table, "scatter_nd", Indexed, {kData, kIndices, kUpdates, mode, kValidate},
-          infer_scatter);
-  add_row(table, "one_hot", None,
-          {kIndices, scalar("one_hot_vector_size", Integer, Size),
-           scalar("axis", Integer, Size, int_default<-1>),
-           scalar("on_value", Tensor, Coefficient, on_default),
-           scalar("off_value", Tensor, Coefficient, off_default)},
-          infer_one_hot);
-  add_row(table, "non_zero", ValuesDecideShape | ChecksShape, {kX}, infer_non_zero);
+  constexpr Parameter kX = data("x", Tensor);
+  constexpr Parameter kData = data("data", Tensor);
+  constexpr Parameter kIndices = indices("indices");
+  constexpr Parameter kUpdates = data("updates", Tensor);
+  constexpr Parameter kAxis = size("axis", 0);
+  constexpr Parameter kBatch = option("batch_dims", Integer, 0);
+  constexpr Parameter kValidate = omissible(option("validate_indices", Bool));
+  constexpr Parameter kMode = option("mode", Text, "add");
+  table.add("gather", Indexed | WithinData, {kX, kIndices, kAxis, kBatch, kValidate}, infer_gather);
+  table.add("gather_along_axis", Indexed | WithinData, {kX, kIndices, kAxis, kValidate},
+            infer_gather);
+  table.add("gather_nd", Indexed | WithinData, {kX, kIndices, kBatch, kValidate}, infer_gather);
+  table.add("scatter scatter_along_axis", Indexed,
+            {kData, kIndices, kUpdates, kAxis, kMode, kValidate}, infer_scatter);
+  table.add("scatter_nd", Indexed, {kData, kIndices, kUpdates, kMode, kValidate}, infer_scatter);
+  table.add(
+      "one_hot", None,
+      {kIndices, size("one_hot_vector_size"), size("axis", -1),
+       coefficient("on_value", Tensor, on_default), coefficient("off_value", Tensor, off_default)},
+      infer_one_hot);
+  table.add("non_zero", ValuesDecideShape | ChecksShape, {kX}, infer_non_zero);
 }
 
 }  // namespace aneext::mil::ops

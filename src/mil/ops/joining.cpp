@@ -8,7 +8,7 @@ namespace {
 
 /// The type that all the values share, but for the axis `except`.
 Type shared_type(const Op& op, std::size_t except = limits::kRank) {
-  const std::vector<ValuePtr>& values = op.inputs("values");
+  const Values& values = op.inputs("values");
   if (values.empty()) fail("\"values\" is empty");
   Type shared = values[0]->type;
   for (const ValuePtr& value : values) {
@@ -25,7 +25,7 @@ Type shared_type(const Op& op, std::size_t except = limits::kRank) {
 }
 
 Types infer_concat(const Op& op) {
-  const std::vector<ValuePtr>& values = op.inputs("values");
+  const Values& values = op.inputs("values");
   if (values.empty() || values[0]->type.rank() == 0) {
     return {{shared_type(op).dtype, {std::ssize(values)}}};
   }
@@ -39,11 +39,9 @@ Types infer_concat(const Op& op) {
 }
 
 Types infer_stack(const Op& op) {
-  Type type = shared_type(op);
+  const Type type = shared_type(op);
   const std::size_t axis = normalize_axis(op.integer("axis"), type.rank() + 1);
-  type.shape.insert(type.shape.begin() + static_cast<std::ptrdiff_t>(axis),
-                    std::ssize(op.inputs("values")));
-  return {type};
+  return {{type.dtype, with_axis(type.shape, axis, std::ssize(op.inputs("values")))}};
 }
 
 Shape split_sizes(const Op& op, std::int64_t size) {
@@ -79,8 +77,7 @@ Types infer_split(const Op& op) {
 Types infer_tile(const Op& op) {
   Shape shape = op.shape("x");
   expect_shape(op, "reps", {std::ssize(shape)});
-  const Shape reps = op.known("reps") != nullptr ? integer_list(op, "reps", shape.size(), 0)
-                                                 : Shape(shape.size(), kFreeDim);
+  const Shape reps = size_list(op, "reps", shape.size(), 0);
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
     shape[axis] = dim_product(shape[axis], reps[axis]);
   return like_x(op, shape);
@@ -112,22 +109,20 @@ Types infer_pad(const Op& op) {
 }  // namespace
 
 void add_joining_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Tensor, Data);
-  constexpr Parameter kAxis = scalar("axis", Integer, Size);
-  add_row(table, "concat", MovesData,
-          {several("values", Tensor, Data), kAxis, scalar("interleave", Bool, Option, no)},
-          infer_concat);
-  add_row(table, "stack", MovesData, {several("values", Tensor, Data), kAxis}, infer_stack);
-  add_row(table, "split", MovesData,
-          {kX, omissible(scalar("num_splits", Integer, Size)),
-           omissible(tensor("split_sizes", Integer, Size)), kAxis},
-          infer_split);
-  add_row(table, "tile", MovesData, {kX, tensor("reps", Integer, Size)}, infer_tile);
-  add_row(table, "pad", None,
-          {kX, tensor("pad", Integer, Size),
-           scalar("mode", Text, Option, [](const Op&) { return text_value("constant"); }),
-           scalar("constant_val", Tensor, Coefficient, zero_like_x)},
-          infer_pad);
+  constexpr Parameter kX = data("x", Tensor);
+  constexpr Parameter kAxis = size("axis");
+  table.add("concat", MovesData,
+            {several("values", Tensor, Data), kAxis, option("interleave", Bool, false)},
+            infer_concat);
+  table.add("stack", MovesData, {several("values", Tensor, Data), kAxis}, infer_stack);
+  table.add("split", MovesData,
+            {kX, omissible(size("num_splits")), omissible(sizes("split_sizes")), kAxis},
+            infer_split);
+  table.add("tile", MovesData, {kX, sizes("reps")}, infer_tile);
+  table.add("pad", None,
+            {kX, sizes("pad"), option("mode", Text, "constant"),
+             coefficient("constant_val", Tensor, zero_like_x)},
+            infer_pad);
 }
 
 }  // namespace aneext::mil::ops

@@ -57,7 +57,7 @@ std::string canonical_equation(const std::string& equation) {
 }
 
 Types infer_einsum(const Op& op) {
-  const std::vector<ValuePtr>& values = op.inputs("values");
+  const Values& values = op.inputs("values");
   if (values.size() != 2) fail("it takes two values, not ", values.size());
   const std::string equation = canonical_equation(op.text("equation"));
   if (equation != "abcd,adce->abce" && equation != "abc,cbd->abd") {
@@ -115,20 +115,19 @@ Types attention_types(const Op& op, std::string_view mask, bool grouped) {
 }
 
 void add_linear_ops(Table& table) {
-  add_row(table, "linear", Contracts | MakesNan,
-          {tensor("x", Number, Data), tensor("weight", Number, Data),
-           omissible(tensor("bias", Number, Data))},
-          infer_linear);
-  add_row(table, "matmul", Contracts | MakesNan,
-          {tensor("x", Number, Data), tensor("y", Number, Data),
-           scalar("transpose_x", Bool, Option, no), scalar("transpose_y", Bool, Option, no)},
-          infer_matmul);
-  add_row(table, "einsum", Contracts | MakesNan,
-          {several("values", Float, Data), scalar("equation", Text, Option)}, infer_einsum);
-  add_row(table, "scaled_dot_product_attention", Contracts | MakesNan,
-          {tensor("query", Float, Data), tensor("key", Float, Data), tensor("value", Float, Data),
-           omissible(tensor("attn_mask", Tensor, Mask))},
-          infer_attention);
+  table.add("linear", Contracts | MakesNan,
+            {data("x", Number), data("weight", Number), omissible(data("bias", Number))},
+            infer_linear);
+  table.add("matmul", Contracts | MakesNan,
+            {data("x", Number), data("y", Number), option("transpose_x", Bool, false),
+             option("transpose_y", Bool, false)},
+            infer_matmul);
+  table.add("einsum", Contracts | MakesNan,
+            {several("values", Float, Data), option("equation", Text)}, infer_einsum);
+  table.add("scaled_dot_product_attention", Contracts | MakesNan,
+            {data("query", Float), data("key", Float), data("value", Float),
+             omissible(tensor("attn_mask", Tensor, Mask))},
+            infer_attention);
 }
 
 }  // namespace aneext::mil::ops

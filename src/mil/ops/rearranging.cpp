@@ -67,8 +67,7 @@ Types infer_sliding_windows(const Op& op) {
     if (size > shape[axis]) fail("a window of ", size, " does not fit an axis of ", shape[axis]);
     shape[axis] = (shape[axis] - size) / stride + 1;
   }
-  shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, size);
-  return like_x(op, shape);
+  return like_x(op, with_axis(shape, axis + 1, size));
 }
 
 Types infer_reverse_sequence(const Op& op) {
@@ -83,36 +82,26 @@ Types infer_band_part(const Op& op) { return like_x(op, ranked(op, "x", 2, limit
 }  // namespace
 
 void add_rearranging_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Tensor, Data);
-  constexpr Parameter kBlock = tensor("block_shape", Integer, Size);
-  add_row(table, "depth_to_space", Spatial | MovesData, {kX, scalar("block_size", Integer, Size)},
-          infer_to_space);
-  add_row(table, "pixel_shuffle", Spatial | MovesData,
-          {kX, scalar("upscale_factor", Integer, Size)}, infer_to_space);
-  add_row(table, "space_to_depth", Spatial | MovesData, {kX, scalar("block_size", Integer, Size)},
-          infer_to_depth);
-  add_row(table, "pixel_unshuffle", Spatial | MovesData,
-          {kX, scalar("downscale_factor", Integer, Size)}, infer_to_depth);
-  add_row(table, "space_to_batch", Spatial, {kX, kBlock, tensor("paddings", Integer, Size)},
-          infer_space_to_batch);
-  add_row(table, "batch_to_space", Spatial | MovesData,
-          {kX, kBlock, tensor("crops", Integer, Size)}, infer_batch_to_space);
-  add_row(table, "crop", Spatial | MovesData,
-          {kX, tensor("crop_height", Integer, Size), tensor("crop_width", Integer, Size)},
-          infer_crop);
-  add_row(table, "sliding_windows", MovesData,
-          {kX, scalar("axis", Integer, Size), scalar("size", Integer, Size),
-           scalar("stride", Integer, Size, int_default<1>)},
-          infer_sliding_windows);
-  add_row(
-      table, "reverse_sequence", WithinData,
-      {kX, tensor("lengths", Integer, Index), scalar("seq_axis", Integer, Option, int_default<0>),
-       scalar("batch_axis", Integer, Option, int_default<0>)},
+  constexpr Parameter kX = data("x", Tensor);
+  constexpr Parameter kBlock = sizes("block_shape");
+  table.add("depth_to_space", Spatial | MovesData, {kX, size("block_size")}, infer_to_space);
+  table.add("pixel_shuffle", Spatial | MovesData, {kX, size("upscale_factor")}, infer_to_space);
+  table.add("space_to_depth", Spatial | MovesData, {kX, size("block_size")}, infer_to_depth);
+  table.add("pixel_unshuffle", Spatial | MovesData, {kX, size("downscale_factor")}, infer_to_depth);
+  table.add("space_to_batch", Spatial, {kX, kBlock, sizes("paddings")}, infer_space_to_batch);
+  table.add("batch_to_space", Spatial | MovesData, {kX, kBlock, sizes("crops")},
+            infer_batch_to_space);
+  table.add("crop", Spatial | MovesData, {kX, sizes("crop_height"), sizes("crop_width")},
+            infer_crop);
+  table.add("sliding_windows", MovesData, {kX, size("axis"), size("size"), size("stride", 1)},
+            infer_sliding_windows);
+  table.add(
+      "reverse_sequence", WithinData,
+      {kX, indices("lengths"), option("seq_axis", Integer, 0), option("batch_axis", Integer, 0)},
       infer_reverse_sequence);
-  add_row(table, "band_part", WithinData,
-          {kX, scalar("lower", Integer, Index, int_default<-1>),
-           scalar("upper", Integer, Index, int_default<-1>)},
-          infer_band_part);
+  table.add("band_part", WithinData,
+            {kX, scalar("lower", Integer, Index, -1), scalar("upper", Integer, Index, -1)},
+            infer_band_part);
 }
 
 }  // namespace aneext::mil::ops

@@ -44,37 +44,32 @@ Types infer_lstm(const Op& op) {
   return recurrent_types(op, 4, 2);
 }
 
-ValuePtr tanh_default(const Op&) { return text_value("tanh"); }
-
 }  // namespace
 
 void add_recurrent_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Float, Data);
-  constexpr Parameter kH = tensor("initial_h", Float, Data);
-  constexpr Parameter kInputWeight = tensor("weight_ih", Float, Data);
-  constexpr Parameter kHiddenWeight = tensor("weight_hh", Float, Data);
-  constexpr Parameter kBias = omissible(tensor("bias", Float, Data));
-  constexpr Parameter kSequence = scalar("output_sequence", Bool, Option, no);
-  constexpr Parameter kActivation = scalar("activation", Text, Option, tanh_default);
-  const Parameter direction =
-      scalar("direction", Text, Option, [](const Op&) { return text_value("forward"); });
-  const Parameter gate =
-      scalar("recurrent_activation", Text, Option, [](const Op&) { return text_value("sigmoid"); });
-  add_row(table, "rnn", Contracts | MakesNan,
-          {kX, kH, kInputWeight, kHiddenWeight, kBias, direction, kSequence, kActivation},
-          infer_one_way);
-  add_row(table, "gru", Contracts | MakesNan,
-          {kX, kH, kInputWeight, kHiddenWeight, kBias, direction, kSequence, gate, kActivation,
-           scalar("reset_after", Bool, Option, no), omissible(tensor("input_bias", Float, Data))},
-          infer_one_way);
-  add_row(
-      table, "lstm", Contracts | MakesNan,
-      {kX, kH, tensor("initial_c", Float, Data), kInputWeight, kHiddenWeight, kBias,
-       omissible(tensor("peephole", Float, Data)), omissible(tensor("weight_ih_back", Float, Data)),
-       omissible(tensor("weight_hh_back", Float, Data)),
-       omissible(tensor("bias_back", Float, Data)), omissible(tensor("peephole_back", Float, Data)),
-       direction, kSequence, gate, scalar("cell_activation", Text, Option, tanh_default),
-       kActivation, omissible(scalar("clip", Float, Coefficient))},
+  constexpr Parameter kX = data("x", Float);
+  constexpr Parameter kH = data("initial_h", Float);
+  constexpr Parameter kInputWeight = data("weight_ih", Float);
+  constexpr Parameter kHiddenWeight = data("weight_hh", Float);
+  constexpr Parameter kBias = omissible(data("bias", Float));
+  constexpr Parameter kSequence = option("output_sequence", Bool, false);
+  constexpr Parameter kActivation = option("activation", Text, "tanh");
+  constexpr Parameter kDirection = option("direction", Text, "forward");
+  constexpr Parameter kGate = option("recurrent_activation", Text, "sigmoid");
+  table.add("rnn", Contracts | MakesNan,
+            {kX, kH, kInputWeight, kHiddenWeight, kBias, kDirection, kSequence, kActivation},
+            infer_one_way);
+  table.add("gru", Contracts | MakesNan,
+            {kX, kH, kInputWeight, kHiddenWeight, kBias, kDirection, kSequence, kGate, kActivation,
+             option("reset_after", Bool, false), omissible(data("input_bias", Float))},
+            infer_one_way);
+  table.add(
+      "lstm", Contracts | MakesNan,
+      {kX, kH, data("initial_c", Float), kInputWeight, kHiddenWeight, kBias,
+       omissible(data("peephole", Float)), omissible(data("weight_ih_back", Float)),
+       omissible(data("weight_hh_back", Float)), omissible(data("bias_back", Float)),
+       omissible(data("peephole_back", Float)), kDirection, kSequence, kGate,
+       option("cell_activation", Text, "tanh"), kActivation, omissible(coefficient("clip", Float))},
       infer_lstm);
 }
 

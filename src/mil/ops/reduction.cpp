@@ -12,7 +12,7 @@ Shape reduced_shape(const Op& op) {
   const bool keep = op.flag("keep_dims");
   Shape shape;
   for (std::size_t axis = 0; axis < x.size(); ++axis) {
-    const bool reduced = std::binary_search(axes.begin(), axes.end(), axis);
+    const bool reduced = std::ranges::binary_search(axes, axis);
     if (keep || !reduced) shape.push_back(reduced ? 1 : x[axis]);
   }
   return shape;
@@ -87,56 +87,45 @@ Types infer_layer_norm(const Op& op) {
 }
 
 void add_reduction_ops(Table& table) {
-  constexpr Parameter kFloats = tensor("x", Float, Data);
-  constexpr Parameter kX = tensor("x", Number, Data);
-  constexpr Parameter kAxes = tensor("axes", Integer, Size, every_axis);
-  constexpr Parameter kAxis = scalar("axis", Integer, Size, int_default<-1>);
-  constexpr Parameter kKeep = scalar("keep_dims", Bool, Option, no);
-  constexpr Parameter kAscending = scalar("ascending", Bool, Option, no);
-  add_row(table,
-          "reduce_l1_norm reduce_l2_norm reduce_log_sum reduce_log_sum_exp reduce_prod reduce_sum "
-          "reduce_sum_square",
-          Reduces | MakesNan, {kX, kAxes, kKeep}, infer_reduction);
-  add_row(table, "reduce_max reduce_min", Reduces | WithinData, {kX, kAxes, kKeep},
-          infer_reduction);
-  add_row(table, "reduce_mean", Reduces | MakesNan | WithinData, {kX, kAxes, kKeep},
-          infer_reduction);
-  add_row(table, "reduce_argmax reduce_argmin", Reduces,
-          {kX, kAxis, kKeep, omissible(scalar("output_dtype", Text, Option))}, infer_arg_reduction);
-  add_row(table, "softmax", MakesNan | WithinOne, {kFloats, kAxis}, infer_along_axis);
-  add_row(table, "cumsum", MakesNan,
-          {kX, scalar("axis", Integer, Size, int_default<0>), scalar("exclusive", Bool, Option, no),
-           scalar("reverse", Bool, Option, no)},
-          infer_along_axis);
-  add_row(table, "argsort", None, {kX, kAxis, kAscending}, infer_argsort);
-  add_row(table, "topk", None,
-          {kX, scalar("k", Integer, Size, int_default<1>), kAxis, kAscending,
-           scalar("sort", Bool, Option, yes), scalar("return_indices", Bool, Option, yes),
-           omissible(scalar("output_indices_dtype", Text, Option))},
-          infer_topk);
+  constexpr Parameter kFloats = data("x", Float);
+  constexpr Parameter kX = data("x", Number);
+  constexpr Parameter kAxes = sizes("axes", every_axis);
+  constexpr Parameter kAxis = size("axis", -1);
+  constexpr Parameter kKeep = option("keep_dims", Bool, false);
+  constexpr Parameter kAscending = option("ascending", Bool, false);
+  table.add(
+      "reduce_l1_norm reduce_l2_norm reduce_log_sum reduce_log_sum_exp reduce_prod reduce_sum "
+      "reduce_sum_square",
+      Reduces | MakesNan, {kX, kAxes, kKeep}, infer_reduction);
+  table.add("reduce_max reduce_min", Reduces | WithinData, {kX, kAxes, kKeep}, infer_reduction);
+  table.add("reduce_mean", Reduces | MakesNan | WithinData, {kX, kAxes, kKeep}, infer_reduction);
+  table.add("reduce_argmax reduce_argmin", Reduces,
+            {kX, kAxis, kKeep, omissible(option("output_dtype", Text))}, infer_arg_reduction);
+  table.add("softmax", MakesNan | WithinOne, {kFloats, kAxis}, infer_along_axis);
+  table.add("cumsum", MakesNan,
+            {kX, size("axis", 0), option("exclusive", Bool, false), option("reverse", Bool, false)},
+            infer_along_axis);
+  table.add("argsort", None, {kX, kAxis, kAscending}, infer_argsort);
+  table.add("topk", None,
+            {kX, size("k", 1), kAxis, kAscending, option("sort", Bool, true),
+             option("return_indices", Bool, true), omissible(option("output_indices_dtype", Text))},
+            infer_topk);
 
-  constexpr Parameter kGamma = omissible(tensor("gamma", Float, Data));
-  constexpr Parameter kBeta = omissible(tensor("beta", Float, Data));
-  const Parameter epsilon =
-      scalar("epsilon", Float, Coefficient, [](const Op& op) { return float_like_x(op, 1e-5); });
-  add_row(table, "batch_norm", Spatial | MakesNan,
-          {kFloats, tensor("mean", Float, Data), tensor("variance", Float, Data), kGamma, kBeta,
-           epsilon},
-          infer_channel_norm);
-  add_row(table, "instance_norm", Spatial | MakesNan, {kFloats, kGamma, kBeta, epsilon},
-          infer_instance_norm);
-  add_row(table, "layer_norm", MakesNan, {kFloats, kAxes, kGamma, kBeta, epsilon},
-          infer_layer_norm);
-  add_row(table, "l2_norm", Spatial | MakesNan | WithinOne,
-          {kFloats, scalar("epsilon", Float, Coefficient,
-                           [](const Op& op) { return float_like_x(op, 1e-6); })},
-          infer_l2_norm);
-  add_row(table, "local_response_norm", Spatial | MakesNan,
-          {kFloats, scalar("size", Integer, Option),
-           scalar("alpha", Float, Coefficient, [](const Op& op) { return float_like_x(op, 1e-4); }),
-           scalar("beta", Float, Coefficient, [](const Op& op) { return float_like_x(op, 0.75); }),
-           scalar("k", Float, Coefficient, [](const Op& op) { return float_like_x(op, 1); })},
-          infer_local_response_norm);
+  constexpr Parameter kGamma = omissible(data("gamma", Float));
+  constexpr Parameter kBeta = omissible(data("beta", Float));
+  constexpr Parameter kEpsilon = coefficient("epsilon", Float, LikeX{1e-5});
+  table.add("batch_norm", Spatial | MakesNan,
+            {kFloats, data("mean", Float), data("variance", Float), kGamma, kBeta, kEpsilon},
+            infer_channel_norm);
+  table.add("instance_norm", Spatial | MakesNan, {kFloats, kGamma, kBeta, kEpsilon},
+            infer_instance_norm);
+  table.add("layer_norm", MakesNan, {kFloats, kAxes, kGamma, kBeta, kEpsilon}, infer_layer_norm);
+  table.add("l2_norm", Spatial | MakesNan | WithinOne,
+            {kFloats, coefficient("epsilon", Float, LikeX{1e-6})}, infer_l2_norm);
+  table.add("local_response_norm", Spatial | MakesNan,
+            {kFloats, option("size", Integer), coefficient("alpha", Float, LikeX{1e-4}),
+             coefficient("beta", Float, LikeX{0.75}), coefficient("k", Float, LikeX{1})},
+            infer_local_response_norm);
 }
 
 }  // namespace aneext::mil::ops

@@ -19,7 +19,7 @@ Types infer_reshape(const Op& op) {
   if (op.known("shape") == nullptr) return like_x(op, Shape(rank, kFreeDim));
   const Shape& x = op.shape("x");
   const Shape given = integer_list(op, "shape", rank, -1);
-  if (std::count(given.begin(), given.end(), -1) > 1) fail("\"shape\" has more than one -1");
+  if (std::ranges::count(given, -1) > 1) fail("\"shape\" has more than one -1");
   // A 0 copies the dimension of x, counting from the last, unless only a true 0 fits an empty x.
   Shape shape = given;
   for (std::size_t back = 1; back <= rank; ++back) {
@@ -27,7 +27,7 @@ Types infer_reshape(const Op& op) {
   }
   const std::int64_t count = element_count(x);
   if (count == 0 && element_count(shape) > 0) shape = given;
-  const auto rest = std::find(shape.begin(), shape.end(), -1);
+  const auto rest = std::ranges::find(shape, -1);
   if (rest != shape.end() && count != kFreeDim) {
     *rest = 1;
     const std::int64_t others = element_count(shape);
@@ -39,7 +39,7 @@ Types infer_reshape(const Op& op) {
 }
 
 std::int64_t listed_integer(const Op& op, std::string_view name, std::size_t index) {
-  const std::vector<ValuePtr>& values = op.inputs(name);
+  const Values& values = op.inputs(name);
   if (values.size() != op.inputs("ref_tensors").size()) {
     fail(quote(name), " needs one value for each of \"ref_tensors\"");
   }
@@ -48,7 +48,7 @@ std::int64_t listed_integer(const Op& op, std::string_view name, std::size_t ind
 
 Types infer_reshape_like(const Op& op) {
   Shape shape;
-  const std::vector<ValuePtr>& references = op.inputs("ref_tensors");
+  const Values& references = op.inputs("ref_tensors");
   for (std::size_t i = 0; i < references.size(); ++i) {
     const Shape& reference = references[i]->type.shape;
     const std::int64_t rank = std::ssize(reference);
@@ -67,7 +67,7 @@ Types infer_expand_dims(const Op& op) {
   Shape shape = op.shape("x");
   const Shape axes = op.integers("axes");
   for (const std::size_t axis : distinct_axes(axes, shape.size() + axes.size())) {
-    shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis), 1);
+    shape = with_axis(shape, axis, 1);
   }
   return like_x(op, shape);
 }
@@ -79,7 +79,7 @@ Types infer_squeeze(const Op& op) {
   const std::vector<std::size_t> axes = all ? std::vector<std::size_t>() : named_axes(op);
   Shape shape;
   for (std::size_t axis = 0; axis < x.size(); ++axis) {
-    const bool named = std::binary_search(axes.begin(), axes.end(), axis);
+    const bool named = std::ranges::binary_search(axes, axis);
     const bool dropped = x[axis] == kFreeDim ? named : x[axis] == 1 && (all || named);
     if (!dropped) shape.push_back(x[axis]);
   }
@@ -111,23 +111,18 @@ Types infer_reverse(const Op& op) {
 }  // namespace
 
 void add_reshaping_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Tensor, Data);
-  add_row(table, "identity", MovesData | Reshapes, {tensor("x", Any, Data)}, same_as_x);
-  add_row(table, "reshape", MovesData | Reshapes, {kX, tensor("shape", Integer, Size)},
-          infer_reshape);
-  add_row(table, "reshape_like", MovesData | Reshapes,
-          {kX, several("ref_tensors", Tensor, Option), several("begins", Integer, Size),
-           several("ends", Integer, Size), several("end_masks", Bool, Option)},
-          infer_reshape_like);
-  add_row(table, "expand_dims", MovesData | Reshapes, {kX, tensor("axes", Integer, Size)},
-          infer_expand_dims);
-  add_row(table, "squeeze", MovesData | Reshapes, {kX, omissible(tensor("axes", Integer, Size))},
-          infer_squeeze);
-  add_row(table, "flatten2d", MovesData | Reshapes,
-          {kX, scalar("axis", Integer, Size, int_default<1>)}, infer_flatten2d);
-  add_row(table, "transpose", MovesData, {kX, tensor("perm", Integer, Size)}, infer_transpose);
-  add_row(table, "reverse", MovesData, {kX, tensor("axes", Integer, Size, every_axis)},
-          infer_reverse);
+  constexpr Parameter kX = data("x", Tensor);
+  table.add("identity", MovesData | Reshapes, {data("x", Any)}, same_as_x);
+  table.add("reshape", MovesData | Reshapes, {kX, sizes("shape")}, infer_reshape);
+  table.add("reshape_like", MovesData | Reshapes,
+            {kX, several("ref_tensors", Tensor, Option), several("begins", Integer, Size),
+             several("ends", Integer, Size), several("end_masks", Bool, Option)},
+            infer_reshape_like);
+  table.add("expand_dims", MovesData | Reshapes, {kX, sizes("axes")}, infer_expand_dims);
+  table.add("squeeze", MovesData | Reshapes, {kX, omissible(sizes("axes"))}, infer_squeeze);
+  table.add("flatten2d", MovesData | Reshapes, {kX, size("axis", 1)}, infer_flatten2d);
+  table.add("transpose", MovesData, {kX, sizes("perm")}, infer_transpose);
+  table.add("reverse", MovesData, {kX, sizes("axes", every_axis)}, infer_reverse);
 }
 
 }  // namespace aneext::mil::ops

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -22,28 +21,15 @@ std::int64_t bounded(std::int64_t value, std::string_view name, std::int64_t lea
 
 }  // namespace
 
-void add_row(Table& table, std::string_view names, Trait traits,
-             std::initializer_list<Parameter> parameters, Types (*infer)(const Op&),
-             ValuePtr (*expand)(Emitter&, const Op&)) {
+void Table::add(std::string_view names, Trait traits, std::initializer_list<Parameter> parameters,
+                Types (*infer)(const Op&), ValuePtr (*expand)(Emitter&, const Op&)) {
   for (std::size_t begin = 0, end = 0; begin < names.size(); begin = end + 1) {
     end = std::min(names.find(' ', begin), names.size());
-    table.push_back({names.substr(begin, end - begin), traits, parameters, infer, expand});
+    rows.push_back({names.substr(begin, end - begin), traits, parameters, infer, expand});
   }
 }
 
-ValuePtr no(const Op&) { return bool_value(false); }
-ValuePtr yes(const Op&) { return bool_value(true); }
-
-ValuePtr every_axis(const Op& op) {
-  std::vector<std::int64_t> axes(op.type("x").rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  return ints_value(axes);
-}
-
-ValuePtr float_like_x(const Op& op, double value) {
-  const bool half = op.type("x").dtype == DType::Float16;
-  return scalar_value(half ? DType::Float16 : DType::Float32, value);
-}
+ValuePtr every_axis(const Op& op) { return ints_value(first_axes(op.type("x").rank())); }
 
 ValuePtr zero_like_x(const Op& op) { return scalar_value(op.type("x").dtype, 0); }
 
@@ -110,7 +96,7 @@ void expect_element_of_x(const Op& op, std::string_view name) {
 
 void expect_choice(const Op& op, std::string_view name,
                    std::initializer_list<std::string_view> choices) {
-  if (!op.has(name) || std::find(choices.begin(), choices.end(), op.text(name)) != choices.end()) {
+  if (!op.has(name) || std::ranges::find(choices, op.text(name)) != choices.end()) {
     return;
   }
   std::vector<std::string> quoted;
@@ -136,6 +122,10 @@ std::vector<std::int64_t> integer_list(const Op& op, std::string_view name, std:
   return values;
 }
 
+Shape size_list(const Op& op, std::string_view name, std::size_t count, std::int64_t least) {
+  return op.known(name) != nullptr ? integer_list(op, name, count, least) : Shape(count, kFreeDim);
+}
+
 std::size_t vector_length(const Op& op, std::string_view name) {
   const std::int64_t length = ranked(op, name, 1)[0];
   if (length == kFreeDim) fail("the length of ", quote(name), " must be fixed");
@@ -149,8 +139,8 @@ std::vector<std::size_t> distinct_axes(const std::vector<std::int64_t>& axes, st
   std::vector<std::size_t> sorted;
   sorted.reserve(axes.size());
   for (const std::int64_t axis : axes) sorted.push_back(normalize_axis(axis, rank));
-  std::sort(sorted.begin(), sorted.end());
-  const auto repeated = std::adjacent_find(sorted.begin(), sorted.end());
+  std::ranges::sort(sorted);
+  const auto repeated = std::ranges::adjacent_find(sorted);
   if (repeated != sorted.end()) fail("axis ", *repeated, " is named twice");
   return sorted;
 }

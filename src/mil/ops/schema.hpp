@@ -16,12 +16,18 @@
 // The vocabulary in which the families of ops write their rows of the table.
 namespace aneext::mil::ops {
 
-using Table = std::vector<OpSchema>;
 using Types = std::vector<Type>;
-using Default = ValuePtr (*)(const Op&);
 using enum Domain;
 using enum Role;
 using enum Trait;
+
+struct Table {
+  /// Adds a row for each of `names`, which have spaces between them.
+  void add(std::string_view names, Trait traits, std::initializer_list<Parameter> parameters,
+           Types (*infer)(const Op&), ValuePtr (*expand)(Emitter&, const Op&) = nullptr);
+
+  std::vector<OpSchema> rows;
+};
 
 void add_composite_ops(Table& table);
 void add_compression_ops(Table& table);
@@ -39,41 +45,41 @@ void add_reshaping_ops(Table& table);
 void add_slice_ops(Table& table);
 void add_window_ops(Table& table);
 
-/// One for each of `names`, which have spaces between them.
-void add_row(Table& table, std::string_view names, Trait traits,
-             std::initializer_list<Parameter> parameters, Types (*infer)(const Op&),
-             ValuePtr (*expand)(Emitter&, const Op&) = nullptr);
-
 // Parameters. One with a default can be left out.
-constexpr Parameter tensor(std::string_view name, Domain domain, Role role,
-                           Default fallback = nullptr) {
-  return {name, role, fallback == nullptr, false, fallback, domain, false};
+constexpr Parameter tensor(std::string_view name, Domain domain, Role role, Default value = {}) {
+  return {name, role, std::holds_alternative<std::monostate>(value), false, value, domain, false};
 }
-constexpr Parameter scalar(std::string_view name, Domain domain, Role role,
-                           Default fallback = nullptr) {
-  return {name, role, fallback == nullptr, false, fallback, domain, true};
+constexpr Parameter scalar(std::string_view name, Domain domain, Role role, Default value = {}) {
+  return {name, role, std::holds_alternative<std::monostate>(value), false, value, domain, true};
 }
 constexpr Parameter several(std::string_view name, Domain domain, Role role) {
-  return {name, role, true, true, nullptr, domain, false};
+  return {name, role, true, true, {}, domain, false};
 }
 constexpr Parameter omissible(Parameter parameter) {
   parameter.required = false;
   return parameter;
 }
 
-template <int kValue>
-ValuePtr int_default(const Op&) {
-  return int_value(kValue);
+// The usual parameter of each role.
+constexpr Parameter data(std::string_view name, Domain domain) {
+  return tensor(name, domain, Data);
 }
-ValuePtr no(const Op& op);
-ValuePtr yes(const Op& op);
+constexpr Parameter indices(std::string_view name) { return tensor(name, Integer, Index); }
+constexpr Parameter sizes(std::string_view name, Default value = {}) {
+  return tensor(name, Integer, Size, value);
+}
+constexpr Parameter size(std::string_view name, Default value = {}) {
+  return scalar(name, Integer, Size, value);
+}
+constexpr Parameter coefficient(std::string_view name, Domain domain, Default value = {}) {
+  return scalar(name, domain, Coefficient, value);
+}
+constexpr Parameter option(std::string_view name, Domain domain, Default value = {}) {
+  return scalar(name, domain, Option, value);
+}
+
+// Defaults that depend on `x`.
 ValuePtr every_axis(const Op& op);
-template <int kValue>
-ValuePtr float_default(const Op&) {
-  return scalar_value(DType::Float32, kValue);
-}
-/// A float in the precision of `x`.
-ValuePtr float_like_x(const Op& op, double value);
 ValuePtr zero_like_x(const Op& op);
 
 // Arithmetic on dimensions: checked, and free if an operand is.
@@ -98,6 +104,8 @@ std::int64_t at_least(const Op& op, std::string_view name, std::int64_t least);
 std::int64_t size_argument(const Op& op, std::string_view name, std::int64_t least);
 std::vector<std::int64_t> integer_list(const Op& op, std::string_view name, std::size_t count,
                                        std::int64_t least);
+/// As `integer_list`, but all free while the argument is not known.
+Shape size_list(const Op& op, std::string_view name, std::size_t count, std::int64_t least);
 /// The length of a vector argument, which must be fixed even if its values are not known.
 std::size_t vector_length(const Op& op, std::string_view name);
 /// Normalised and in ascending order. Throws for one that is repeated.

@@ -113,22 +113,20 @@ ValuePtr clear_mask(const Op& op) { return bools_value(std::vector<bool>(op.type
 }  // namespace
 
 void add_slice_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Tensor, Data);
-  constexpr Parameter kBegin = tensor("begin", Integer, Size);
-  constexpr Parameter kEnd = tensor("end", Integer, Size);
-  constexpr Parameter kStride = tensor("stride", Integer, Size, unit_strides);
+  constexpr Parameter kX = data("x", Tensor);
+  constexpr Parameter kBegin = sizes("begin");
   constexpr Parameter kBeginMask = tensor("begin_mask", Bool, Option, clear_mask);
   constexpr Parameter kEndMask = tensor("end_mask", Bool, Option, clear_mask);
   constexpr Parameter kSqueezeMask = tensor("squeeze_mask", Bool, Option, clear_mask);
-  add_row(table, "slice_by_index", MovesData | ChecksShape,
-          {kX, kBegin, kEnd, kStride, kBeginMask, kEndMask, kSqueezeMask}, infer_slice);
-  add_row(table, "slice_by_size", MovesData | ChecksShape,
-          {kX, kBegin, tensor("size", Integer, Size)}, infer_slice);
-  add_row(table, "slice_update", None,
-          {kX, tensor("update", Tensor, Data), tensor("begin", Integer, Index),
-           tensor("end", Integer, Index), tensor("stride", Integer, Index, unit_strides),
-           kBeginMask, kEndMask, kSqueezeMask},
-          infer_slice_update);
+  table.add(
+      "slice_by_index", MovesData | ChecksShape,
+      {kX, kBegin, sizes("end"), sizes("stride", unit_strides), kBeginMask, kEndMask, kSqueezeMask},
+      infer_slice);
+  table.add("slice_by_size", MovesData | ChecksShape, {kX, kBegin, sizes("size")}, infer_slice);
+  table.add("slice_update", None,
+            {kX, data("update", Tensor), indices("begin"), indices("end"),
+             tensor("stride", Integer, Index, unit_strides), kBeginMask, kEndMask, kSqueezeMask},
+            infer_slice_update);
 }
 
 }  // namespace ops

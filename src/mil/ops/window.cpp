@@ -75,9 +75,7 @@ std::vector<WindowAxis> window_axes(const Op& op) {
   const Shape dilations = pool ? Shape(count, 1) : integer_list(op, "dilations", count, 1);
   const Shape pad =
       padding == Padding::Custom ? integer_list(op, "pad", 2 * count, 0) : Shape(2 * count);
-  const Shape given = op.known("output_shape") != nullptr
-                          ? integer_list(op, "output_shape", x.size(), 1)
-                          : Shape(x.size(), kFreeDim);
+  const Shape given = size_list(op, "output_shape", x.size(), 1);
   const bool pending = op.has("output_shape") && op.known("output_shape") == nullptr;
 
   std::vector<WindowAxis> axes;
@@ -136,7 +134,7 @@ ValuePtr spatial_ones(const Op& op) {
 }
 ValuePtr valid_padding(const Op& op) {
   const Shape pad = op.has("pad") ? op.integers("pad") : Shape();
-  if (std::any_of(pad.begin(), pad.end(), [](std::int64_t amount) { return amount != 0; })) {
+  if (std::ranges::any_of(pad, [](std::int64_t amount) { return amount != 0; })) {
     fail("\"pad\" counts only with pad_type=\"custom\"");
   }
   return text_value("valid");
@@ -149,29 +147,29 @@ ValuePtr no_padding(const Op& op) {
 }  // namespace
 
 void add_window_ops(Table& table) {
-  constexpr Parameter kX = tensor("x", Float, Data);
-  constexpr Parameter kWeight = tensor("weight", Float, Data);
-  constexpr Parameter kBias = omissible(tensor("bias", Float, Data));
-  constexpr Parameter kStrides = tensor("strides", Integer, Size, spatial_ones);
-  constexpr Parameter kPad = tensor("pad", Integer, Size, no_padding);
-  constexpr Parameter kDilations = tensor("dilations", Integer, Size, spatial_ones);
-  constexpr Parameter kGroups = scalar("groups", Integer, Option, int_default<1>);
-  constexpr Parameter kSizes = tensor("kernel_sizes", Integer, Size);
-  constexpr Parameter kCeil = scalar("ceil_mode", Bool, Option, no);
-  constexpr Parameter kPadType = scalar("pad_type", Text, Option, valid_padding);
-  add_row(table, "conv", Contracts | Spatial | MakesNan,
-          {kX, kWeight, kBias, kStrides, kPadType, kPad, kDilations, kGroups}, infer_conv);
-  add_row(table, "conv_transpose", Contracts | Spatial | MakesNan,
-          {kX, kWeight, kBias, kPad, omissible(tensor("output_shape", Integer, Size)), kPadType,
-           kStrides, kDilations, kGroups},
-          infer_conv);
-  add_row(table, "avg_pool", Spatial | MakesNan | WithinData,
-          {kX, kSizes, kStrides, kPadType, kPad, kCeil,
-           scalar("exclude_padding_from_average", Bool, Option, no)},
-          infer_pool);
-  add_row(table, "l2_pool", Spatial, {kX, kSizes, kStrides, kPadType, kPad, kCeil}, infer_pool);
-  add_row(table, "max_pool", Spatial | WithinData, {kX, kSizes, kStrides, kPadType, kPad, kCeil},
-          infer_pool);
+  constexpr Parameter kX = data("x", Float);
+  constexpr Parameter kWeight = data("weight", Float);
+  constexpr Parameter kBias = omissible(data("bias", Float));
+  constexpr Parameter kStrides = sizes("strides", spatial_ones);
+  constexpr Parameter kPad = sizes("pad", no_padding);
+  constexpr Parameter kDilations = sizes("dilations", spatial_ones);
+  constexpr Parameter kGroups = option("groups", Integer, 1);
+  constexpr Parameter kSizes = sizes("kernel_sizes");
+  constexpr Parameter kCeil = option("ceil_mode", Bool, false);
+  constexpr Parameter kPadType = option("pad_type", Text, valid_padding);
+  table.add("conv", Contracts | Spatial | MakesNan,
+            {kX, kWeight, kBias, kStrides, kPadType, kPad, kDilations, kGroups}, infer_conv);
+  table.add("conv_transpose", Contracts | Spatial | MakesNan,
+            {kX, kWeight, kBias, kPad, omissible(sizes("output_shape")), kPadType, kStrides,
+             kDilations, kGroups},
+            infer_conv);
+  table.add("avg_pool", Spatial | MakesNan | WithinData,
+            {kX, kSizes, kStrides, kPadType, kPad, kCeil,
+             option("exclude_padding_from_average", Bool, false)},
+            infer_pool);
+  table.add("l2_pool", Spatial, {kX, kSizes, kStrides, kPadType, kPad, kCeil}, infer_pool);
+  table.add("max_pool", Spatial | WithinData, {kX, kSizes, kStrides, kPadType, kPad, kCeil},
+            infer_pool);
 }
 
 }  // namespace ops
