@@ -88,7 +88,7 @@ ValuePtr transpose_slice_of_rows(Rewriter& rewriter, const Op& op, PassContext& 
 
 // The weights of a long softmax are so small that many are subnormal.
 ValuePtr lift_small_weights(Rewriter& rewriter, const Op& op, PassContext& context) {
-  constexpr std::int64_t kShortestAffected = 256;
+  constexpr std::int64_t kMinAffected = 256;
   constexpr double kLift = 16;
   for (const char* name : {"x", "y"}) {
     const Op* softmax = computing_op(rewriter, op.input(name));
@@ -96,7 +96,7 @@ ValuePtr lift_small_weights(Rewriter& rewriter, const Op& op, PassContext& conte
       softmax = computing_op(rewriter, softmax->input("a"));
     }
     if (softmax == nullptr || softmax->kind != "softmax" ||
-        softmax->shape("x")[mil::axis_of(*softmax)] < kShortestAffected) {
+        softmax->shape("x")[mil::axis_of(*softmax)] < kMinAffected) {
       continue;
     }
     context.note(op, Rule::Subnormals,
