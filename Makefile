@@ -75,15 +75,18 @@ test-neon: .venv/.has-build
 test-install: .venv/.has-test wheel
 	scripts/test-install $(ARGS)
 
-lint: .venv/.has-test .venv/.has-lint dev
-	$(NEED) lint
+lint: .venv/.has-build .venv/.has-test .venv/.has-lint
+	$(NEED) double lint
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/python scripts/check_layers.py
 	.venv/bin/python scripts/check_imports.py
 	@clang-format-16 --dry-run --Werror $(CXX_SOURCES)
-	run-clang-tidy-22 -quiet -p build/dev -j $(JOBS) '/src/|_src_'
+	.venv/bin/cmake -S . -B build/tidy -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Kernels \
+	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DANEEXT_PYTHON=ON $(DEV_OPTIONS:-Ccmake.define.%=-D%) \
+	  -Dpybind11_DIR=$$(.venv/bin/python -m pybind11 --cmakedir)
+	run-clang-tidy-22 -quiet -p build/tidy -j $(JOBS) '/src/|_src_'
 
 format: .venv/.has-lint
 	$(NEED) lint

@@ -22,13 +22,12 @@ endforeach()
 
 find_package(Threads REQUIRED)
 
-# In depend mode a miss costs no extra run of the preprocessor. The sloppiness is what ccache needs
-# to cache the users of a precompiled header.
+# In depend mode a miss costs no extra run of the preprocessor.
 find_program(ANEEXT_CCACHE ccache)
 if(ANEEXT_CCACHE AND PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
   foreach(language CXX OBJCXX)
     set(CMAKE_${language}_COMPILER_LAUNCHER
-      env CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros ${ANEEXT_CCACHE})
+      env CCACHE_DEPEND=1 ${ANEEXT_CCACHE})
   endforeach()
 endif()
 
@@ -54,24 +53,16 @@ function(aneext_configure_target target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
-  set(groups)
   foreach(source ${sources})
     cmake_path(GET source PARENT_PATH folder)
     string(REPLACE "${PROJECT_SOURCE_DIR}/" "" folder "${folder}")
+    # These builds are made once and whole, which is quicker with each layer as one file.
+    if(CMAKE_BUILD_TYPE MATCHES "^(Kernels|Sanitize)$")
+      string(REGEX REPLACE "^(src/[^/]+)/.*" "\\1" folder "${folder}")
+    endif()
     string(MAKE_C_IDENTIFIER "in_${folder}" group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-    list(APPEND groups ${group})
   endforeach()
-
-  # A precompiled header costs what it saves on three folders. It also hides missing includes, so
-  # only the sanitizers' builds have one.
-  list(REMOVE_DUPLICATES groups)
-  list(LENGTH groups count)
-  if(CMAKE_BUILD_TYPE STREQUAL Sanitize AND count GREATER 3)
-    target_precompile_headers(${target} PRIVATE
-      $<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/cmake/precompiled.hpp>)
-    target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
-  endif()
 endfunction()
 
 # Collects the files under the project root that match the patterns.

@@ -93,11 +93,11 @@ Program compile(const std::string& source, const CompileOptions& options) {
   for (const auto& [path, data] : options.weights) {
     weights[path] = Bytes::copy_of({reinterpret_cast<const char*>(data.data()), data.size()});
   }
-  return runtime::compile(
-      runtime::is_mil_text(source)
-          ? runtime::Source::from_text(Bytes::copy_of(source), std::move(weights))
-          : runtime::Source::from_path(source, std::move(weights)),
-      options);
+  if (!runtime::is_mil_text(source)) {
+    return runtime::compile(runtime::Source::from_path(source, std::move(weights)), options);
+  }
+  return runtime::compile(runtime::Source::from_text(Bytes::copy_of(source), std::move(weights)),
+                          options);
 }
 
 }  // namespace aneext

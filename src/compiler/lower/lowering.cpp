@@ -173,7 +173,8 @@ ValuePtr Lowering::native(std::string kind, std::vector<mil::Argument> args) {
 ValuePtr Lowering::kernel(const ValuePtr& weight) {
   KernelForm form = choose_kernel_form(weights_, weight, input_bound_, target_);
   if (form.note) note(form.note->rule, form.note->message, form.note->verdict);
-  return form.compressed ? builder_.add(std::move(*form.compressed)).results[0] : weight;
+  if (!form.compressed) return weight;
+  return builder_.add(std::move(*form.compressed)).results[0];
 }
 
 void Lowering::note(Rule rule, std::string message, Verdict verdict) {

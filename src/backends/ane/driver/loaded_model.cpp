@@ -11,6 +11,7 @@
 #include "core/files.hpp"
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
+#include "mil/constant.hpp"
 
 namespace aneext::backends::ane {
 namespace {
@@ -26,7 +27,7 @@ Model make_model(const ModelSource& source, bool in_memory) {
   }
   std::map<std::string, Bytes> weights;
   for (const std::string& path : source.weight_files) {
-    weights.emplace("@model_path/" + path, source_file(source, path));
+    weights.emplace(cat(mil::kModelPath, path), source_file(source, path));
   }
   return Model::in_memory(source_file(source, "model.mil"), weights);
 }

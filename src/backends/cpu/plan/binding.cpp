@@ -45,6 +45,7 @@ class CpuBinding final : public HostBinding {
         inputs_(inputs) {
     const std::vector<bool> shared = find_shared_memory();
     std::vector<std::byte*> addresses;
+    addresses.reserve(ports_.size());
     for (std::size_t port = 0; port < ports_.size(); ++port) {
       addresses.push_back(attach(port, shared[port]));
     }
