@@ -254,6 +254,7 @@ def check(
     /,
 ) -> tuple[
     str,
+    str,
     list[tuple[str, str, str, int, int, list[_NoteRow]]],
     list[tuple[str, str, int, float, str, list[_NoteRow]]],
     tuple[tuple[int | None, bool, _NoteRow] | None, dict[str, float]] | None,

@@ -16,6 +16,9 @@ inline constexpr std::int64_t kLoopIterations = 1'000'000;
 /// The depth that Apple's daemon gives every loaded program: Core ML logs `queueDepth=127`.
 inline constexpr int kQueueDepth = 127;
 
+/// The inputs and outputs of one program for the engine, together.
+inline constexpr std::size_t kEnginePorts = 255;
+
 /// In attention, a mask this low takes the place of its score, even of NaN, so that it can stand
 /// for a `select`. Adding it to an ordinary score would give the same.
 inline constexpr float kAbsorbingScore = -1e30F;

@@ -28,7 +28,7 @@ def check(
 
     Args:
         source: As for `compile`. MIL whose weight files are missing is checked without them.
-        chip: "M1" to "M5".
+        chip: "M1" to "M6", or a later one. Those after M5 are treated as M5.
         inputs: Arrays by name. With them, the model is run op by op as the chip computes, and the
             report names the first op that overflows or strays from fp32.
         weights: As for `compile`.
@@ -43,9 +43,11 @@ def check(
     else:
         module, warnings = read_source(source, weights, shapes).module, []
 
-    chip, op_rows, segment_rows, numerics = _core.check(
+    chip, treated_as, op_rows, segment_rows, numerics = _core.check(
         module, chip, function, shapes, inputs, tolerance
     )
+    if chip != treated_as:
+        warnings.append(f"{chip} is treated as {treated_as}: nobody has published its limits")
     first, output_errors = numerics or (None, None)
     if first and first[0] is not None:
         op_rows[first[0]][-1].insert(0, first[2])

@@ -20,7 +20,7 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
         "code is 1 if, on the given inputs, an op overflows or strays from fp32.",
     )
     add_model_arguments(parser)
-    parser.add_argument("--chip", default="M4", help="M1 to M5 (default: M4)")
+    parser.add_argument("--chip", default="M4", help="M1 to M6, or later (default: M4)")
     add_inputs_argument(parser, "--inputs")
     parser.add_argument(
         "--strict", action="store_true", help="fail if an op is uncertain or on the CPU"

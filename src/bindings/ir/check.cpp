@@ -133,7 +133,7 @@ py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py
                                        segment.multiply_adds, segment.estimated_seconds,
                                        lenient_text(segment.mil), note_rows(segment.warnings)));
   }
-  return py::make_tuple(chip_name(chip), finding_rows, segment_rows,
+  return py::make_tuple(chip_name(chip), chip_name(treated_as(chip)), finding_rows, segment_rows,
                         traces ? numerics_row(numerics, function) : py::none());
 }
 

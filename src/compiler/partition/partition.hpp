@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -10,6 +9,7 @@
 #include "compiler/ir.hpp"
 #include "compiler/lower/lowering.hpp"
 #include "compiler/plan.hpp"
+#include "core/limits.hpp"
 
 namespace aneext::compiler {
 
@@ -38,9 +38,8 @@ struct Cluster {
   std::int64_t multiply_adds = 0;
   bool follows_port_limit = false;  ///< Split from the previous cluster by the limit on ports.
 
-  /// Apple's requests index their ports with one byte.
   bool has_too_many_ports() const {
-    return device == Device::Ane && std::max(inputs.size(), outputs.size()) > 255;
+    return device == Device::Ane && inputs.size() + outputs.size() > limits::kEnginePorts;
   }
 };
 

@@ -6,10 +6,11 @@ std::span<const RuleText> all_rules() {
   using enum Grade;
   using enum Rule;
   static constexpr RuleText kRules[] = {
-      {ProgramVersion, Conflicting, "forge maderix maderix#6",
-       "`program(1.3)` with `ios18` runs on M1 to M5, but one M1 Pro took only `program(1.0)` with "
-       "`ios16`.",
-       "Writes 1.3, and tries 1.0 if that is refused."},
+      {ProgramVersion, Measured, "forge maderix julia maderix#6",
+       "`program(1.3)` with `ios18` runs on M1 to M5. One M1 Pro was said to take only "
+       "`program(1.0)`, but another takes 1.3. The projects that compile through the daemon all "
+       "fill in `buildInfo`.",
+       "Writes 1.3, and fills in `buildInfo`."},
       {Fp16Ports, Conflicting, "maderix maderix#6 forge",
        "Ports are fp16. An fp32 port worked on M4 and failed on M1; int32, bf16 and bool ports do "
        "not exist.",
@@ -23,9 +24,10 @@ std::span<const RuleText> all_rules() {
        "A weight file has a 64-byte header and a 64-byte record before each blob. An offset that "
        "points at the data, not the record, reads garbage.",
        "Writes that format, and checks it when reading."},
-      {WeightFiles, Conflicting, "maderix forge",
-       "One file for all weights failed on M1 in one project and works there in another.",
-       "Writes one file, and tries a file per weight if that is refused."},
+      {WeightFiles, Measured, "julia forge maderix orion",
+       "A single weight file works on M1 Pro, M2 and M4, with as many as 256 tensors. A program "
+       "with 17 files or more is refused.",
+       "Writes one file."},
       {PortOrder, Measured, "orion", "Ports bind in the alphabetical order of their names.",
        "Names them `in00`, `in01`, `out00` and so on."},
       {RowPadding, Conflicting, "tmc libane orion",
@@ -61,9 +63,11 @@ std::span<const RuleText> all_rules() {
        "`resample` and `affine` need M2, and one project could not run `crop_resize`.",
        "Pads with slices, resizes with products on M1, and runs the rest on the CPU.",
        "Use `resize_bilinear` or `upsample_*`, or resample before the model."},
-      {Gather, Conflicting, "guide forge",
+      {Gather, Conflicting, "guide forge julia",
        "Catalogues list `gather`, `argmax`, `argmin`, `topk`, `argsort` and `cumsum` as native, "
-       "but nobody reached them through MIL.",
+       "but no computed int32 tensor compiles. A small `gather` with uint16 indices ran on one Mac "
+       "and failed on another, `argmax` is exact only up to index 128, and `topk` and `cumsum` "
+       "never compiled.",
        "Makes slices or a product of `cumsum` and of a `gather` with constant indices, and runs "
        "the rest on the CPU.",
        "Keep lookups at the start of the model and choices at its end, where they cost no extra "
@@ -107,8 +111,10 @@ std::span<const RuleText> all_rules() {
        "Compiler tables give 16,384 for M3 and 65,536 for M4.",
        "Tiles products and convolutions, on M4 too, and holds a long axis as channels.",
        "Reshape the long axis into two."},
-      {Channels, Measured, "guide", "Channels reach 65,536.", "Runs what needs more on the CPU.",
-       "Split the tensor into several."},
+      {Channels, Conflicting, "guide orion",
+       "Channels reach 65,536 in one report. Yet M4 refused a convolution with 32,000, and on M1 "
+       "to M3 a transpose takes no axis past 16,384.",
+       "Tiles products and convolutions at 16,384 channels.", "Split the tensor into several."},
       {KernelSize, Measured, "guide forge",
        "A kernel is at most 13 wide on M1 and 15 on M5; the tables for M2 to M4 disagree on 14 and "
        "15. On M1 it is at most 29 high.",
@@ -181,10 +187,11 @@ std::span<const RuleText> all_rules() {
       {NormOverflow, Unconfirmed, "guide forge",
        "A hand-built norm overflows on inputs from 256. This follows from R34.",
        "Divides by the largest magnitude before squaring."},
-      {FailedCompiles, Measured, "guide",
-       "A failed compile restarts a service that the whole system shares, and a burst of failures "
-       "slows everyone.",
-       "Checks before compiling, and pauses between attempts."},
+      {FailedCompiles, Conflicting, "guide julia",
+       "One project advises 15 s between failed compiles, lest they slow the whole system's. "
+       "Another meets about 50 refusals in a row with no pause. A crash of the service comes as an "
+       "XPC error.",
+       "Checks before compiling, and pauses only after a crash or a long burst of failures."},
       {SlowCompiles, Measured, "guide",
        "A compile can hang, and twelve or more branches that meet in one op add about 9 s.",
        "Sets a timeout, and joins at most eleven tensors at once."},
@@ -239,12 +246,42 @@ std::span<const RuleText> all_rules() {
        "Writes patches and a `matmul`.", "Use a smaller kernel, or batch 1."},
       {GradientUnderflow, Measured, "maderix", "fp16 gradients underflow.",
        "Scales the loss in training."},
-      {CostModel, Unconfirmed, "guide forge maderix torch-ane",
-       "A run takes a fixed cost, plus the longer of its arithmetic and its memory traffic. The "
-       "model ignores attention, norms and R53, and is seven times too low for ViT-B/16.",
-       "Gives it as an estimate, for ranking alternatives."},
+      {CostModel, Unconfirmed, "forge roof klincov",
+       "Recorded times follow a sum: a fixed cost, the multiply-adds, and the bytes of weights, "
+       "results and ports. The longer of arithmetic and memory traffic alone gives half the time, "
+       "and a fifth for norms.",
+       "Gives a sum fitted to those times as an estimate, for ranking alternatives."},
       {HexFloats, Measured, "libane forge", "An `fp16()` literal cannot have a decimal exponent.",
        "Writes hexadecimal floats."},
+      {FixedPointSums, Measured, "espresso roof",
+       "A dot product rounds each term to a multiple of 2^-16, drops smaller ones, and adds them "
+       "exactly. The error is absolute, so small operands lose precision. This is aneext's fit to "
+       "outputs recorded on M1 to M6; a 3x3 convolution on M5 departs from it.",
+       "Emulates it.", "Scale small operands up by a power of two, and the result back down."},
+      {TiesAway, Measured, "espresso roof",
+       "Sums, `add` and the cast of an fp32 port round to fp16 with ties away from zero, so 2,049 "
+       "becomes 2,050.",
+       "Emulates it."},
+      {ActivationKnots, Measured, "omarchy espresso",
+       "`sigmoid`, `tanh`, powers of two and reciprocals interpolate between 33 knots, rounding at "
+       "each step. The knots of `gelu` and `silu` are not known.",
+       "Emulates the tables that are known."},
+      {FusedSilu, Unconfirmed, "espresso",
+       "Apple's compiler seems to turn `x * sigmoid(x)` into `silu`, with the error of R38. One "
+       "recorded value shows it.",
+       "Writes such a sigmoid with `tanh`."},
+      {PaddedAxes, Unconfirmed, "guide forge julia",
+       "`pad` is only known to run on height and width, and Apple's compiler has a message that "
+       "refuses channels and batch.",
+       "Concatenates constants on the other axes."},
+      {ProbedOps, Measured, "julia",
+       "On four Macs, `pixel_unshuffle` never ran, while `space_to_depth` and a `cast` from bool "
+       "always did. `select`, `reverse` and `logical_and` failed on macOS 14 and ran on macOS 27.",
+       "Writes `space_to_depth`, and casts the result of a comparison."},
+      {Strides, Unconfirmed, "guide",
+       "`conv_transpose` takes a stride of 1 or 2. Apple's compiler has messages that refuse its "
+       "dilation, and a stride of 3 in `max_pool`.",
+       "Writes a plain convolution and a shuffle, and slices the result of a denser pool."},
   };
   return kRules;
 }
@@ -255,13 +292,17 @@ std::span<const RuleSource> rule_sources() {
        "M1, M1 Max, M2 Pro, M5, M5 Pro"},
       {"forge", "sbryngelson/ANEForge", "0.4.0: emitter, capability tables, cost data",
        "M1 Max, M2 Pro, M5 Pro"},
-      {"roof", "sbryngelson/ANEForge", "bench/results/ROOFLINES.md", "seven Macs, no M3"},
+      {"roof", "sbryngelson/ANEForge", "bench/results: the rooflines", "M1 to M6, but no M3"},
       {"maderix", "maderix/ANE", "commit d91c984", "M4; contributed M1, M3 and M5"},
       {"orion", "mechramc/Orion", "commit 65372ff", "M4 Max"},
       {"espresso", "christopherkarani/Espresso", "commit 6a32220", "M3 Max"},
       {"libane", "AmiraniLabs/libane", "0.8.2", "not stated"},
       {"tmc", "tmc/apple", "x/ane", "not stated"},
       {"torch-ane", "intexcor/torch-ane", "README; through Core AI", "M4"},
+      {"julia", "pitsianis/AppleNeuralEngine.jl", "commit 2de0e5d: 195 probes of single ops",
+       "M1 Pro, M2 Max and M4 on macOS 27; M2 Pro on macOS 14"},
+      {"omarchy", "joshuaswarren/mlx-omarchy", "commit 24249ea: activations, under Linux", "M1"},
+      {"klincov", "slavko-at-klincov-it/ANE-Training", "commit cfc91dc: timings", "M3 Pro, M4"},
       {"ct", "apple/coremltools", "issues; through Core ML", "various"},
   };
   return kSources;

@@ -29,7 +29,9 @@ enum class Rule : std::uint8_t {
   KeepAlive = 49, SerialRequests, DispatchCost, ConvForMatmul,
   OnChipMemory = 53, ChannelsFirst, WeightTraffic, StreamedWeights,
   Int8Products = 57, BakedConstants, FedWeights, FedKernels,
-  GradientUnderflow = 61, CostModel, HexFloats,
+  GradientUnderflow = 61, CostModel, HexFloats, FixedPointSums,
+  TiesAway = 65, ActivationKnots, FusedSilu, PaddedAxes,
+  ProbedOps = 69, Strides,
   // clang-format on
 };
 

@@ -21,7 +21,7 @@ const Target& target_for(Chip chip) {
                  0.08e-3, 14.3e12, 145e9,  57e9},
   }};
   // clang-format on
-  return kTargets[static_cast<std::size_t>(chip)];
+  return kTargets[static_cast<std::size_t>(treated_as(chip))];
 }
 
 bool fits(Dims shape, std::int64_t extent) {

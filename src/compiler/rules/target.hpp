@@ -36,6 +36,7 @@ inline constexpr double kMaskValue = -10000;                       // R35
 inline constexpr double kInt8ActivationLimit = 4094;               // R43
 inline constexpr std::size_t kEngineBranches = 11;                 // R46
 
+/// That of `treated_as(chip)`.
 const Target& target_for(Chip chip);
 
 /// Whether the engine holds a tensor of this shape, if `extent` bounds its axes (R23 to R25).

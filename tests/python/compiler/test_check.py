@@ -186,7 +186,10 @@ def test_missing_weights_are_a_warning_unless_they_are_needed():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"chip": "M9"}, "M1"),
+        ({"chip": "A9"}, "M1"),
+        ({"chip": "M0"}, "M1"),
+        ({"chip": "M4x"}, "M1"),
+        ({"chip": ""}, "M1"),
         ({"chip": 4}, "chip"),
         ({"function": "other"}, "other"),
         ({"inputs": {}}, '"x" is missing'),
@@ -202,8 +205,20 @@ def test_a_wrong_option(options, message):
         aneext.check(MIXED, **options)
 
 
+@pytest.mark.parametrize(("chip", "name"), [("M6", "M6"), ("m7 Max", "M7"), ("M12", "M12")])
+def test_a_chip_after_m5_is_treated_as_m5(chip, name):
+    g = aneext.Graph()
+    g.output("y", g.conv(g.input("x", (1, 1, 1, 20)), np.ones((1, 1, 1, 15), np.float32)))
+    report = aneext.check(g, chip)
+    assert report.chip == name
+    assert report.mil == aneext.check(g, "M5").mil != aneext.check(g, "M4").mil
+    assert f"{name} is treated as M5" in str(report)
+    y = aneext.compile(g, emulate=chip)(np.ones((1, 1, 1, 20), np.float32))
+    np.testing.assert_array_equal(y, np.full((1, 1, 1, 6), 15))
+
+
 def test_every_rule_has_a_known_source_and_is_in_the_manual():
-    assert list(rules()) == [f"R{number}" for number in range(1, 64)]
+    assert list(rules()) == [f"R{number}" for number in range(1, 71)]
     tags = {source.partition("#")[0] for rule in rules().values() for source in rule.sources}
     assert tags == set(sources())
     command = [sys.executable, ROOT / "scripts" / "rule_docs.py", "--check"]

@@ -86,6 +86,7 @@ with compile_affine().queue() as queue:
 def test_the_chip_is_read_from_the_framework(double):
     code = "say(aneext.devices()[0].description, aneext.devices()[0].simulated)"
     assert run_python(code, ANEEXT_DOUBLE_CHIP="M2") == ["Apple M2", True]
+    assert run_python(code, ANEEXT_DOUBLE_CHIP="M7") == ["Apple M7 (treated as M5)", True]
 
 
 def test_trace_logs_each_call_with_arguments_and_time(double):

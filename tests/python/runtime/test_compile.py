@@ -65,7 +65,7 @@ def test_a_function_by_name(device):
         ({"io_dtype": "int8"}, "io_dtype must be float16 or float32, not int8"),
         ({"io_dtype": "nonsense"}, "expected a dtype"),
         ({"io_dtype": "float16", "verbatim": True}, "cannot go with verbatim"),
-        ({"emulate": "M9"}, "M5"),
+        ({"emulate": "A9"}, "M5"),
         ({"emulate": True}, "emulate must be text, not True"),
         ({"emulate": "M1", "device": "ane"}, "emulate runs on the CPU"),
         ({"shapes": {"z": (1,)}}, '"z"'),

@@ -240,7 +240,7 @@ def test_a_label_that_is_no_class_is_refused(label, device):
         lambda: make_trainer(clip_norm=-1),
         lambda: make_trainer(clip_norm=0),
         lambda: make_trainer(device="gpu"),
-        lambda: make_trainer(emulate="M9"),
+        lambda: make_trainer(emulate="A9"),
         lambda: make_trainer(threads=0),
         lambda: train.SGD(nesterov=True),
         lambda: train.Adam(eps=1e-50),

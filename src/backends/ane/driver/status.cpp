@@ -17,7 +17,7 @@ constexpr long kOldestMacOs = 15;
 
 std::atomic<bool> framework_loaded{false};
 
-// M1 is "h13", and each generation since has added one. M1's rules are the safest for any other.
+// M1 is "h13", and each generation since has added one.
 Chip identify_chip(const std::string& brand, const std::string& architecture) {
   constexpr std::string_view kBrand = "Apple M";
   long generation = 0;
@@ -26,8 +26,7 @@ Chip identify_chip(const std::string& brand, const std::string& architecture) {
   } else if (!architecture.empty()) {
     generation = std::strtol(architecture.c_str() + 1, nullptr, 10) - 12;
   }
-  const bool known = generation >= 1 && generation <= static_cast<long>(kNewestChip) + 1;
-  return known ? static_cast<Chip>(generation - 1) : Chip::M1;
+  return chip_of_generation(generation);
 }
 
 void require_selectors() {
@@ -54,6 +53,7 @@ void examine_engine(EngineStatus& engine) {
   engine.cores = machine.cores;
   engine.virtual_machine = machine.is_virtual;
   if (engine.name.empty()) engine.name = cat("Apple ", chip_name(engine.chip));
+  engine.name += chip_caveat(engine.chip);
   if (engine.os_build.empty()) engine.os_build = machine.os_build;
 
   const std::string version = system_string("kern.osproductversion");
