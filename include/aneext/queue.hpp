@@ -50,9 +50,11 @@ class Ticket {
 
 /// Runs a program's requests asynchronously; get one from `Program::queue`. Safe from any thread.
 ///
-/// All the queues and synchronous runs of a program share its 127 slots. Requests that share a
-/// tensor or a state, which one of them writes, run in the order submitted. Inside a callback
-/// nothing blocks: `submit` throws `QueueFull`, and any other call that would wait throws `Error`.
+/// All the queues and synchronous runs of a program share its 127 slots. The queues hand the engine
+/// 8 requests at a time, or ANEEXT_ENGINE_DEPTH, besides those that wait on an event there.
+/// Requests that share a tensor or a state, which one of them writes, run in the order submitted.
+/// Inside a callback nothing blocks: `submit` throws `QueueFull`, and any other call that would
+/// wait throws `Error`.
 class Queue {
  public:
   /// Runs exactly once, on the queue's delivery thread. What it throws is reported on stderr.

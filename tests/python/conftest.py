@@ -12,9 +12,10 @@ import aneext
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _private_caches(tmp_path_factory):
-    """Keeps the tests, and the processes that they start, out of the user's caches."""
+def _private_settings(tmp_path_factory):
+    """Keeps the tests, and the processes that they start, from the user's caches and settings."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("ANEEXT_ENGINE_DEPTH", raising=False)
         patch.setenv("ANEEXT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ANEEXT_DOUBLE_CACHE", str(tmp_path_factory.mktemp("daemon")))
         yield

@@ -75,6 +75,7 @@ class Job : public backends::CompletionHandler {
   std::vector<Job*> blockers_;  ///< The jobs that must end first.
   bool dispatched_ = false;     ///< It is no longer among the blocked.
   Stream* stream_ = nullptr;    ///< Where its next step is queued.
+  bool has_turn_ = false;       ///< Its step counts towards the program's depth on the engine.
   std::size_t step_ = 0;
   int holds_ = 0;  ///< The threads and devices that are using its step.
 

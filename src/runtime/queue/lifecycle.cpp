@@ -25,9 +25,11 @@ bool Scheduler::may_dispatch(const Job& job) const {
   if (!job.blockers_.empty() || dispatched >= Slots::kCapacity) return false;
   if (job.event_reached()) return true;
   const backends::Backend* backend = job.async_backend();
-  // The device's last slot is kept for a request that can run.
+  // The device's last slot is kept for a request that can run. And a waiter may hold up all that
+  // comes after it there, so it overtakes nothing: its event could depend on that.
   return backend != nullptr && backend->takes_fences() && dispatched + 1 < Slots::kCapacity &&
-         job.wait_->event.timeline()->device_may_await(job.wait_->value);
+         job.wait_->event.timeline()->device_may_await(job.wait_->value) &&
+         !follows_one_in_line(job);
 }
 
 void Scheduler::dispatch_unblocked() {
@@ -75,13 +77,22 @@ void Scheduler::count_memory_users() {
 }
 
 void Scheduler::queue_step(Job& job) {
-  job.stream_ = job.async_backend() != nullptr ? &job.queue_->device_ : &job.queue_->cpu_;
-  job.stream_->jobs.push_back(&job);
-  job.stream_->condition.notify();
+  if (job.async_backend() != nullptr) {
+    queue_for_device(job);
+  } else {
+    join_stream(job, job.queue_->cpu_);
+  }
+}
+
+void Scheduler::join_stream(Job& job, Stream& stream) {
+  job.stream_ = &stream;
+  stream.jobs.push_back(&job);
+  stream.condition.notify();
 }
 
 void Scheduler::release_hold(Job& job) {
   if (--job.holds_ > 0) return;
+  return_turn(job);
   if (job.ended()) {
     QueueState& queue = *job.queue_;
     --queue.overdue_;
@@ -102,7 +113,11 @@ void Scheduler::release_hold(Job& job) {
 // Ends a job wherever it is.
 void Scheduler::abort(Job& job, Status status) {
   if (!job.dispatched_) std::erase(blocked_, &job);
-  if (job.stream_ != nullptr) std::erase(std::exchange(job.stream_, nullptr)->jobs, &job);
+  leave_line(job);
+  if (job.stream_ != nullptr) {
+    std::erase(std::exchange(job.stream_, nullptr)->jobs, &job);
+    return_turn(job);
+  }
   end(job, std::move(status));
 }
 

@@ -119,12 +119,13 @@ void Scheduler::restart_in_child() {
   }
   for (Slots* slots : programs_) {
     slots->word_ &= Slots::kClosed;
-    slots->watchers_ = slots->dispatched_ = slots->overdue_ = 0;
+    slots->watchers_ = slots->dispatched_ = slots->overdue_ = slots->turns_ = 0;
   }
   waiters_.clear();
   active_.clear();
   blocked_.clear();
   sharing_.clear();
+  line_.clear();
   wanting_room_.clear();
   count_memory_users();
   undelivered_ = 0;

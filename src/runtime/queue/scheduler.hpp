@@ -25,6 +25,7 @@ namespace aneext::runtime {
 ///
 ///   admission.cpp   who gets a slot, and whom it must follow
 ///   lifecycle.cpp   a job from its slot to its end
+///   turns.cpp       how many of a program's steps the engine has at once
 ///   threads.cpp     the threads that start steps, deliver results and keep time
 ///   scheduler.cpp   waiting, closing, events and fork
 ///   slots.cpp       synchronous runs
@@ -33,7 +34,8 @@ class Scheduler {
   /// Never destroyed: a device may call back while the process exits.
   static Scheduler& instance();
 
-  /// Starts a queue, which must be closed for its threads to end.
+  /// Starts a queue, which must be closed for its threads to end. Throws `InputError` for a bad
+  /// ANEEXT_ENGINE_DEPTH.
   void open(const std::shared_ptr<QueueState>& queue);
 
   /// Waits for a slot and takes the job; false if `timeout` passes first, as it does at once in a
@@ -126,12 +128,21 @@ class Scheduler {
   void mark_stale(const Job& job);
   void count_memory_users();
   void queue_step(Job& job);
+  static void join_stream(Job& job, Stream& stream);
   void release_hold(Job& job);
   void abort(Job& job, Status status);
   void end(Job& job, Status status);
   void post(Job& job, bool overdue);
   void free_slot(Job& job);
   void expire(Job& job);
+
+  void read_engine_depth(Slots& slots);
+  void queue_for_device(Job& job);
+  static void give_turn(Job& job);
+  void return_turn(Job& job);
+  void deal_turns(Slots& slots);
+  void leave_line(Job& job);
+  bool follows_one_in_line(const Job& job) const;
 
   static void start_thread(std::function<void()> body);
   void start_streams(const std::shared_ptr<QueueState>& queue, const RequestState& request);
@@ -160,6 +171,8 @@ class Scheduler {
   std::vector<Job*> active_;   ///< Every job with a slot.
   std::vector<Job*> blocked_;  ///< Those that wait for an event or another job, oldest first.
   std::vector<Job*> sharing_;  ///< Those with a footprint.
+  /// Those with a step that is ready for the engine, until it has accepted it; oldest first.
+  std::vector<Job*> line_;
   std::size_t undelivered_ = 0;
   std::uint64_t positions_ = 0;
   StaleMemory stale_;

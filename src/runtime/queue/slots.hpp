@@ -101,6 +101,7 @@ class Slots {
   std::uint32_t used() const { return word_.load() & kCountMask; }
   bool has_room() const { return (word_.load() & ~kWatched) < kCapacity; }
   bool try_take();
+  bool has_turn() const { return turns_ < engine_depth_; }
   /// Throws if the program is closed, or overdue requests hold every slot.
   void require_usable() const;
 
@@ -111,6 +112,8 @@ class Slots {
   std::uint32_t watchers_ = 0;
   std::uint32_t dispatched_ = 0;  ///< Queued requests that wait for no event and no other request.
   std::uint32_t overdue_ = 0;
+  std::uint32_t turns_ = 0;         ///< Steps on the engine or bound for it, but for event waiters.
+  std::uint32_t engine_depth_ = 0;  ///< The most turns. Opening a queue sets it.
 };
 
 }  // namespace aneext::runtime

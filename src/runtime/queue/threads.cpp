@@ -62,6 +62,7 @@ void Scheduler::start_thread(std::function<void()> body) {
 void Scheduler::open(const std::shared_ptr<QueueState>& queue) {
   const Lock held = lock();
   queue->core_->slots.require_usable();
+  read_engine_depth(queue->core_->slots);
   queue->generation_ = generation_;
   start_timer();
   start_thread([this, queue] { serve_deliveries(*queue); });
@@ -157,6 +158,7 @@ void Scheduler::submit_to_device(Lock& lock, Job& job, const backends::Backend& 
   lock.unlock();
   binding.submit(job, wait, signal);
   acquire(lock);
+  leave_line(job);
   if (signal.fence) {
     job.signal_->event.timeline()->note_submitted(signal.value);
     changed_ = true;

@@ -90,12 +90,16 @@ inline bool double_reaches(const char* counter, std::int64_t value) {
   return eventually([&] { return DOUBLE(count)(counter) == value; });
 }
 
+/// For the queues that are opened from here to the end of the test.
+inline void set_engine_depth(const char* depth) { setenv("ANEEXT_ENGINE_DEPTH", depth, 1); }
+
 /// Gives a test a cache of its own and a fresh double, and fails it if it misused the double.
 class Rig {
  public:
   Rig() {
     REQUIRE(mkdtemp(folder_.data()) != nullptr);
     setenv("ANEEXT_CACHE_DIR", folder_.c_str(), 1);
+    unsetenv("ANEEXT_ENGINE_DEPTH");
     if (aneext_double::is_requested() && aneext::is_available()) DOUBLE(reset)();
   }
   Rig(const Rig&) = delete;

@@ -10,6 +10,7 @@
 namespace rig {
 
 TEST_CASE_FIXTURE(Rig, "127 requests are in flight at once, and the 128th waits" * needs_double()) {
+  set_engine_depth("127");
   for (const bool fp32_ports : {false, true}) {
     const Program program = doubling(Device::Ane, fp32_ports);
     auto requests = numbered_requests(program, 128);
@@ -32,6 +33,58 @@ TEST_CASE_FIXTURE(Rig, "127 requests are in flight at once, and the 128th waits"
     for (std::size_t i = 0; i < 128; ++i) CHECK(read(requests[i].output("y")) == 2 * i);
     CHECK(DOUBLE(count)("peak_in_flight") == 127);
   }
+}
+
+TEST_CASE_FIXTURE(Rig, "the engine has 8 requests of all a program's queues" * needs_double()) {
+  for (const bool fp32_ports : {false, true}) {
+    const Program program = doubling(Device::Ane, fp32_ports);
+    auto requests = numbered_requests(program, 127);
+    std::array queues{program.queue(), program.queue(), program.queue()};
+    const auto before = DOUBLE(count)("evaluations");
+    DOUBLE(hold)(0);
+    for (std::size_t i = 0; i < 127; ++i)
+      queues[i % 3].submit(requests[i], {}, {.timeout = Seconds(0)});
+    for (int ended = 0; ended < 20; ++ended) {
+      CHECK(double_reaches("evaluations", before + 8 + ended));
+      CHECK(double_reaches("in_flight", 8));
+      DOUBLE(release)(1, ended % 2);
+    }
+    DOUBLE(release)(-1, 0);
+    for (aneext::Queue& queue : queues) queue.drain();
+    for (std::size_t i = 0; i < 127; ++i) CHECK(read(requests[i].output("y")) == 2 * i);
+    // The double counts a finished request until its handler has returned.
+    CHECK(DOUBLE(count)("peak_in_flight") <= 8 + 1);
+  }
+}
+
+TEST_CASE_FIXTURE(Rig,
+                  "cancelling from many threads loses no turn on the engine" * needs_double()) {
+  set_engine_depth("2");
+  const Program program = doubling(Device::Ane);
+  const auto work = [&] {
+    auto requests = numbered_requests(program, 6);
+    auto queue = program.queue();
+    for (std::size_t round = 0; round < 60; ++round) {
+      std::vector<aneext::Ticket> tickets;
+      tickets.reserve(requests.size());
+      for (Request& request : requests) tickets.push_back(queue.submit(request));
+      for (std::size_t i = round % 2; i < tickets.size(); i += 2) tickets[i].cancel();
+      for (const aneext::Ticket& ticket : tickets) {
+        const Status status = ticket.wait();
+        CHECK((status.ok() || status.cancelled()));
+      }
+    }
+  };
+  std::array threads{std::thread(work), std::thread(work), std::thread(work)};
+  for (std::thread& thread : threads) thread.join();
+  CHECK(DOUBLE(count)("peak_in_flight") <= 2 + 1);
+
+  auto requests = numbered_requests(program, 3);
+  auto queue = program.queue();
+  DOUBLE(hold)(0);
+  for (Request& request : requests) queue.submit(request);
+  CHECK(double_reaches("in_flight", 2));
+  DOUBLE(release)(-1, 0);
 }
 
 TEST_CASE_FIXTURE(Rig, "a fault settles its request once, and frees its slot" * needs_double()) {

@@ -49,6 +49,12 @@ class Soak {
     for (aneext::Queue& queue : queues_) queue.drain();
   }
 
+  /// Opening a queue is what makes a program read the setting.
+  void change_engine_depth(const char* depth) const {
+    set_engine_depth(depth);
+    program_.queue().close();
+  }
+
   void check() const {
     std::int64_t lost = 0;
     std::int64_t doubled = 0;
@@ -111,6 +117,7 @@ class Soak {
 
 TEST_CASE_FIXTURE(Rig, "a soak with 1% faults loses nothing, and leaks nothing" * needs_double()) {
   const std::int64_t size = soak_size();
+  set_engine_depth("127");
   Soak soak(size);
   DOUBLE(set)("late_seconds", 0.0002);
   std::uint64_t seed = 0;
@@ -123,6 +130,8 @@ TEST_CASE_FIXTURE(Rig, "a soak with 1% faults loses nothing, and leaks nothing" 
   const auto heap = heap_in_use();
   const auto objects = DOUBLE(count)("objects");
   const auto surfaces = DOUBLE(count)("surfaces");
+  soak.run_until(size / 2);
+  soak.change_engine_depth("8");
   soak.run_until(size);
   const auto growth = heap_in_use() - heap;
 

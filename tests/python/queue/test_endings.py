@@ -144,7 +144,7 @@ def test_exit_with_busy_daemon_threads_and_an_endless_callback(device):
     run_script(script, device)
 
 
-def test_exit_while_the_engine_holds_requests(double):
+def test_exit_while_the_engine_holds_requests(double, deepest):
     script = """
     from double.control import Double
     double = Double()

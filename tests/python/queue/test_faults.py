@@ -51,7 +51,7 @@ def test_an_overdue_request_keeps_its_slot_and_its_tensors(simulated, double):
         assert value_of(reader.outputs["y"]) == 4
 
 
-def test_a_program_whose_slots_are_all_overdue_fails_loudly(simulated, double):
+def test_a_program_whose_slots_are_all_overdue_fails_loudly(simulated, double, deepest):
     requests = [request_of(simulated, i) for i in range(127)]
     with double.held():
         with simulated.queue(deadline=1) as queue:

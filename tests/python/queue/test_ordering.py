@@ -146,14 +146,6 @@ def test_requests_that_share_tensors_act_as_if_run_in_order(simulated, double, s
     assert [value_of(tensor) for tensor in tensors] == expected
 
 
-@pytest.fixture
-def metal(double):
-    handle = double.create_event()
-    yield handle
-    double.signal_event(handle, 2**63)
-    double.release_event(handle)
-
-
 def test_a_thread_that_plays_the_gpu_is_ordered_by_fences_alone(simulated, double, metal):
     frames = 20
     specs = {**simulated.inputs, **simulated.outputs}

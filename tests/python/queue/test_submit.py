@@ -48,7 +48,7 @@ def test_inputs_are_read_by_submit_and_results_never_change(program, gate):
     assert program.stats.runs == 600
 
 
-def test_127_are_in_flight_on_the_engine_and_the_128th_waits(simulated, double):
+def test_127_are_in_flight_on_the_engine_and_the_128th_waits(simulated, double, deepest):
     with (
         simulated.queue() as queue,
         concurrent.futures.ThreadPoolExecutor(1) as pool,
