@@ -252,6 +252,18 @@ def test_plots_are_written_and_stale_ones_go(here, model, tmp_path):
     assert written == {"latency.png": b"PNG", "queue.png": b"PNG"}
 
 
+@pytest.mark.parametrize(("setting", "most"), [("", 8), ("20", 20)])
+def test_the_queue_experiment_says_how_deep_the_engine_was(
+    double, bench, monkeypatch, setting, most
+):
+    monkeypatch.setenv("ANEEXT_ENGINE_DEPTH", setting)
+    double.set(service_seconds=0.001)
+    _, *queued = points(bench("--only", "queue", "--depths", "4", "64"), "queue")
+    assert [point["details"]["engine depth"] for point in queued] == [4, most]
+    # The double counts a finished request until its handler has returned.
+    assert double.count("peak_in_flight") <= most + 1
+
+
 def test_without_matplotlib_there_is_a_warning_and_json(here, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     code, _, errors = here("bench", "--device", "cpu", "--only", "int8", "--quick")
@@ -264,6 +276,7 @@ def test_without_matplotlib_there_is_a_warning_and_json(here, monkeypatch, tmp_p
     ("text", "watts"),
     [
         (SAMPLES, {"CPU": 0.5, "ANE": 2.5}),
+        (SAMPLES.replace("Combined", "ANE Power: 4 W\nCombined", 1), {"CPU": 0.5, "ANE": 2.5}),
         ("CPU Power: 1,5 W\r\nANE Power: 0.25W", {"CPU": 1.5, "ANE": 0.25}),
         ("CPU Power: NaN mW\nANE Power: 12\nE-Cluster Power: 3 mW\nANE Power: 1", {}),
     ],
@@ -276,7 +289,14 @@ def test_energy_runs_the_program_beside_powermetrics(double, bench, powermetrics
     called = powermetrics(f"sleep 0.05; echo '{SAMPLES}'")
     before = double.count("evaluations")
     engine, cpu = points(bench("--only", "energy"), "energy")
-    assert called.read_text().split()[1:] == ["--samplers", "cpu_power", "-i", "200", "-n", "2"]
+    assert called.read_text().split()[1:] == [
+        "--samplers",
+        "cpu_power,ane_power",
+        "-i",
+        "200",
+        "-n",
+        "2",
+    ]
     assert double.count("evaluations") >= before + 3
     assert (engine["x"], engine["value"], cpu["x"], cpu["value"]) == ("ANE", 2.5, "CPU", 0.5)
     assert engine["details"]["mJ per run"] == pytest.approx(2.5 * engine["details"]["ms"])

@@ -45,7 +45,13 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
     add("--list", action="store_true", help="list the experiments, and run none")
     add("--only", nargs="+", action="extend", default=[], metavar="NAME", help="run only these")
     add("--idle", action="store_true", help=f"also time calls after pauses; {_IDLE_RISK}")
-    add("--depths", nargs="+", type=_depth, metavar="N", help="of the queue (1 2 4 ... 64 127)")
+    add(
+        "--depths",
+        nargs="+",
+        type=_depth,
+        metavar="N",
+        help="of the queue (1 2 4 ... 64 127); the engine gets 8, or ANEEXT_ENGINE_DEPTH",
+    )
     add("--seconds", type=non_negative, help="how long to time each point (1)")
     add("--quick", action="store_true", help="small programs and short timings, as a smoke test")
     add("--no-plots", action="store_true", help="write only the JSON")

@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ..._errors import Error
 from .experiment import Skipped
@@ -17,9 +17,11 @@ from .experiment import Skipped
 # Not looked up in PATH, since it runs as root.
 PROGRAM = "/usr/bin/powermetrics"
 
+_SAMPLERS = "cpu_power,ane_power"
 _INTERVAL_MS = 200
 # The seconds that it may take beyond its samples.
 _GRACE = 15.0
+_HEADING = "*** Sampled system activity"
 _POWER = re.compile(r"^(CPU|ANE) Power:[ \t]*(\d+(?:[.,]\d+)?)[ \t]*(m?)W[ \t\r]*$", re.MULTILINE)
 
 
@@ -33,15 +35,22 @@ def require_rights() -> None:
 def parse(text: str) -> dict[str, float]:
     """The mean watts of each rail, without the first of several samples, which has the ramp."""
     samples: dict[str, list[float]] = {}
-    for rail, number, milli in _POWER.findall(text):
-        samples.setdefault(rail, []).append(float(number.replace(",", ".")) / (1e3 if milli else 1))
+    for sample in text.split(_HEADING):
+        # Both samplers may print the engine's rail. The last is its own sampler's.
+        for rail, watts in dict(_readings(sample)).items():
+            samples.setdefault(rail, []).append(watts)
     return {rail: statistics.mean(watts[1:] or watts) for rail, watts in samples.items()}
+
+
+def _readings(text: str) -> Iterator[tuple[str, float]]:
+    for rail, number, milli in _POWER.findall(text):
+        yield rail, float(number.replace(",", ".")) / (1e3 if milli else 1)
 
 
 def measure(call: Callable[[], object], seconds: float) -> tuple[dict[str, float], float]:
     """The watts of each rail while `call` repeats, and the seconds of one call."""
     count = max(2, round(seconds * 1000 / _INTERVAL_MS))
-    command = [PROGRAM, "--samplers", "cpu_power", "-i", str(_INTERVAL_MS), "-n", str(count)]
+    command = [PROGRAM, "--samplers", _SAMPLERS, "-i", str(_INTERVAL_MS), "-n", str(count)]
     # A file, since nobody would be reading a pipe.
     with tempfile.TemporaryFile() as log:
         try:

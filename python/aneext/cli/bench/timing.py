@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -16,6 +17,9 @@ from ...graph import Graph
 from .._arrays import Arrays
 from .._synthetic import inputs_for
 from .experiment import Bench, Reading
+
+# The most that a queue hands the engine by default.
+_ENGINE_DEPTH = 8
 
 
 def time_once(call: Callable[[], object]) -> float:
@@ -73,4 +77,10 @@ def throughput(program: Program, inputs: Arrays, depth: int, seconds: float) -> 
         turns = itertools.takewhile(until(start + seconds), itertools.count())
         runs = sum(1 for _ in queue.map(inputs for _ in turns))
         spent = time.perf_counter() - start
-    return Reading(runs / spent, {"ms": spent / runs * 1e3, "runs": runs})
+    details = {"ms": spent / runs * 1e3, "runs": runs}
+    if any(segment.device == "ane" for segment in program.placement):
+        # Opening the queue has checked the setting.
+        details["engine depth"] = min(
+            depth, int(os.environ.get("ANEEXT_ENGINE_DEPTH") or _ENGINE_DEPTH)
+        )
+    return Reading(runs / spent, details)
