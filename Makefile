@@ -1,6 +1,8 @@
 # Each target sets up what it needs. docs/development.md lists them.
+# It must work with macOS's GNU Make 3.81.
 
-PYTHON ?= python3
+# By default, scripts/need-venv finds one.
+PYTHON ?=
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 FUZZ_SECONDS ?= 600
 # Kernels optimises only the vector kernels. Such a wheel is for tests, and stays out of dist/.
@@ -16,18 +18,23 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # starts compiles NumPy or PyTorch again.
 unexport PYTHONDONTWRITEBYTECODE
 PIP := .venv/bin/python -m pip --quiet --disable-pip-version-check
+NEED := @scripts/need-packages
+# These install the tests' packages, which have wheels for fewer Pythons than aneext runs on.
+TEST_GOALS := test test-stress test-models test-install lint fuzz bench first-build .venv/.has-test
+PURPOSE := $(if $(filter $(TEST_GOALS),$(MAKECMDGOALS)),tests,library)
 SOURCES := CMakeLists.txt pyproject.toml \
   $(shell find cmake include python src -type f ! -name '*.pyc' ! -name '*.so')
 CXX_SOURCES = $(shell find examples include src tests \
   -name '*.cpp' -o -name '*.hpp' -o -name '*.h' -o -name '*.mm')
 
 ifeq ($(shell uname),Darwin)
-  NEED := @true
   WITH_ENGINE :=
-  DEV_OPTIONS :=
+  DEV_NEEDS :=
+  DEV_OPTIONS := -Ccmake.define.ANEEXT_TESTS=ON
+  TEST_OPTIONS := --override-ini 'testpaths=tests/python tests/macos'
 else
-  NEED := @scripts/need-packages
   WITH_ENGINE := scripts/with-double
+  DEV_NEEDS := $(NEED) double
   CLANG = $$(command -v clang++-16 || command -v clang++)
   DEV_OPTIONS = -Ccmake.define.ANEEXT_DOUBLE=ON -Ccmake.define.ANEEXT_TESTS=ON \
     -Ccmake.define.ANEEXT_WERROR=ON -Ccmake.define.CMAKE_CXX_COMPILER=$(CLANG) \
@@ -35,19 +42,18 @@ else
 endif
 
 .PHONY: demo dev first-build test test-models test-neon test-install lint format wheel wheel-macos
-.PHONY: fuzz bench
+.PHONY: test-stress fuzz bench always
 .PRECIOUS: .venv/.has-%
 
-demo: .venv-demo/.ready
+demo: .venv-demo/.installed
 	.venv-demo/bin/python examples/demo.py
 
-.venv-demo/.ready: $(SOURCES)
-	$(PYTHON) -m venv .venv-demo
+.venv-demo/.installed: .venv-demo/.ready $(SOURCES)
 	.venv-demo/bin/python -m pip --disable-pip-version-check install .
 	@touch $@
 
 dev: .venv/.has-build
-	$(NEED) double
+	$(DEV_NEEDS)
 	$(PIP) install --no-build-isolation --editable '.[mlpackage,onnx]' -Cbuild-dir=build/dev \
 	  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON $(DEV_OPTIONS) $(DEV_PIP_OPTIONS)
 
@@ -60,7 +66,13 @@ first-build: .venv/.has-build
 test: $(if $(wildcard .venv/.has-test),,first-build) .venv/.has-test dev
 	$(WITH_ENGINE) .venv/bin/ctest --test-dir build/dev --output-on-failure --parallel $(JOBS)
 	OMP_NUM_THREADS=1 $(WITH_ENGINE) .venv/bin/pytest --numprocesses $(JOBS) --maxprocesses 4 \
-	  --dist worksteal $(ARGS)
+	  --dist worksteal $(TEST_OPTIONS) $(ARGS)
+
+# One test at a time, since there is one engine.
+test-stress: .venv/.has-test dev
+	ANEEXT_STRESS=1 $(WITH_ENGINE) .venv/bin/ctest --test-dir build/dev --output-on-failure \
+	  --no-tests=error -R queue
+	ANEEXT_STRESS=1 $(WITH_ENGINE) .venv/bin/pytest -m stress $(ARGS)
 
 test-models: .venv/.has-test dev
 	$(WITH_ENGINE) .venv/bin/pytest tests/models --timeout 1800 $(ARGS)
@@ -123,12 +135,18 @@ bench: .venv/.has-test .venv/.has-bench dev
 	.venv/bin/python bench/limits.py
 	.venv/bin/python bench/models.py
 
-.venv/.ready:
-	$(PYTHON) -m venv .venv
+# A venv is checked on every run. Its .ready changes only when it is made anew.
+.venv-demo/.ready: always
+	@scripts/need-venv .venv-demo library $(PYTHON)
+
+.venv/.ready: always
+	@scripts/need-venv .venv $(PURPOSE) $(PYTHON)
+
+.venv/.pip: .venv/.ready
 	$(PIP) install 'pip>=25.1'
 	@touch $@
 
 # Installs one of the dependency groups of pyproject.toml.
-.venv/.has-%: pyproject.toml .venv/.ready
+.venv/.has-%: pyproject.toml .venv/.pip
 	$(PIP) install --no-compile --group $*
 	@touch $@

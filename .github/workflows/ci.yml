@@ -17,19 +17,23 @@ jobs:
       - uses: actions/checkout@v4
       - run: .ci/run
 
-  # Hosted Macs are virtual machines with no engine. They can show that the package builds, that
-  # Apple's selectors have the encodings that we expect, and that a missing engine is reported.
+  # Hosted Macs are virtual machines with no engine. They can show that the README's commands work,
+  # that Apple's selectors have the encodings that we expect, and that a missing engine is reported.
   macos:
-    runs-on: macos-15
-    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-15, macos-26]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: python -m pip install . pytest pytest-timeout
-      - run: python scripts/check_install.py
-      - run: python -m pytest tests/macos
+      - run: make demo
+      - run: .venv-demo/bin/python scripts/check_install.py
+      - run: make test
 
   wheels:
     strategy:

@@ -1,4 +1,4 @@
-find_path(DOCTEST_INCLUDE doctest.h PATH_SUFFIXES doctest REQUIRED NO_CMAKE_FIND_ROOT_PATH)
+include(${PROJECT_SOURCE_DIR}/cmake/doctest.cmake)
 
 add_library(aneext_test_main OBJECT main.cpp)
 target_include_directories(aneext_test_main SYSTEM PUBLIC ${DOCTEST_INCLUDE})
@@ -39,4 +39,5 @@ add_executable(test_manual ${CMAKE_CURRENT_BINARY_DIR}/manual.cpp)
 target_compile_options(test_manual PRIVATE -O0 -w)
 target_link_libraries(test_manual PRIVATE aneext::aneext)
 add_test(NAME manual COMMAND test_manual)
-set_tests_properties(manual PROPERTIES PASS_REGULAR_EXPRESSION "^0 2\ndone\n$")
+set_tests_properties(manual PROPERTIES PASS_REGULAR_EXPRESSION "^0 2\ndone\n$"
+  ENVIRONMENT ANEEXT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)

@@ -4,11 +4,28 @@ So `device="auto"` means the engine, and a test that means the CPU says `device=
 """
 
 import gc
+from pathlib import Path
 
 import pytest
 from double import control
 
 import aneext
+import stress
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
+def pytest_collection_modifyitems(items):
+    here = Path(__file__).parent
+    for item in items:
+        if item.path.is_relative_to(here):
+            name = f"{item.path.relative_to(here).as_posix()}::{item.name}"
+            if stress.is_stress(name, item):
+                item.add_marker("stress")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("stress"):
+        stress.skip_unless_wanted()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <doctest.h>
+#include <unistd.h>  // macOS declares mkdtemp here.
 
 #include <aneext/aneext.hpp>
 #include <array>
@@ -30,8 +31,11 @@ inline constexpr Seconds kPatience{30};
 /// For a test of the double, which a Mac does not have.
 inline doctest::skip needs_double() { return doctest::skip(!aneext_double::is_requested()); }
 
+/// These tests load an engine hard, so a real one takes part only in `make test-stress`.
 inline std::vector<Device> devices() {
-  if (!aneext::is_available()) return {Device::Cpu};
+  const char* stress = std::getenv("ANEEXT_STRESS");
+  const bool wanted = aneext_double::is_requested() || (stress != nullptr && *stress != '\0');
+  if (!wanted || !aneext::is_available()) return {Device::Cpu};
   return {Device::Cpu, Device::Ane};
 }
 
