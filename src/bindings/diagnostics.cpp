@@ -1,4 +1,5 @@
-// What `doctor`, `classes`, `cache` and `selftest` need to know. Paths cross as bytes.
+// What `doctor`, `classes`, `cache`, `selftest` and the fit of the estimate need to know. Paths
+// cross as bytes.
 
 #include <pybind11/stl.h>
 
@@ -9,6 +10,8 @@
 #include "backends/ane/driver/driver.hpp"
 #include "bindings/bindings.hpp"
 #include "bindings/without_gil.hpp"
+#include "compiler/report/estimate.hpp"
+#include "mil/walk.hpp"
 
 namespace aneext::bindings {
 namespace {
@@ -62,6 +65,17 @@ py::dict describe_burst(const std::string& folder, const std::string& key, const
                   "first_values"_a = result.first_values, "errors"_a = result.errors);
 }
 
+// Of the text as it is written, since that is what was timed.
+py::dict describe_terms(const mil::Module& module, const std::string& chip) {
+  mil::Block body = module.function().body;
+  mil::normalize(body);
+  const compiler::Terms terms = compiler::count_terms(body, compiler::target_for(parse_chip(chip)));
+  py::dict amounts;
+  for (std::size_t i = 0; i < terms.size(); ++i)
+    amounts[py::str(compiler::kTermNames[i])] = terms[i];
+  return amounts;
+}
+
 }  // namespace
 
 void bind_diagnostics(py::module_& module) {
@@ -74,6 +88,7 @@ void bind_diagnostics(py::module_& module) {
   module.def("list_cache", &describe_cache);
   module.def("trim_cache", &ane::trim_cache);
   module.def("compile_pause", &ane::compile_pause);
+  module.def("estimate_terms", &describe_terms);
   module.def("run_burst", &describe_burst, "folder"_a, "key"_a, "shape"_a, py::kw_only(),
              "requests"_a = 1, "programs"_a = 1, "chained"_a = false, "gated"_a = false,
              "keep"_a = false);
