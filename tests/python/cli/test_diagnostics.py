@@ -13,6 +13,7 @@ import pytest
 from aneext._check.rules import rules
 from aneext.cli import _COMMANDS, main
 from aneext.cli.selftest.privacy import anonymize
+from aneext.cli.selftest.runner import run_in_child
 from engine_cases import compile_affine, entries, run_python
 
 CHANGED = {"ANEEXT_DOUBLE_ENCODING": "_ANEModel modelAttributes"}
@@ -229,22 +230,32 @@ def test_every_check_gives_an_answer_on_the_double(double):
     code = """
 import tempfile
 from aneext.cli.selftest.catalog import all_checks
+from aneext.cli.selftest.trials import observe
 os.environ["ANEEXT_SELFTEST_WAIT"] = "0.01"
 seen = {}
 for name, check in all_checks().items():
     os.chdir(tempfile.mkdtemp(dir=os.path.dirname(os.environ["ANEEXT_CACHE_DIR"])))
-    seen[name] = sorted({observation.outcome for observation in check.probe()} - {"observed"})
+    outcomes = {found.outcome for step in check.steps() for found in observe(step)}
+    seen[name] = sorted(outcomes - {"observed"})
     os.environ.pop("ANEEXT_ROUTE", None)
+    os.environ.pop("ANEEXT_ENGINE_DEPTH", None)
 say(seen)
 """
     [seen] = run_python(code)
     assert {name for name, rule in rules().items() if rule.grade != "measured"} <= set(seen)
-    assert {name: found for name, found in seen.items() if found not in ([], ["correct"])} == {
+    usual = ([], ["correct"], ["same bits"])
+    assert {name: found for name, found in seen.items() if found not in usual} == {
         "R3": ["correct", "refused"],
         "R16": ["refused"],
         "R35": ["wrong"],
         "R44": ["correct", "wrong"],
     }
+
+
+def test_the_depth_probe_lifts_the_limit_on_requests(double):
+    observations = run_in_child("depth", 60)
+    assert [seen.outcome for seen in observations] == ["correct", "correct"]
+    assert observations[0].detail.endswith("127 at once")
 
 
 def test_paths_are_taken_out_of_apples_messages(monkeypatch):

@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,11 @@ from .check import Check
 from .privacy import anonymize
 from .runner import run_in_child
 
+# Of the report. It goes up when a field changes its meaning, or a recorded probe its program.
+FORMAT = 1
+
 _STYLES = {"correct": "green", "observed": "", "refused": "yellow", "skipped": "dim"}
+_STYLES |= {"same bits": "green", "other bits": "yellow"}
 
 
 def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
@@ -27,7 +32,8 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
         "selftest",
         help="test the engine against the CPU, and write a report",
         description="Run conformance programs on the engine against the CPU, then probe what is "
-        "not known about it, each probe in a process of its own. The report has no personal data.",
+        "not known about it, each probe in a process of its own, and record the bits that its ops "
+        "give. The report has no personal data.",
     )
     parser.add_argument("names", nargs="*", metavar="CHECK", help="run only these (see --list)")
     parser.add_argument("--list", action="store_true", help="list the checks, and run none")
@@ -61,7 +67,8 @@ def run(arguments: argparse.Namespace) -> Exit:
     checks = _choose(arguments.names)
     if arguments.list:
         return _list(checks, arguments.json)
-    report = {**describe_machine(), "selectors": _core.selector_checks(), "checks": []}
+    report = {"format": FORMAT, **describe_machine()}
+    report |= {"selectors": _core.selector_checks(), "checks": []}
     if not report["engine"]["available"]:
         # A framework that loads but cannot be used is evidence too.
         saved = f" ({arguments.output} has the details)" if report["selectors"] else ""
@@ -111,11 +118,12 @@ def _run_check(check: Check, arguments: argparse.Namespace, last: bool) -> dict[
         return {**result, "observations": [skipped]}
     observations = run_in_child(check.name, arguments.timeout, arguments.wait)
     outcomes = {seen.outcome for seen in observations}
-    if "refused" in outcomes and not last:
-        time.sleep(_core.compile_pause())  # R45
+    # A compile that hangs or crashes can take the system's service down. A refusal does not (R45).
+    if outcomes & {"crashed", "timed out"} and not last:
+        time.sleep(_core.compile_pause())
     # A probe asks an open question, so any answer passes; only giving none fails.
     failures = outcomes - {"correct"} if check.required else outcomes & {"crashed", "timed out"}
-    return {**result, "passed": not failures, "observations": [o._asdict() for o in observations]}
+    return {**result, "passed": not failures, "observations": [o.to_dict() for o in observations]}
 
 
 def _save(report: dict[str, Any], path: Path) -> None:
@@ -139,6 +147,14 @@ def _print_report(report: dict[str, Any], path: Path) -> None:
         for index, seen in enumerate(check["observations"])
     ]
     print_table(("check", "subject", "outcome", "detail"), rows)
+    bits = Counter(seen["outcome"] for check in report["checks"] for seen in check["observations"])
+    if compared := bits["same bits"] + bits["other bits"]:
+        whose = (
+            "the test double, which is no hardware result," if report["simulated"] else "the engine"
+        )
+        print_line(
+            f"\nThe emulation has the bits of {whose} in {bits['same bits']} of {compared} probes."
+        )
     failed = [check["name"] for check in report["checks"] if not check["passed"]]
     verdict = f"Failed: {', '.join(failed)}." if failed else "Passed."
     print_line(f"\n{verdict} The report is in {path}.", "bold red" if failed else "bold green")

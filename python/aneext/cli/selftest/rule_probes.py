@@ -12,7 +12,7 @@ import numpy as np
 from ..._errors import Error
 from ...graph import Graph
 from .._synthetic import SHAPE, graph, kernel, values
-from .check import Observations, check
+from .check import Observation, Observations, check
 from .handwritten import program, tensor, weight, weight_file
 from .trials import compare, observe_error, on_engine, trial
 
@@ -110,6 +110,16 @@ def widths() -> Observations:
         yield trial(f"width {width}", graph(lambda g, x: g.relu(x), (1, 1, 1, width)))
 
 
+@check("R25", "How many channels can a conv or a transpose have?")
+def channel_counts() -> Observations:
+    for count in (16384, 32000, 65536):
+        wide, many = kernel(count, 16, 1, 1), (1, count, 1, 32)
+        yield trial(f"conv to {count}", graph(lambda g, x, wide=wide: g.conv(x, weight=wide)))
+        if count < 65536:
+            swap = graph(lambda g, x: g.transpose(x, perm=[0, 3, 2, 1]), many)
+            yield trial(f"transpose of {count}", swap)
+
+
 @check("R26", "How wide can a conv kernel be?")
 def kernel_widths() -> Observations:
     for width in (13, 14, 15):
@@ -152,3 +162,50 @@ def hand_built_norm() -> Observations:
             yield observe_error(subject, error)
         else:
             yield compare(subject, [got], [wide / np.sqrt((wide**2).mean(1, keepdims=True))])
+
+
+@check("R67", "Is x * sigmoid(x) compiled as silu?")
+def fused_silu() -> Observations:
+    def run(build: Any) -> Any:
+        with on_engine(graph(build), verbatim=True) as loaded:
+            return loaded(x)
+
+    # Near zero, where silu's table is reported to be off.
+    x = values(*SHAPE, scale=0.25)
+    spelled = run(lambda g, x: x * g.sigmoid(x))
+    apart = x.astype(np.float32) * run(lambda g, x: g.sigmoid(x))
+    for subject, other in (("silu", run(lambda g, x: g.silu(x))), ("the two ops apart", apart)):
+        distance = np.abs(spelled.astype(np.float32) - other).max()
+        yield Observation(f"against {subject}", "observed", f"largest difference {distance:.2g}")
+
+
+@check("R68", "Which axes does pad take?")
+def padded_axes() -> Observations:
+    amounts = {"height and width": [0, 0, 0, 0, 1, 1, 2, 2], "channels": [0, 0, 1, 2, 0, 0, 0, 0]}
+    for subject, pad in (amounts | {"batch": [1, 0, 0, 0, 0, 0, 0, 0]}).items():
+        yield trial(subject, graph(lambda g, x, pad=pad: g.pad(x, pad=pad, mode="constant")))
+
+
+@check("R69", "Do the ops work that failed on some Macs, and those that stand in for them?")
+def uneven_ops() -> Observations:
+    yield trial("space_to_depth", graph(lambda g, x: g.space_to_depth(x, block_size=2)))
+    yield trial("pixel_unshuffle", graph(lambda g, x: g.pixel_unshuffle(x, downscale_factor=2)))
+    yield trial("cast from bool", graph(lambda g, x: g.cast(x > 0, dtype="fp16")))
+    yield trial("select", graph(lambda g, a, b: g.select(a > b, a, b), SHAPE, SHAPE))
+    yield trial("reverse", graph(lambda g, x: g.reverse(x, axes=[3])))
+
+
+@check("R70", "Which strides do conv_transpose and max_pool take?")
+def strides() -> Observations:
+    def transposed(**options: Any) -> Graph:
+        return graph(lambda g, x: g.conv_transpose(x, weight=kernel(16, 4, 4, 4), **options))
+
+    def pooled(stride: int) -> Graph:
+        window = {"kernel_sizes": [3, 3], "strides": [stride, stride], "pad_type": "valid"}
+        return graph(lambda g, x: g.max_pool(x, **window), (1, 4, 9, 33))
+
+    for stride in (2, 3, 4):
+        yield trial(f"conv_transpose, stride {stride}", transposed(strides=[stride, stride]))
+    yield trial("conv_transpose, dilation 2", transposed(dilations=[2, 2]))
+    for stride in (2, 3):
+        yield trial(f"max_pool, stride {stride}", pooled(stride))

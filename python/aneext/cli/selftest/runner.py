@@ -14,10 +14,34 @@ from pathlib import Path
 from .check import Observation
 
 WAIT_VARIABLE = "ANEEXT_SELFTEST_WAIT"
+# More would mean an engine that no longer answers.
+_MOST_TIMEOUTS = 2
 
 
 def run_in_child(name: str, timeout: float, wait: float = 0) -> list[Observation]:
-    """What the check observed, and last how it ended if that was not by itself."""
+    """What the check observed. After a step that ends its process, a new one goes on."""
+    observations: list[Observation] = []
+    first = 0
+    while True:
+        lines, ending = _run_from(name, first, timeout, wait)
+        subject, ahead = "", []
+        for line in map(json.loads, lines):
+            if isinstance(line, dict):
+                first, (subject, *ahead) = line["step"] + 1, line["ahead"]
+            else:
+                observations.append(Observation(*line))
+        if ending:
+            observations.append(ending._replace(subject=subject))
+        if not ahead:
+            return observations
+        if sum(seen.outcome == "timed out" for seen in observations) == _MOST_TIMEOUTS:
+            return observations + [Observation(s, "skipped", "after timeouts") for s in ahead]
+
+
+def _run_from(
+    name: str, first: int, timeout: float, wait: float
+) -> tuple[list[str], Observation | None]:
+    """The lines of a child's log, and how it ended if that was not by itself."""
     with tempfile.TemporaryDirectory(prefix="aneext-selftest-") as folder:
         log, errors = Path(folder, "observations"), Path(folder, "errors")
         log.touch()
@@ -25,21 +49,20 @@ def run_in_child(name: str, timeout: float, wait: float = 0) -> list[Observation
         environment = {**os.environ, "ANEEXT_CACHE_DIR": folder, "TMPDIR": folder}
         environment[WAIT_VARIABLE] = str(wait)
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        command = [sys.executable, "-m", f"{__package__}.child", name, str(log)]
+        command = [sys.executable, "-m", f"{__package__}.child", name, str(log), str(first)]
         with errors.open("wb") as stderr:
             ending = _run(command, folder, environment, stderr.fileno(), timeout + wait)
         lines = log.read_text("utf-8").split("\n")[:-1]
-        observations = [Observation(*json.loads(line)) for line in lines]
         output = errors.read_text("utf-8", "replace")
     if os.environ.get("ANEEXT_TRACE", "0") not in ("", "0"):
         sys.stderr.write(output)
     if ending is None:
-        observations.append(Observation("", "timed out", f"after {timeout + wait:g} s"))
-    elif ending != 0:
+        return lines, Observation("", "timed out", f"after {timeout + wait:g} s")
+    if ending != 0:
         cause = signal.strsignal(-ending) if ending < 0 else f"exit code {ending}"
         last_words = output.strip().rpartition("\n")[2][:500]
-        observations.append(Observation("", "crashed", f"{cause}. {last_words}".strip()))
-    return observations
+        return lines, Observation("", "crashed", f"{cause}. {last_words}".strip())
+    return lines, None
 
 
 def _run(

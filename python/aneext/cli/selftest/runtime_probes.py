@@ -90,6 +90,7 @@ def fork() -> Observations:
     risky=True,
 )
 def depth() -> Observations:
+    os.environ["ANEEXT_ENGINE_DEPTH"] = "127"
     model = AddsWeight()
     yield _observe_burst("one program", model.burst(requests=127, gated=True), [1.0] * 127)
     three = model.burst(requests=127, programs=3, gated=True)
@@ -148,6 +149,25 @@ def surface_sizes() -> Observations:
     wiring = AddsWeight((1, 1, 1, 32)).burst()["wiring"]
     yield Observation("64 bytes of data", "observed", "; ".join(wiring.splitlines()))
     yield trial("unequal inputs", graph(lambda g, a, b: a + b, (1, 64, 16, 64), (1, 1, 1, 64)))
+
+
+@check("R45", "Does a burst of refusals slow the next compile?", risky=True)
+def refusal_burst() -> Observations:
+    os.environ["ANEEXT_COMPILE_PAUSE"] = "0"
+
+    def timed(subject: str, factor: int) -> Observation:
+        start = time.monotonic()
+        on_engine(graph(lambda g, x: x * factor), verbatim=True).close()
+        seconds = f"{time.monotonic() - start:.2g} s{' (simulated)' * simulated()}"
+        return Observation(subject, "observed", seconds)
+
+    yield timed("the first compile", 2)
+    yield timed("a compile before", 3)
+    # No project has compiled a cumsum (R16).
+    burst = [graph(lambda g, x: g.cumsum(x, axis=3), (1, 1, 1, 32 + n)) for n in range(20)]
+    refused = sum(trial("", source).outcome == "refused" for source in burst)
+    yield Observation("the burst", "observed", f"{refused} of {len(burst)} programs refused")
+    yield timed("a compile after", 4)
 
 
 @check("R47", "Is the cap on compiles, or on live programs?", risky=True)

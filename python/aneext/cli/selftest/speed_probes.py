@@ -53,8 +53,8 @@ def compressed_weights() -> Observations:
     return _observe(scaling.WEIGHTS)
 
 
-@check("R62", "How long do the programs take that the cost model rests on?")
+@check("R62", "How long does a call take, and how much do large ports add?")
 def cost_model() -> Observations:
-    """The floor, the peak and the ports' rate. R56 gives the weights'."""
+    """R52, R53 and R56 time the estimate's other terms."""
     yield from _observe(scaling.DISPATCH)
     yield from _observe(Experiment("ports", "", "program", "ms", _ports))

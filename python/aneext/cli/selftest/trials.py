@@ -13,7 +13,7 @@ from ..._errors import DeviceError, Error
 from ..._program import Program, compile
 from ...graph import Graph
 from .._synthetic import inputs_for
-from .check import Observation
+from .check import Observation, Observations, Step
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
@@ -46,6 +46,13 @@ def observe_error(subject: str, error: Error) -> Observation:
     if isinstance(error, DeviceError) and error.domain == _COMPILER:
         return Observation(subject, "refused", error.text)
     return Observation(subject, "failed", str(error))
+
+
+def observe(step: Step) -> Observations:
+    try:
+        yield from step.probe()
+    except Error as error:
+        yield observe_error(step.subject, error)
 
 
 def trial(
