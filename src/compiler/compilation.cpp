@@ -7,6 +7,7 @@
 #include "compiler/layout/port_form.hpp"
 #include "compiler/passes.hpp"
 #include "compiler/work.hpp"
+#include "core/limits.hpp"
 #include "transforms/passes.hpp"
 
 namespace aneext::compiler {
@@ -53,26 +54,48 @@ Compilation::Compilation(const mil::Function& function, Chip chip)
     unit.lowered = lowering_.lower(op);
   }
   keep_values_exact(prepared_.body, units_);
+  form_clusters(target_);
+}
 
+void Compilation::keep_on_cpu(const std::vector<CpuOps>& requests) {
+  std::unordered_map<std::size_t, const CpuOps*> by_op;
+  for (const CpuOps& request : requests) {
+    for (const std::size_t op : request.ops) by_op.emplace(op, &request);
+  }
+  for (std::size_t i = 0; i < units_.size(); ++i) {
+    Unit& unit = units_[i];
+    const auto found = by_op.find(unit.source());
+    if (found == by_op.end() || unit.is_weight || !unit.suits_engine()) continue;
+    unit.send_to_cpu(found->second->rule, found->second->reason);
+    kept_.insert(i);
+  }
+  // What was too little to pay for a dispatch has gone already.
+  Target free_dispatch = target_;
+  free_dispatch.dispatch_seconds = 0;
+  form_clusters(free_dispatch);
+}
+
+void Compilation::form_clusters(const Target& costs) {
   // Some limits show only once a segment has its layouts. What they refuse changes the segments,
   // which rarely shows more; the bound keeps the time linear even so.
   constexpr int kMaxRounds = 8;
-  for (int round = 1; !legalize_clusters(); ++round) {
+  for (int round = 1; !legalize_clusters(costs); ++round) {
     if (round < kMaxRounds) continue;
     for (Unit& unit : units_)
       unit.send_to_cpu(Rule::UnknownLimits, "no layout of the model fits the engine's limits");
   }
 }
 
-bool Compilation::legalize_clusters() {
-  clusters_ = partition(prepared_.body, units_, target_);
+bool Compilation::legalize_clusters(const Target& costs) {
+  clusters_ = partition(prepared_.body, units_, costs);
   functions_.clear();
   Notes notes;
   for (const Cluster& cluster : clusters_) {
     if (cluster.has_too_many_ports()) {
       notes.emplace_back(cluster.units[0],
                          Note{Verdict::Cpu, Rule::UnknownLimits,
-                              "it needs more than the 255 inputs or outputs of a program"});
+                              cat("it needs more inputs and outputs than the ",
+                                  limits::kEnginePorts, " that a program has in all")});
     }
     functions_.push_back(cluster.device == Device::Ane ? legalize(cluster, notes)
                                                        : mil::Function{});
@@ -84,7 +107,10 @@ bool Compilation::legalize_clusters() {
     settled = false;
   }
   if (!settled) return false;
-  for (auto& [index, note] : notes) units_[index].lowered.notes.push_back(std::move(note));
+  for (auto& [index, note] : notes) {
+    std::vector<Note>& known = units_[index].lowered.notes;
+    if (std::ranges::find(known, note) == known.end()) known.push_back(std::move(note));
+  }
   return true;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <set>
+#include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -19,11 +21,25 @@ struct TypedPort {
   DType dtype;
 };
 
+/// Ops that stay on the CPU though the rules admit them to the engine, and why.
+struct CpuOps {
+  std::vector<std::size_t> ops;  ///< Indices into the source function's.
+  Rule rule;
+  std::string reason;  ///< A clause about one of them: "Apple's compiler refuses it".
+};
+
 /// Every decision about one function on one chip. Plans and reports are read off it.
 class Compilation {
  public:
   /// `function` is specialised, and must outlive this.
   Compilation(const mil::Function& function, Chip chip);
+
+  /// Moves these ops, and forms the clusters again. Only what cannot do without them follows: a
+  /// piece that they cut off stays on the engine, however small.
+  void keep_on_cpu(const std::vector<CpuOps>& requests);
+
+  /// Whether `keep_on_cpu` moved it.
+  bool is_kept(std::size_t unit) const { return kept_.contains(unit); }
 
   const mil::Function& source() const { return source_; }
   const Target& target() const { return target_; }
@@ -42,7 +58,8 @@ class Compilation {
                              const std::vector<TypedPort>& outputs) const;
 
  private:
-  bool legalize_clusters();
+  void form_clusters(const Target& costs);
+  bool legalize_clusters(const Target& costs);
 
   const mil::Function& source_;
   const Target& target_;
@@ -50,6 +67,7 @@ class Compilation {
   Lowering lowering_;
   std::vector<Unit> units_;
   std::unordered_map<const mil::Value*, std::size_t> weight_units_;
+  std::set<std::size_t> kept_;
   std::vector<Cluster> clusters_;
   std::vector<mil::Function> functions_;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/limits.hpp"
+
 namespace aneext::compiler {
 
 std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation) {
@@ -47,7 +49,8 @@ std::string explain(const Compilation& compilation, std::size_t cluster) {
   const std::vector<Cluster>& clusters = compilation.clusters();
   if (clusters[cluster].device == Device::Ane) {
     if (clusters[cluster].follows_port_limit)
-      return "the engine takes these ops, but one program has at most 255 inputs or outputs";
+      return cat("the engine takes these ops, but one program has at most ", limits::kEnginePorts,
+                 " inputs and outputs in all");
     const bool is_split = cluster > 0 && clusters[cluster - 1].device == Device::Ane;
     return is_split ? "the engine takes these ops, but one program holds only about 2 GB of "
                       "weights (R27)"
@@ -69,10 +72,15 @@ std::string explain(const Compilation& compilation, std::size_t cluster) {
   for (const Unit* unit : causes) {
     const Note& refusal = unit->lowered.refusal.value();
     if (reasons.size() == kMaxReasons || (!reasons.empty() && rank(unit) == 2)) break;
-    if (std::ranges::find(rules, refusal.rule) != rules.end()) continue;
+    // An op that was asked for by itself is named whatever its rule, and as the user wrote it.
+    const bool is_kept =
+        compilation.is_kept(static_cast<std::size_t>(unit - compilation.units().data()));
+    if (!is_kept && std::ranges::find(rules, refusal.rule) != rules.end()) continue;
     rules.push_back(refusal.rule);
-    reasons.push_back(cat(unit->op().describe(), ": ", refusal.message, " (R",
-                          static_cast<int>(refusal.rule), ")"));
+    const Op& op = is_kept ? compilation.source().body.ops[unit->source()] : unit->op();
+    std::string reason = cat(op.describe(), ": ", refusal.message);
+    if (refusal.rule != Rule::None) reason += cat(" (R", static_cast<int>(refusal.rule), ")");
+    if (std::ranges::find(reasons, reason) == reasons.end()) reasons.push_back(std::move(reason));
   }
   return join(reasons, "; ");
 }

@@ -201,11 +201,12 @@ Plan make_plan(const mil::Function& function, const PlanOptions& options) {
   if (options.chip && options.verbatim) {
     return single_segment(function, Device::Ane, "the program runs as it was written");
   }
-  if (!options.chip) {
-    if (!options.verbatim) require_static_shapes(function);
-    return single_segment(function, Device::Cpu, options.cpu_reason);
-  }
-  const Compilation compilation(function, *options.chip);
+  if (!options.verbatim) require_static_shapes(function);
+  return single_segment(function, Device::Cpu, options.cpu_reason);
+}
+
+Plan make_plan(const Compilation& compilation) {
+  const mil::Function& function = compilation.source();
   const std::vector<Cluster>& clusters = compilation.clusters();
   if (clusters.empty()) return single_segment(function, Device::Cpu, "the model computes nothing");
   // With nothing for the engine, the model runs as it was written.

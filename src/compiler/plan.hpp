@@ -84,7 +84,7 @@ struct Segment {
   std::vector<TensorId> inputs = {};   ///< One for each of the function's parameters.
   std::vector<TensorId> outputs = {};  ///< One for each of its results; no tensor comes twice.
   /// Of an engine segment: the same work as a CPU segment's function over the same tensors, for
-  /// when Apple's compiler refuses `function`.
+  /// when the engine fails on `function` and no op is to blame.
   mil::Function fallback = {};
   std::vector<SourceOp> ops = {};
   std::string reason = {};  ///< Why it runs where it does.
@@ -121,8 +121,13 @@ struct PlanOptions {
   bool verbatim = false;  ///< The plan is one segment, which is the function unchanged.
 };
 
-/// Legalises and partitions a result of `specialize`. Throws `CompileError`, naming the op, if a
-/// shape is still free.
-Plan make_plan(const mil::Function& function, const PlanOptions& options = {});
+class Compilation;
+
+/// One segment, which is a result of `specialize` as it stands: on the engine if that is to be
+/// verbatim, and otherwise on the CPU. Throws `CompileError`, naming the op, if a shape is free.
+Plan make_plan(const mil::Function& function, const PlanOptions& options);
+
+/// A segment for each cluster, in their order.
+Plan make_plan(const Compilation& compilation);
 
 }  // namespace aneext::compiler

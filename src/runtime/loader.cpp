@@ -1,11 +1,15 @@
 #include "runtime/loader.hpp"
 
 #include <algorithm>
+#include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "backends/registry.hpp"
+#include "compiler/compilation.hpp"
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
+#include "runtime/culprits/blame.hpp"
 
 namespace aneext::runtime {
 namespace {
@@ -57,21 +61,39 @@ void fix_layouts(Plan& plan) {
   }
 }
 
+bool same_cluster(const compiler::Cluster& a, const compiler::Cluster& b) {
+  return a.units == b.units && a.inputs == b.inputs && a.outputs == b.outputs;
+}
+
 class PlanLoader {
  public:
-  PlanLoader(const ProgramOptions& options, LoadReport& report)
-      : options_(options), report_(report) {}
+  PlanLoader(const mil::Function& function, const ProgramOptions& options, Suspects& suspects,
+             LoadReport& report)
+      : function_(function), options_(options), report_(report), search_(suspects) {}
 
-  Plan load(const mil::Function& function) {
-    Plan plan = make_plan(function, options_.plan);
+  Plan load() {
+    Plan plan = timed([&] {
+      if (!options_.plan.chip || options_.plan.verbatim)
+        return compiler::make_plan(function_, options_.plan);
+      return compiler::make_plan(compilation_.emplace(function_, *options_.plan.chip));
+    });
     if (!options_.allow_cpu) refuse_cpu_segments(plan);
-    bool any_on_engine = false;
-    for (compiler::Segment* segment : plan.segments()) {
-      if (segment->device != Device::Cpu) any_on_engine |= load_on_engine(*segment);
+    // Each round takes at least one op off the engine.
+    for (load_engine_segments(plan); !culprits_.empty(); load_engine_segments(plan)) {
+      plan = timed([&] {
+        compilation_->keep_on_cpu(std::exchange(culprits_, {}));
+        return compiler::make_plan(*compilation_);
+      });
+      forget_broken_up_clusters();
     }
-    if (!any_on_engine && !refusal_.empty()) {
+    compilation_.reset();
+
+    for (const std::string& failure : failures_)
+      report_.warnings.push_back(cat("using the CPU, because ", failure));
+    if (!failures_.empty() && std::ranges::none_of(plan.segments(), is_for_engine)) {
       // With nothing left on the engine, the CPU is faster and more exact on the original.
-      plan = make_plan(function, {.cpu_reason = refusal_, .verbatim = options_.plan.verbatim});
+      plan = compiler::make_plan(
+          function_, {.cpu_reason = failures_.back(), .verbatim = options_.plan.verbatim});
     }
     for (compiler::Segment* segment : plan.segments()) {
       if (!segment->executable) load_segment(*segment, backends::backend_for(Device::Cpu));
@@ -82,31 +104,98 @@ class PlanLoader {
   }
 
  private:
-  Plan make_plan(const mil::Function& function, const compiler::PlanOptions& options) {
-    const Stopwatch watch;
-    Plan plan = compiler::make_plan(function, options);
-    report_.compile_seconds += watch.seconds();
-    return plan;
+  /// What became of an engine cluster, which a later round need not try again.
+  struct Settled {
+    compiler::Cluster cluster;
+    std::shared_ptr<backends::Executable> executable = {};
+    std::string failure = {};  ///< Why there is none.
+  };
+
+  static bool is_for_engine(const compiler::Segment* segment) {
+    return segment->device != Device::Cpu;
   }
 
-  /// False if it has become a CPU segment instead.
-  bool load_on_engine(compiler::Segment& segment) {
+  template <class Work>
+  std::invoke_result_t<Work> timed(const Work& work) {
+    const Stopwatch watch;
+    auto result = work();
+    report_.compile_seconds += watch.seconds();
+    return result;
+  }
+
+  void forget_broken_up_clusters() {
+    std::erase_if(settled_, [&](const Settled& settled) {
+      return std::ranges::none_of(compilation_->clusters(), [&](const compiler::Cluster& cluster) {
+        return same_cluster(cluster, settled.cluster);
+      });
+    });
+  }
+
+  void load_engine_segments(Plan& plan) {
+    failures_.clear();
+    const std::vector<compiler::Segment*> segments = plan.segments();
+    for (std::size_t i = 0; i < segments.size(); ++i) {
+      if (!is_for_engine(segments[i])) continue;
+      if (const Settled* settled = settle(*segments[i], i)) place(*segments[i], *settled);
+    }
+  }
+
+  /// Null if it has added to `culprits_` instead.
+  const Settled* settle(compiler::Segment& segment, std::size_t index) {
+    Settled fresh{compilation_ ? compilation_->clusters()[index] : compiler::Cluster{}};
+    for (const Settled& settled : settled_) {
+      if (same_cluster(settled.cluster, fresh.cluster)) return &settled;
+    }
     try {
       load_segment(segment, *options_.engine);
+      fresh.executable = segment.executable;
     } catch (const DeviceError& error) {
-      if (!options_.may_fall_back) throw;
+      const auto* failure = dynamic_cast<const backends::FunctionFailure*>(&error);
+      if (failure != nullptr && blame_ops(*failure, index)) return nullptr;
+      // A copy, which lets go of the inquiry.
+      if (!options_.may_fall_back) throw DeviceError(error);
+      fresh.failure = cat("the Neural Engine failed: ", error.what());
+    }
+    return &settled_.emplace_back(std::move(fresh));
+  }
+
+  /// False if no op is to blame.
+  bool blame_ops(const backends::FunctionFailure& failure, std::size_t cluster) {
+    backends::Inquiry& inquiry = failure.inquiry();
+    if (!inquiry.earlier_findings()) {
+      ++report_.compiled_segments;
+      if (!compilation_) inquiry.conclude("");
+    }
+    if (!compilation_) return false;
+    const Blame blame = timed(
+        [&] { return find_blame(compiler::Excerpts(*compilation_, cluster), inquiry, search_); });
+    if (blame.cpu_ops.empty()) return false;
+    if (!options_.allow_cpu) {
+      throw DeviceError(cat("the Neural Engine fails on ", blame.names,
+                            ", which allow_cpu lets the CPU run: ", failure.what()),
+                        failure.domain(), failure.code(), failure.text());
+    }
+    report_.warnings.push_back(cat("using the CPU for ", blame.names,
+                                   ", which the Neural Engine fails on: ", failure.what()));
+    culprits_.insert(culprits_.end(), blame.cpu_ops.begin(), blame.cpu_ops.end());
+    return true;
+  }
+
+  void place(compiler::Segment& segment, const Settled& settled) {
+    if (!settled.executable) {
       segment.device = Device::Cpu;
       segment.function = std::exchange(segment.fallback, {});
-      segment.reason = refusal_ = cat("the Neural Engine failed: ", error.what());
-      report_.warnings.push_back(cat("using the CPU, because ", refusal_));
-      return false;
+      segment.reason = failures_.emplace_back(settled.failure);
+      return;
     }
+    segment.function = {};
+    segment.backend = options_.engine;
+    segment.executable = settled.executable;
     // An emulator takes any strides, but only in the function's shapes.
     segment.fixed_layouts = options_.uses_engine() || !options_.plan.verbatim;
     if (!options_.uses_engine()) {
       segment.reason = cat(options_.engine->describe().description, ": ", segment.reason);
     }
-    return true;
   }
 
   void load_segment(compiler::Segment& segment, const backends::Backend& backend) {
@@ -118,15 +207,22 @@ class PlanLoader {
     report_.load_seconds += loaded.load_seconds;
   }
 
+  const mil::Function& function_;
   const ProgramOptions& options_;
   LoadReport& report_;
-  std::string refusal_;
+  std::optional<compiler::Compilation> compilation_;  ///< None for the CPU, or if verbatim.
+  CulpritSearch search_;
+  std::vector<Settled> settled_;
+  // Of the latest round.
+  std::vector<compiler::CpuOps> culprits_;
+  std::vector<std::string> failures_;
 };
 
 }  // namespace
 
-Plan load_plan(const mil::Function& function, const ProgramOptions& options, LoadReport& report) {
-  return PlanLoader(options, report).load(function);
+Plan load_plan(const mil::Function& function, const ProgramOptions& options, Suspects& suspects,
+               LoadReport& report) {
+  return PlanLoader(function, options, suspects, report).load();
 }
 
 }  // namespace aneext::runtime

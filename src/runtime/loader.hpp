@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "compiler/plan.hpp"
+#include "runtime/culprits/search.hpp"
 
 // From a function of fixed shapes to a plan whose segments are loaded where the options allow.
 namespace aneext::runtime {
@@ -12,7 +13,7 @@ namespace aneext::runtime {
 struct ProgramOptions {
   bool uses_engine() const { return engine != nullptr && engine->device() != Device::Cpu; }
 
-  bool may_fall_back = true;                  ///< The CPU takes a segment that the device fails on.
+  bool may_fall_back = true;                  ///< The CPU takes what fails with no op to blame.
   bool allow_cpu = true;                      ///< The plan may have CPU segments.
   const backends::Backend* engine = nullptr;  ///< Real or emulated. Set if `plan.chip` is.
   compiler::PlanOptions plan = {};
@@ -26,8 +27,9 @@ struct LoadReport {
   double load_seconds = 0;
 };
 
-/// Adds to `report`. Throws `CompileError` or `DeviceError` where `options` admit no way round.
+/// Adds to `suspects` and `report`. Throws `CompileError` or `DeviceError` where `options` admit no
+/// way round.
 compiler::Plan load_plan(const mil::Function& function, const ProgramOptions& options,
-                         LoadReport& report);
+                         Suspects& suspects, LoadReport& report);
 
 }  // namespace aneext::runtime

@@ -215,8 +215,8 @@ std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Special
   report.compile_seconds = watch.seconds();
   make_room();
   auto specialized = std::make_shared<SpecializedProgram>(
-      load_plan(is_fixed_ ? function_ : fixed_function, options_, report), parameters_.values(),
-      core);
+      load_plan(is_fixed_ ? function_ : fixed_function, options_, suspects_, report),
+      parameters_.values(), core);
   specialized->fixed = fixed;
   std::erase_if(living_, [](const auto& other) { return other.expired(); });
   living_.push_back(specialized);

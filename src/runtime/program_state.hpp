@@ -70,6 +70,7 @@ class ProgramState {
   // Guarded by `mutex_`.
   mil::Function function_;
   ProgramOptions options_;
+  Suspects suspects_;
   Parameters parameters_;
   std::vector<std::weak_ptr<SpecializedProgram>> living_;  ///< Also those that only requests keep.
 

@@ -5,9 +5,11 @@
 
 #include "driver.hpp"
 #include "knobs.hpp"
+#include "plants.hpp"
 
 void aneext_double_reset() {
   aneext_double::reset_knobs();
+  aneext_double::clear_plants();
   aneext_double::release_requests(-1, false);
   aneext_double::let_stuck_requests_go();
 }
@@ -22,6 +24,10 @@ int aneext_double_inject(const char* fault, int64_t count, double rate, uint64_t
   aneext_double::Fault* found = aneext_double::find_fault(fault);
   if (found != nullptr) found->arm(count, rate, seed);
   return found != nullptr ? 0 : -1;
+}
+
+int aneext_double_plant(const char* fault, const char* ops) {
+  return aneext_double::add_plant(fault, ops) ? 0 : -1;
 }
 
 int64_t aneext_double_count(const char* counter) {

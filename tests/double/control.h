@@ -21,8 +21,8 @@ extern "C" {
 // Called by the backend, once, before it looks for the classes.
 void aneext_double_start(void);
 
-// Restores the initial settings, cancels faults, opens the gate and lets go of stuck requests.
-// Counters keep their values, except that peak_in_flight starts again.
+// Restores the initial settings, cancels faults and plants, opens the gate and lets go of stuck
+// requests. Counters keep their values, except that peak_in_flight starts again.
 void aneext_double_reset(void);
 
 // Settings, with their defaults:
@@ -41,7 +41,8 @@ void aneext_double_reset(void);
 //                            4 an interleaved tensor, 5 another shape, 6 nothing at all
 //   minimum_surface 0        smaller surfaces fail with status 0x1d
 //   short_surface_code 42    8 before macOS 27
-//   statistics 1             0 reports no engine time; 2 refuses requests that ask for it
+//   old_codes 0              1: as before macOS 27, evaluations fail with code 8 for 34 and 54
+//   statistics 1             0 reports no engine time; 2 refuses requests that ask for it, 3 loads
 //   refuse_version_1_3 0, refuse_shared_weights 0, refuse_folder_route 0
 //   vm 0                     1: a virtual machine with no engine
 //   writes_states 1          0 leaves states as they were
@@ -61,12 +62,21 @@ int aneext_double_set(const char* setting, double value);
 //   stalled (code 34, status 0xf), failed (code 8), refused (NO with no error), exception
 // Faults of compiling and loading:
 //   compile_refused, compile_exception, load_failed (code 6), load_no_resources (code 54)
+//   compile_crashed   the XPC error of a compiler whose service has crashed
 //   wider_rows     the program pads each row by 128 bytes more, and says so
 //
 // The next `count` chances are hit; then each is, with probability `rate`.
 int aneext_double_inject(const char* fault, int64_t count, double rate, uint64_t seed);
 
-// Totals: compiles, refusals, loads, unloads, purges, evaluations (calls of the selector),
+// Makes every program that has all of `ops` fail, until a reset. They are MIL's kinds between "+",
+// each perhaps with the first value of a constant operand: "tanh", "conv=0.375", "erf+relu".
+//   refused, crashes   when it is compiled
+//   unloadable         when it is loaded
+//   wrong              the last of `ops` gives 1 - y in place of y
+int aneext_double_plant(const char* fault, const char* ops);
+
+// Totals: compiles, refusals (and crashes), loads, unloads, purges, evaluations (calls of the
+// selector),
 //   completions (handler calls), faults, busy_nanoseconds (service time spent), surface_locks.
 // Levels: in_flight (asynchronous), peak_in_flight, blocked (synchronous calls at the gate), stuck,
 //   programs, objects (of the double's classes), surfaces.

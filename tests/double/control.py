@@ -10,6 +10,7 @@ _SIGNATURES = {
     "reset": (None,),
     "set": (c_int, c_char_p, c_double),
     "inject": (c_int, c_char_p, c_int64, c_double, c_uint64),
+    "plant": (c_int, c_char_p, c_char_p),
     "count": (c_int64, c_char_p),
     "hold": (None, c_int),
     "release": (None, c_int64, c_int),
@@ -63,6 +64,10 @@ class Double:
         if count is None:
             count = 0 if rate else 1
         self._call_by_name("inject", fault, count, rate, seed)
+
+    def plant(self, fault, *ops):
+        """Gives the fault to every program that has all of `ops`."""
+        self._call_by_name("plant", fault, "+".join(ops).encode())
 
     def count(self, counter):
         return self._call_by_name("count", counter)

@@ -12,6 +12,7 @@
 #include "knobs.hpp"
 #include "mil/parser.hpp"
 #include "mil/weights.hpp"
+#include "plants.hpp"
 
 namespace aneext_double {
 namespace {
@@ -19,6 +20,13 @@ namespace {
 namespace fs = std::filesystem;
 using aneext::Bytes;
 using aneext::cat;
+
+constexpr std::size_t kMostWeightFiles = 16;  // R5
+
+Failure crash() {
+  ++knobs().refusals;
+  return Failure::crash();
+}
 
 std::mutex& daemon_turn() {
   static auto* turn = new std::mutex;
@@ -98,11 +106,16 @@ Failure DaemonModel::compile_in_turn(bool is_mil) {
   if (knobs().vm.on()) return Failure::no_engine();
   if (knobs().compile_exception.strikes()) return Failure::exception();
   std::this_thread::sleep_for(knobs().compile_seconds.time());
+  if (knobs().compile_crashed.strikes()) return crash();
   try {
     if (knobs().compile_refused.strikes()) aneext::fail("injected");
     if (!is_mil) aneext::fail("the model's type is unknown");
     Snapshot snapshot(folder_);
-    require_acceptable(snapshot.parse());
+    if (snapshot.files.size() - 1 > kMostWeightFiles) aneext::fail("too many weight files");
+    const aneext::mil::Module module = snapshot.parse();
+    require_acceptable(module);
+    if (has_plant(module, Plant::Crashes)) return crash();
+    if (has_plant(module, Plant::Refused)) aneext::fail("planted");
     const Bytes record = Bytes::copy_of(snapshot.record);
     aneext::write_atomically(record_, {&record, 1});
   } catch (const fs::filesystem_error& error) {
@@ -116,8 +129,11 @@ Failure DaemonModel::compile_in_turn(bool is_mil) {
   return {};
 }
 
-Failure DaemonModel::load(bool is_mil) {
+Failure DaemonModel::load(bool is_mil, int statistics_mask) {
   const std::lock_guard turn(daemon_turn());
+  if (statistics_mask != 0 && knobs().statistics.whole() == 3)
+    return Failure::engine(26, "Bad argument");
+  statistics_mask_ = statistics_mask;
   Failure failure;
   try {
     failure = load_in_turn(is_mil);
@@ -146,7 +162,10 @@ Failure DaemonModel::load_in_turn(bool is_mil) {
     violation("a folder and key were reused for other content, so stale weights would run");
     return Failure::engine(6, "Program load failure (0x1)");
   }
-  auto program = std::make_shared<Program>(snapshot.parse());
+  aneext::mil::Module module = snapshot.parse();
+  if (has_plant(module, Plant::Unloadable)) return Failure::engine(6, "Program load failure (0x2)");
+  spoil_wrong_ops(module);
+  auto program = std::make_shared<Program>(module);
   const std::lock_guard lock(mutex_);
   attributes_ = program->describe();
   program_ = std::move(program);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -27,11 +28,14 @@ class DaemonModel {
   std::shared_ptr<Program> program() const;
   aneext::backends::ane::Property attributes() const;
 
+  /// That of the load. An evaluation gets only the statistics that both ask for.
+  int statistics_mask() const { return statistics_mask_; }
+
   bool is_cached() const;
 
   /// `is_mil` is whether the options name the model's type; without it, nothing compiles.
   Failure compile(bool is_mil);
-  Failure load(bool is_mil);
+  Failure load(bool is_mil, int statistics_mask);
   Failure unload();
   void purge();
 
@@ -43,6 +47,7 @@ class DaemonModel {
   std::string record_;  // The file in the daemon's cache that stands for the compiled program.
   State state_ = kNew;
   bool counted_ = false;
+  std::atomic<int> statistics_mask_ = 0;
   mutable std::mutex mutex_;
   std::shared_ptr<Program> program_;
   aneext::backends::ane::Property attributes_;

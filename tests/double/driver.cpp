@@ -36,9 +36,14 @@ bool waits_are_over(const DriverRequest& request) {
                      [](const EventPoint& wait) { return *wait.counter >= wait.value; });
 }
 
+// Before macOS 27, only the status in the text tells these failures apart.
+Failure status_failure(long code, const char* text) {
+  return Failure::engine(knobs().old_codes.on() ? 8 : code, text);
+}
+
 Failure injected_outcome() {
-  if (knobs().cancelled.strikes()) return Failure::engine(34, "Request cancelled: status=0x12");
-  if (knobs().stalled.strikes()) return Failure::engine(34, "Request cancelled: status=0xf");
+  if (knobs().cancelled.strikes()) return status_failure(34, "Request cancelled: status=0x12");
+  if (knobs().stalled.strikes()) return status_failure(34, "Request cancelled: status=0xf");
   if (knobs().failed.strikes()) return Failure::engine(8, "Program Inference error: status=0x9");
   return {};
 }
@@ -243,8 +248,12 @@ Failure evaluate(const std::shared_ptr<Program>& program, DriverRequest& request
     return Failure::silent();
   }
   if (knobs().exception.strikes()) return Failure::exception();
-  if (knobs().no_resources.strikes()) return Failure::engine(54, "No resources: status=0x5");
+  if (knobs().no_resources.strikes()) return status_failure(54, "No resources: status=0x5");
   if (statistics && knobs().statistics.whole() == 2) return Failure::engine(26, "Bad argument");
+  if (request.surfaces.inputs.size() + request.surfaces.outputs.size() > 255) {
+    violation("a request has more than 255 inputs and outputs in all");
+    return Failure::silent();
+  }
   const auto procedure = static_cast<std::size_t>(request.procedure);
   if (procedure >= program->procedures.size()) return Failure::engine(26, "Bad argument");
   if (Failure failure = program->procedures[procedure]->check(request.surfaces)) return failure;

@@ -16,6 +16,9 @@ struct Failure {
     return {Kind::Error, "com.apple.appleneuralengine.compiler", 1,
             "ANECCompile() FAILED: CompilationFailure: " + cause};
   }
+  static Failure crash() {
+    return {Kind::Error, "NSCocoaErrorDomain", 4097, "connection to the service was interrupted"};
+  }
   /// NO, with the error left untouched.
   static Failure silent() { return {Kind::Silent}; }
   static Failure exception() { return {Kind::Exception}; }

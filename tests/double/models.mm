@@ -37,10 +37,10 @@ bool names_mil(NSDictionary* options) {
          text_of([options objectForKey:ns_string("kANEFNetPlistFilenameKey")]) == "model.mil";
 }
 
-bool asks_for_statistics(NSDictionary* options) {
+int statistics_mask(NSDictionary* options) {
   static const id key = [ns_string("kANEFPerformanceStatsMask") retain];
   const long long mask = [static_cast<NSNumber*>([options objectForKey:key]) longLongValue];
-  return has_options(options) && mask >= 1 && mask <= 15;
+  return has_options(options) && mask >= 1 && mask <= 15 ? static_cast<int>(mask) : 0;
 }
 
 void check_qos(unsigned qos) {
@@ -52,8 +52,9 @@ Failure evaluate_model(id model, id options, id request, unsigned qos, bool need
   if (model == nil || request == nil) return Failure::silent();
   if (!request_of(request).has_handler()) pass_synchronous_gate();
   const auto run = [&] {
-    return evaluate(content_of<ModelPayload>(model).program(), request_of(request), request,
-                    asks_for_statistics(options));
+    const auto& loaded = content_of<ModelPayload>(model);
+    return evaluate(loaded.program(), request_of(request), request,
+                    (loaded.statistics_mask() & statistics_mask(options)) != 0);
   };
   if (!needs_permit) return run();
   const Permit permit;
@@ -121,7 +122,8 @@ void aneext_double_time_next(int64_t calls, int64_t* nanoseconds) {
 - (BOOL)loadModel:(id)model options:(id)options qos:(unsigned)qos error:(NSError**)error {
   check_qos(qos);
   if (knobs().refuse_folder_route.on()) return report(refuse_folder(), error);
-  return report(content_of<ModelPayload>(model).load(names_mil(options)), error);
+  return report(content_of<ModelPayload>(model).load(names_mil(options), statistics_mask(options)),
+                error);
 }
 
 - (BOOL)evaluateWithModel:(id)model
@@ -196,7 +198,8 @@ void aneext_double_time_next(int64_t calls, int64_t* nanoseconds) {
 
 - (BOOL)loadWithQoS:(unsigned)qos options:(id)options error:(NSError**)error {
   check_qos(qos);
-  return report(content_of<ModelPayload>(self).load(has_options(options)), error);
+  return report(content_of<ModelPayload>(self).load(has_options(options), statistics_mask(options)),
+                error);
 }
 
 - (BOOL)evaluateWithQoS:(unsigned)qos

@@ -34,6 +34,45 @@ def is_right(program, seed=0):
     return np.array_equal(program(X), X * weight(seed) + weight(seed + 1))
 
 
+class Layers:
+    """Linear layers and additions in turn, named "op0" and on, whose results are exact in fp16.
+
+    `marks` gives ops a first constant by which the double can tell them from their twins.
+    """
+
+    def __init__(self, ops, marks=None):
+        rng = np.random.default_rng(ops)
+        self.marks = marks or {}
+        self.weights = [rng.permutation(np.diag(rng.choice([-1, 1], 32))) for _ in range(ops)]
+        self.shifts = [rng.integers(-1, 2, (4, 32)[1 - i % 2 :]).astype(float) for i in range(ops)]
+        for index, mark in self.marks.items():
+            self.shifts[index].flat[0] = mark
+
+    def kind(self, index):
+        return "add" if index % 2 else "linear"
+
+    def pattern(self, index):
+        """For `Double.plant`."""
+        return f"{'add' if index % 2 else 'conv'}={self.marks[index]}"
+
+    def graph(self, batch=1):
+        g = aneext.Graph()
+        x = g.input("x", (batch, 4, 32), "float16")
+        for i, (matrix, shift) in enumerate(zip(self.weights, self.shifts, strict=True)):
+            if i % 2:
+                x = g.add(x, shift, name=f"op{i}")
+            else:
+                x = g.linear(x, weight=matrix.astype(np.float16), bias=shift, name=f"op{i}")
+        g.output("y", x)
+        return g
+
+    def is_right(self, program, batch=1):
+        x = expected = np.random.default_rng(0).integers(-8, 9, (batch, 4, 32)).astype(np.float16)
+        for i, (matrix, shift) in enumerate(zip(self.weights, self.shifts, strict=True)):
+            expected = (expected if i % 2 else expected @ matrix.T) + shift
+        return np.array_equal(program(x), expected)
+
+
 def entries():
     return sorted(Path(os.environ["ANEEXT_CACHE_DIR"]).glob("programs/*"))
 

@@ -84,7 +84,13 @@ def _examine_machine(machine: dict[str, Any], selectors: list[dict[str, Any]]) -
         yield Finding("engine", "problem", f"none: {engine['reason']}", _remedy(machine, selectors))
         return
     chip = f"{engine['name']}, {engine['cores'] or 'an unknown number of'} cores"
-    if engine["rules"] in engine["name"].split():
+    if "treated as" in engine["name"]:
+        advice = (
+            "No limits are published for this chip, so aneext applies an earlier one's. "
+            "The report of `aneext selftest` would help to settle them."
+        )
+        yield Finding("engine", "warning", chip, advice)
+    elif engine["rules"] in engine["name"].split():
         yield Finding("engine", "ok", chip)
     else:
         advice = (

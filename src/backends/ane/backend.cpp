@@ -1,54 +1,29 @@
 #include "backends/ane/backend.hpp"
 
-#include "backends/ane/build.hpp"
-#include "backends/ane/cache/cache_folder.hpp"
-#include "backends/ane/verify.hpp"
-#include "core/shape.hpp"
+#include <memory>
+#include <utility>
+
+#include "backends/ane/inquiry.hpp"
 #include "core/text.hpp"
-#include "mil/names.hpp"
-#include "mil/parser.hpp"
-#include "mil/weights.hpp"
+#include "core/warning.hpp"
 
 namespace aneext::backends::ane {
 namespace {
 
-std::vector<Port> ports_of(const std::vector<mil::ValuePtr>& values, const mil::Names& names) {
-  constexpr std::size_t kMaxPorts = 255;
-  if (values.empty() || values.size() > kMaxPorts) {
-    fail<DeviceError>("the engine takes 1 to ", kMaxPorts, " inputs and as many outputs, not ",
-                      values.size());
-  }
-  std::vector<Port> ports;
-  for (const mil::ValuePtr& value : values) {
-    const mil::Type& type = value->type;
-    const std::string& name = names.at(value.get());
-    if (!(type.is_tensor() || type.is_state()) || !is_static(type.shape)) {
-      fail<DeviceError>("the engine's ports are tensors of fixed shapes, and ", quote(name), " is ",
-                        to_string(type));
+Loaded load_recipe(const Recipe& recipe, const LoadOptions& options) {
+  if (options.cache) {
+    try {
+      return load_or_inquire(std::make_unique<Build>(recipe, true), options.verify);
+    } catch (const CacheError& error) {
+      warn(cat("the compile cache is not usable, so the next process will compile again (",
+               error.what(), "); ANEEXT_CACHE_DIR moves it"));
     }
-    ports.push_back({name, type.dtype, type.shape, type.is_state()});
   }
-  return ports;
-}
-
-Loaded build_and_verify(const mil::Function& function, const std::string& name,
-                        const std::vector<Spelling>& spellings, const LoadOptions& options) {
-  mil::Function spelled = function;
-  mil::define_results(spelled);
-  const mil::Names names = mil::assign_names(spelled);
-  ModelSource ports;
-  ports.function = name;
-  ports.inputs = ports_of(spelled.body.params, names);
-  ports.outputs = ports_of(spelled.body.results, names);
-  Built built = build(spellings, std::move(ports), options.cache);
-
-  // Only a pass is kept, and it speaks for one version's emulation and one wiring.
-  const std::string verdict = cat("aneext ", version(), "\n", built.loaded.wiring);
-  if (options.verify && built.entry->note(kVerifiedNote) != verdict) {
-    verify(*built.loaded.executable, function);
-    built.entry->set_note(kVerifiedNote, verdict);
+  try {
+    return load_or_inquire(std::make_unique<Build>(recipe, false), options.verify);
+  } catch (const CacheError& error) {
+    fail<DeviceError>("Apple's compiler reads its input from disk, and ", error.what());
   }
-  return std::move(built.loaded);
 }
 
 class EngineBackend final : public Backend {
@@ -76,13 +51,9 @@ class EngineBackend final : public Backend {
 
   Loaded load(mil::Function function, const LoadOptions& options) const override {
     require_engine();
-    if (!options.verbatim)
-      return build_and_verify(function, "main", spellings_of(function), options);
-    const ModelText& model = *options.verbatim;
-    mil::WeightFiles weights(model.folder, model.weights);
-    const mil::Module module = mil::parse(model.text.text(), "model.mil", &weights);
-    const mil::Function& written = module.function(model.function);
-    return build_and_verify(written, written.name, {verbatim_spelling(model, module)}, options);
+    return load_recipe(
+        options.verbatim ? verbatim_recipe(*options.verbatim) : recipe_for(std::move(function)),
+        options);
   }
 };
 

@@ -2,46 +2,33 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <numeric>
-#include <optional>
-#include <thread>
+#include <utility>
 
+#include "backends/ane/backend.hpp"
 #include "backends/ane/cache/cache_folder.hpp"
 #include "backends/ane/cache/content_hash.hpp"
 #include "backends/ane/cache/settings.hpp"
+#include "backends/ane/pacing.hpp"
+#include "backends/ane/verify.hpp"
 #include "core/host.hpp"
 #include "core/text.hpp"
-#include "core/warning.hpp"
 
 namespace aneext::backends::ane {
 namespace {
 
-using ModelFiles = std::vector<mil::ModelFile>;
+// What `kLoadedNote` holds.
+constexpr std::string_view kByFirstRoute = "0";
+constexpr std::string_view kOnlyFromMemory = "memory";
 
-// A refusal restarts a service that the whole machine shares (R45).
-std::atomic<std::chrono::steady_clock::time_point> last_refusal{
-    std::chrono::steady_clock::time_point::min()};
-
-void wait_for_compiler_service() {
-  const std::chrono::duration<double> pause(compile_pause());
-  const auto end =
-      last_refusal.load() + std::chrono::duration_cast<std::chrono::nanoseconds>(pause);
-  while (std::chrono::steady_clock::now() < end) {
-    host().check_interrupt();
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  }
-}
-
-std::string content_key(const Spelling& first, const ModelFiles& files, std::string_view function) {
+std::string content_key(const Recipe& recipe) {
   const EngineStatus& engine = status();
   ContentHash hash;
   hash.add(cat(engine.simulated ? "simulated " : "", engine.name, " ", engine.os_build));
-  hash.add(first.description);
-  hash.add(function);
-  for (const mil::ModelFile& file : files) {
+  hash.add(recipe.dialect);
+  hash.add(recipe.function.name);
+  for (const mil::ModelFile& file : recipe.files) {
     hash.add(file.path);
     for (const Bytes& piece : file.pieces) hash.add(piece.text());
   }
@@ -56,142 +43,109 @@ std::string unique_key() {
   return hash.hex();
 }
 
-class EntryBuilder {
- public:
-  EntryBuilder(const std::vector<Spelling>& spellings, const ModelFiles& first, ModelSource source,
-               std::string root)
-      : spellings_(spellings),
-        first_(first),
-        source_(std::move(source)),
-        root_(std::move(root)),
-        entry_(std::make_shared<CacheEntry>(root_, source_.key)) {
-    source_.lease = entry_;
-    source_.in_memory = prefers_memory_route();
-    source_.timeout_seconds = compile_timeout();
-    source_.check_interrupt = host().check_interrupt;
-  }
+std::string private_scratch_root() {
+  std::string root = scratch_root();
+  make_private_folder(root);
+  return root;
+}
 
-  Built build() {
-    const FileLock lock = entry_->lock_for_building();
-    // Where asking again costs everyone a pause, a refusal is believed for a day.
-    if (compile_pause() > 0) {
-      const std::string refusal = entry_->note(kRefusedNote, std::chrono::hours(24));
-      if (!refusal.empty() && entry_->holds(0, first_)) {
-        fail_as_refused("earlier today; `aneext cache clear` makes it try again",
-                        DeviceError("", kCompilerDomain, 1, refusal));
-      }
-    }
-    std::vector<std::string> tried;
-    std::optional<DeviceError> first_refusal;
-    for (const int number : order()) {
-      if (spelling(number).in_memory && source_.in_memory) continue;  // The first again.
-      const ModelFiles files = number == 0 ? first_ : spelling(number).files();
-      if (files.empty()) continue;
-      try {
-        Loaded loaded = attempt(number, files);
-        remember(number);
-        return {std::move(loaded), entry_};
-      } catch (const EngineFull&) {
-        remember(number);
-        throw;
-      } catch (const DeviceError& error) {
-        if (error.domain() == kCompilerDomain) {
-          last_refusal = std::chrono::steady_clock::now();
-        } else if (!first_refusal || !spelling(number).in_memory) {
-          throw;
-        }
-        if (!first_refusal) first_refusal = error;
-        tried.push_back(spelling(number).description);
-        if (number != 0) entry_->discard(number);
-      }
-    }
-    const DeviceError refusal = first_refusal.value_or(DeviceError("there is no spelling"));
-    entry_->set_note(kLoadedNote, "");
-    entry_->set_note(kRefusedNote, refusal.text());
-    account_for(0);
-    fail_as_refused(cat("as ", join(tried, ", as ")), refusal);
-  }
+Route first_route() {
+  return prefers_memory_route() || !has_route(Route::Folder) ? Route::Memory : Route::Folder;
+}
 
- private:
-  const Spelling& spelling(int number) const {
-    return spellings_[static_cast<std::size_t>(number)];
-  }
+Failure failure_of(const DeviceError& error) {
+  const Cause cause = cause_of(error);
+  if (cause == Cause::Refusal || cause == Cause::Crash) return {error, cause, Fault::Refused};
+  if (cause != Cause::Unknown) return {error, cause};
+  const bool is_wrong = dynamic_cast<const Mismatch*>(&error) != nullptr;
+  return {error, cause, is_wrong ? Fault::Wrong : Fault::Failed};
+}
 
-  std::vector<int> order() const {
-    std::vector<int> numbers(spellings_.size());
-    std::iota(numbers.begin(), numbers.end(), 0);
-    const std::string worked = entry_->note(kLoadedNote);
-    std::stable_partition(numbers.begin(), numbers.end(), [&](int n) { return cat(n) == worked; });
-    return numbers;
-  }
-
-  Loaded attempt(int number, const ModelFiles& files) {
-    ModelSource source = source_;
-    source.folder = entry_->model_folder(number);
-    source.in_memory |= spelling(number).in_memory;
-    for (std::size_t i = 1; i < files.size(); ++i) source.weight_files.push_back(files[i].path);
-    // What Apple compiled from a damaged folder, or for a killed process, is not to be trusted.
-    stored_ = !entry_->holds(number, files);
-    source.recompile = stored_ || entry_->note(kLoadedNote) != cat(number);
-    if (source.recompile) {
-      entry_->set_note(kVerifiedNote, "");
-      if (stored_) entry_->store(number, files);
-      wait_for_compiler_service();
-    }
-    return load(source);
-  }
-
-  /// Notes that Apple's compiler took this spelling.
-  void remember(int number) const {
-    if (number != 0) entry_->discard(0);
-    if (!source_.temporary && entry_->note(kLoadedNote) != cat(number)) {
-      entry_->set_note(kLoadedNote, cat(number));
-      entry_->set_note(kRefusedNote, "");
-    }
-    if (stored_) account_for(number);
-  }
-
-  void account_for(int number) const {
-    note_growth(root_, folder_bytes(entry_->model_folder(number)));
-  }
-
-  [[noreturn]] void fail_as_refused(std::string_view how, const DeviceError& refusal) const {
-    throw DeviceError(
-        cat("Apple's compiler refused the program ", how, ". It said: ", refusal.text(),
-            ". The MIL is kept for a bug report in ", entry_->model_folder(0), "/model.mil"),
-        refusal.domain(), refusal.code(), refusal.text());
-  }
-
-  const std::vector<Spelling>& spellings_;
-  const ModelFiles& first_;
-  ModelSource source_;
-  std::string root_;
-  std::shared_ptr<CacheEntry> entry_;
-  bool stored_ = false;
-};
+bool says_little(const Failure& failure) {
+  return failure.fault.value_or(Fault::Failed) == Fault::Failed;
+}
 
 }  // namespace
 
-Built build(const std::vector<Spelling>& spellings, ModelSource ports, bool cache) {
-  const ModelFiles first = spellings[0].files();
-  if (cache) {
-    ports.key = content_key(spellings[0], first, ports.function);
-    try {
-      return EntryBuilder(spellings, first, ports, cache_root()).build();
-    } catch (const CacheError& error) {
-      warn(cat("the compile cache is not usable, so the next process will compile again (",
-               error.what(), "); ANEEXT_CACHE_DIR moves it"));
-    }
-  }
-  ports.key = unique_key();
-  ports.temporary = true;
+Build::Build(Recipe recipe, bool cache)
+    : recipe_(std::move(recipe)),
+      root_(cache ? cache_root() : private_scratch_root()),
+      source_{.folder = {},
+              .key = cache ? content_key(recipe_) : unique_key(),
+              .function = recipe_.function.name,
+              .inputs = recipe_.inputs,
+              .outputs = recipe_.outputs,
+              .temporary = !cache,
+              .timeout_seconds = compile_timeout(),
+              .check_interrupt = host().check_interrupt},
+      entry_(std::make_shared<CacheEntry>(root_, source_.key)),
+      turn_(entry_->lock_for_building()),
+      is_stored_(entry_->holds(recipe_.files)) {
+  source_.folder = entry_->model_folder();
+  source_.lease = entry_;
+  for (std::size_t i = 1; i < recipe_.files.size(); ++i)
+    source_.weight_files.push_back(recipe_.files[i].path);
+}
+
+void Build::store() {
+  // What Apple compiled from a damaged folder is not to be trusted.
+  entry_->set_note(kLoadedNote, "");
+  entry_->store(recipe_.files);
+  is_stored_ = true;
+  note_growth(root_, folder_bytes(source_.folder));
+}
+
+void Build::note_loaded(std::string_view note) const {
+  if (source_.temporary) return;
+  if (entry_->note(kLoadedNote, kPassingTrouble) != note) entry_->set_note(kLoadedNote, note);
+}
+
+// Only a pass is kept, and it speaks for one version's emulation and one wiring.
+void Build::verify_once(const Loaded& loaded) const {
+  const std::string pass = cat("aneext ", version(), "\n", loaded.wiring);
+  if (entry_->note(kVerifiedNote) == pass) return;
+  verify(*loaded.executable, recipe_.function, recipe_.feeder);
+  entry_->set_note(kVerifiedNote, pass);
+}
+
+Outcome Build::by_route(Route route, bool verify) {
+  if (!is_stored_) store();
+  const bool is_first = route == first_route();
+  source_.route = route;
+  // A process that was killed while it compiled left no note.
+  source_.recompile = entry_->note(kLoadedNote) != (is_first ? kByFirstRoute : kOnlyFromMemory);
+  if (source_.recompile) entry_->set_note(kVerifiedNote, "");
+  if (source_.recompile || route == Route::Memory) wait_for_compiler_service();
   try {
-    const std::string root = scratch_root();
-    make_private_folder(root);
-    return EntryBuilder(spellings, first, ports, root).build();
-  } catch (const CacheError& error) {
-    fail<DeviceError>("Apple's compiler reads its input from disk, and ", error.what());
+    Loaded loaded = load(source_);
+    if (!loaded.cache_hit) note_compile(std::nullopt);
+    if (is_first) note_loaded(kByFirstRoute);
+    if (verify) verify_once(loaded);
+    if (!is_first) note_loaded(kOnlyFromMemory);
+    return loaded;
+  } catch (const DeviceError& error) {
+    Failure failure = failure_of(error);
+    note_compile(failure.cause);
+    if (failure.cause == Cause::Exhaustion && is_first) note_loaded(kByFirstRoute);
+    return failure;
   }
+}
+
+Outcome Build::by_either_route(bool verify) {
+  const bool has_both = first_route() == Route::Folder && has_route(Route::Memory);
+  if (!has_both) return by_route(first_route(), verify);
+  // The in-memory route compiles in every process, so the folder gets another chance in time.
+  const bool from_memory = entry_->note(kLoadedNote, kPassingTrouble) == kOnlyFromMemory;
+  Outcome first = by_route(from_memory ? Route::Memory : Route::Folder, verify);
+  const auto* failure = std::get_if<Failure>(&first);
+  if (failure == nullptr || failure->cause == Cause::Exhaustion || failure->cause == Cause::Stall)
+    return first;
+
+  Outcome second = by_route(from_memory ? Route::Folder : Route::Memory, verify);
+  const auto* again = std::get_if<Failure>(&second);
+  if (again == nullptr || !again->fault || (says_little(*failure) && !says_little(*again)))
+    return second;
+  return first;
 }
 
 }  // namespace aneext::backends::ane

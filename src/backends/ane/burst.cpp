@@ -59,6 +59,21 @@ class BurstRequest final : public CompletionHandler {
   std::unique_ptr<Binding> binding_;
 };
 
+Loaded load_burst(const Burst& burst) {
+  ModelSource source{.folder = burst.folder,
+                     .key = burst.key,
+                     .inputs = {{"x", DType::Float16, burst.shape}},
+                     .outputs = {{"y", DType::Float16, burst.shape}},
+                     .temporary = !burst.keep};
+  try {
+    return load(source);
+  } catch (const DeviceError& error) {
+    if (cause_of(error) != Cause::Unknown || !has_route(Route::Memory)) throw;
+  }
+  source.route = Route::Memory;
+  return load(source);
+}
+
 }  // namespace
 
 BurstResult run_burst(const Burst& burst) {
@@ -68,11 +83,7 @@ BurstResult run_burst(const Burst& burst) {
   BurstLog log;
   std::deque<BurstRequest> requests;
   for (int copy = 0; copy < burst.programs; ++copy) {
-    const Loaded loaded = load({.folder = burst.folder,
-                                .key = burst.key,
-                                .inputs = {{"x", DType::Float16, burst.shape}},
-                                .outputs = {{"y", DType::Float16, burst.shape}},
-                                .temporary = !burst.keep});
+    const Loaded loaded = load_burst(burst);
     log.result.cache_hit = loaded.cache_hit;
     log.result.wiring = loaded.wiring;
     const Layout& layout = loaded.executable->inputs()[0];

@@ -18,7 +18,7 @@
 namespace aneext::backends::ane {
 namespace {
 
-using ProbeResults = std::vector<std::vector<float>>;
+using ProbeValues = std::vector<std::vector<float>>;
 
 constexpr double kGrossError = 0.1;
 constexpr double kErrorToOverrule = 0.02;  // For a probe to outweigh one that showed a mismatch.
@@ -34,8 +34,7 @@ float probe_value(Probe probe, DType dtype, float level, float unit) {
   return level * (probe == Probe::Signed ? 2 * unit - 1 : 0.25F + unit);
 }
 
-void write_probe(Probe probe, const View& view, std::size_t port) {
-  const Layout& layout = view.layout;
+std::vector<float> probe_values(Probe probe, const Layout& layout, std::size_t port) {
   std::vector<float> values(static_cast<std::size_t>(element_count(layout.shape)));
   // Each input has a mean of its own, so that two exchanged ones show even after a reduction.
   const auto level =
@@ -45,18 +44,26 @@ void write_probe(Probe probe, const View& view, std::size_t port) {
     state = state * 6364136223846793005U + 1442695040888963407U;
     value = probe_value(probe, layout.dtype, level, static_cast<float>(state >> 40) * 0x1p-24F);
   }
-  Conversion(Layout::dense(DType::Float32, layout.shape), layout)
-      .run(values.data(), view.buffer->data());
+  return values;
+}
+
+ProbeValues probe_inputs(Probe probe, const Executable& executable) {
+  ProbeValues inputs;
+  for (const Layout& layout : executable.inputs())
+    inputs.push_back(probe_values(probe, layout, inputs.size()));
+  return inputs;
 }
 
 /// A function on one device.
 struct Subject {
   /// The outputs, and then the states as the run leaves them.
-  ProbeResults run(Probe probe) const {
+  ProbeValues run(const ProbeValues& values) const {
     std::vector<View> inputs;
     for (const Layout& layout : executable.inputs()) {
+      const float* dense = values[inputs.size()].data();
       inputs.push_back(allocate_view(layout, allocator));
-      write_probe(probe, inputs.back(), inputs.size() - 1);
+      Conversion(Layout::dense(DType::Float32, layout.shape), layout)
+          .run(dense, inputs.back().buffer->data());
     }
     std::vector<View> written;
     for (const Layout& layout : executable.outputs()) {
@@ -69,7 +76,7 @@ struct Subject {
       if (function.body.params[i]->type.is_state()) written.push_back(inputs[i]);
     }
 
-    ProbeResults results;
+    ProbeValues results;
     for (const View& view : written) {
       results.emplace_back(static_cast<std::size_t>(element_count(view.layout.shape)));
       Conversion(view.layout, Layout::dense(DType::Float32, view.layout.shape))
@@ -79,9 +86,9 @@ struct Subject {
   }
 
   /// Empty if the values make an index that is out of range.
-  ProbeResults run_if_valid(Probe probe) const {
+  ProbeValues run_if_valid(const ProbeValues& values) const {
     try {
-      return run(probe);
+      return run(values);
     } catch (const InputError&) {
       return {};
     }
@@ -128,12 +135,15 @@ std::shared_ptr<Executable> load_emulation(const mil::Function& function) {
 
 class Verifier {
  public:
-  Verifier(Executable& loaded, const mil::Function& function)
+  Verifier(Executable& loaded, const mil::Function& function,
+           const std::optional<mil::Function>& feeder)
       : function_(function),
+        feeder_(feeder),
+        emulated_feeder_(feeder ? load_emulation(*feeder) : nullptr),
         emulated_(load_emulation(function)),
         emulation_{function, *emulated_},
         engine_{function, loaded, &backend()},
-        at_rest_(engine_.run(Probe::Zeros)),
+        at_rest_(engine_.run(inputs_for(Probe::Zeros))),
         verdicts_(at_rest_.size()) {}
 
   void verify() {
@@ -159,10 +169,16 @@ class Verifier {
     return std::ranges::all_of(verdicts_, [&](const Verdict& verdict) { return verdict.*flag; });
   }
 
+  ProbeValues inputs_for(Probe probe) const {
+    if (!feeder_) return probe_inputs(probe, engine_.executable);
+    return Subject{*feeder_, *emulated_feeder_}.run(probe_inputs(probe, *emulated_feeder_));
+  }
+
   void weigh(Probe probe) {
-    const ProbeResults expected = emulation_.run_if_valid(probe);
+    const ProbeValues inputs = inputs_for(probe);
+    const ProbeValues expected = emulation_.run_if_valid(inputs);
     if (expected.empty()) return;
-    const ProbeResults got = engine_.run(probe);
+    const ProbeValues got = engine_.run(inputs);
     for (std::size_t i = 0; i < got.size(); ++i) {
       Verdict& verdict = verdicts_[i];
       const Agreement agreement = compare_output(got[i], expected[i]);
@@ -179,17 +195,18 @@ class Verifier {
 
   // To a program that divides pixels by 255, the other probes are all black images.
   void try_large_values() const {
-    const ProbeResults expected = emulation_.run_if_valid(Probe::Large);
+    const ProbeValues inputs = inputs_for(Probe::Large);
+    const ProbeValues expected = emulation_.run_if_valid(inputs);
     if (expected.empty()) return;
-    const ProbeResults got = engine_.run(Probe::Large);
-    ProbeResults exact;
+    const ProbeValues got = engine_.run(inputs);
+    ProbeValues exact;
     for (std::size_t i = 0; i < got.size(); ++i) {
       const double error = compare_output(got[i], expected[i]).error;
       if (verdicts_[i].moved || error <= kGrossError) continue;
       // Where these values are too much for fp16, the emulation is no guide to the engine.
       if (exact.empty()) {
-        exact = Subject{function_, *cpu::backend().load(function_, {}).executable}.run_if_valid(
-            Probe::Large);
+        exact =
+            Subject{function_, *cpu::backend().load(function_, {}).executable}.run_if_valid(inputs);
       }
       if (exact.empty()) return;
       const Agreement range = compare_output(expected[i], exact[i]);
@@ -199,27 +216,30 @@ class Verifier {
 
   [[noreturn]] void reject(std::size_t result, double error) const {
     const std::vector<Layout>& outputs = engine_.executable.outputs();
-    fail<DeviceError>("verify failed: on probe inputs, the engine's ",
-                      result < outputs.size()
-                          ? cat("output ", result, " of shape ", outputs[result].shape)
-                          : cat("state ", result - outputs.size()),
-                      " differs from its emulation by a relative error of ",
-                      std::round(error * 100) / 100, ", where ", kGrossError,
-                      " is allowed. Please report this, with the result of `aneext selftest`");
+    fail<Mismatch>("verify failed: on probe inputs, the engine's ",
+                   result < outputs.size()
+                       ? cat("output ", result, " of shape ", outputs[result].shape)
+                       : cat("state ", result - outputs.size()),
+                   " differs from its emulation by a relative error of ",
+                   std::round(error * 100) / 100, ", where ", kGrossError,
+                   " is allowed. Please report this, with the result of `aneext selftest`");
   }
 
   const mil::Function& function_;
+  const std::optional<mil::Function>& feeder_;
+  std::shared_ptr<Executable> emulated_feeder_;
   std::shared_ptr<Executable> emulated_;
   Subject emulation_;
   Subject engine_;
-  ProbeResults at_rest_;
+  ProbeValues at_rest_;
   std::vector<Verdict> verdicts_;
 };
 
 }  // namespace
 
-void verify(Executable& loaded, const mil::Function& function) {
-  Verifier(loaded, function).verify();
+void verify(Executable& loaded, const mil::Function& function,
+            const std::optional<mil::Function>& feeder) {
+  Verifier(loaded, function, feeder).verify();
 }
 
 }  // namespace aneext::backends::ane

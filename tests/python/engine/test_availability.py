@@ -106,3 +106,14 @@ compile_affine().close()
     assert re.search(r"modelWithMILText:.*\(<data>, .*data: <data>", log)
     assert "unloadModel:" in log
     assert start_python(code, ANEEXT_TRACE="0").communicate(timeout=60) == ("", "")
+
+
+@pytest.mark.parametrize(("chip", "status"), [("M5", "ok"), ("M6", "warning"), ("M9", "warning")])
+def test_doctor_says_when_a_chip_has_no_rules_of_its_own(double, chip, status):
+    code = """
+from aneext.cli.doctor import _examine_machine, describe_machine
+say(*next(f for f in _examine_machine(describe_machine(), []) if f.subject == "engine"))
+"""
+    _, found, detail, advice = run_python(code, ANEEXT_DOUBLE_CHIP=chip)
+    assert found == status
+    assert (f"{chip} (treated as M5)" in detail) == ("selftest" in advice) == (status != "ok")

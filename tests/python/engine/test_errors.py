@@ -1,5 +1,6 @@
 """Every way in which Apple's framework fails becomes a `DeviceError`, or is retried."""
 
+import numpy as np
 import pytest
 
 import aneext
@@ -42,8 +43,19 @@ def test_a_failure_keeps_apples_words_and_is_not_retried(
     assert is_right(run)
 
 
-@pytest.mark.parametrize(("fault", "code"), [("cancelled", 34), ("no_resources", 54)])
+def test_a_stall_is_not_retried_under_the_older_code_either(double, program, run):
+    double.set(old_codes=1)
+    double.inject("stalled")
+    with pytest.raises(aneext.DeviceError, match=r"code 8.*status=0xf"):
+        run(X)
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"),
+    [("cancelled", 34), ("no_resources", 54), ("cancelled", 8), ("no_resources", 8)],
+)
 def test_a_passing_failure_is_retried_eight_times(double, program, run, fault, code):
+    double.set(old_codes=code == 8)
     double.inject(fault, 8)
     assert is_right(run)
     assert program.stats.failures == 0
@@ -90,7 +102,7 @@ def test_a_load_without_resources_is_retried(double):
 
 def test_a_cached_program_that_fails_to_load_is_purged_and_compiled(double):
     compile_affine().close()
-    double.inject("load_failed")
+    double.inject("load_failed", 2)  # With the statistics mask, and without.
     counts = Counts(double)
     with compile_affine() as program:
         assert is_right(program)
@@ -108,7 +120,7 @@ def test_exhaustion_is_explained_and_purges_nothing(double):
     assert compile_affine(1).stats.cache_hit
 
 
-@pytest.mark.parametrize("refusals", [0, 4], ids=["first spelling", "last spelling"])
+@pytest.mark.parametrize("refusals", [0, 1], ids=["folder route", "in-memory route"])
 def test_exhaustion_is_no_refusal_and_keeps_what_compiled(double, monkeypatch, refusals):
     monkeypatch.setenv("ANEEXT_COMPILE_PAUSE", "0.001")
     double.inject("compile_refused", refusals)
@@ -121,8 +133,12 @@ def test_exhaustion_is_no_refusal_and_keeps_what_compiled(double, monkeypatch, r
         assert program.stats.cache_hit == (refusals == 0)
 
 
-@pytest.mark.parametrize(("statistics", "known"), [(1, True), (0, False), (2, False)])
-def test_engine_time_is_reported_only_where_the_system_has_it(double, statistics, known):
+@pytest.mark.parametrize("route", ["folder", "memory"])
+@pytest.mark.parametrize(("statistics", "known"), [(1, True), (0, False), (2, False), (3, False)])
+def test_engine_time_is_reported_only_where_the_system_has_it(
+    double, monkeypatch, route, statistics, known
+):
+    monkeypatch.setenv("ANEEXT_ROUTE", route)
     double.set(statistics=statistics, service_seconds=0.001)
     with compile_affine() as program, program.queue() as queue:
         assert is_right(program)
@@ -173,6 +189,23 @@ def test_an_unload_that_was_not_waited_for_follows_the_compile(double, monkeypat
     double.wait_for("programs", programs)
 
 
+@pytest.mark.parametrize("outputs", [127, 128])
+def test_a_program_has_255_ports_in_all(double, outputs):
+    g = aneext.Graph()
+    inputs = [g.input(f"x{i}", (1, 1, 1, 4), "float16") for i in range(128)]
+    for i in range(outputs):
+        g.output(f"y{i}", inputs[i] + inputs[-1])
+    if outputs == 127:
+        aneext.compile(g, device="ane", verbatim=True).close()
+    else:
+        with pytest.raises(aneext.DeviceError, match="255 in all, not 128 and 128"):
+            aneext.compile(g, device="ane", verbatim=True)
+    program = aneext.compile(g, device="ane")
+    assert (len(program.placement) > 1) == (outputs == 128)
+    got = program.run({f"x{i}": np.full((1, 1, 1, 4), i, np.float16) for i in range(128)})
+    assert [got[f"y{i}"].max() for i in range(outputs)] == [i + 127 for i in range(outputs)]
+
+
 def test_an_unknown_route_is_named(engine, monkeypatch):
     monkeypatch.setenv("ANEEXT_ROUTE", "in-memory")
     with pytest.raises(aneext.InputError, match="ANEEXT_ROUTE must be folder or memory"):
@@ -203,7 +236,7 @@ def test_a_thousand_cycles_under_the_cap_leave_nothing_alive(double):
     "delay",
     [
         "double.set(compile_seconds=100)",
-        "double.inject('compile_refused'); os.environ['ANEEXT_COMPILE_PAUSE'] = '100'",
+        "double.inject('compile_crashed'); os.environ['ANEEXT_COMPILE_PAUSE'] = '100'",
         "compile_affine().close(); fcntl.flock(lock := open(entries()[0] / 'build.lock'), 2)",
     ],
     ids=["compiling", "pausing", "waiting for another process"],

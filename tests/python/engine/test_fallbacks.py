@@ -1,8 +1,9 @@
-"""The other route, and the other spellings, when Apple will not take the first."""
+"""When Apple will not take a program: the other route, the pauses, and what is remembered."""
 
 import os
 import re
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import numpy as np
 import pytest
 
 import aneext
-from engine_cases import SHAPE, Counts, X, compile_affine, entries, is_right, run_python
+from engine_cases import Counts, compile_affine, entries, is_right, run_python
+from mil_text import blob_file
 from mil_text import program as mil_program
 
 
@@ -48,52 +50,57 @@ say(double.count("unloads"), compile_affine(device="auto").device)
     assert run_python(code, ANEEXT_ROUTE="memory", TEMP=str(tmp_path)) == [1, "cpu"]
 
 
+def age(note):
+    two_days_ago = time.time() - 2 * 86400
+    os.utime(note, (two_days_ago, two_days_ago))
+
+
 @pytest.mark.parametrize(
-    ("settings", "refusals", "header", "files"),
+    ("fault", "count"),
     [
-        ({"refuse_shared_weights": 1}, 1, "program(1.3)", 2),
-        ({"refuse_version_1_3": 1}, 2, "program(1.0)", 1),
-        ({"refuse_version_1_3": 1, "refuse_shared_weights": 1}, 3, "program(1.0)", 2),
+        ("compile_refused", 1),
+        ("compile_crashed", 1),
+        ("compile_exception", 1),
+        ("load_failed", 2),  # With the statistics mask, and without. So is the first run tried.
+        ("failed", 2),
+        ("cancelled", 18),
     ],
 )
-def test_another_spelling_is_tried_and_remembered(double, settings, refusals, header, files):
-    double.set(**settings)
-    counts = Counts(double)
-    assert is_right(compile_affine())
-    [folder] = entries()[0].glob("spelling-*")
-    assert (folder / "model.mil").read_text().startswith(header)
-    assert len(list(folder.glob("weights/*"))) == files
+def test_the_in_memory_route_follows_any_failure_and_is_remembered_for_a_day(double, fault, count):
+    def route_taken():
+        with compile_affine() as program:
+            assert is_right(program)
+        return re.search(r"(\S+) route", (entries()[0] / "verified.txt").read_text())[1]
+
+    double.inject(fault, count)
+    assert [route_taken(), route_taken()] == ["in-memory", "in-memory"]
+    age(entries()[0] / "loaded.txt")
+    assert route_taken() == "folder"
     assert compile_affine().stats.cache_hit
-    assert (counts.refusals, counts.compiles) == (refusals, 1)
 
 
-def test_the_old_dialect_gets_expanded_weights(double):
-    double.set(refuse_version_1_3=1)
-    data = np.arange(-16, 16, dtype=np.int8).reshape(8, 4, 1, 1)
-    g = aneext.Graph()
-    scale = np.full((8, 1, 1, 1), 0.5, np.float16)
-    weight = g.constexpr_blockwise_shift_scale(data=data, scale=scale)
-    g.output("y", g.conv(g.input("x", SHAPE, "float16"), weight=weight))
-    result = aneext.compile(g, device="ane")(X)
-    np.testing.assert_array_equal(result, np.einsum("oc,nchw->nohw", data[:, :, 0, 0] * 0.5, X))
-    text = next(entries()[0].glob("spelling-*/model.mil")).read_text()
-    assert "<ios16>" in text
-    assert "constexpr" not in text
+def test_the_folder_route_takes_over_again_when_the_remembered_one_fails(double):
+    for _ in ("folder", "in-memory"):
+        double.inject("compile_refused")
+        assert is_right(compile_affine())
+    assert compile_affine().stats.cache_hit
 
 
-def test_the_last_try_is_the_in_memory_route(double):
-    double.inject("compile_refused", 4)
-    assert is_right(compile_affine())
-    assert "in-memory route" in (entries()[0] / "verified.txt").read_text()
+def test_nothing_is_tried_on_an_engine_that_has_stalled(double):
+    double.inject("stalled")
+    counts = Counts(double)
+    with pytest.raises(aneext.DeviceError, match="status=0xf"):
+        compile_affine()
+    assert (counts.compiles, counts.evaluations) == (1, 1)
 
 
 @pytest.mark.parametrize("cache", [True, False])
-def test_when_all_are_refused_the_mil_is_kept(double, cache):
+def test_when_both_routes_refuse_the_mil_is_kept(double, cache):
     double.inject("compile_refused", rate=1)
     counts = Counts(double)
     with pytest.raises(aneext.DeviceError, match="CompilationFailure") as raised:
         compile_affine(cache=cache)
-    assert counts.refusals == 5
+    assert counts.refusals == 4  # The program and a trivial one, by each route.
     assert (raised.value.domain, raised.value.code) == ("com.apple.appleneuralengine.compiler", 1)
     kept = Path(re.search(r"report in (.*)$", str(raised.value))[1])
     with aneext.compile(kept, device="cpu") as refused:
@@ -102,38 +109,91 @@ def test_when_all_are_refused_the_mil_is_kept(double, cache):
         assert is_right(compile_affine(device="auto", cache=cache))
 
 
-@pytest.mark.parametrize(("route", "refusals"), [("folder", 3), ("memory", 2)])
-def test_spellings_that_would_be_the_same_are_not_tried(double, monkeypatch, route, refusals):
-    monkeypatch.setenv("ANEEXT_ROUTE", route)
-    g = aneext.Graph()
-    g.output("y", g.relu(g.input("x", SHAPE, "float16")))
+def test_a_refusal_names_the_chip_the_os_build_and_the_mil(double):
+    code = """
+double.inject("compile_refused", rate=1)
+try:
+    compile_affine()
+except aneext.DeviceError as error:
+    say(str(error))
+"""
+    [message] = run_python(code, ANEEXT_DOUBLE_CHIP="M2", ANEEXT_DOUBLE_BUILD="25X11")
+    assert re.search(r"Apple M2 \(OS build 25X11\).*/model\.mil$", message)
+
+
+def test_the_route_that_was_asked_for_is_the_only_one(double, monkeypatch):
+    monkeypatch.setenv("ANEEXT_ROUTE", "memory")
     double.inject("compile_refused", rate=1)
     counts = Counts(double)
     with pytest.raises(aneext.DeviceError):
-        aneext.compile(g, device="ane")
-    assert counts.refusals == refusals
+        compile_affine()
+    assert counts.refusals == 2
 
 
-def test_verbatim_text_is_tried_once_as_written(double):
+def test_verbatim_text_is_tried_only_as_written(double):
     four = "tensor<fp16, [1, 1, 1, 4]>"
     text = mil_program(f"  {four} y   = tan(x = x);", params=f"{four} x")
     counts = Counts(double)
     with pytest.raises(aneext.DeviceError, match=r"tan .*not supported"):
         aneext.compile(text, device="ane", verbatim=True)
-    assert counts.refusals == 1
+    assert (counts.refusals, counts.compiles) == (2, 0)
     assert (entries()[0] / "spelling-0/model.mil").read_text() == text
 
 
-def test_refusals_are_paced_and_remembered_for_a_day(double, monkeypatch):
-    monkeypatch.setenv("ANEEXT_COMPILE_PAUSE", "0.05")
-    double.inject("compile_refused", 5)
-    start = time.monotonic()
+def test_weights_go_into_one_file_since_many_are_refused(double):
+    four = "tensor<fp16, [1, 1, 1, 4]>"
+    lines, weights = [f"{four} v0 = identity(x = x);"], {}
+    for i in range(17):
+        path = f"@model_path/weights/w{i}.bin"
+        weights[path] = blob_file(np.full(4, i, np.float16))
+        blob = f'BLOBFILE(path = string("{path}"), offset = uint64(64))'
+        lines.append(f"{four} w{i} = const()[val = {four}({blob})];")
+        lines.append(f"{four} {'y' if i == 16 else f'v{i + 1}'} = add(x = v{i}, y = w{i});")
+    text = mil_program("\n".join(lines), params=f"{four} x")
+    with pytest.raises(aneext.DeviceError, match="too many weight files"):
+        aneext.compile(text, weights=weights, device="ane", verbatim=True)
+    program = aneext.compile(text, weights=weights, device="ane")
+    assert (program(np.zeros((1, 1, 1, 4), np.float16)) == sum(range(17))).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_refusal_that_blames_no_op_is_remembered_for_a_day(double, monkeypatch):
+    monkeypatch.setenv("ANEEXT_COMPILE_PAUSE", "1000")
+    double.inject("compile_refused", 4)
     with pytest.raises(aneext.DeviceError):
         compile_affine()
-    assert time.monotonic() - start >= 4 * 0.05
+    counts = Counts(double)
     with pytest.raises(aneext.DeviceError, match=r"aneext cache clear.*CompilationFailure"):
         compile_affine()
-    two_days_ago = time.time() - 2 * 86400
-    os.utime(entries()[0] / "refused.txt", (two_days_ago, two_days_ago))
+    assert counts.compiles == 0
+    age(entries()[0] / "verdict.txt")
     assert is_right(compile_affine())
     assert not (entries()[0] / "refused.txt").exists()
+
+
+def test_a_crash_is_followed_by_a_pause_that_is_announced(double, monkeypatch):
+    monkeypatch.setenv("ANEEXT_COMPILE_PAUSE", "0.3")
+    double.inject("compile_crashed")
+    with pytest.warns(RuntimeWarning, match="waiting 1 s for Apple's compiler, which has crashed"):
+        assert is_right(compile_affine())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # The pause is over.
+        compile_affine(1)
+
+
+def test_only_a_long_burst_of_refusals_is_followed_by_a_pause(double, monkeypatch):
+    def refuse_twice(times):
+        for _ in range(times):
+            double.inject("compile_refused", 2)
+            with pytest.raises(aneext.DeviceError):
+                compile_affine(verbatim=True, cache=False)
+
+    compile_affine(0)
+    monkeypatch.setenv("ANEEXT_COMPILE_PAUSE", "0.3")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        refuse_twice(24)
+        compile_affine(1)
+        refuse_twice(25)
+    with pytest.warns(RuntimeWarning, match="waiting .* refused 50 programs in a row"):
+        compile_affine(2)

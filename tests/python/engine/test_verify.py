@@ -104,8 +104,9 @@ try:
 except aneext.DeviceError as error:
     say("verify failed" in str(error), double.count("compiles"))
 """
-    assert run_python(code, ANEEXT_DOUBLE_SETTINGS="wrong_strides=1") == [True, 1]
-    assert run_python(code, ANEEXT_DOUBLE_SETTINGS="wrong_strides=1") == [True, 0]
+    machine = {"ANEEXT_DOUBLE_SETTINGS": "wrong_strides=1", "ANEEXT_COMPILE_PAUSE": "15"}
+    assert run_python(code, **machine) == [True, 4]  # It and a trivial program, by each route.
+    assert run_python(code, **machine) == [True, 0]
 
 
 def probes_run(double, **options):

@@ -69,7 +69,8 @@ def test_attributes_that_make_no_sense_are_refused_before_any_run(double, kind, 
     counts = Counts(double)
     with pytest.raises(aneext.DeviceError, match=complaint):
         compile_affine(verify=False)
-    assert (counts.evaluations, counts.loads, counts.unloads) == (0, 1, 1)
+    # The program and a trivial one, by each route.
+    assert (counts.evaluations, counts.loads, counts.unloads) == (0, 4, 4)
 
 
 @pytest.mark.parametrize("code", [8, 42])

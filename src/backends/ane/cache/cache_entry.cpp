@@ -93,26 +93,19 @@ FileLock CacheEntry::lock_for_building() const {
   }
 }
 
-std::string CacheEntry::model_folder(int spelling) const {
-  return cat(folder_, "/spelling-", spelling);
-}
+std::string CacheEntry::model_folder() const { return cat(folder_, "/spelling-0"); }
 
-bool CacheEntry::holds(int spelling, const std::vector<mil::ModelFile>& files) const {
+bool CacheEntry::holds(const std::vector<mil::ModelFile>& files) const {
   return std::ranges::all_of(files, [&](const mil::ModelFile& file) {
-    return file_holds(cat(model_folder(spelling), "/", file.path), file.pieces);
+    return file_holds(cat(model_folder(), "/", file.path), file.pieces);
   });
 }
 
-void CacheEntry::store(int spelling, const std::vector<mil::ModelFile>& files) const {
+void CacheEntry::store(const std::vector<mil::ModelFile>& files) const {
   in_cache([&] {
-    fs::remove_all(model_folder(spelling));
-    for (const mil::ModelFile& file : files) mil::write_file(model_folder(spelling), file);
+    fs::remove_all(model_folder());
+    for (const mil::ModelFile& file : files) mil::write_file(model_folder(), file);
   });
-}
-
-void CacheEntry::discard(int spelling) const {
-  std::error_code ignored;
-  fs::remove_all(model_folder(spelling), ignored);
 }
 
 std::string CacheEntry::note(std::string_view name,

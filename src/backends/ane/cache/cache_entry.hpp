@@ -12,6 +12,9 @@
 
 namespace aneext::backends::ane {
 
+/// The lifetime of a note about a failure that may pass by itself.
+inline constexpr std::chrono::hours kPassingTrouble{24};
+
 /// The cache's folder cannot be written.
 class CacheError : public Error {
  public:
@@ -30,12 +33,11 @@ class CacheEntry {
   /// Waits for any other thread or process that is building this entry.
   FileLock lock_for_building() const;
 
-  std::string model_folder(int spelling) const;
+  std::string model_folder() const;
 
-  /// Whether the folder of that spelling holds these files, byte for byte.
-  bool holds(int spelling, const std::vector<mil::ModelFile>& files) const;
-  void store(int spelling, const std::vector<mil::ModelFile>& files) const;
-  void discard(int spelling) const;
+  /// Whether the model's folder holds these files, byte for byte.
+  bool holds(const std::vector<mil::ModelFile>& files) const;
+  void store(const std::vector<mil::ModelFile>& files) const;
 
   /// Empty if there is none, or if it is older than `lifetime`.
   std::string note(std::string_view name, std::optional<std::chrono::hours> lifetime = {}) const;

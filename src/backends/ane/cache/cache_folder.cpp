@@ -32,7 +32,7 @@ bool is_entry_name(std::string_view name) {
 
 std::string state_of(const std::string& folder) {
   if (!is_complete(folder)) return "incomplete";
-  if (!has_note(folder, kLoadedNote)) return "refused";
+  if (has_note(folder, kRefusedNote)) return "refused";
   return has_note(folder, kVerifiedNote) ? "verified" : "loaded";
 }
 

@@ -6,12 +6,13 @@
 #include <vector>
 
 // The compile cache as a whole. Each entry is a folder, ROOT/programs/KEY, that holds:
-//   spelling-N/   the model as Apple's compiler reads it. Apple drops what it compiled if this
+//   spelling-0/   the model as Apple's compiler reads it. Apple drops what it compiled if this
 //                 folder's date changes, so everything else lies beside it.
 //   use.lock      shared by the processes that have the program loaded; dated at the last use
 //   build.lock    held while one of them writes and compiles
-//   loaded.txt    the number of the spelling that Apple's compiler took
-//   refused.txt   Apple's words, if it took none
+//   loaded.txt    "0" once it has compiled, or "memory" if only the in-memory route worked
+//   refused.txt   the error, if it failed
+//   verdict.txt   that error again, with the ops that caused it, under a version and a checksum
 //   verified.txt  the aneext version and the wiring that passed `verify`
 namespace aneext::backends::ane {
 
@@ -19,6 +20,7 @@ inline constexpr std::string_view kUseLock = "use.lock";
 inline constexpr std::string_view kBuildLock = "build.lock";
 inline constexpr std::string_view kLoadedNote = "loaded.txt";
 inline constexpr std::string_view kRefusedNote = "refused.txt";
+inline constexpr std::string_view kVerdictNote = "verdict.txt";
 inline constexpr std::string_view kVerifiedNote = "verified.txt";
 
 struct CachedProgram {

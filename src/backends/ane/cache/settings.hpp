@@ -15,10 +15,10 @@ std::string scratch_root();
 /// ANEEXT_CACHE_MB, in bytes.
 std::uint64_t cache_limit();
 
-/// ANEEXT_COMPILE_TIMEOUT: the seconds that Apple's compiler gets for one spelling (R46).
+/// ANEEXT_COMPILE_TIMEOUT: the seconds that Apple's compiler gets for one program (R46).
 double compile_timeout();
 
-/// ANEEXT_COMPILE_PAUSE: the seconds that its service gets to restart after a refusal (R45).
+/// ANEEXT_COMPILE_PAUSE: the seconds that its service gets after a crash or a long burst (R45).
 double compile_pause();
 
 /// ANEEXT_ROUTE: whether to take the in-memory route at once.

@@ -24,6 +24,8 @@ std::shared_ptr<Buffer> allocate_surface(std::size_t) { fail_without_engine(); }
 std::shared_ptr<Buffer> wrap_surface(void*, std::size_t) { fail_without_engine(); }
 std::shared_ptr<Fence> wrap_shared_event(void*) { fail_without_engine(); }
 std::shared_ptr<Fence> make_shared_event() { return nullptr; }
+bool has_route(Route) { return false; }
+Cause cause_of(const DeviceError&) { return Cause::Machine; }
 Loaded load(const ModelSource&) { fail_without_engine(); }
 std::vector<SelectorCheck> selector_checks() { return {}; }
 std::vector<ClassListing> framework_classes() { return {}; }

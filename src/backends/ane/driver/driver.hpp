@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -53,6 +54,12 @@ struct Port {
   bool is_state = false;
 };
 
+/// The two ways to hand a model to Apple's daemon.
+enum class Route : std::uint8_t { Folder, Memory };
+
+/// Whether the route's selectors are as expected.
+bool has_route(Route route);
+
 /// A folder with `model.mil` and its weights, as Apple's compiler reads it.
 struct ModelSource {
   std::string folder;
@@ -63,20 +70,23 @@ struct ModelSource {
   std::vector<Port> outputs = {};
   bool recompile = false;  ///< Distrust what Apple has cached.
   bool temporary = false;  ///< Purge Apple's cache on unloading.
-  bool in_memory = false;  ///< Take the in-memory route at once.
+  Route route = Route::Folder;
   double timeout_seconds = 600;
   void (*check_interrupt)() = [] {};  ///< Called now and then; it ends the wait by throwing.
   std::shared_ptr<void> lease = {};   ///< Held for as long as Apple may read the folder.
 };
 
-/// The `DeviceError::domain` of a program that Apple's compiler refused.
-inline constexpr const char* kCompilerDomain = "com.apple.appleneuralengine.compiler";
-
-/// The program is compiled, but the machine has no room to load it now.
-class EngineFull : public DeviceError {
- public:
-  using DeviceError::DeviceError;
+enum class Cause : std::uint8_t {
+  Refusal,     ///< Apple's compiler would not take the program.
+  Crash,       ///< The service that compiles has crashed.
+  Exhaustion,  ///< The machine has no room for another program now.
+  Stall,       ///< The engine or its compiler does not answer, and would not to another try.
+  Machine,     ///< Something else that has nothing to do with the program.
+  Unknown,
 };
+
+/// Of an error that `load` or a run threw.
+Cause cause_of(const DeviceError& error);
 
 /// Compiles, unless Apple has the program cached, loads, and evaluates once on zeros. Throws
 /// `DeviceError`.

@@ -7,21 +7,23 @@
 #include <string>
 #include <string_view>
 
+#include "backends/ane/driver/driver.hpp"
+
 namespace aneext::backends::ane {
 namespace {
 
 constexpr std::string_view kEngineDomain = "com.apple.appleneuralengine";
+constexpr std::string_view kCompilerDomain = "com.apple.appleneuralengine.compiler";
+
+// XPC's errors, which the daemon passes on when its compiler's service has gone.
+constexpr std::string_view kCocoaDomain = "NSCocoaErrorDomain";
+constexpr std::int64_t kConnectionInterrupted = 4097;
+constexpr std::int64_t kConnectionInvalid = 4099;
 
 enum Code : std::uint8_t {
-  kNoEntitlement = 1,
-  kNoEntitlementToLoad = 2,
-  kNoSigningIdentity = 7,
-  kFileInaccessible = 9,
-  kInvalidModel = 10,
-  kInvalidKey = 11,
-  kFileMissing = 16,
-  kUnsupported = 25,
-  kBadArgument = 26,
+  kTimeout = 3,
+  kInferenceFailure = 8,
+  kNoEngine = 22,
   kCancelled = 34,
   kSurfaceTooSmall = 42,
   kNoResources = 54,
@@ -41,26 +43,44 @@ bool mentions(const DeviceError& error, std::string_view status) {
   return false;
 }
 
+// Before macOS 27 these two have no code of their own.
+bool is_cancellation(const DeviceError& error) {
+  return has_code(error, {kCancelled}) ||
+         (has_code(error, {kInferenceFailure}) && mentions(error, "status=0x12"));
+}
+
+bool lacks_resources(const DeviceError& error) {
+  return has_code(error, {kNoResources}) ||
+         (has_code(error, {kInferenceFailure}) && mentions(error, "status=0x5"));
+}
+
 }  // namespace
 
 bool is_stall(const DeviceError& error) { return mentions(error, "status=0xf"); }
 
 bool is_transient(const DeviceError& error) {
-  return has_code(error, {kCancelled, kNoResources}) && !is_stall(error);
+  return (is_cancellation(error) || lacks_resources(error)) && !is_stall(error);
 }
 
 bool is_exhaustion(const DeviceError& error) {
-  return has_code(error, {kNoResources}) || mentions(error, "0x50004");
+  return lacks_resources(error) || mentions(error, "0x50004");
 }
 
 bool is_short_surface(const DeviceError& error) {
   return has_code(error, {kSurfaceTooSmall}) || mentions(error, "0x1d");
 }
 
-bool is_route_failure(const DeviceError& error) {
-  return has_code(error,
-                  {kNoEntitlement, kNoEntitlementToLoad, kNoSigningIdentity, kFileInaccessible,
-                   kInvalidModel, kInvalidKey, kFileMissing, kUnsupported, kBadArgument});
+Cause cause_of(const DeviceError& error) {
+  if (error.domain() == kCompilerDomain) return Cause::Refusal;
+  if (error.domain() == kCocoaDomain &&
+      (error.code() == kConnectionInterrupted || error.code() == kConnectionInvalid)) {
+    return Cause::Crash;
+  }
+  if (is_exhaustion(error)) return Cause::Exhaustion;
+  if (is_stall(error) || dynamic_cast<const CompileTimeout*>(&error) != nullptr)
+    return Cause::Stall;
+  return is_transient(error) || has_code(error, {kTimeout, kNoEngine}) ? Cause::Machine
+                                                                       : Cause::Unknown;
 }
 
 }  // namespace aneext::backends::ane

@@ -12,6 +12,11 @@ namespace aneext::backends::ane {
 inline constexpr int kRetries = 8;
 inline constexpr std::chrono::milliseconds kRetryPause{3};
 
+class CompileTimeout : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
 /// The engine stalled. It is reported to stay down for minutes, so nothing is tried again.
 bool is_stall(const DeviceError& error);
 
@@ -22,9 +27,6 @@ bool is_transient(const DeviceError& error);
 bool is_exhaustion(const DeviceError& error);
 
 bool is_short_surface(const DeviceError& error);
-
-/// The daemon would not take the model as it was handed over, so the other route may work.
-bool is_route_failure(const DeviceError& error);
 
 /// Runs `task`, which must not throw, on another thread after `kRetryPause`. A completion handler
 /// cannot submit by itself: at full depth it would wait for its own slot.

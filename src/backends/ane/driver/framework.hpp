@@ -59,12 +59,13 @@ class Model {
   bool is_compiled() const;            ///< Of the folder route.
 
   void compile() const;
-  void load() const;
+  void load(bool statistics) const;
   void unload() const;
   void purge() const;
   Property attributes() const;
 
-  /// Blocks, unless the request has a handler. Allocates nothing unless it fails.
+  /// Blocks, unless the request has a handler. Allocates nothing unless it fails. It reports
+  /// `statistics` only if the load asked for them too.
   void evaluate(const Object& request, bool statistics) const;
 
  private:

@@ -234,12 +234,12 @@ void Model::compile() const {
   });
 }
 
-void Model::load() const {
+void Model::load(bool statistics) const {
   call_checked("load", [&](NSError** error) {
-    const id none = as_id(options().none);
+    const id chosen = as_id(statistics ? options().statistics : options().none);
     return is_in_memory()
-               ? methods().memory_load.on(as_id(model_), kDefaultQos, none, error)
-               : methods().load.on(as_id(client_), as_id(model_), none, kDefaultQos, error);
+               ? methods().memory_load.on(as_id(model_), kDefaultQos, chosen, error)
+               : methods().load.on(as_id(client_), as_id(model_), chosen, kDefaultQos, error);
   });
 }
 

@@ -20,11 +20,16 @@ Bytes source_file(const ModelSource& source, const std::string& path) {
   return Bytes::map_file(cat(source.folder, "/", path));
 }
 
-Model make_model(const ModelSource& source, bool in_memory) {
-  if (!in_memory) return Model::at_folder(source.folder, source.key);
-  if (const SelectorCheck* problem = first_problem(feature::kMemoryRoute)) {
-    fail<DeviceError>("the in-memory route is not available: ", problem->method, " has changed");
+std::string_view feature_of(Route route) {
+  return route == Route::Folder ? feature::kFolderRoute : feature::kMemoryRoute;
+}
+
+Model make_model(const ModelSource& source) {
+  if (const SelectorCheck* problem = first_problem(feature_of(source.route))) {
+    fail<DeviceError>("the ", problem->feature, " is not available: ", problem->method,
+                      " has changed");
   }
+  if (source.route == Route::Folder) return Model::at_folder(source.folder, source.key);
   std::map<std::string, Bytes> weights;
   for (const std::string& path : source.weight_files) {
     weights.emplace(cat(mil::kModelPath, path), source_file(source, path));
@@ -38,24 +43,15 @@ std::optional<FileLock> lock_scratch_folders() {
                         FileLock::Mode::Exclusive);
 }
 
-std::unique_ptr<LoadedModel> load_in_memory(const ModelSource& source) {
+std::unique_ptr<LoadedModel> load_now(const ModelSource& source) {
   try {
-    return std::make_unique<LoadedModel>(source, true);
+    return std::make_unique<LoadedModel>(source);
   } catch (const DeviceError&) {
     throw;
   } catch (const Error& error) {
+    // The folder route touches no file.
     fail<DeviceError>("the in-memory route goes through a temporary folder, and ", error.what());
   }
-}
-
-std::unique_ptr<LoadedModel> load_by_either_route(const ModelSource& source) {
-  if (source.in_memory || !has_feature(feature::kFolderRoute)) return load_in_memory(source);
-  try {
-    return std::make_unique<LoadedModel>(source, false);
-  } catch (const DeviceError& error) {
-    if (!is_route_failure(error) || !has_feature(feature::kMemoryRoute)) throw;
-  }
-  return load_in_memory(source);
 }
 
 void unload_model(const Model& model, bool temporary) {
@@ -72,16 +68,18 @@ void unload_model(const Model& model, bool temporary) {
 
 }  // namespace
 
+bool has_route(Route route) { return has_feature(feature_of(route)); }
+
 std::unique_ptr<LoadedModel> LoadedModel::load(const ModelSource& source) {
   const auto require_in_time = [&](double seconds, std::string_view what) {
     if (seconds <= source.timeout_seconds) return;
-    fail<DeviceError>("Apple's compiler ", what, " in ", source.timeout_seconds,
-                      " s; ANEEXT_COMPILE_TIMEOUT sets the limit");
+    fail<CompileTimeout>("Apple's compiler ", what, " in ", source.timeout_seconds,
+                         " s; ANEEXT_COMPILE_TIMEOUT sets the limit");
   };
   require_in_time(abandoned_call_seconds().value_or(0),
                   "is still busy with an earlier program, which it did not finish");
   const auto loaded = std::make_shared<std::unique_ptr<LoadedModel>>();
-  call_daemon([loaded, source] { *loaded = load_by_either_route(source); },
+  call_daemon([loaded, source] { *loaded = load_now(source); },
               [&](double seconds) {
                 source.check_interrupt();
                 require_in_time(seconds, "did not finish");
@@ -89,9 +87,9 @@ std::unique_ptr<LoadedModel> LoadedModel::load(const ModelSource& source) {
   return std::move(*loaded);
 }
 
-LoadedModel::LoadedModel(const ModelSource& source, bool in_memory)
-    : lease_(source.lease), model_(make_model(source, in_memory)), temporary_(source.temporary) {
-  if (in_memory) {
+LoadedModel::LoadedModel(const ModelSource& source)
+    : lease_(source.lease), model_(make_model(source)), temporary_(source.temporary) {
+  if (model_.is_in_memory()) {
     load_from_memory(source);
   } else {
     load_from_folder(source);
@@ -117,16 +115,20 @@ void LoadedModel::compile() {
   compile_seconds_ = watch.seconds();
 }
 
-void LoadedModel::load_compiled() const {
-  try {
-    retry_if_transient([&] { model_.load(); });
-  } catch (const DeviceError& error) {
-    if (!is_exhaustion(error)) throw;
-    throw EngineFull(
-        cat(error.what(),
-            "; the engine has no room for another program (about 126 fit, over all "
-            "processes, and fewer large ones), so close those that you no longer need"),
-        error.domain(), error.code(), error.text());
+// No public project loads with the statistics mask, so a system may refuse it.
+void LoadedModel::load_compiled() {
+  for (has_statistics_ = has_feature(feature::kStatistics);; has_statistics_ = false) {
+    try {
+      return retry_if_transient([&] { model_.load(has_statistics_); });
+    } catch (const DeviceError& error) {
+      if (has_statistics_ && cause_of(error) == Cause::Unknown) continue;
+      if (!is_exhaustion(error)) throw;
+      throw DeviceError(
+          cat(error.what(),
+              "; the engine has no room for another program (about 126 fit, over all "
+              "processes, and fewer large ones), so close those that you no longer need"),
+          error.domain(), error.code(), error.text());
+    }
   }
 }
 
@@ -134,10 +136,9 @@ void LoadedModel::load_from_folder(const ModelSource& source) {
   if (model_.is_compiled()) {
     try {
       if (!source.recompile) return load_compiled();
-    } catch (const EngineFull&) {
-      throw;
-    } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
+    } catch (const DeviceError& error) {
       // Apple can keep a compiled program that it cannot load.
+      if (is_exhaustion(error)) throw;
     }
     model_.purge();
   }

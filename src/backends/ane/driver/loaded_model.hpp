@@ -11,11 +11,11 @@ namespace aneext::backends::ane {
 /// A model that is compiled and loaded for as long as this object lives.
 class LoadedModel {
  public:
-  /// Takes the folder route, or else the in-memory route. Gives up after the source's timeout,
-  /// leaving the compile to finish and clean up by itself. Throws `DeviceError`.
+  /// Gives up after the source's timeout, leaving the compile to finish and clean up by itself.
+  /// Throws `DeviceError`.
   static std::unique_ptr<LoadedModel> load(const ModelSource& source);
 
-  LoadedModel(const ModelSource& source, bool in_memory);
+  explicit LoadedModel(const ModelSource& source);
   LoadedModel(const LoadedModel&) = delete;
   LoadedModel& operator=(const LoadedModel&) = delete;
 
@@ -27,15 +27,19 @@ class LoadedModel {
   /// Empty if Apple's cache had the program.
   std::optional<double> compile_seconds() const { return compile_seconds_; }
 
+  /// Whether it was loaded with the statistics mask, without which no run reports its time.
+  bool has_statistics() const { return has_statistics_; }
+
  private:
   void compile();
-  void load_compiled() const;
+  void load_compiled();
   void load_from_folder(const ModelSource& source);
   void load_from_memory(const ModelSource& source);
 
   std::shared_ptr<void> lease_;
   Model model_;
   bool temporary_;
+  bool has_statistics_ = false;
   std::optional<double> compile_seconds_;
 };
 

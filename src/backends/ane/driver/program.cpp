@@ -24,7 +24,7 @@ std::vector<View> zeroed_surfaces(const std::vector<Layout>& layouts) {
 EngineProgram::EngineProgram(std::unique_ptr<LoadedModel> loaded, Wiring wiring)
     : loaded_(std::move(loaded)),
       wiring_(std::move(wiring)),
-      reports_time_(has_feature(feature::kStatistics)) {}
+      reports_time_(loaded_->has_statistics()) {}
 
 // Apple frees a request's slot just after its handler returns. Every handler has been called by
 // now, so one that stays for longer is only waiting in some autorelease pool.
