@@ -4,7 +4,7 @@
 //
 // Read once, at start-up:
 //   ANEEXT_DOUBLE_SETTINGS  initial settings, such as "vm=1,row_alignment=128"
-//   ANEEXT_DOUBLE_CHIP      "M1" to "M5"; the default is "M4"
+//   ANEEXT_DOUBLE_CHIP      "M1" or later; the default is "M4"
 //   ANEEXT_DOUBLE_BUILD     the OS build to report
 //   ANEEXT_DOUBLE_ENCODING  a method to give another encoding, such as "_ANEModel modelAttributes"
 //   ANEEXT_DOUBLE_CACHE     the folder of the daemon's cache

@@ -181,19 +181,23 @@ def test_a_crash_is_followed_by_a_pause_that_is_announced(double, monkeypatch):
         compile_affine(1)
 
 
-def test_only_a_long_burst_of_refusals_is_followed_by_a_pause(double, monkeypatch):
-    def refuse_twice(times):
-        for _ in range(times):
-            double.inject("compile_refused", 2)
-            with pytest.raises(aneext.DeviceError):
-                compile_affine(verbatim=True, cache=False)
-
-    compile_affine(0)
-    monkeypatch.setenv("ANEEXT_COMPILE_PAUSE", "0.3")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        refuse_twice(24)
-        compile_affine(1)
-        refuse_twice(25)
-    with pytest.warns(RuntimeWarning, match="waiting .* refused 50 programs in a row"):
-        compile_affine(2)
+def test_only_a_long_burst_of_refusals_is_followed_by_a_pause(double):
+    code = """
+import contextlib, warnings
+warnings.simplefilter("error")
+def refuse(programs):
+    double.inject("compile_refused", 2 * programs)
+    for _ in range(programs):
+        with contextlib.suppress(aneext.DeviceError):
+            compile_affine(verbatim=True, cache=False)
+refuse(24)
+compile_affine(0)
+refuse(25)
+try:
+    compile_affine(1)
+except RuntimeWarning as warning:
+    say(double.count("refusals"), str(warning))
+"""
+    refusals, warning = run_python(code, ANEEXT_COMPILE_PAUSE="1000")
+    assert refusals == 98
+    assert re.match(r"waiting \d+ s .* refused 50 programs in a row", warning)
