@@ -9,6 +9,10 @@
 //   residual    a tensor of the result's shape
 //   activation  an integer constant: an `Activation`
 //
+// Another backend's passes can give any of these, einsum or conv_transpose, with neither a residual
+// nor an activation:
+//   summation   an integer constant: a `Summation`
+//
 // scaled_dot_product_attention:
 //   scale             a float constant, in place of 1 / sqrt(depth)
 //   zero_masked_rows  present: a query whose weights would be NaN gives zeros
@@ -19,5 +23,15 @@
 namespace aneext::backends::cpu {
 
 enum class Activation : std::uint8_t { None, Relu, Relu6, Gelu, GeluTanh, Silu, Sigmoid, Tanh };
+
+enum class Summation : std::uint8_t {
+  Fastest,  ///< In fp32, perhaps after a transform that spreads an infinity to its neighbours.
+  Direct,   ///< In fp32, term by term.
+  /// For operands that are fp16 values. A term is rounded to a multiple of 2^-16, ties away from
+  /// zero, or dropped if its operands' exponents sum to less than -16. The terms are added exactly,
+  /// and are infinite from 32,768. The bias is added last, and the result is cut short to a float.
+  FixedPoint,
+  Saturating,  ///< As `FixedPoint`, but a running sum that reaches 32,768 stays infinite.
+};
 
 }  // namespace aneext::backends::cpu

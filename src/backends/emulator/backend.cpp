@@ -16,10 +16,10 @@
 namespace aneext::backends::emulator {
 namespace {
 
-/// Runs `kernels` in turn, and then rounds the op's fp16 results, which a run holds as fp32.
-template <cpu::Kernel... kernels>
+/// Runs `kernel`, and then rounds the op's fp16 results, which a run holds as fp32 (R65).
+template <cpu::Kernel kernel>
 void rounded(OpContext& context) {
-  (kernels(context), ...);
+  kernel(context);
   for (const mil::ValuePtr& value : context.planner().allocated_results()) {
     const std::int64_t count = element_count(value->type.shape);
     if (value->type.dtype != DType::Float16 || count == 0) continue;
@@ -30,24 +30,21 @@ void rounded(OpContext& context) {
   }
 }
 
-void plan_as_cpu(OpContext& context) { cpu::kernel_table().at(context.op().kind)(context); }
+void plan_unrounded(OpContext& context) {
+  const mil::Op& op = context.op();
+  (op.has(kInEights) ? plan_blockwise : cpu::kernel_table().at(op.kind))(context);
+}
 
-cpu::KernelTable kernels_of(Chip chip) {
+cpu::KernelTable emulator_kernels() {
   cpu::KernelTable table = cpu::kernel_table();
-  for (auto& entry : table) entry.second = rounded<plan_as_cpu>;
+  for (auto& entry : table) entry.second = rounded<plan_unrounded>;
   table[kEngineEffect] = rounded<plan_effect>;
-  // Winograd's transform rounds otherwise, and spreads an infinity over a tile.
-  table["conv"] = rounded<cpu::plan_conv_as_sums>;
-  if (chip == Chip::M1) {
-    table["conv"] = rounded<cpu::plan_conv_as_sums, saturate_partial_sums>;
-    table["linear"] = table["matmul"] = rounded<plan_as_cpu, saturate_partial_sums>;
-  }
   return table;
 }
 
 class EmulatorBackend final : public Backend {
  public:
-  explicit EmulatorBackend(Chip chip) : chip_(chip), kernels_(kernels_of(chip)) {}
+  EmulatorBackend(Chip chip, Products products) : chip_(chip), products_(products) {}
 
   BackendInfo describe() const override {
     return {{Device::Cpu, true, false, cat("emulates the ", chip_name(chip_), " engine"), ""},
@@ -58,27 +55,30 @@ class EmulatorBackend final : public Backend {
     mil::expand_composites(function.body);
     if (options.emulate_refusals) reproduce_engine_failures(function, chip_);
     const auto passes = [&](mil::Block& body) {
-      apply_engine_numerics(body, chip_);
+      apply_engine_numerics(body, chip_, products_);
       cpu::mark_state_updates(body);
     };
-    return cpu::load(std::move(function), options, passes, kernels_);
+    static const auto* const kernels = new cpu::KernelTable(emulator_kernels());
+    return cpu::load(std::move(function), options, passes, *kernels);
   }
 
  private:
   Chip chip_;
-  cpu::KernelTable kernels_;
+  Products products_;
 };
 
 }  // namespace
 
-const Backend& backend(Chip chip) {
+const Backend& backend(Chip chip, Products products) {
   static const auto* const all = [] {
     auto* made = new std::deque<EmulatorBackend>;
-    for (int i = 0; i <= static_cast<int>(kNewestChip); ++i)
-      made->emplace_back(static_cast<Chip>(i));
+    for (int i = 0; i <= static_cast<int>(kNewestChip); ++i) {
+      for (const Products each : {Products::Exact, Products::Quick})
+        made->emplace_back(static_cast<Chip>(i), each);
+    }
     return made;
   }();
-  return all->at(static_cast<std::size_t>(chip));
+  return all->at(2 * static_cast<std::size_t>(chip) + static_cast<std::size_t>(products));
 }
 
 }  // namespace aneext::backends::emulator

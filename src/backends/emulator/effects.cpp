@@ -1,13 +1,12 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
-#include <numbers>
 
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "backends/emulator/kernels.hpp"
+#include "backends/emulator/tables.hpp"
 #include "core/half.hpp"
 
 namespace aneext::backends::emulator {
@@ -15,37 +14,7 @@ namespace {
 
 constexpr float kUnbounded = std::numeric_limits<float>::infinity();
 
-/// Straight lines between evenly spaced knots, level beyond them. The engine's own knots are not
-/// known to us: these are spaced to give the worst errors that were measured on it.
-class InterpolatedTable {
- public:
-  InterpolatedTable(double (*function)(double), float spacing) : per_unit_(1 / spacing) {
-    for (std::size_t i = 0; i < knots_.size(); ++i) {
-      knots_[i] =
-          static_cast<float>(function(std::min<double>(static_cast<double>(i), kLast) * spacing));
-    }
-  }
-
-  /// For `x` from 0 up.
-  float operator()(float x) const {
-    const float position = std::min(kLast, x * per_unit_);
-    const auto knot = static_cast<int>(position);
-    const float* pair = knots_.data() + knot;
-    return pair[0] + (pair[1] - pair[0]) * (position - static_cast<float>(knot));
-  }
-
- private:
-  static constexpr float kLast = 64;
-  std::array<float, 66> knots_{};
-  float per_unit_;
-};
-
 float nan_to_zero(float x) { return std::isnan(x) ? 0 : x; }
-
-float faulty_silu(float x) {
-  const float bias = -0.0013F * std::max(0.0F, 1 - std::abs(x));
-  return nan_to_zero(x / (1 + std::exp(-x))) + bias;
-}
 
 // From 1,024 the added half cannot be held, and the sum goes up to the next value.
 float faulty_round(float x) {
@@ -84,18 +53,9 @@ void emit_zero_above(OpContext& context, float limit) {
   emit_map(context, [=](float x) { return x <= limit ? x : 0; });
 }
 
-void emit_activation(OpContext& context, Effect effect) {
-  if (effect == Effect::Sigmoid) {
-    const InterpolatedTable tail([](double x) { return 1 / (1 + std::exp(x)); }, 0.5F);
-    emit_map(context, [=](float x) { return x < 0 ? tail(-x) : 1 - tail(x); });
-  } else if (effect == Effect::Tanh) {
-    const InterpolatedTable table([](double x) { return std::tanh(x); }, 0.125F);
-    emit_map(context, [=](float x) { return std::copysign(table(std::abs(x)), x); });
-  } else {
-    const InterpolatedTable dip([](double x) { return x * std::erfc(x / std::numbers::sqrt2) / 2; },
-                                0.24F);
-    emit_map(context, [=](float x) { return std::max(x, 0.0F) - dip(std::abs(x)); });
-  }
+void emit_table(OpContext& context) {
+  const auto function = static_cast<Function>(context.op().integer("function"));
+  emit_map(context, [table = &FunctionTable::of(function)](float x) { return (*table)(x); });
 }
 
 }  // namespace
@@ -120,12 +80,8 @@ void plan_effect(OpContext& context) {
       return emit_zero_above(context, std::log(kHalfMax));
     case Effect::SoftplusRange:
       return emit_zero_above(context, 10.4F);
-    case Effect::Sigmoid:
-    case Effect::Tanh:
-    case Effect::Gelu:
-      return emit_activation(context, effect);
-    case Effect::Silu:
-      return emit_map(context, [](float x) { return faulty_silu(x); });
+    case Effect::Table:
+      return emit_table(context);
     case Effect::Round:
       return emit_map(context, [](float x) { return faulty_round(x); });
   }

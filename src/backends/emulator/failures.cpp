@@ -55,7 +55,7 @@ std::string_view failure_at(const mil::Op& op, const UseDef& ir, Chip chip) {
       scales_wide_channels(ir.producer(op.input("x"), "mul"), ir)) {
     return "a scale of 1,024 channels or more between two reshapes (R19)";
   }
-  if ((chip == Chip::M2 || chip == Chip::M5) && op.kind == "layer_norm" &&
+  if ((chip == Chip::M2 || chip >= Chip::M5) && op.kind == "layer_norm" &&
       count_along(op.shape("x"), mil::axes_of(op)) >= 10240) {
     return "a layer norm over 10,240 elements or more, with some weights (R19)";
   }

@@ -29,17 +29,16 @@ enum class Effect : std::uint8_t {
   SoftplusRange,    ///< R37
 
   // In place of an op.
-  Sigmoid,  ///< R33, as are the next two.
-  Tanh,
-  Gelu,
-  Silu,   ///< R38
+  Table,  ///< R66, with a `Function` as the argument `function`.
   Round,  ///< R40
 };
 
 void plan_effect(OpContext& context);
 
-/// Follows the kernel of a `conv`, `linear` or `matmul`. R29: on M1 a running sum that reaches
-/// 32,768 stays infinite, even if later terms would cancel it.
-void saturate_partial_sums(OpContext& context);
+/// The flag that gives a `reduce_sum`, `reduce_mean` or `softmax` to `plan_blockwise`. It says
+/// whether the chip sums each eight values of a block on their own (R71).
+inline constexpr const char* kInEights = "in_eights";
+
+void plan_blockwise(OpContext& context);
 
 }  // namespace aneext::backends::emulator

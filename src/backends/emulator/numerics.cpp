@@ -1,12 +1,13 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "backends/cpu/fused_ops.hpp"
 #include "backends/emulator/kernels.hpp"
 #include "backends/emulator/passes.hpp"
+#include "backends/emulator/tables.hpp"
 #include "core/dtype.hpp"
 #include "mil/op_table.hpp"
 #include "mil/ops/slice.hpp"
@@ -21,24 +22,26 @@ using mil::Trait;
 using mil::ValuePtr;
 using transforms::Rewriter;
 
-/// The faults that only some chips have. M3 is suspected of those of slices, and is given them.
+/// What only some chips do. M3 is suspected of the faults of slices, and is given them.
 struct ChipFaults {
   explicit ChipFaults(Chip chip)
-      : flushes_subnormals(chip == Chip::M1),
+      : saturates(chip == Chip::M1),
+        flushes_subnormals(chip == Chip::M1),
         ignores_mask(chip == Chip::M4),
         softplus(chip >= Chip::M4),
-        silu(chip == Chip::M1 || chip == Chip::M4),
-        rounding(chip == Chip::M5),
+        rounding(chip >= Chip::M5),
         slices(chip <= Chip::M3),
-        int8_weights(chip <= Chip::M2 || chip == Chip::M5) {}
+        int8_weights(chip <= Chip::M2 || chip >= Chip::M5),
+        sums_in_eights(chip >= Chip::M3) {}
 
+  bool saturates;           // R29
   bool flushes_subnormals;  // R32
   bool ignores_mask;        // R35
   bool softplus;            // R37
-  bool silu;                // R38
   bool rounding;            // R39, R40
   bool slices;              // R41, R42
   bool int8_weights;        // R43
+  bool sums_in_eights;      // R71
 };
 
 bool is_half_tensor(const ValuePtr& value) {
@@ -77,15 +80,25 @@ ValuePtr one_like(const ValuePtr& value) {
       mil::make_constant(value->type.dtype, Shape(value->type.rank(), 1), std::span(&one, 1)));
 }
 
-ValuePtr without_subnormals(const ValuePtr& value) {
-  const mil::Constant& constant = *value->constant;
-  if (constant.count() == 0 || !constant.has_data()) return value;
-  std::vector<std::uint16_t> halves(static_cast<std::size_t>(constant.count()));
-  std::memcpy(halves.data(), constant.data.data(), constant.data.size());
-  constant.data.release_pages();
-  for (std::uint16_t& half : halves) half = (half & 0x7c00U) == 0 ? 0 : half;
-  return mil::make_value(
-      mil::make_constant(DType::Float16, value->type.shape, Bytes::adopt(std::move(halves))));
+std::optional<Function> table_for(const Op& op) {
+  if (op.kind == "sigmoid") return Function::Sigmoid;
+  if (op.kind == "tanh") return Function::Tanh;
+  if (op.kind == "gelu" && op.text("mode") != "SIGMOID_APPROXIMATION") return Function::Gelu;
+  if (op.kind == "silu") return Function::Silu;
+  if (op.kind == "exp") return Function::Exp;
+  if (op.kind == "exp2") return Function::Exp2;
+  return std::nullopt;
+}
+
+// R67
+ValuePtr fuse_silu(Rewriter& rewriter, const Op& op) {
+  if (op.kind != "mul" || !is_half_tensor(op.results[0])) return nullptr;
+  for (const auto& [x, gate] : transforms::operand_orders(op)) {
+    const Op* source = rewriter.sole_source(gate);
+    if (source != nullptr && source->kind == "sigmoid" && source->input("x") == x)
+      return rewriter.apply("silu", x);
+  }
+  return nullptr;
 }
 
 Op effect_op(Effect effect, const ValuePtr& x, ValuePtr result = nullptr) {
@@ -97,7 +110,8 @@ Op effect_op(Effect effect, const ValuePtr& x, ValuePtr result = nullptr) {
 /// The pattern. Each op keeps its results, so `source` tells what the model made any operand from.
 class EngineNumerics {
  public:
-  EngineNumerics(const mil::Block& source, Chip chip) : source_(source), faults_(chip) {}
+  EngineNumerics(const mil::Block& source, Chip chip, Products products)
+      : source_(source), faults_(chip), products_(products) {}
 
   ValuePtr operator()(Rewriter& rewriter, const Op& original) {
     if (original.results.empty() || !original.blocks.empty()) return nullptr;
@@ -105,11 +119,19 @@ class EngineNumerics {
     const ValuePtr result = op.results[0];
     std::optional<Effect> effect;
     if (op.results.size() == 1 && is_half_tensor(result)) {
-      effect = replacement(op);
-      if (effect) return rewriter.insert(effect_op(*effect, op.input("x"), result));
+      if (const auto function = table_for(op)) {
+        Op lookup = effect_op(Effect::Table, op.input("x"), result);
+        lookup.set({"function", mil::int_value(static_cast<std::int64_t>(*function))});
+        return rewriter.insert(std::move(lookup));
+      }
+      if (op.kind == "round" && faults_.rounding)
+        return rewriter.insert(effect_op(Effect::Round, op.input("x"), result));
+      if (op.kind == "reduce_sum" || op.kind == "reduce_mean" || op.kind == "softmax")
+        op.set({kInEights, mil::bool_value(faults_.sums_in_eights)});
       disturb_operands(rewriter, op);
       effect = effect_on_result(op);
     }
+    if (is_product(op)) op.set({"summation", mil::int_value(static_cast<int>(summation(op)))});
     if (mil::has_trait(op, Trait::Contracts)) round_compressed_weights(rewriter, op);
     if (effect) op.results[0] = mil::make_value(result->type);
     const ValuePtr exact = rewriter.insert(std::move(op));
@@ -128,13 +150,11 @@ class EngineNumerics {
       op.set({"y", rewriter.insert(effect_op(Effect::PositiveZero, op.input("y")))});
   }
 
-  std::optional<Effect> replacement(const Op& op) const {
-    if (op.kind == "sigmoid") return Effect::Sigmoid;
-    if (op.kind == "tanh") return Effect::Tanh;
-    if (op.kind == "gelu" && op.text("mode") != "SIGMOID_APPROXIMATION") return Effect::Gelu;
-    if (op.kind == "silu" && faults_.silu) return Effect::Silu;
-    if (op.kind == "round" && faults_.rounding) return Effect::Round;
-    return std::nullopt;
+  // R64. A convolution with one tap is a multiplication, with the whole range of fp16.
+  cpu::Summation summation(const Op& op) const {
+    if (products_ == Products::Quick || !is_half_tensor(op.results[0]) || !has_several_taps(op))
+      return cpu::Summation::Direct;
+    return faults_.saturates ? cpu::Summation::Saturating : cpu::Summation::FixedPoint;
   }
 
   std::optional<Effect> effect_on_result(const Op& op) const {
@@ -213,16 +233,10 @@ class EngineNumerics {
       ValuePtr& value = *factor;
       if (!is_half_tensor(value) || compressed_source(value) != nullptr) continue;
       if (fixed_point) value = rewriter.insert(effect_op(Effect::FixedPointRange, value));
-      if (!faults_.flushes_subnormals) continue;
-      value = value->constant ? flushed_weight(value)
-                              : rewriter.insert(effect_op(Effect::FlushSubnormals, value));
+      // M1's recorded convolution has subnormal weights, and they count.
+      if (faults_.flushes_subnormals && !value->constant)
+        value = rewriter.insert(effect_op(Effect::FlushSubnormals, value));
     }
-  }
-
-  ValuePtr flushed_weight(const ValuePtr& value) {
-    ValuePtr& flushed = flushed_weights_[value];
-    if (!flushed) flushed = without_subnormals(value);
-    return flushed;
   }
 
   // The engine rounds each weight as it expands it, while the CPU multiplies by compressed weights
@@ -244,7 +258,7 @@ class EngineNumerics {
 
   transforms::UseDef source_;
   ChipFaults faults_;
-  mil::Substitution flushed_weights_;
+  Products products_;
 };
 
 // R31: an input's NaN becomes infinite on its way in.
@@ -260,9 +274,13 @@ void disturb_inputs(mil::Block& body) {
 
 }  // namespace
 
-void apply_engine_numerics(mil::Block& body, Chip chip) {
+void apply_engine_numerics(mil::Block& body, Chip chip, Products products) {
+  mil::for_each_block(body, [&](mil::Block& block) {
+    Rewriter::run(block, fuse_silu);
+    if (chip >= Chip::M5 && products == Products::Exact) transform_convolutions(block);
+  });
   const mil::Block source = body;
-  EngineNumerics pattern(source, chip);
+  EngineNumerics pattern(source, chip, products);
   mil::for_each_block(body, [&](mil::Block& block) { Rewriter::run(block, std::ref(pattern)); });
   disturb_inputs(body);
   mil::remove_dead_ops(body);

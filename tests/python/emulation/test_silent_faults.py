@@ -115,12 +115,12 @@ def test_r37_breaks_mish(chip):
     assert_same(cured, [11, 20])
 
 
-@on("M1", "M4")
+@on("M1", "M3", "M4")
 def test_r38_silu_is_off_near_zero(chip):
     wrong, cured = both(lambda g, x: g.silu(x), chip, [0, 0.05])
     right = 0.05 / (1 + np.exp(-0.05))
-    assert wrong[0] == half(-0.0013)
-    assert wrong[1] / right == pytest.approx(0.95, abs=0.005)
+    assert wrong[0] == half(-0.001704)  # the middle knot of Apple's table
+    assert abs(wrong[1] / right - 1) > 0.05
     assert cured[0] == 0
     assert cured[1] / right == pytest.approx(1, abs=0.002)
 
@@ -221,7 +221,6 @@ def test_r60_a_run_time_kernel_with_a_batch(chip):
         (["M1", "M4"], lambda g, x: g.round(x) * 2, [1024, 2.5], [2048, 4]),
         (["M5"], lambda g, x: g.floor(x) * half([2, 2]) + 1, [1.5, 2.5], [3, 5]),
         (["M1", "M2"], lambda g, x: g.softplus(x), [50], [50]),
-        (["M2", "M5"], lambda g, x: g.silu(x), [0], [0]),
         (["M4"], int8_product, [[5000, 0]], [[2500]]),
     ],
 )

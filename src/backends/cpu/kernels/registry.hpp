@@ -15,7 +15,6 @@ void add_state_kernels(KernelTable& table);
 
 // convolution/
 void plan_conv(OpContext& context);
-void plan_conv_as_sums(OpContext& context);  ///< Never by Winograd's transform.
 void plan_conv_transpose(OpContext& context);
 void plan_pool(OpContext& context);
 

@@ -168,10 +168,15 @@ Conversion::Plane find_number_plane(DType from, DType to) {
   return nullptr;
 }
 
+// A last bit that is set takes a tie outward, and moves nothing else.
+ANEEXT_INLINE Vec round_ties_away(Vec v) {
+  return from_half(to_half(from_bits(as_bits(v) | ((abs(v) < __builtin_inff()) & 1))));
+}
+
 void round_all_to_half(float* data, std::int64_t count) {
   std::int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(data + i, round_to_half(load(data + i)));
-  if (i < count) store(data + i, round_to_half(load(data + i, count - i)), count - i);
+  for (; i + kLanes <= count; i += kLanes) store(data + i, round_ties_away(load(data + i)));
+  if (i < count) store(data + i, round_ties_away(load(data + i, count - i)), count - i);
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ struct ConvertKernels {
   Conversion::Plane checked_narrow[2];
   /// For adjacent columns of the other types that callers often have, or null.
   Conversion::Plane (*find_plane)(DType from, DType to);
+  /// To fp16 values, with ties away from zero.
   void (*round_to_half)(float* data, std::int64_t count);
 };
 

@@ -72,6 +72,7 @@ struct Gemm {
   const float* bias = nullptr;      ///< One for each column, or null.
   const float* residual = nullptr;  ///< Laid out like the result, which it may be; or null.
   Activation activation = Activation::None;
+  Summation summation = Summation::Fastest;
 };
 
 /// How a product is cut into independent tasks. The result does not depend on it.
@@ -94,5 +95,8 @@ struct GemmKernels {
 };
 
 ANEEXT_KERNEL_FAMILY(GemmKernels, gemm_kernels)
+
+/// For `Summation::FixedPoint` and `Saturating`.
+ANEEXT_KERNEL_FAMILY(GemmKernels, fixed_gemm_kernels)
 
 }  // namespace aneext::backends::cpu

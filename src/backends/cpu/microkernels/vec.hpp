@@ -286,8 +286,6 @@ ANEEXT_INLINE HalfVec to_half(Vec v) {
 #endif
 }
 
-ANEEXT_INLINE Vec round_to_half(Vec v) { return from_half(to_half(v)); }
-
 ANEEXT_INLINE Vec load_half(const std::uint16_t* from) { return from_half(load_as<HalfVec>(from)); }
 ANEEXT_INLINE Vec load_half(const std::uint16_t* from, std::int64_t count) {
   HalfVec half = {};

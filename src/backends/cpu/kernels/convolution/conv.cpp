@@ -154,29 +154,29 @@ void plan_winograd_conv(OpContext& context, const Spatial& shape, const ConvSlot
   });
 }
 
-void choose_conv(OpContext& context, bool may_transform) {
+}  // namespace
+
+void plan_conv(OpContext& context) {
   const mil::Op& op = context.op();
+  const Summation summation = summation_of(op);
   const Spatial shape(context);
   const std::int64_t groups = op.integer("groups");
   const ConvSlots slots = {context.input("x", shape.channels_last), context.input("bias"),
                            context.input("residual", shape.channels_last),
                            context.output(0, shape.channels_last)};
-  if (groups > 1 && groups == shape.window.channels && groups == shape.outputs) {
+  if (summation < Summation::FixedPoint && groups > 1 && groups == shape.window.channels &&
+      groups == shape.outputs) {
     return plan_depthwise_conv(context, shape, slots);
   }
   const std::int64_t depth = shape.window.channels / groups * shape.taps;
   const std::int64_t columns = shape.outputs / groups;
   const Weights weights(context, op.input("weight"),
                         {depth, columns, 1, depth, groups, columns * depth, shape.taps}, 1);
-  if (may_transform && groups == 1 && suits_winograd(shape, weights.format().format)) {
+  if (summation == Summation::Fastest && groups == 1 &&
+      suits_winograd(shape, weights.format().format)) {
     return plan_winograd_conv(context, shape, slots, weights);
   }
   plan_direct_conv(context, shape, slots, weights, groups);
 }
-
-}  // namespace
-
-void plan_conv(OpContext& context) { choose_conv(context, true); }
-void plan_conv_as_sums(OpContext& context) { choose_conv(context, false); }
 
 }  // namespace aneext::backends::cpu

@@ -38,7 +38,9 @@ void emit_product(OpContext& context, Product product) {
   const std::int64_t work = checked_mul(gemm.rows * gemm.columns, gemm.depth);
   context.add_work(checked_mul(work, count));
 
-  const GemmKernels& kernels = gemm_kernels();
+  gemm.summation = summation_of(context.op());
+  const GemmKernels& kernels =
+      gemm.summation >= Summation::FixedPoint ? fixed_gemm_kernels() : gemm_kernels();
   const int threads = context.threads();
   const bool batch_suffices = count % threads == 0 || count >= std::int64_t{4} * threads;
   const GemmSplit split = kernels.split(gemm, batch_suffices ? 1 : threads);
@@ -62,6 +64,10 @@ void emit_product(OpContext& context, Product product) {
 Activation fused_activation(const mil::Op& op) {
   return op.has("activation") ? static_cast<Activation>(op.integer("activation"))
                               : Activation::None;
+}
+
+Summation summation_of(const mil::Op& op) {
+  return op.has("summation") ? static_cast<Summation>(op.integer("summation")) : Summation::Fastest;
 }
 
 }  // namespace aneext::backends::cpu

@@ -50,5 +50,6 @@ void emit_product(OpContext& context, Product product);
 
 /// What fusion has attached to an op.
 Activation fused_activation(const mil::Op& op);
+Summation summation_of(const mil::Op& op);
 
 }  // namespace aneext::backends::cpu
