@@ -7,7 +7,7 @@ from dataclasses import dataclass
 # The engine makes no NaN, and its products turn infinite at 32,768, which a later op can hide.
 # So a gradient that comes near counts as an overflow.
 _OVERFLOW = 2.0**14
-_HEADROOM = 16
+_HEADROOM = 8
 _PATIENCE = 50
 _SMALLEST, _LARGEST = 2.0**-12, 2.0**14
 
@@ -25,6 +25,13 @@ class LossScale:
         if self.calm_steps >= _PATIENCE:
             self.value, self.calm_steps = min(self.value * 2, _LARGEST), 0
         return True
+
+    def leap(self, peak: float) -> bool:
+        """Grow at once as far as patience would take it. False if it is there already."""
+        before = self.value
+        while peak * _HEADROOM < _OVERFLOW and self.value < _LARGEST:
+            self.value, peak = self.value * 2, peak * 2
+        return self.value > before
 
     def shrink(self) -> bool:
         """False if it can shrink no more."""

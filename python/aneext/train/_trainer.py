@@ -239,11 +239,17 @@ class Trainer:
     def _differentiate(self, passes: Passes) -> tuple[float, float, float]:
         """The loss, the scale of its gradients, and their norm. An overflow costs no batch."""
         scale = self._scale and dataclasses.replace(self._scale)
+        # The engine's products lose small terms, so the first step finds the scale that fits.
+        may_leap = self._steps == 0
         while True:
             used = 1.0 if scale is None else scale.value
             loss = passes.run(used)
             peak, norm = passes.measure()
-            if math.isfinite(loss + norm) and (scale is None or scale.accepts(peak)):
+            finite = math.isfinite(loss + norm)
+            leaps, may_leap = may_leap and finite, False
+            if leaps and scale is not None and scale.leap(peak):
+                continue
+            if finite and (scale is None or scale.accepts(peak)):
                 self._scale = scale
                 return loss, used, norm
             if not math.isfinite(loss) or scale is None or not scale.shrink():

@@ -228,6 +228,23 @@ def test_a_product_takes_only_one_of_its_factors():
     assert y.tolist() == [0.0625]
 
 
+def relative_error(got, expected):
+    return np.linalg.norm(got - expected) / np.linalg.norm(expected)
+
+
+def test_a_factor_stays_behind_a_layer_of_ordinary_weights():
+    x, weight = normal(8, 96, scale=0.1), normal(96, 8, scale=0.1)
+    y, _ = on_engine(lambda g, x: g.matmul(x, weight) / 64.0, x=x)
+    assert relative_error(y, x @ weight / 64) < 0.002
+
+
+@pytest.mark.parametrize("size", [0.3, 10])
+def test_a_mean_of_many_products_has_both_range_and_precision(size):
+    x = normal(8, 4096, scale=size)
+    y, _ = on_engine(lambda g, x: g.matmul(x, x, transpose_y=True) / 4096.0, x=x)
+    assert relative_error(y, x @ x.T / 4096) < 0.002
+
+
 def test_a_tiny_factor_or_divisor_is_no_epsilon():
     y, _ = on_engine(lambda g, x: x * 1e-9, x=np.float32([60000, 1]))
     np.testing.assert_allclose(y, [6e-5, 0], atol=1e-7)

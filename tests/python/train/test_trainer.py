@@ -127,9 +127,23 @@ def test_the_mean_of_an_empty_batch_is_refused():
 
 def test_the_loss_scale_grows_while_gradients_are_small():
     trainer = scaled_product((2**-8, 1.0), emulate="M4")
+    trainer.step(x=np.full((1, 64), 1024.0))
+    assert trainer.loss_scale == 1024
     for _ in range(50):
         trainer.step(x=np.ones((1, 64)))
     assert trainer.loss_scale == 2048
+
+
+def test_the_first_step_of_a_large_batch_has_the_right_gradient():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(0, 0.1, (2, 8192, 16))
+    g = aneext.Graph()
+    error = g.input("x", x.shape) @ g.parameter("w", np.zeros((16, 16))) - g.input("y", y.shape)
+    trainer = train.Trainer(g, g.reduce_mean(error * error), optimizer=train.SGD(1), emulate="M4")
+    trainer.step(x=x, y=y)
+    assert [each.reason.startswith("emulates") for each in trainer.placement] == [True]
+    expected = 2 * x.T @ y / y.size
+    assert np.linalg.norm(trainer.parameters["w"] - expected) < 0.005 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
