@@ -36,7 +36,7 @@ TEST_CASE("a product in fixed point has every bit of its definition") {
     const Guarded right(gemm.columns * gemm.depth);
     for (const Guarded<>* operand : {&left, &right}) {
       std::generate_n(operand->data(), operand->size(),
-                      [&] { return spread_number(random, trial % 2 == 0 ? 9 : 0); });
+                      [&] { return spread_number(random, trial % 4 * 3); });
     }
     gemm.left = {.data = left.data(), .stride = gemm.depth};
     gemm.matrix = {right.data(), false, 1, gemm.depth};
@@ -66,7 +66,7 @@ TEST_CASE("a product in fixed point has every bit of its definition") {
 
 TEST_CASE("rounding to fp16 takes ties away from zero") {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
-  const std::vector<float> values = {2049,        -2049, 2048.9999F, 2051,  0x1p-25F,
+  const std::vector<float> values = {2049,        -2049, 2048.9997F, 2051,  0x1p-25F,
                                      -0x1.4p-23F, 0,     65519.996F, 65520, -kInfinity};
   for (const Isa isa : every_isa()) {
     const Guarded rounded(std::ssize(values));

@@ -1,7 +1,11 @@
 #include "backends/cpu/microkernels/gemm_tile.hpp"
 
-// The product in fixed point, as `Summation` defines it. A sum is a double that counts units and is
-// offset so that its last bit is one unit: each addition then rounds its term, and loses no more.
+// The product in fixed point, as `Summation` defines it. A sum counts units, and is offset so that
+// its last bit is one unit: each addition then rounds its term, and loses nothing else. The left
+// operand is a hair too large, which takes a tie away from zero and carries no other term across.
+//
+// Sums are doubles. A block of terms that cannot grow large is first summed in floats, at twice
+// the speed.
 namespace aneext::backends::cpu::ANEEXT_ISA {
 namespace {
 
@@ -10,12 +14,11 @@ using SumVec = double __attribute__((vector_size(8 * kSumLanes)));
 using SumBits = std::int64_t __attribute__((vector_size(8 * kSumLanes)));
 using SumFloats = float __attribute__((vector_size(4 * kSumLanes)));
 
+constexpr float kSumUnit = 0x1p-16F;
+constexpr float kSumLimit = 32768;
 constexpr double kSumOffset = 0x1.8p52;
-constexpr double kSumUnit = 0x1p-16;
-constexpr double kSumLimit = 0x1p31;
-
-// The excess takes a tie away from zero, and is too small to carry any other term across one.
-constexpr double kToUnits = (1 + 0x1p-40) / kSumUnit;
+constexpr float kShortSumLimit = 31;
+constexpr float kShortSumOffset = 0x1.8p23F;
 
 constexpr int kFixedTileRows = 4;
 constexpr std::int64_t kFixedRows = 48;
@@ -23,13 +26,15 @@ constexpr std::int64_t kFixedColumns = 256;
 constexpr std::int64_t kFixedDepth = 128;
 
 /// Part of a row of the left operand.
+template <class Number>
 struct FixedRow {
-  double units[kFixedDepth];
-  double least_factor[kFixedDepth];  ///< A smaller right operand drops the term.
+  Number units[kFixedDepth];
+  Number least_factor[kFixedDepth];  ///< A smaller right operand drops the term.
 };
 
 struct FixedScratch {
-  FixedRow left[kFixedRows];
+  FixedRow<float> left[kFixedRows];
+  FixedRow<double> wide_left[kFixedRows];
   double sums[kFixedRows][kFixedColumns];
   float panel[kFixedDepth * kPanelWidth];
 };
@@ -38,45 +43,50 @@ ANEEXT_INLINE SumVec widen(const float* from) {
   return __builtin_convertvector(load_as<SumFloats>(from), SumVec);
 }
 
+ANEEXT_INLINE void store_wide(double* to, SumVec v) { __builtin_memcpy(to, &v, sizeof v); }
+
 ANEEXT_INLINE SumVec magnitude_of(SumVec v) {
   return reinterpret_cast<SumVec>(reinterpret_cast<SumBits>(v) & INT64_MAX);
 }
 
 ANEEXT_INLINE SumVec saturated(SumVec sum) {
   const SumVec units = sum - kSumOffset;
-  return magnitude_of(units) >= kSumLimit ? units * __builtin_inf() : sum;
+  return magnitude_of(units) >= double{kSumLimit / kSumUnit} ? units * __builtin_inf() : sum;
 }
 
-/// Gives the sum of the magnitudes.
-float prepare_row(const Gemm& gemm, const float* row, Range depth, FixedRow& to) {
-  float values[kFixedDepth + kLanes];
+/// Gives the sum of the squares.
+float prepare_row(const Rows& left, const float* row, Range depth, FixedRow<float>& to) {
   const float* from = row + depth.begin;
-  if (const std::int64_t* run = gemm.left.run_offsets) {
-    const std::int64_t length = gemm.left.run_length;
-    std::int64_t place = depth.begin;
-    for (; place >= length; place -= length) ++run;
+  if (left.run_offsets != nullptr) {
+    const std::int64_t* run = left.run_offsets + depth.begin / left.run_length;
+    std::int64_t place = depth.begin % left.run_length;
     for (std::int64_t k = 0; k < depth.size(); ++run, place = 0) {
-      for (; place < length && k < depth.size(); ++place) values[k++] = row[*run + place];
+      const std::int64_t end = lesser(left.run_length, place + depth.size() - k);
+      while (place < end) to.units[k++] = row[*run + place++];
     }
-    from = values;
+    from = to.units;
   }
-  Vec reach = {};
+  Vec squares = {};
   for (std::int64_t k = 0; k < depth.size(); k += kLanes) {
     const Vec x = load_up_to(from + k, depth.size() - k);
     const Vec power = max(from_bits(as_bits(x) & 0x7f800000), splat(0x1p-14F));
-    float lanes[2][kLanes];
-    store(lanes[0], x);
+    const IVec hair = (x != 0) & (power < __builtin_inff()) & 1;
+    store(to.units + k, from_bits(as_bits(x / kSumUnit) | hair));
     // Subnormal right operands count as 2^-14, so a bound of that or less drops none.
-    store(lanes[1], select(power >= 0x1p-2F, Vec{}, 0x1p-16F / power));
-    ANEEXT_UNROLL for (int lane = 0; lane < kLanes; lane += kSumLanes) {
-      const SumVec units = widen(lanes[0] + lane) * kToUnits;
-      const SumVec least = widen(lanes[1] + lane);
-      __builtin_memcpy(to.units + k + lane, &units, sizeof units);
-      __builtin_memcpy(to.least_factor + k + lane, &least, sizeof least);
-    }
-    reach += abs(x);
+    store(to.least_factor + k, select(power >= 0x1p-2F, Vec{}, kSumUnit / power));
+    squares = fma(x, x, squares);
   }
-  return sum_lanes(reach);
+  return sum_lanes(squares);
+}
+
+// A float's last bit would be worth several units of a large term, so a finer hair replaces it.
+void widen_row(const FixedRow<float>& from, std::int64_t depth, FixedRow<double>& to) {
+  for (std::int64_t k = 0; k < depth; k += kSumLanes) {
+    const SumBits exact =
+        reinterpret_cast<SumBits>(widen(from.units + k)) & -(std::int64_t{1} << 30);
+    store_wide(to.units + k, reinterpret_cast<SumVec>(exact) * (1 + 0x1p-40));
+    store_wide(to.least_factor + k, widen(from.least_factor + k));
+  }
 }
 
 const float* panel_as_floats(const Gemm& gemm, std::int64_t column, Range depth, float* scratch) {
@@ -100,9 +110,50 @@ const float* panel_as_floats(const Gemm& gemm, std::int64_t column, Range depth,
   return scratch;
 }
 
-/// Adds to `kLanes` columns of `kRows` rows.
+/// The largest sum of squares of a column.
+float largest_squares(const float* panel, std::int64_t depth) {
+  Vec squares[2][kPanelVecs] = {};
+  for (std::int64_t k = 0; k < depth; k += 2) {
+    ANEEXT_UNROLL for (int row = 0; row < 2; ++row) {
+      ANEEXT_UNROLL for (int v = 0; v < kPanelVecs; ++v) {
+        const Vec factor =
+            k + row < depth ? load(panel + (k + row) * kPanelWidth + v * kLanes) : Vec{};
+        squares[row][v] = fma(factor, factor, squares[row][v]);
+      }
+    }
+  }
+  Vec largest = {};
+  ANEEXT_UNROLL for (int v = 0; v < kPanelVecs; ++v) largest =
+      max(squares[0][v] + squares[1][v], largest);
+  return max_lanes(largest);
+}
+
+/// Adds to two vectors of columns in each of `kRows` rows.
+template <int kRows, bool>
+void add_terms(const FixedRow<float>* left, const float* right, std::int64_t depth, double* sums) {
+  Vec tile[kRows][2];
+  ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) tile[r][0] = tile[r][1] = splat(kShortSumOffset);
+  for (std::int64_t k = 0; k < depth; ++k, right += kPanelWidth) {
+    const Vec factors[2] = {load(right), load(right + kLanes)};
+    ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
+      const IVec least = as_bits(splat(left[r].least_factor[k]));
+      ANEEXT_UNROLL for (int v = 0; v < 2; ++v) {
+        const Vec kept = from_bits(as_bits(factors[v]) & ~(as_bits(abs(factors[v])) < least));
+        tile[r][v] = fma(splat(left[r].units[k]), kept, tile[r][v]);
+      }
+    }
+  }
+  ANEEXT_UNROLL for (int r = 0; r < kRows; ++r, sums += kFixedColumns) {
+    float units[2 * kLanes];
+    store(units, tile[r][0] - kShortSumOffset);
+    store(units + kLanes, tile[r][1] - kShortSumOffset);
+    ANEEXT_UNROLL for (int i = 0; i < 2 * kLanes; i += kSumLanes)
+        store_wide(sums + i, load_as<SumVec>(sums + i) + widen(units + i));
+  }
+}
+
 template <int kRows, bool kSaturates>
-void add_terms(const FixedRow* left, const float* right, std::int64_t depth, double* sums) {
+void add_terms(const FixedRow<double>* left, const float* right, std::int64_t depth, double* sums) {
   SumVec tile[kRows][2];
   ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
     tile[r][0] = load_as<SumVec>(sums + r * kFixedColumns);
@@ -120,30 +171,24 @@ void add_terms(const FixedRow* left, const float* right, std::int64_t depth, dou
     }
   }
   ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
-    ANEEXT_UNROLL for (int v = 0; v < 2; ++v) {
-      const SumVec sum = tile[r][v];
-      __builtin_memcpy(sums + r * kFixedColumns + v * kSumLanes, &sum, sizeof sum);
-    }
+    store_wide(sums + r * kFixedColumns, tile[r][0]);
+    store_wide(sums + r * kFixedColumns + kSumLanes, tile[r][1]);
   }
 }
 
-template <bool kSaturates>
-void add_panel(const FixedRow* left, std::int64_t rows, const float* right, std::int64_t columns,
-               std::int64_t depth, double* sums) {
-  for (std::int64_t row = 0; row < rows;) {
-    const bool whole = rows - row >= kFixedTileRows;
-    const auto add = whole ? add_terms<kFixedTileRows, kSaturates> : add_terms<1, kSaturates>;
-    for (std::int64_t column = 0; column < columns; column += kLanes)
-      add(left + row, right + column, depth, sums + row * kFixedColumns + column);
-    row += whole ? kFixedTileRows : 1;
+template <bool kSaturates, class Number>
+void add_panel(const FixedRow<Number>* left, std::int64_t rows, const float* right,
+               std::int64_t columns, std::int64_t depth, double* sums) {
+  constexpr std::int64_t kTileColumns = 2 * sizeof(Vec) / sizeof(Number);
+  for (std::int64_t column = 0; column < columns; column += kTileColumns) {
+    double* const first = sums + column;
+    std::int64_t row = 0;
+    for (; row + kFixedTileRows <= rows; row += kFixedTileRows)
+      add_terms<kFixedTileRows, kSaturates>(left + row, right + column, depth,
+                                            first + row * kFixedColumns);
+    for (; row < rows; ++row)
+      add_terms<1, kSaturates>(left + row, right + column, depth, first + row * kFixedColumns);
   }
-}
-
-float largest_in_panel(const float* panel, std::int64_t depth) {
-  Vec largest = {};
-  for (std::int64_t i = 0; i < depth * kPanelWidth; i += kLanes)
-    largest = max(abs(load(panel + i)), largest);
-  return max_lanes(largest);
 }
 
 void store_sums(const double* sums, const float* bias, std::int64_t count, float* result) {
@@ -152,13 +197,44 @@ void store_sums(const double* sums, const float* bias, std::int64_t count, float
     store(lanes, bias != nullptr ? load_up_to(bias + column, count - column) : Vec{});
     ANEEXT_UNROLL for (int lane = 0; lane < kLanes; lane += kSumLanes) {
       const SumVec units = saturated(load_as<SumVec>(sums + column + lane)) - kSumOffset;
-      const SumVec sum = units * kSumUnit + widen(lanes + lane);
+      const SumVec sum = units * double{kSumUnit} + widen(lanes + lane);
       // Cut short, not rounded, so that it does not become a tie for the rounding to fp16.
       const SumBits cut = reinterpret_cast<SumBits>(sum) & -(std::int64_t{1} << 29);
       const auto floats = __builtin_convertvector(reinterpret_cast<SumVec>(cut), SumFloats);
       __builtin_memcpy(lanes + lane, &floats, sizeof floats);
     }
     store(result + column, load(lanes), lesser<std::int64_t>(kLanes, count - column));
+  }
+}
+
+/// Adds the terms of part of the depth. `reach` bounds the running sums, before and after.
+void add_block(const Gemm& gemm, Range rows, Range columns, Range depth, float& reach,
+               FixedScratch& scratch) {
+  RowCursor cursor(gemm.left, rows.begin);
+  float squares = 0;
+  for (std::int64_t r = 0; r < rows.size(); ++r)
+    squares = greater(squares, prepare_row(gemm.left, cursor.next(), depth, scratch.left[r]));
+
+  const float before = reach;
+  bool is_widened = false;
+  for (std::int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
+    const float* const panel = panel_as_floats(gemm, column, depth, scratch.panel);
+    const std::int64_t width = lesser(kPanelWidth, columns.end - column);
+    double* const sums = scratch.sums[0] + (column - columns.begin);
+    // By the Cauchy-Schwarz inequality. The small addends keep an infinity from meeting a 0.
+    const float growth =
+        __builtin_sqrtf((squares + 0x1p-40F) * (largest_squares(panel, depth.size()) + 0x1p-40F));
+    reach = greater(reach, before + growth);
+    const bool may_saturate = gemm.summation == Summation::Saturating && reach > 0.99F * kSumLimit;
+    if (growth < kShortSumLimit && !may_saturate) {
+      add_panel<false>(scratch.left, rows.size(), panel, width, depth.size(), sums);
+      continue;
+    }
+    for (std::int64_t r = 0; r < rows.size() && !is_widened; ++r)
+      widen_row(scratch.left[r], depth.size(), scratch.wide_left[r]);
+    is_widened = true;
+    const auto add = may_saturate ? add_panel<true, double> : add_panel<false, double>;
+    add(scratch.wide_left, rows.size(), panel, width, depth.size(), sums);
   }
 }
 
@@ -170,38 +246,20 @@ GemmSplit split_fixed(const Gemm& gemm, int) {
 
 void run_fixed(const Gemm& gemm, const GemmSplit& split, std::int64_t task, float* memory) {
   auto& scratch = *reinterpret_cast<FixedScratch*>(memory);
-  const std::int64_t first_row = task / split.column_parts * kFixedRows;
-  const std::int64_t first_column = task % split.column_parts * kFixedColumns;
-  const std::int64_t rows = lesser(kFixedRows, gemm.rows - first_row);
-  const std::int64_t columns = lesser(kFixedColumns, gemm.columns - first_column);
-  if (rows <= 0 || columns <= 0) return;
-  for (std::int64_t r = 0; r < rows; ++r) {
-    for (std::int64_t i = 0; i < whole_panels(columns); ++i) scratch.sums[r][i] = kSumOffset;
+  const std::int64_t row = task / split.column_parts * kFixedRows;
+  const std::int64_t column = task % split.column_parts * kFixedColumns;
+  const Range rows = {row, lesser(row + kFixedRows, gemm.rows)};
+  const Range columns = {column, lesser(column + kFixedColumns, gemm.columns)};
+  if (rows.size() <= 0 || columns.size() <= 0) return;
+  for (std::int64_t r = 0; r < rows.size(); ++r) {
+    for (std::int64_t i = 0; i < whole_panels(columns.size()); ++i) scratch.sums[r][i] = kSumOffset;
   }
-
-  // Only where these allow an overflow is each running sum looked at.
   float reach = 0;
-  float largest = 0;
-  for (std::int64_t k = 0; k < gemm.depth; k += kFixedDepth) {
-    const Range depth = {k, lesser(k + kFixedDepth, gemm.depth)};
-    RowCursor cursor(gemm.left, first_row);
-    float widest = 0;
-    for (std::int64_t r = 0; r < rows; ++r)
-      widest = greater(widest, prepare_row(gemm, cursor.next(), depth, scratch.left[r]));
-    reach += widest;
-    for (std::int64_t column = 0; column < columns; column += kPanelWidth) {
-      const float* const panel = panel_as_floats(gemm, first_column + column, depth, scratch.panel);
-      if (gemm.summation == Summation::Saturating)
-        largest = greater(largest, largest_in_panel(panel, depth.size()));
-      const auto add =
-          reach * largest > 0.99 * kSumLimit * kSumUnit ? add_panel<true> : add_panel<false>;
-      add(scratch.left, rows, panel, lesser(kPanelWidth, columns - column), depth.size(),
-          scratch.sums[0] + column);
-    }
-  }
-  for (std::int64_t r = 0; r < rows; ++r) {
-    store_sums(scratch.sums[r], gemm.bias != nullptr ? gemm.bias + first_column : nullptr, columns,
-               gemm.result + (first_row + r) * gemm.result_stride + first_column);
+  for (std::int64_t k = 0; k < gemm.depth; k += kFixedDepth)
+    add_block(gemm, rows, columns, {k, lesser(k + kFixedDepth, gemm.depth)}, reach, scratch);
+  for (std::int64_t r = 0; r < rows.size(); ++r) {
+    store_sums(scratch.sums[r], gemm.bias != nullptr ? gemm.bias + column : nullptr, columns.size(),
+               gemm.result + (row + r) * gemm.result_stride + column);
   }
 }
 
