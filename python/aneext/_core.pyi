@@ -251,6 +251,7 @@ def check(
     shapes: Mapping[str, Sequence[int]] | None,
     inputs: Mapping[str, Any] | None,
     tolerance: float,
+    verbatim: bool,
     /,
 ) -> tuple[
     str,

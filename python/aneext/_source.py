@@ -52,7 +52,7 @@ def read_structure(
     try:
         return read_source(source, None, shapes).module, []
     except CompileError as error:
-        if (mil := _mil_of(source)) is None:
+        if (mil := mil_of(source)) is None:
             raise
         return _core.parse_without_weights(*mil), [f"read without its weights: {error}"]
 
@@ -70,7 +70,7 @@ def _text_of(source: object) -> bytes | None:
     return text if _core.Source.is_text(text) else None
 
 
-def _mil_of(source: SourceLike) -> tuple[bytes, bytes] | None:
+def mil_of(source: SourceLike) -> tuple[bytes, bytes] | None:
     """The text of a source that is MIL, and its name for messages."""
     if (text := _text_of(source)) is not None:
         return text, b"<text>"

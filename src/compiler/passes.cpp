@@ -27,7 +27,9 @@ std::span<const Pass> function_passes() {
 
 std::span<const Pass> segment_passes() {
   static constexpr Pass kPasses[] = {{"assign_layouts", assign_layouts},
+                                     {"respell_silu_gates", respell_silu_gates},
                                      {"apply_workarounds", apply_workarounds},
+                                     {"legalize_outer_axes", legalize_outer_axes},
                                      {"check_limits", check_limits}};
   return kPasses;
 }

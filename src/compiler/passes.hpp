@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -79,9 +80,29 @@ void tile_long_axes(mil::Block& block, PassContext& context);
 /// ops that work in any order take that of their operands (R54). Ports keep their shapes.
 void assign_layouts(mil::Block& block, PassContext& context);
 
+/// The results of the `sigmoid` ops that are multiplied by their own operand, in any arrangement.
+ValueSet find_silu_gates(const mil::Block& block);
+
+/// Writes those with `tanh`, since Apple's compiler would make the product a `silu` (R67).
+void respell_silu_gates(mil::Block& block, PassContext& context);
+
+/// The x and the factor, if `op` is reshape(x * factor) of a reshaped x and of 1,024 constant
+/// factors or more, one for each channel (R19).
+std::optional<std::pair<ValuePtr, ValuePtr>> scale_between_reshapes(const UseDef& ir, const Op& op);
+
 /// Rewrites the combinations of legal ops that fail or give wrong values (R9, R19, R32, R39, R41,
 /// R42).
 void apply_workarounds(mil::Block& block, PassContext& context);
+
+/// Whether a `pad` lengthens any axis but the last two.
+bool pads_outer_axes(const Op& pad);
+
+/// Rewrites what the engine does not do to batch and channels: padding them (R68), and transposing
+/// too many (R25). Only the layouts tell which axes those are.
+void legalize_outer_axes(mil::Block& block, PassContext& context);
+
+/// What speaks against a tensor of this shape, if anything (R23 to R25).
+std::optional<Note> judge_shape(const Shape& shape, const Target& target);
 
 /// Notes, with the verdict `Cpu`, every op that is still past a limit (R23 to R25).
 void check_limits(mil::Block& block, PassContext& context);

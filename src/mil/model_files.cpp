@@ -66,10 +66,13 @@ void name_ops(Block& block, const Names& names, int& unnamed) {
   }
 }
 
-// Every program known to compile for the engine carries this attribute, some of them empty.
-Attribute empty_build_info() {
-  Type type{.kind = Type::Kind::Dict, .elements = {{DType::String}, {DType::String}}};
-  return {"buildInfo", std::make_shared<const Constant>(Constant{std::move(type)})};
+// The versions of Apple's tools whose dialect this is. Every program known to run through the
+// daemon names some (R1).
+Attribute build_info() {
+  Constant info{{.kind = Type::Kind::Dict, .elements = {{DType::String}, {DType::String}}}};
+  for (const char* text : {"coremlc-component-MIL", "3510.2.1", "coremlc-version", "3505.4.1"})
+    info.items.push_back(make_string(text));
+  return {"buildInfo", std::make_shared<const Constant>(std::move(info))};
 }
 
 }  // namespace
@@ -83,7 +86,7 @@ std::vector<ModelFile> to_files(Module module, WeightForm form) {
     int unnamed = 0;
     name_ops(function.body, assign_names(function), unnamed);
   }
-  if (module.attributes.empty()) module.attributes.push_back(empty_build_info());
+  if (module.attributes.empty()) module.attributes.push_back(build_info());
   std::vector<ModelFile> files = blobs.take_files();
   files.insert(files.begin(), {kModelText, {Bytes::copy_of(print(module))}});
   return files;

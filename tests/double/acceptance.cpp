@@ -26,7 +26,7 @@ constexpr std::string_view kOtherOps =
     " depth_to_space dequantize equal erf exp exp2 expand_dims flatten2d floor floor_div greater"
     " greater_equal identity instance_norm inverse l2_norm l2_pool layer_norm less less_equal"
     " linear log logical_not matmul max_pool maximum minimum mul not_equal pad pixel_shuffle"
-    " pixel_unshuffle pow quantize read_state real_div reduce_l1_norm reduce_l2_norm"
+    " pow quantize read_state real_div reduce_l1_norm reduce_l2_norm"
     " reduce_log_sum reduce_log_sum_exp reduce_max reduce_mean reduce_min reduce_sum"
     " reduce_sum_square reshape resize_bilinear resize_nearest_neighbor reverse round rsqrt"
     " scaled_dot_product_attention select sign slice_by_index slice_by_size softmax"
@@ -62,10 +62,43 @@ void check_port(const mil::Value& port) {
   check_extent(port.type.shape);
 }
 
+bool is_number(const mil::ValuePtr& value, double number) {
+  const mil::Constant* constant = value->constant.get();
+  return constant != nullptr && constant->count() == 1 && constant->number() == number;
+}
+
+std::int64_t largest(const mil::Op& op, const char* name) {
+  return op.has(name) ? std::ranges::max(op.integers(name)) : 1;
+}
+
+// What an op may do to each axis.
+void check_axes(const mil::Op& op) {
+  if (!lists(" conv conv_transpose max_pool pad transpose ", op.kind)) return;
+  const Shape& from = op.shape("x");
+  const Shape& to = op.results[0]->type.shape;
+  if (op.kind.starts_with("conv") && std::max(from[1], to[1]) > 16384) fail("too many channels");
+  if (op.kind == "conv_transpose" && (largest(op, "strides") > 2 || largest(op, "dilations") > 1)) {
+    fail("the stride is above 2, or the kernel is dilated");
+  }
+  if (op.kind == "max_pool" && op.has("strides") &&
+      std::ranges::count(op.integers("strides"), 3) > 0) {
+    fail("the stride is 3");
+  }
+  for (std::size_t axis = 0; axis < from.size(); ++axis) {
+    if (op.kind == "pad" && axis + 2 < from.size() && from[axis] != to[axis]) {
+      fail("pads the batch or the channels");
+    }
+    if (op.kind == "transpose" && knobs().chip <= Chip::M3 && from[axis] > 16384) {
+      fail("axis ", axis, " is too long to transpose");
+    }
+  }
+}
+
 class FunctionCheck {
  public:
   explicit FunctionCheck(const mil::Function& function) {
     const mil::Block& body = function.body;
+    if (body.params.size() + body.results.size() > 255) fail("more than 255 ports");
     for (const mil::ValuePtr& input : body.params) check_port(*input);
     for (const mil::ValuePtr& output : body.results) {
       check_port(*output);
@@ -105,6 +138,10 @@ class FunctionCheck {
       check_extent(result->type.shape);
     }
     if (op.kind == "conv") check_conv(op);
+    check_axes(op);
+    if (op.kind == "select" && is_number(op.input("a"), 1) && is_number(op.input("b"), 0)) {
+      fail("stands for a cast");
+    }
     if (lists(" matmul linear ", op.kind) && op.results[0]->type.rank() > 4) fail("rank above 4");
     if ((op.kind == "concat" && !op.has("interleave")) || (op.kind == "gelu" && !op.has("mode"))) {
       fail("a parameter is left out");

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._errors import InputError
-from .._source import SourceLike, Weights, read_source, read_structure
+from .._source import SourceLike, Weights, mil_of, read_source, read_structure
 from .report import VERDICTS, Divergence, Finding, Report, Segment
 from .rules import rules
 
@@ -23,6 +23,7 @@ def check(
     function: str | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     tolerance: float = 0.1,
+    verbatim: bool = False,
 ) -> Report:
     """Say where each op of a model would run on a chip, and why. It needs no Mac.
 
@@ -35,16 +36,19 @@ def check(
         function: As for `compile`.
         shapes: Fixes free dimensions, if neither `inputs` nor the model's default shapes do.
         tolerance: The relative L2 error above which an op counts as straying.
+        verbatim: Judges the text as written, which is what `compile(verbatim=True)` hands over.
     """
     if not isinstance(tolerance, int | float) or not 0 <= tolerance < float("inf"):
         raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
+    if verbatim and shapes:
+        raise InputError("shapes changes the program, so it cannot go with verbatim")
     if inputs is None and not weights:
         module, warnings = read_structure(source, shapes)
     else:
         module, warnings = read_source(source, weights, shapes).module, []
 
     chip, treated_as, op_rows, segment_rows, numerics = _core.check(
-        module, chip, function, shapes, inputs, tolerance
+        module, chip, function, shapes, inputs, tolerance, bool(verbatim)
     )
     if chip != treated_as:
         warnings.append(f"{chip} is treated as {treated_as}: nobody has published its limits")
@@ -59,9 +63,12 @@ def check(
         finding = _finding("identity", "", "", 0, 0, [note]) if index is None else findings[index]
         divergence = Divergence("overflow" if overflows else "drift", finding)
 
+    written = mil_of(source) if verbatim else None
     segments = []
     for device, reason, multiply_adds, seconds, text, notes in segment_rows:
         estimate = seconds if device == "ane" else None
+        if written and text:
+            text = written[0].decode(errors="replace")
         segments.append(Segment(device, reason, multiply_adds, estimate, text))
         warnings += [f"{message} (R{rule})" for _, rule, message in notes]
     return Report(chip, findings, tuple(segments), tuple(warnings), divergence, output_errors)

@@ -26,6 +26,9 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
         "--strict", action="store_true", help="fail if an op is uncertain or on the CPU"
     )
     parser.add_argument(
+        "--verbatim", action="store_true", help="judge the MIL as written, without aneext's passes"
+    )
+    parser.add_argument(
         "--mil", type=output_file, metavar="FILE", help="write the legalised MIL here"
     )
     return parser
@@ -36,7 +39,13 @@ def run(arguments: argparse.Namespace) -> Exit:
     with progress(f"Checking {arguments.model}"):
         declared = _input_names(arguments) if files.unnamed else []
         inputs = files.by_name(declared) if arguments.inputs else None
-        report = check(arguments.model, arguments.chip, inputs=inputs, **model_options(arguments))
+        report = check(
+            arguments.model,
+            arguments.chip,
+            inputs=inputs,
+            verbatim=arguments.verbatim,
+            **model_options(arguments),
+        )
     if arguments.mil is not None:
         arguments.mil.write_text(report.mil, "utf-8")
     if arguments.json:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -96,45 +97,79 @@ py::object numerics_row(const compiler::Numerics& numerics, const mil::Function&
   return py::make_tuple(py::make_tuple(op, first.overflows, note_row(first.note)), errors);
 }
 
+struct Checked {
+  compiler::Report report = {};
+  std::optional<compiler::Numerics> numerics = {};
+};
+
+// With a tolerance, it traces the numerics on `given`.
+Checked check_compiled(mil::Function written, Chip chip, Shapes shapes, const Arguments& given,
+                       std::optional<double> tolerance) {
+  for (std::size_t i = 0; i < written.body.ops.size(); ++i) written.body.ops[i].origin.source = i;
+  const mil::Function function = fix_function(written, std::move(shapes), given);
+  compiler::Compilation compilation(function, chip);
+  Checked checked{compiler::report_on(compilation, written.body)};
+  if (tolerance) {
+    checked.numerics =
+        compiler::trace_numerics(compilation, complete_arguments(function, given), *tolerance);
+  }
+  return checked;
+}
+
+Checked check_verbatim(mil::Function function, Chip chip, const Arguments& given,
+                       std::optional<double> tolerance) {
+  for (std::size_t i = 0; i < function.inputs.size(); ++i) {
+    const std::string& name = function.inputs[i].name;
+    const Shape& shape = function.body.params[i]->type.shape;
+    if (!is_static(shape)) {
+      fail<InputError>("verbatim needs fixed shapes, but the input ", quote(name),
+                       " has the shape ", shape);
+    }
+    if (given.contains(name) && given.at(name)->type.shape != shape) {
+      fail<InputError>("input ", quote(name), " has the shape ", shape, ", not ",
+                       given.at(name)->type.shape);
+    }
+  }
+  Checked checked{compiler::report_verbatim(function, compiler::target_for(chip))};
+  // A program that is refused has no values on the engine.
+  if (tolerance && checked.report.segments[0].device == Device::Ane) {
+    checked.numerics =
+        compiler::trace_verbatim(function, chip, complete_arguments(function, given), *tolerance);
+  }
+  return checked;
+}
+
 py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py::handle name,
-                       py::handle shapes, py::handle inputs, double tolerance) {
+                       py::handle shapes, py::handle inputs, double tolerance, bool verbatim) {
   const Chip chip = parse_chip(text_from_python(chip_name_given, "chip"));
   const mil::Function& declared =
       module.function(name.is_none() ? "" : text_from_python(name, "function"));
   const Arguments given = read_arguments(declared, inputs);
   Shapes fixed = shapes_from_python(shapes);
-  const bool traces = !inputs.is_none();
+  const auto traced = inputs.is_none() ? std::nullopt : std::optional(tolerance);
 
-  mil::Function function;
-  std::vector<compiler::Finding> findings;
-  std::vector<compiler::SegmentReport> segments;
-  compiler::Numerics numerics;
+  Checked checked;
   {
     const WithoutGil unlocked;
-    function = fix_function(declared, std::move(fixed), given);
-    compiler::Compilation compilation(function, chip);
-    findings = compiler::list_findings(compilation);
-    segments = compiler::describe_segments(compilation);
-    if (traces)
-      numerics =
-          compiler::trace_numerics(compilation, complete_arguments(function, given), tolerance);
+    checked = verbatim ? check_verbatim(declared, chip, given, traced)
+                       : check_compiled(declared, chip, std::move(fixed), given, traced);
   }
 
   py::list finding_rows;
-  for (const compiler::Finding& finding : findings) {
+  for (const compiler::Finding& finding : checked.report.findings) {
     const mil::Origin& origin = finding.op.origin;
     finding_rows.append(py::make_tuple(finding.op.kind, lenient_text(origin.label),
                                        lenient_text(origin.file ? *origin.file : ""), origin.line,
                                        finding.segment, note_rows(finding.notes)));
   }
   py::list segment_rows;
-  for (const compiler::SegmentReport& segment : segments) {
+  for (const compiler::SegmentReport& segment : checked.report.segments) {
     segment_rows.append(py::make_tuple(device_name(segment.device), lenient_text(segment.reason),
                                        segment.multiply_adds, segment.estimated_seconds,
                                        lenient_text(segment.mil), note_rows(segment.warnings)));
   }
   return py::make_tuple(chip_name(chip), chip_name(treated_as(chip)), finding_rows, segment_rows,
-                        traces ? numerics_row(numerics, function) : py::none());
+                        checked.numerics ? numerics_row(*checked.numerics, declared) : py::none());
 }
 
 // For tests: the IR after these passes alone.

@@ -22,12 +22,10 @@ ValuePtr constant_of_shape(const ValuePtr& constant, const Shape& shape) {
 
 // Lowering stores a comparison as 0 or 1, and `select` compares that again.
 ValuePtr reuse_condition(Rewriter& rewriter, const Op& op) {
-  const Op* stored = rewriter.producer(op.input("x"), "select");
+  const Op* stored = rewriter.producer(op.input("x"), "cast");
   const bool is_round_trip = stored != nullptr && scalar_of(op.input("y")) == 0.5 &&
-                             scalar_of(stored->input("a")) == 1.0 &&
-                             scalar_of(stored->input("b")) == 0.0;
-  return is_round_trip && stored->shape("cond") == shape_of(op.results[0]) ? stored->input("cond")
-                                                                           : nullptr;
+                             stored->type("x") == op.results[0]->type;
+  return is_round_trip ? stored->input("x") : nullptr;
 }
 
 ValuePtr protect_scaling(Rewriter& rewriter, const Op& op, PassContext& context) {
@@ -51,18 +49,9 @@ ValuePtr protect_scaling(Rewriter& rewriter, const Op& op, PassContext& context)
 }
 
 ValuePtr move_scale_past_reshapes(Rewriter& rewriter, const Op& op, PassContext& context) {
-  constexpr std::int64_t kMinFailingChannels = 1024;
-  const Op* product = rewriter.producer(op.input("x"), "mul");
-  if (product == nullptr) return nullptr;
-  const bool factor_is_first = static_cast<bool>(product->input("x")->constant);
-  const ValuePtr& factor = product->input(factor_is_first ? "x" : "y");
-  const ValuePtr& x = product->input(factor_is_first ? "y" : "x");
-  const std::int64_t channels = count_of(factor);
-  if (!factor->constant || channels < kMinFailingChannels ||
-      shape_of(factor) != Shape{1, channels, 1, 1} || rewriter.producer(x, "reshape") == nullptr ||
-      count_of(x) != count_of(op.results[0])) {
-    return nullptr;
-  }
+  const auto found = scale_between_reshapes(rewriter, op);
+  if (!found) return nullptr;
+  const auto& [x, factor] = *found;
   context.note(op, Rule::FailingCombinations,
                "a scale between two reshapes fails to compile, so it comes after them");
   const Shape& shape = shape_of(op.results[0]);
@@ -132,6 +121,21 @@ void compute_outputs(mil::Block& block, PassContext& context) {
 }
 
 }  // namespace
+
+std::optional<std::pair<ValuePtr, ValuePtr>> scale_between_reshapes(const UseDef& ir,
+                                                                    const Op& op) {
+  constexpr std::int64_t kMinFailingChannels = 1024;
+  const Op* product = op.kind == "reshape" ? ir.producer(op.input("x"), "mul") : nullptr;
+  if (product == nullptr) return std::nullopt;
+  for (const auto& [x, factor] : transforms::operand_orders(*product)) {
+    if (factor->constant && count_of(factor) >= kMinFailingChannels &&
+        shape_of(factor) == Shape{1, count_of(factor), 1, 1} &&
+        ir.producer(x, "reshape") != nullptr && shape_of(x) == op.shape("x")) {
+      return std::pair(x, factor);
+    }
+  }
+  return std::nullopt;
+}
 
 void apply_workarounds(mil::Block& block, PassContext& context) {
   const Target& target = context.target;

@@ -66,6 +66,17 @@ ValuePtr phases_to_channels(Lowering& engine, const ValuePtr& x, std::size_t axi
   return engine.reshape(engine.transpose(engine.reshape(x, cut), perm), shape);
 }
 
+// The inverse of `phases_to_channels`.
+ValuePtr channels_to_phases(Lowering& engine, const ValuePtr& x, std::size_t axis,
+                            std::int64_t stride) {
+  Shape shape = shape_of(x);
+  shape[1] /= stride;
+  const Shape cut = with_axis(shape, 2, stride);
+  shape[axis] *= stride;
+  const Axes perm = axis == 2 ? Axes{0, 1, 3, 2, 4} : Axes{0, 1, 3, 4, 2};
+  return engine.reshape(engine.transpose(engine.reshape(x, cut), perm), shape);
+}
+
 ValuePtr fold_stride(Lowering& engine, Convolution conv, std::size_t i) {
   engine.note(Rule::KernelSize,
               "its kernel is too large, so its stride is folded into the channels");
@@ -98,6 +109,36 @@ ValuePtr split_kernel(Lowering& engine, Convolution conv, std::size_t i, std::in
     sum = sum ? engine.add(sum, term) : term;
   }
   return sum;
+}
+
+// Splits the groups, or else the outputs, or else the inputs, whose parts are then added.
+ValuePtr split_channels(Lowering& engine, const Convolution& conv) {
+  engine.note(Rule::Channels,
+              cat("it is split into convolutions of at most ", kConvolutionChannels, " channels"));
+  const std::int64_t outputs = shape_of(conv.weight)[0] / conv.groups;
+  const std::int64_t inputs = shape_of(conv.weight)[1];
+  const bool by_groups = conv.groups > 1;
+  const bool by_inputs = !by_groups && outputs <= kConvolutionChannels;
+  const std::int64_t total = by_groups ? conv.groups : by_inputs ? inputs : outputs;
+  const std::int64_t step =
+      std::max<std::int64_t>(kConvolutionChannels / (by_groups ? std::max(inputs, outputs) : 1), 1);
+  Values parts;
+  for (std::int64_t first = 0; first < total; first += step) {
+    const std::int64_t count = std::min(step, total - first);
+    const auto share = [&](const ValuePtr& value, std::size_t axis) {
+      const std::int64_t each = shape_of(value)[axis] / total;
+      return engine.slice(value, axis, first * each, count * each);
+    };
+    Convolution part = conv;
+    if (by_groups) part.groups = count;
+    if (by_groups || by_inputs) part.x = share(conv.x, 1);
+    part.weight = share(conv.weight, by_inputs ? 1 : 0);
+    if (conv.bias && !by_inputs) part.bias = share(conv.bias, 0);
+    if (by_inputs && first > 0) part.bias = nullptr;
+    parts.push_back(convolve(engine, std::move(part)));
+    if (by_inputs && first > 0) parts = {engine.add(parts[0], parts[1])};
+  }
+  return engine.concat(parts, 1);
 }
 
 ValuePtr multiply_patches(Lowering& engine, Convolution conv) {
@@ -146,6 +187,8 @@ ValuePtr convolve(Lowering& engine, Convolution conv) {
     if (window.stride > 1 && window.dilation == 1) return fold_stride(engine, std::move(conv), i);
     return split_kernel(engine, std::move(conv), i, max_taps(engine, i));
   }
+  if (std::max(shape_of(conv.x)[1], shape_of(conv.weight)[0]) > kConvolutionChannels)
+    return split_channels(engine, conv);
   if (engine.is_fixed(conv.weight)) conv.weight = engine.kernel(conv.weight);
   return native_convolution(engine, {"conv"}, std::move(conv));
 }
@@ -154,18 +197,35 @@ Values lower_convolution(Lowering& engine, const Op& op) {
   return {engine.reshape(convolve(engine, read_convolution(engine, op)), shape_of(op.results[0]))};
 }
 
-// A transposed convolution is a plain one, with a flipped kernel, over a zero-stuffed input.
-Convolution untransposed(Lowering& engine, Convolution conv) {
+// Puts `step - 1` zeros after each element along `axis`.
+ValuePtr spread_out(Lowering& engine, const ValuePtr& x, std::size_t axis, std::int64_t step) {
+  Shape shape = shape_of(x);
+  const ValuePtr cut = engine.reshape(x, with_axis(shape, axis + 1, 1));
+  shape[axis] *= step;
+  return engine.reshape(engine.pad(cut, axis + 1, 0, step - 1), shape);
+}
+
+// The outputs of a transposed convolution that lie a stride apart meet the same taps. So each
+// position within a step is a channel of a plain convolution, with those taps in reverse.
+ValuePtr convolve_and_shuffle(Lowering& engine, Convolution conv) {
+  const Windows windows = conv.windows;
+  const ValuePtr bias = std::exchange(conv.bias, nullptr);
   for (std::size_t i = 0; i < 2; ++i) {
     mil::WindowAxis& window = conv.windows[i];
-    Shape shape = shape_of(conv.x);
-    const Shape cut = with_axis(shape, i + 3, 1);
-    shape[i + 2] *= window.stride;
-    conv.x =
-        engine.reshape(engine.pad(engine.reshape(conv.x, cut), i + 3, 0, window.stride - 1), shape);
+    const std::int64_t stride = window.stride;
+    if (stride > 1) {
+      window.kernel = ceil_div(span_of(window), stride);
+      if (std::max(window.kernel, stride) > kMaxTaps)
+        refuse(Rule::Strides, "its stride or its dilation is too large for the engine");
+      const ValuePtr taps =
+          spread_out(engine, conv.weight, i + 2, std::exchange(window.dilation, 1));
+      const std::int64_t missing = window.kernel * stride - shape_of(taps)[i + 2];
+      conv.weight = phases_to_channels(engine, engine.pad(taps, i + 2, 0, missing), i + 2, stride);
+    }
     conv.weight = engine.reverse(conv.weight, i + 2);
-    const std::int64_t before = span_of(window) - 1 - window.pad_before;
-    window = {shape[i + 2], window.output, window.kernel, 1, window.dilation, before};
+    window.stride = 1;
+    window.output = ceil_div(window.pad_before % stride + window.output, stride);
+    window.pad_before = span_of(window) - 1 - window.pad_before / stride;
     apply_padding(engine, conv, i, span_of(window, window.output));
   }
   const Shape weight = shape_of(conv.weight);
@@ -174,21 +234,34 @@ Convolution untransposed(Lowering& engine, Convolution conv) {
       engine.reshape(conv.weight, {conv.groups, inputs, weight[1], weight[2] * weight[3]});
   conv.weight = engine.reshape(engine.swap_axes(cut, 1, 2),
                                {conv.groups * weight[1], inputs, weight[2], weight[3]});
-  return conv;
+  ValuePtr y = convolve(engine, std::move(conv));
+  for (std::size_t i = 2; i-- > 0;) {
+    const mil::WindowAxis& window = windows[i];
+    y = engine.slice(channels_to_phases(engine, y, i + 2, window.stride), i + 2,
+                     window.pad_before % window.stride, window.output);
+  }
+  return with_bias(engine, y, bias);
+}
+
+// The rule that keeps a transposed convolution from running as it is, if there is one.
+Rule bar_to_transposing(const Lowering& engine, const Convolution& conv) {
+  if (!engine.is_fixed(conv.weight)) return Rule::FedKernels;
+  for (std::size_t i = 0; i < 2; ++i) {
+    const mil::WindowAxis& window = conv.windows[i];
+    if (window.stride > kKnownStride || window.dilation > 1) return Rule::Strides;
+    if (window.kernel > max_taps(engine, i) || window.pad_after < 0) return Rule::KernelSize;
+  }
+  const Shape& weight = shape_of(conv.weight);
+  return std::max(weight[0], weight[1] * conv.groups) > kConvolutionChannels ? Rule::Channels
+                                                                             : Rule::None;
 }
 
 Values lower_transposed_convolution(Lowering& engine, const Op& op) {
   Convolution conv = read_convolution(engine, op);
-  bool is_native = engine.is_fixed(conv.weight);
-  for (std::size_t i = 0; i < 2; ++i) {
-    is_native = is_native && conv.windows[i].kernel <= max_taps(engine, i) &&
-                conv.windows[i].pad_after >= 0;
-  }
   const Shape& result = shape_of(op.results[0]);
-  if (!is_native) {
-    engine.note(engine.is_fixed(conv.weight) ? Rule::KernelSize : Rule::FedKernels,
-                "it becomes a plain convolution over an input with zeros between");
-    return {engine.reshape(convolve(engine, untransposed(engine, std::move(conv))), result)};
+  if (const Rule bar = bar_to_transposing(engine, conv); bar != Rule::None) {
+    engine.note(bar, "it becomes a plain convolution and a shuffle");
+    return {engine.reshape(convolve_and_shuffle(engine, std::move(conv)), result)};
   }
   const Shape shape = {result[0], result[1], conv.windows[0].output, conv.windows[1].output};
   Op transposed{op.kind, {{"output_shape", mil::ints_value(shape)}}};
@@ -197,6 +270,13 @@ Values lower_transposed_convolution(Lowering& engine, const Op& op) {
 }
 
 }  // namespace
+
+ValuePtr convolve_pointwise(Lowering& engine, const ValuePtr& x, const ValuePtr& weight,
+                            const ValuePtr& bias) {
+  const Shape& image = shape_of(x);
+  const ValuePtr kernel = engine.reshape(weight, {shape_of(weight)[0], image[1], 1, 1});
+  return convolve(engine, {x, kernel, bias, {{image[2], image[2]}, {image[3], image[3]}}, 1});
+}
 
 void add_convolution_rewrites(EngineOps& table) {
   table["conv"] = {Rule::Products, lower_convolution};

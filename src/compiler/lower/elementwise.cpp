@@ -9,8 +9,9 @@ namespace aneext::compiler {
 namespace {
 
 // A limit past the range of fp16 acts on fp16 values as the end of that range does.
-Op with_saturated_limit(const Lowering& engine, Op op, const char* name, double sign) {
+Op with_saturated_limit(Lowering& engine, Op op, const char* name, double sign) {
   if (scalar_of(op.input(name)).value_or(0) * sign > kHalfMax) {
+    engine.note(Rule::Fp16Range, "its limit is brought within the range of fp16");
     op.set({name, engine.scalar(op.input(name), sign * kHalfMax)});
   }
   return op;
@@ -96,12 +97,33 @@ Values lower_or(Lowering& engine, const Op& op) { return {engine.emit("maximum",
 Values lower_xor(Lowering& engine, const Op& op) { return {engine.emit("not_equal", op.args)}; }
 
 Values lower_comparison(Lowering& engine, const Op& op) {
-  const ValuePtr one = mil::scalar_value(DType::Float16, 1);
-  const ValuePtr zero = mil::scalar_value(DType::Float16, 0);
-  return {engine.native("select", {{"cond", engine.native(op)}, {"a", one}, {"b", zero}})};
+  return {engine.native("cast", {{"x", engine.native(op)}, {"dtype", mil::text_value("fp16")}})};
+}
+
+// Products with 0 and 1 choose exactly between finite numbers. Any other side may be infinite.
+ValuePtr choose_between_numbers(Lowering& engine, const Op& op) {
+  const double a = scalar_of(op.input("a")).value_or(NAN);
+  const double b = scalar_of(op.input("b")).value_or(NAN);
+  const ValuePtr& flags = op.input("cond");
+  if (!(std::abs(a) <= kHalfMax && std::abs(b) <= kHalfMax) || engine.is_fixed(flags))
+    return nullptr;
+  engine.note(Rule::ProbedOps, "it chooses between two numbers, so it becomes arithmetic");
+  const auto where = [&](const ValuePtr& chosen, double number) {
+    return number == 1
+               ? chosen
+               : engine.native("mul", {{"x", chosen}, {"y", engine.scalar(chosen, number)}});
+  };
+  ValuePtr result = a != 0 || b == 0 ? where(flags, a) : nullptr;
+  if (b != 0) {
+    const ValuePtr rest = where(engine.apply("sub", 1, flags), b);
+    result = result ? engine.add(result, rest) : rest;
+  }
+  return engine.reshape(
+      result, with_rank(shape_of(flags), std::max(op.type("a").rank(), op.type("b").rank())));
 }
 
 Values lower_select(Lowering& engine, const Op& op) {
+  if (ValuePtr chosen = choose_between_numbers(engine, op)) return {chosen};
   const ValuePtr half = mil::scalar_value(DType::Float16, 0.5);
   const ValuePtr condition = engine.native("greater", {{"x", op.input("cond")}, {"y", half}});
   return {

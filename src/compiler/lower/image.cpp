@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,24 @@
 
 namespace aneext::compiler {
 namespace {
+
+// Pools at a stride that the engine takes, and keeps the results that the true one would give.
+ValuePtr pool_and_sample(Lowering& engine, Op pool, const Windows& windows) {
+  engine.note(Rule::Strides, "its stride is too long, so it becomes a denser pool and slices");
+  Windows dense = windows;
+  for (mil::WindowAxis& window : dense) {
+    // This padding stands in for `ceil_mode`, which rounds by the stride.
+    window.pad_after = std::max<std::int64_t>(
+        span_of(window, window.output) - window.input - window.pad_before, 0);
+    window.stride = std::gcd(window.stride, kKnownStride);
+  }
+  pool.set({"ceil_mode", mil::bool_value(false)});
+  set_windows(pool, dense);
+  ValuePtr x = engine.native(pool);
+  for (std::size_t i = 0; i < 2; ++i)
+    x = engine.sample(x, i + 2, 0, windows[i].output, windows[i].stride / dense[i].stride);
+  return x;
+}
 
 Values lower_pool(Lowering& engine, const Op& op) {
   Windows windows = mil::window_axes(op);
@@ -32,6 +51,9 @@ Values lower_pool(Lowering& engine, const Op& op) {
   Op pool{op.kind, op.args};
   pool.set({"x", engine.reshape(op.input("x"),
                                 {shape[0], shape[1], windows[0].input, windows[1].input})});
+  if (op.kind == "max_pool" && std::max(windows[0].stride, windows[1].stride) > kKnownStride) {
+    return {engine.reshape(pool_and_sample(engine, pool, windows), shape_of(op.results[0]))};
+  }
   set_windows(pool, windows);
   return {engine.reshape(engine.native(pool), shape_of(op.results[0]))};
 }
@@ -85,14 +107,13 @@ Values lower_resize(Lowering& engine, const Op& op) {
 }
 
 // Both orders of the channels differ by a transpose.
-Values lower_space_to_depth(Lowering& engine, const Op& op) {
+Values lower_pixel_unshuffle(Lowering& engine, const Op& op) {
   const Shape& result = shape_of(op.results[0]);
-  const std::int64_t cells = result[1] / op.shape("x")[1];
-  const ValuePtr block = mil::scalar_value(DType::UInt32, op.number("block_size"));
-  const ValuePtr x =
-      engine.native("pixel_unshuffle", {{"x", op.input("x")}, {"downscale_factor", block}});
+  const std::int64_t channels = op.shape("x")[1];
+  const ValuePtr block = mil::int_value(op.integer("downscale_factor"));
+  const ValuePtr x = engine.native("space_to_depth", {{"x", op.input("x")}, {"block_size", block}});
   const ValuePtr cut =
-      engine.reshape(x, {result[0], result[1] / cells, cells, result[2], result[3]});
+      engine.reshape(x, {result[0], result[1] / channels, channels, result[2], result[3]});
   return {engine.reshape(engine.swap_axes(cut, 1, 2), result)};
 }
 
@@ -120,9 +141,9 @@ void add_image_rewrites(EngineOps& table) {
                            "upsample_nearest_neighbor"}) {
     table[kind] = {Rule::Resizing, lower_resize};
   }
-  table["pixel_shuffle"] = table["pixel_unshuffle"] = {Rule::Movement, keep_native};
-  table["space_to_depth"] = {Rule::Movement, lower_space_to_depth,
-                             "pixel_unshuffle and a transpose"};
+  table["pixel_shuffle"] = table["space_to_depth"] = {Rule::Movement, keep_native};
+  table["pixel_unshuffle"] = {Rule::ProbedOps, lower_pixel_unshuffle,
+                              "space_to_depth and a transpose"};
   table["depth_to_space"] = {Rule::Movement, lower_depth_to_space, "a transpose and pixel_shuffle"};
   table["crop"] = {Rule::Movement, lower_crop, "a slice"};
 }

@@ -1,6 +1,7 @@
 #include "compiler/lower/lowering.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "compiler/layout/port_form.hpp"
@@ -118,9 +119,10 @@ Lowered Lowering::lower(const Op& op) {
       builder_.keep({"identity", {{"x", results[i]}}, {result}, {}, {}, op.origin});
       value_map_[op.results[i].get()] = result;
     }
-    Lowered lowered{builder_.take(), std::move(notes_)};
-    if (lowered.notes.empty()) lowered.notes.push_back({Verdict::Accepted, row.rule});
-    return lowered;
+    std::vector<Op> ops = builder_.take();
+    note_change_of_kind(ops, row.rule);
+    if (notes_.empty()) note(row.rule, "", Verdict::Accepted);
+    return {std::move(ops), std::move(notes_)};
   } catch (const Refusal& refusal) {
     return {{}, {}, refusal.note()};
   } catch (const CompileError& error) {
@@ -129,6 +131,22 @@ Lowered Lowering::lower(const Op& op) {
             Note{Verdict::Cpu, Rule::UnknownLimits,
                  cat("it has no form for the engine: ", error.what())}};
   }
+}
+
+// An op is accepted only if it is still itself, whether or not its rewrite said what it did.
+void Lowering::note_change_of_kind(const std::vector<Op>& ops, Rule rule) {
+  if (std::ranges::any_of(notes_,
+                          [](const Note& note) { return note.verdict != Verdict::Accepted; }))
+    return;
+  std::vector<std::string> kinds;
+  for (const Op& op : ops) {
+    // Bools are held as 0 and 1, and are converted for the ops that give or take them.
+    const bool converts = op.kind == "cast" || (op.kind == "greater" && source_->kind == "select");
+    if (converts || op.is_constexpr() || has_trait(op, Trait::Reshapes)) continue;
+    if (std::ranges::find(kinds, op.kind) == kinds.end()) kinds.push_back(op.kind);
+  }
+  if (kinds.empty() || kinds == std::vector{source_->kind}) return;
+  note(rule, cat("it is built from ", join(kinds)));
 }
 
 Values Lowering::rewrite(const Op& op) {
@@ -161,6 +179,8 @@ ValuePtr Lowering::native(std::string kind, std::vector<mil::Argument> args) {
       }
       const DType dtype = value->type.dtype;
       if (is_coefficient || is_float(dtype) || (dtype == DType::Bool && role == Role::Data)) {
+        if (const double size = std::abs(scalar_of(value).value_or(0)); size > 0 && size < 0x1p-24)
+          note(Rule::Fp16Range, "a constant too small for fp16 becomes 6e-8");
         value = weights_.half(value);
       } else if (!value->constant) {
         value = mil::make_value(weights_.expanded(value));

@@ -61,6 +61,7 @@ class Lowering : public mil::Emitter {
  private:
   void check_port(const Op& op, const ValuePtr& value) const;
   Values rewrite(const Op& op);
+  void note_change_of_kind(const std::vector<Op>& ops, Rule rule);
 
   const Target& target_;
   Weights weights_;
@@ -95,6 +96,10 @@ void add_recurrent_rewrites(EngineOps& table);
 
 /// The rewrite of an op that the engine takes as it is.
 Values keep_native(Lowering& engine, const Op& op);
+
+/// The 1x1 convolution of the image `x` with the matrix `weight`. `bias` may be null.
+ValuePtr convolve_pointwise(Lowering& engine, const ValuePtr& x, const ValuePtr& weight,
+                            const ValuePtr& bias);
 
 /// `x` with `count` positions along `axis`, each the sum of those that `is_chosen(to, from)` picks.
 ValuePtr sum_chosen(Lowering& engine, const ValuePtr& x, std::size_t axis, std::int64_t count,

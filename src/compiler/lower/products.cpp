@@ -26,16 +26,12 @@ ValuePtr project(Lowering& engine, const ValuePtr& x, const ValuePtr& weight,
                  const ValuePtr& bias) {
   Shape shape = shape_of(x);
   if (shape.size() == 3) shape = with_axis(shape, 1, 1);
-  const Shape image = at_rank_4(shape);
-  const std::int64_t outputs = shape_of(weight)[0];
-  Op conv{"conv",
-          {{"x", engine.transpose(engine.reshape(x, image), {0, 3, 1, 2})},
-           {"weight", engine.kernel(engine.reshape(weight, {outputs, image[3], 1, 1}))}}};
-  if (bias) conv.set({"bias", bias});
+  const ValuePtr image = engine.transpose(engine.reshape(x, at_rank_4(shape)), {0, 3, 1, 2});
+  const ValuePtr result = convolve_pointwise(engine, image, weight, bias);
   engine.note(Rule::ConvForMatmul, "it becomes a 1x1 convolution");
   shape = shape_of(x);
-  shape.back() = outputs;
-  return engine.reshape(engine.transpose(engine.native(conv), {0, 2, 3, 1}), shape);
+  shape.back() = shape_of(weight)[0];
+  return engine.reshape(engine.transpose(result, {0, 2, 3, 1}), shape);
 }
 
 Values lower_linear(Lowering& engine, const Op& op) {

@@ -67,11 +67,10 @@ void make_epsilon_exact(Lowering& engine, Op& norm) {
 
 // (x - mean) / sqrt(variance + epsilon)
 ValuePtr standardize(Lowering& engine, const Op& op, const Axes& axes) {
-  constexpr std::int64_t kMaxNativeNorm = 10239;
   const ValuePtr& x = op.input("x");
   const ValuePtr& epsilon = op.input("epsilon");
   if (axes.empty()) refuse(Rule::StaticShapes, "it normalises no axis");
-  if (count_along(shape_of(x), axes) <= kMaxNativeNorm) {
+  if (count_along(shape_of(x), axes) <= kNativeNorm) {
     Op norm{"layer_norm", {{"x", x}, {"axes", mil::ints_value(axes)}, {"epsilon", epsilon}}};
     make_epsilon_exact(engine, norm);
     return engine.native(norm);

@@ -170,25 +170,6 @@ std::int64_t count_new_weights(const Unit& unit, ValueSet& counted) {
   return bytes;
 }
 
-// Says whether it split any. If so, no cluster has its inputs and outputs any more.
-bool halve_crowded_clusters(std::vector<Cluster>& clusters, const std::vector<Unit>& units) {
-  const auto is_crowded = [](const Cluster& cluster) {
-    return cluster.has_too_many_ports() && cluster.units.size() > 1;
-  };
-  if (std::ranges::none_of(clusters, is_crowded)) return false;
-  for (const Cluster& cluster : std::exchange(clusters, {})) {
-    const std::size_t half = is_crowded(cluster) ? cluster.units.size() / 2 : 0;
-    for (std::size_t i = 0; i < cluster.units.size(); ++i) {
-      if (i == 0 || i == half)
-        clusters.push_back(
-            {.device = cluster.device, .follows_port_limit = i > 0 || cluster.follows_port_limit});
-      clusters.back().units.push_back(cluster.units[i]);
-      clusters.back().multiply_adds += units[cluster.units[i]].multiply_adds;
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
 std::vector<Cluster> partition(const mil::Block& body, std::vector<Unit>& units,
@@ -215,9 +196,8 @@ std::vector<Cluster> partition(const mil::Block& body, std::vector<Unit>& units,
       clusters.back().multiply_adds += units[index].multiply_adds;
     }
   }
-  do {
-    connect(clusters, units, body.results);
-  } while (halve_crowded_clusters(clusters, units));
+  connect(clusters, units, body.results);
+  split_at_port_limit(clusters, units, body.results);
   return clusters;
 }
 

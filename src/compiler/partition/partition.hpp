@@ -55,4 +55,8 @@ std::vector<Cluster> partition(const mil::Block& body, std::vector<Unit>& units,
 /// Sets the inputs and outputs of `clusters`, which must cover every unit but the weights.
 void connect(std::vector<Cluster>& clusters, const std::vector<Unit>& units, const Values& results);
 
+/// Splits the connected clusters that have too many ports. One of a single unit may still have.
+void split_at_port_limit(std::vector<Cluster>& clusters, const std::vector<Unit>& units,
+                         const Values& results);
+
 }  // namespace aneext::compiler

@@ -10,6 +10,7 @@
 #include "backends/convert.hpp"
 #include "backends/registry.hpp"
 #include "compiler/layout/port_form.hpp"
+#include "compiler/work.hpp"
 #include "core/dtype.hpp"
 #include "core/half.hpp"
 #include "mil/rearrange.hpp"
@@ -60,6 +61,8 @@ Constants run_function(const mil::Function& function, Constants& arguments,
 struct Difference {
   double error = 0;
   double largest = 0;  // Of the finite fp32 values.
+
+  bool overflows() const { return std::isinf(error) || largest > kHalfMax; }
 };
 
 Difference compare(const mil::Constant& exact, const mil::Constant& emulated) {
@@ -87,20 +90,23 @@ double rounded(double value) {
   return value >= 100 ? std::round(value) : std::round(value * 10) / 10;
 }
 
-Note explain_divergence(const Unit& unit, const Difference& difference, bool overflows) {
-  const std::string& kind = unit.op().kind;
-  if (!overflows) {
+Note explain_divergence(const Op& op, const Difference& difference) {
+  const std::string& kind = op.kind;
+  if (!difference.overflows()) {
     const bool is_table = kind == "sigmoid" || kind == "tanh" || kind == "gelu" || kind == "sin" ||
                           kind == "cos" || kind == "atan";
-    return {Verdict::Uncertain, is_table ? Rule::ActivationTables : Rule::Fp16Range,
+    return {Verdict::Uncertain,
+            is_table                ? Rule::ActivationTables
+            : multiply_adds(op) > 0 ? Rule::FixedPointSums
+                                    : Rule::Fp16Range,
             cat("on these inputs it strays from fp32 by ", rounded(100 * difference.error), "%")};
   }
   const bool is_power = kind == "exp" || kind == "square" || kind == "pow";
   return {
       Verdict::Uncertain,
-      unit.multiply_adds > 0 ? Rule::ProductRange
-      : is_power             ? Rule::ExpOverflow
-                             : Rule::Fp16Range,
+      multiply_adds(op) > 0 ? Rule::ProductRange
+      : is_power            ? Rule::ExpOverflow
+                            : Rule::Fp16Range,
       cat("on these inputs it overflows: in fp32 its values reach ", rounded(difference.largest))};
 }
 
@@ -252,10 +258,10 @@ class Tracer {
     for (std::size_t i = 0; i < step.outputs.size() && !numerics_.first; ++i) {
       if (!is_float(step.outputs[i]->type.dtype)) continue;
       const Difference difference = compare(*exact[i], *emulated[i]);
-      const bool overflows = std::isinf(difference.error) || difference.largest > kHalfMax;
+      const bool overflows = difference.overflows();
       if (difference.error <= tolerance_ || (!overflows && is_inner_step(step.units[0]))) continue;
       const Unit& unit = compilation_.units()[step.units[0]];
-      numerics_.first = {unit.source(), overflows, explain_divergence(unit, difference, overflows)};
+      numerics_.first = {unit.source(), overflows, explain_divergence(unit.op(), difference)};
     }
   }
 
@@ -295,6 +301,44 @@ class Tracer {
 
 Numerics trace_numerics(Compilation& compilation, const Constants& arguments, double tolerance) {
   return Tracer(compilation, tolerance).run(arguments);
+}
+
+Numerics trace_verbatim(const mil::Function& function, Chip chip, const Constants& arguments,
+                        double tolerance) {
+  // One run shows every value, with the faults of the ops that fail only together.
+  mil::Function probe = function;
+  ValueSet outputs;
+  for (const ValuePtr& result : function.body.results) outputs.insert(result.get());
+  for (const Op& op : function.body.ops) {
+    for (const ValuePtr& result : op.results) {
+      if (op.is_constexpr() || !is_float(result->type.dtype) || outputs.contains(result.get()))
+        continue;
+      probe.outputs.push_back(cat("value ", probe.outputs.size()));
+      probe.body.results.push_back(result);
+    }
+  }
+  Constants overwritten = arguments;
+  const Constants exact = run_function(probe, overwritten, {});
+  overwritten = arguments;
+  const Constants emulated = run_function(probe, overwritten, chip);
+
+  Numerics numerics;
+  std::unordered_map<const mil::Value*, Difference> strays;
+  for (std::size_t i = 0; i < exact.size(); ++i) {
+    const Difference difference = compare(*exact[i], *emulated[i]);
+    const ValuePtr& value = probe.body.results[i];
+    if (i < function.outputs.size()) numerics.output_errors.push_back(difference.error);
+    if (difference.error > tolerance && is_float(value->type.dtype))
+      strays[value.get()] = difference;
+  }
+  for (std::size_t i = function.body.ops.size(); i-- > 0;) {
+    const Op& op = function.body.ops[i];
+    for (const ValuePtr& result : op.results) {
+      if (const auto found = strays.find(result.get()); found != strays.end())
+        numerics.first = {i, found->second.overflows(), explain_divergence(op, found->second)};
+    }
+  }
+  return numerics;
 }
 
 }  // namespace aneext::compiler

@@ -26,4 +26,8 @@ struct Numerics {
 Numerics trace_numerics(Compilation& compilation, const std::vector<mil::ConstantPtr>& arguments,
                         double tolerance);
 
+/// The same for a normalised function that runs on `chip` as it is written.
+Numerics trace_verbatim(const mil::Function& function, Chip chip,
+                        const std::vector<mil::ConstantPtr>& arguments, double tolerance);
+
 }  // namespace aneext::compiler

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <functional>
+#include <iterator>
 #include <memory>
 #include <new>
 #include <unordered_map>
@@ -11,7 +12,9 @@
 
 #include "compiler/placement.hpp"
 #include "compiler/report/estimate.hpp"
+#include "compiler/report/written.hpp"
 #include "compiler/work.hpp"
+#include "mil/composite.hpp"
 #include "mil/model_files.hpp"
 
 namespace aneext::compiler {
@@ -29,8 +32,20 @@ std::vector<Evidence> gather_evidence(const Compilation& compilation) {
   std::vector<Evidence> evidence(compilation.source().body.ops.size());
   for (const auto& [source, note] : compilation.prepared().notes)
     evidence[source].preparation.push_back(note);
+  std::unordered_map<const mil::Value*, std::size_t> sources;
   for (const Unit& unit : compilation.units()) {
-    if (unit.source() == kNoSource) continue;
+    if (unit.source() == kNoSource) {
+      // It names an output, and carries out the reshapes and transposes that were put off.
+      const auto source = sources.find(unit.op().input("x").get());
+      for (const Note& note : unit.lowered.notes) {
+        if (source != sources.end() && note.verdict != Verdict::Accepted)
+          evidence[source->second].on_engine.push_back(note);
+      }
+      continue;
+    }
+    for (const ValuePtr& result : unit.op().results) {
+      if (unit.suits_engine()) sources[result.get()] = unit.source();
+    }
     Evidence& op = evidence[unit.source()];
     op.is_weight = op.is_weight || unit.is_weight;
     op.on_engine.insert(op.on_engine.end(), unit.lowered.notes.begin(), unit.lowered.notes.end());
@@ -103,7 +118,7 @@ std::vector<Note> memory_warnings(const mil::Function& function, const Target& t
   double largest_operand = 0;
   double largest_total = 0;
   for (const Op& op : function.body.ops) {
-    if (op.is_constexpr()) continue;
+    if (op.is_constexpr() || op.results.empty()) continue;
     double total = static_cast<double>(stored_bytes(op.results[0]));
     mil::for_each_operand(op, [&](const ValuePtr& value) {
       const auto bytes = static_cast<double>(stored_bytes(value));
@@ -129,9 +144,19 @@ std::vector<Note> memory_warnings(const mil::Function& function, const Target& t
   return warnings;
 }
 
-}  // namespace
+// An op that keeps its kind can still have needed another shape, or its parameters spelled out.
+void note_repairs(const Op& op, const mil::Block& written, const Target& target,
+                  std::vector<Note>& notes) {
+  std::vector<Note> faults = judge_shapes(op, target);
+  if (op.origin.source < written.ops.size() && written.ops[op.origin.source].kind == op.kind)
+    std::ranges::move(judge_parameters(written.ops[op.origin.source]), std::back_inserter(faults));
+  for (const Note& fault : faults)
+    notes.push_back(
+        {Verdict::Rewritten, fault.rule, "it is repaired: as written, " + fault.message});
+  sort_notes(notes);
+}
 
-std::vector<Finding> list_findings(const Compilation& compilation) {
+std::vector<Finding> list_findings(const Compilation& compilation, const mil::Block& written) {
   // Such a model only writes back the states that it reads.
   if (compilation.clusters().empty()) return {};
   const std::vector<Op>& ops = compilation.source().body.ops;
@@ -150,6 +175,8 @@ std::vector<Finding> list_findings(const Compilation& compilation) {
                    on_engine ? *engine : places[i][0],
                    weigh(ops[i], std::move(evidence[i]), on_engine)};
     sort_notes(findings[i].notes);
+    if (on_engine && findings[i].notes[0].verdict == Verdict::Accepted)
+      note_repairs(ops[i], written, compilation.target(), findings[i].notes);
     Rule& rule = findings[i].notes[0].rule;
     const Rule own = has_trait(ops[i], Trait::MovesData) ? Rule::Movement : Rule::Arithmetic;
     if (rule == Rule::None) rule = reader_rules.emplace(ops[i].results[0].get(), own).first->second;
@@ -159,19 +186,54 @@ std::vector<Finding> list_findings(const Compilation& compilation) {
   return findings;
 }
 
-std::vector<SegmentReport> describe_segments(const Compilation& compilation) {
-  std::vector<SegmentReport> segments;
+void describe_program(SegmentReport& segment, const mil::Function& function, const Target& target) {
+  segment.estimated_seconds = estimate_seconds(function, target);
+  segment.mil = text_of(function);
+  segment.warnings = memory_warnings(function, target);
+}
+
+}  // namespace
+
+Report report_on(const Compilation& compilation, const mil::Block& written) {
+  Report report{list_findings(compilation, written)};
   for (const Cluster& cluster : compilation.clusters()) {
-    const std::size_t index = segments.size();
-    SegmentReport& segment = segments.emplace_back(
+    const std::size_t index = report.segments.size();
+    SegmentReport& segment = report.segments.emplace_back(
         SegmentReport{cluster.device, explain(compilation, index), cluster.multiply_adds});
-    if (cluster.device == Device::Cpu) continue;
-    const mil::Function& function = compilation.engine_function(index);
-    segment.estimated_seconds = estimate_seconds(function, compilation.target());
-    segment.mil = text_of(function);
-    segment.warnings = memory_warnings(function, compilation.target());
+    if (cluster.device == Device::Ane)
+      describe_program(segment, compilation.engine_function(index), compilation.target());
   }
-  return segments;
+  return report;
+}
+
+Report report_verbatim(mil::Function& function, const Target& target) {
+  mil::Block& body = function.body;
+  mil::expand_composites(body);
+  Report report;
+  for (const Op& op : body.ops) {
+    if (op.kind != "const")
+      report.findings.push_back({{op.kind, op.origin}, 0, judge_parameters(op)});
+  }
+  mil::normalize(body);
+
+  SegmentReport segment{Device::Ane, "the program runs as it was written"};
+  const auto refuse_all = [&](const std::string& place, const Note& note) {
+    if (note.verdict != Verdict::Cpu || segment.device == Device::Cpu) return;
+    segment.device = Device::Cpu;
+    segment.reason = cat(place, note.message, " (R", static_cast<int>(note.rule), ")");
+  };
+  const std::vector<std::vector<Note>> judged = judge_ops(body, target);
+  for (std::size_t i = 0; i < body.ops.size(); ++i) {
+    std::vector<Note>& notes = report.findings[i].notes;
+    notes.insert(notes.begin(), judged[i].begin(), judged[i].end());
+    sort_notes(notes);
+    refuse_all(body.ops[i].describe() + ": ", notes[0]);
+    segment.multiply_adds += multiply_adds(body.ops[i]);
+  }
+  if (const auto note = judge_ports(function, target)) refuse_all("", *note);
+  if (segment.device == Device::Ane) describe_program(segment, function, target);
+  report.segments.push_back(std::move(segment));
+  return report;
 }
 
 }  // namespace aneext::compiler

@@ -27,9 +27,17 @@ struct SegmentReport {
   std::vector<Note> warnings = {};
 };
 
-/// One for each op of the source function; none if it computes nothing.
-std::vector<Finding> list_findings(const Compilation& compilation);
+struct Report {
+  std::vector<Finding> findings = {};  ///< One for each op; none if the model computes nothing.
+  std::vector<SegmentReport> segments = {};
+};
 
-std::vector<SegmentReport> describe_segments(const Compilation& compilation);
+/// Of the ops of the compilation's source. Their `origin.source` indexes `written`, the body before
+/// it was specialised, where it is set.
+Report report_on(const Compilation& compilation, const mil::Block& written);
+
+/// Of `function` handed to Apple's compiler untouched, as one segment. It is left normalised, with
+/// no composite op.
+Report report_verbatim(mil::Function& function, const Target& target);
 
 }  // namespace aneext::compiler

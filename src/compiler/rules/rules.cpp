@@ -16,10 +16,11 @@ std::span<const RuleText> all_rules() {
        "not exist.",
        "Converts at the ports, and runs integer ops on the CPU.",
        "Cast to a float type sooner, if the values are small enough for fp16."},
-      {ExplicitParameters, Conflicting, "orion maderix forge",
+      {ExplicitParameters, Conflicting, "orion maderix forge hwx",
        "`concat` and `gelu` are refused in some reports and compile in others, probably because of "
-       "omitted parameters.",
-       "Spells out every parameter.", "Make the parameter a constant."},
+       "omitted parameters. Apple's compiler refuses `log` without `epsilon`, `pad` without "
+       "`constant_val`, and fp32 bounds in an fp16 `clip`.",
+       "Spells out every parameter.", "Give every parameter, as a constant of the type of x."},
       {BlobFormat, Measured, "forge orion",
        "A weight file has a 64-byte header and a 64-byte record before each blob. An offset that "
        "points at the data, not the record, reads garbage.",
@@ -42,7 +43,7 @@ std::span<const RuleText> all_rules() {
        "Multiplies it by 1.", "Remove the output that is a constant."},
       {Products, Measured, "guide forge",
        "Every chip runs `conv`, `conv_transpose`, `linear`, `matmul`, `avg_pool` and `max_pool`.",
-       "Accepts them, within R22 to R26."},
+       "Accepts them, within R22 to R26 and R70."},
       {Arithmetic, Measured, "guide forge",
        "Every chip runs arithmetic, `pow`, roots, `exp`, `log`, `erf`, `atan`, `sign`, `clip`, "
        "rounding, comparisons, `select` and `logical_not`.",
@@ -53,8 +54,8 @@ std::span<const RuleText> all_rules() {
        "Accepts them, and builds their rarer variants from them."},
       {Movement, Measured, "guide forge",
        "Every chip runs reshapes, `transpose`, `concat`, `split`, `stack`, `slice_by_size`, "
-       "`reverse`, `tile`, constant padding and the pixel shuffles.",
-       "Accepts them, and builds the other slices and updates from them."},
+       "`reverse`, `tile`, constant padding and `pixel_shuffle`.",
+       "Accepts them, within R68, and builds the other slices and updates from them."},
       {Sine, Measured, "guide forge",
        "`sin` and `cos` are missing on M1 and M2. For M3, only compiler tables list them.",
        "Uses a polynomial on M1 and M2.", "Pass precomputed tables as constants or inputs."},
@@ -92,9 +93,10 @@ std::span<const RuleText> all_rules() {
        "is no power of two, some slices of an input, an op ahead of a `matmul`, channel counts "
        "other than 512.",
        "Accepts them; a refusal falls back as `device` says."},
-      {UnknownLimits, Measured, "espresso#18 forge#149",
+      {UnknownLimits, Measured, "espresso#18 forge#149 hwx",
        "No static check is complete: acceptance can depend on the weights' values, and a failure "
-       "often gives no reason.",
+       "often gives no reason. A `matmul` of 128 rows with constant weights 8,192 deep was "
+       "refused, and those of 32 and 256 rows were not.",
        "Has the verdict `uncertain`, and keeps refused MIL for a report.",
        "Build the op from others, or move it to an end of the model."},
       {StaticShapes, Measured, "guide",
@@ -114,7 +116,9 @@ std::span<const RuleText> all_rules() {
       {Channels, Conflicting, "guide orion",
        "Channels reach 65,536 in one report. Yet M4 refused a convolution with 32,000, and on M1 "
        "to M3 a transpose takes no axis past 16,384.",
-       "Tiles products and convolutions at 16,384 channels.", "Split the tensor into several."},
+       "Tiles convolutions at 16,384 channels, and transposes too up to M4. Other ops keep up to "
+       "65,536.",
+       "Split the tensor into several."},
       {KernelSize, Measured, "guide forge",
        "A kernel is at most 13 wide on M1 and 15 on M5; the tables for M2 to M4 disagree on 14 and "
        "15. On M1 it is at most 29 high.",
@@ -277,7 +281,9 @@ std::span<const RuleText> all_rules() {
       {ProbedOps, Measured, "julia",
        "On four Macs, `pixel_unshuffle` never ran, while `space_to_depth` and a `cast` from bool "
        "always did. `select`, `reverse` and `logical_and` failed on macOS 14 and ran on macOS 27.",
-       "Writes `space_to_depth`, and casts the result of a comparison."},
+       "Writes `space_to_depth`, and casts the result of a comparison. Keeps `reverse`, and "
+       "`select` unless both sides are finite numbers: no arithmetic chooses exactly among "
+       "infinities."},
       {Strides, Unconfirmed, "guide",
        "`conv_transpose` takes a stride of 1 or 2. Apple's compiler has messages that refuse its "
        "dilation, and a stride of 3 in `max_pool`.",
@@ -301,6 +307,8 @@ std::span<const RuleSource> rule_sources() {
       {"torch-ane", "intexcor/torch-ane", "README; through Core AI", "M4"},
       {"julia", "pitsianis/AppleNeuralEngine.jl", "commit 2de0e5d: 195 probes of single ops",
        "M1 Pro, M2 Max and M4 on macOS 27; M2 Pro on macOS 14"},
+      {"hwx", "joshuaswarren/mil-hwx-compiler", "verdicts of Apple's compiler on macOS 26",
+       "compiled for M1 and M2, and not run"},
       {"omarchy", "joshuaswarren/mlx-omarchy", "commit 24249ea: activations, under Linux", "M1"},
       {"klincov", "slavko-at-klincov-it/ANE-Training", "commit cfc91dc: timings", "M3 Pro, M4"},
       {"ct", "apple/coremltools", "issues; through Core ML", "various"},

@@ -28,13 +28,16 @@ struct Target {
   double port_bytes_per_second;
 };
 
+inline constexpr std::int64_t kNativeNorm = 10239;                 // R19
 inline constexpr std::size_t kEngineRank = 5;                      // R23
 inline constexpr std::int64_t kEngineChannels = 65536;             // R25
+inline constexpr std::int64_t kConvolutionChannels = 16384;        // R25
 inline constexpr std::int64_t kEngineKernelHeight = 29;            // R26
 inline constexpr std::int64_t kEngineWeightBytes = 1'900'000'000;  // R27
 inline constexpr double kMaskValue = -10000;                       // R35
 inline constexpr double kInt8ActivationLimit = 4094;               // R43
 inline constexpr std::size_t kEngineBranches = 11;                 // R46
+inline constexpr std::int64_t kKnownStride = 2;                    // R70
 
 /// That of `treated_as(chip)`.
 const Target& target_for(Chip chip);

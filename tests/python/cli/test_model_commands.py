@@ -157,6 +157,15 @@ def test_check_fails_on_an_overflow(here):
     assert json.loads(out)["divergence"]["finding"]["op"] == "mul"
 
 
+def test_check_judges_the_text_as_written(here):
+    four = "tensor<fp16, [4]>"
+    Path("tan.mil").write_text(program(f"{four} y = tan(x = x);", f"{four} x"))
+    assert here("check", "tan.mil", "--strict")[0] == 0
+    code, out, _ = here("check", "tan.mil", "--strict", "--verbatim")
+    assert code == 1
+    assert "R17" in out
+
+
 def test_a_strict_check_fails_on_a_cpu_op(here):
     Path("sort.mil").write_text(program("tensor<int32, [2]> y = argsort(x = x);"))
     assert [here("check", "sort.mil", *flag)[0] for flag in ([], ["--strict"])] == [0, 1]

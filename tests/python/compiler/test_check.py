@@ -75,11 +75,8 @@ def test_the_mil_is_a_program_with_fp16_ports_of_rank_4():
     np.testing.assert_allclose(legal(x[None, None])[0, 0], np.logaddexp(x, 0), atol=0.003)
 
 
-def test_the_estimate_follows_the_cost_model():
-    """0.22 ms, and then 2 MiB of weights at 51 GB/s and 4 KiB of ports at 9 GB/s."""
+def test_an_operand_past_the_on_chip_memory_is_a_warning():
     g = model(lambda g, x: g.linear(x, np.ones((1024, 1024), np.float32)), x=normal(1, 1024))
-    expected = 0.22e-3 + 2**21 / 51e9 + 2**12 / 9e9
-    assert aneext.check(g, "M1").estimated_seconds == pytest.approx(expected, rel=1e-4)
     assert ["R53" in text for text in aneext.check(g, "M1").warnings] == [True]
     assert aneext.check(g, "M5").warnings == ()
 

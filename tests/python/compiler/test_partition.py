@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import aneext
+from aneext import train
 from engine_checks import devices, model, normal
 from random_graphs import assert_close
+from unproven_forms import assert_proven
 
 WEIGHT = normal(320, 320, scale=0.05)
 X = normal(64, 320)
@@ -168,6 +170,29 @@ def test_a_segment_with_too_many_ports_is_split(engine):
     assert np.ravel(each(**feed)).tolist() == [index % 5 + 1 for index in range(300)]
     joined = model(lambda g, *xs: g.concat(list(xs), axis=0), **feed)
     assert devices(aneext.check(joined)) == ["cpu"]
+
+
+@pytest.mark.parametrize(("pairs", "segments"), [(127, 1), (128, 2), (254, 2), (255, 3)])
+def test_inputs_and_outputs_share_255_ports(engine, pairs, segments):
+    feed = {f"x{index}": np.float16([index]) for index in range(pairs)}
+    g = model(lambda g, *values: [value + 1.0 for value in values], **feed)
+    assert devices(assert_proven(g)) == ["ane"] * segments
+    program = aneext.compile(g, device=engine)
+    assert np.ravel(program(**feed)).tolist() == list(range(1, pairs + 1))
+
+
+def test_a_gradient_of_many_parameters_is_split_at_the_ports():
+    """Two programs cannot do: the activations between them take ports too."""
+    g = aneext.Graph()
+    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (150, 4))
+    h = g.input("x", (4,))
+    for index, sign in enumerate(signs):
+        h = h * g.parameter(f"s{index}", sign)
+    gradients = train.grad(g.reduce_sum(h))
+    assert devices(assert_proven(gradients, "M4")) == ["ane"] * 3
+    x = normal(4)
+    _, *found = aneext.compile(gradients, emulate="M4").run({"x": x}).values()
+    np.testing.assert_array_equal(found, x * signs.prod(0) / signs)
 
 
 def test_a_test_for_nan_finds_it_or_is_doubted():

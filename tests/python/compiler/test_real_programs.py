@@ -8,6 +8,7 @@ from emulated import CHIPS
 from engine_checks import devices
 from random_graphs import assert_close
 from shared_files import SHARED, needs_shared, shared
+from unproven_forms import assert_proven
 
 pytestmark = needs_shared
 FOLDERS = sorted(path.parent for path in SHARED.glob("corpus/*/model.mil"))
@@ -23,6 +24,16 @@ def test_a_program_written_for_the_engine_stays_on_it(folder):
         report = aneext.check(folder, chip)
         assert devices(report) == ["ane"]
         assert report.verdict in ("accepted", "rewritten")
+
+
+@pytest.mark.parametrize("folder", named(""))
+def test_only_proven_forms_are_emitted(folder):
+    options = {
+        "multifunction": [{"function": "first"}, {"function": "second"}],
+        "parakeet-mel": [{"shapes": {"audio_signal": (1, 16000)}}],
+    }
+    for chosen in options.get(folder.name, [{}]):
+        assert_proven(folder, **chosen)
 
 
 def speech_probabilities(program, pcm):

@@ -17,12 +17,12 @@ def longest_side(report):
     return max(int(side) for shape in shapes for side in shape)
 
 
-@pytest.mark.parametrize(("chip", "tiles"), [("M1", 2), ("M4", 2), ("M5", 1)])
-def test_a_vocabulary_is_tiled_on_the_older_chips(chip, tiles):
+@pytest.mark.parametrize("chip", ["M1", "M4", "M5"])
+def test_a_vocabulary_is_tiled(chip):
     x, weight, bias = normal(1, 3, 8), normal(32000, 8), normal(32000)
     y, report = on_engine(lambda g, x: g.softmax(g.linear(x, weight, bias)), chip, x=x)
-    assert engine_ops(report)["conv"] == tiles
-    assert (longest_side(report) <= 16384) == (tiles == 2)
+    assert engine_ops(report)["conv"] == 2
+    assert (longest_side(report) <= 16384) == (chip != "M5")
     assert_close(y, torch.tensor(x @ weight.T + bias).softmax(-1))
 
 
@@ -66,7 +66,7 @@ def test_an_axis_held_as_channels_is_still_a_port_without_a_copy(engine):
         ((1, 20000, 1, 20000), "M1", "cpu"),
         ((1, 20000, 1, 20000), "M4", "uncertain"),
         ((1, 20000, 1, 20000), "M5", "accepted"),
-        ((2, 1, 2, 2, 2, 2), "M5", "accepted"),
+        ((2, 1, 2, 2, 2, 2), "M5", "rewritten"),
         ((2, 2, 2, 2, 2, 2), "M5", "cpu"),
         ((0, 3), "M5", "cpu"),
     ],

@@ -14,6 +14,7 @@ from aneext._core import Trait
 from aneext.importers import import_model
 from exact_mil import exact_outputs
 from shared_files import needs_shared, shared
+from unproven_forms import assert_proven
 
 pytestmark = needs_shared
 CASE_COUNT = 1094
@@ -137,7 +138,7 @@ def test_one_case_normalises_without_the_neighbouring_channels(cases):
     assert case.mismatch(right) is None
 
 
-def test_the_engine_compiler_keeps_the_meaning_of_every_case(cases):
+def test_the_engine_compiler_keeps_the_meaning_of_every_case_in_proven_forms(cases):
     """Against the CPU, which the tests above hold to the recorded values."""
     on_engine = 0
     for key, case in cases.items():
@@ -150,7 +151,9 @@ def test_the_engine_compiler_keeps_the_meaning_of_every_case(cases):
             want = expected[name].astype(np.float64)
             limit = 0.01 * np.abs(want).max(initial=1)
             assert np.abs(got - want).max(initial=0) <= limit < np.inf, case.folder.name
-        on_engine += any("emulates" in segment.reason for segment in program.placement)
+        if any("emulates" in segment.reason for segment in program.placement):
+            assert_proven(module)
+            on_engine += 1
     assert on_engine > CASE_COUNT / 2
 
 

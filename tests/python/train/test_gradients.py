@@ -10,17 +10,20 @@ from hypothesis import strategies as st
 import aneext
 from aneext import train
 from aneext.train._rules import RULES
+from unproven_forms import assert_proven
 
 seeded = settings(derandomize=True, deadline=None, max_examples=25)
 sizes = st.integers(1, 4)
 
 
-def compare(ours, theirs, *arrays, device="cpu"):
+def compare(ours, theirs, *arrays, device="cpu", scan=False):
     """Differentiates a random projection of each side's result by all the arrays."""
     g = aneext.Graph()
     result = ours(g, *(g.parameter(f"p{i}", array) for i, array in enumerate(arrays)))
     projection = np.random.default_rng(1).standard_normal(result.shape)
     gradient_graph = train.grad(g.reduce_sum((result * projection).reshape(-1)))
+    if device != "cpu" or scan:
+        assert_proven(gradient_graph)
     with aneext.compile(gradient_graph, device=device, allow_cpu=True) as program:
         found = program.run({})
 
@@ -344,7 +347,10 @@ def test_slices(parts):
     indices = [np.arange(5)[part].tolist() for part in parts]
     assume(all(map(len, indices)))
     compare(
-        lambda g, x: x[tuple(parts)], lambda x: x[np.ix_(*indices)], *normal(0, [5] * len(parts))
+        lambda g, x: x[tuple(parts)],
+        lambda x: x[np.ix_(*indices)],
+        *normal(0, [5] * len(parts)),
+        scan=True,
     )
 
 
@@ -368,6 +374,7 @@ def test_convolutions(window, groups, transposed):
         op(kind, pad_type="custom", pad=np.repeat(pad, 2), **shared),
         lambda *operands: theirs(*operands, strides, pad, dilation=dilations, groups=groups),
         *normal(0, (2, 2 * groups, *size), (*channels, *kernel), (3 * groups,)),
+        scan=True,
     )
 
 
@@ -384,6 +391,7 @@ def test_pools(window, pool, ceil_mode):
         op(kind, kernel, strides, "custom", np.repeat(pad, 2), ceil_mode, **ours),
         lambda x: function(x, kernel, strides, pad, ceil_mode=ceil_mode, **theirs),
         normal(0, (2, 2, *size))[0].round(),  # Rounding makes ties.
+        scan=True,
     )
 
 
