@@ -35,10 +35,8 @@ ConstantPtr BlobWriter::store(const ConstantPtr& value) {
 }
 
 BlobRef BlobWriter::append(const Constant& value, std::uint32_t code) {
-  if (files_.empty() || form_ == WeightForm::FilePerWeight) {
-    const std::string number = form_ == WeightForm::OneFile ? "" : cat(files_.size());
-    files_.push_back({cat("weights/", stem_, number, ".bin"), {Bytes()}});
-    records_ = 0;
+  if (files_.empty()) {
+    files_.push_back({cat("weights/", stem_, ".bin"), {Bytes()}});
     size_ = sizeof(BlobHeader);
   }
   ModelFile& file = files_.back();

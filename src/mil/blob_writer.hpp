@@ -9,11 +9,11 @@
 
 namespace aneext::mil {
 
-/// Lays constants out in weight files, without copying their data.
+/// Lays constants out in a weight file, without copying their data.
 class BlobWriter {
  public:
-  /// The files are "weights/<stem>.bin", or "weights/<stem><n>.bin" with one weight each.
-  BlobWriter(std::string stem, WeightForm form) : stem_(std::move(stem)), form_(form) {}
+  /// The file is "weights/<stem>.bin". There is none if every constant is written inline.
+  explicit BlobWriter(std::string stem) : stem_(std::move(stem)) {}
 
   /// `value` with the place where it is stored, or with none if it is better written inline.
   ConstantPtr store(const ConstantPtr& value);
@@ -24,10 +24,9 @@ class BlobWriter {
   BlobRef append(const Constant& value, std::uint32_t code);
 
   std::string stem_;
-  WeightForm form_;
   std::vector<ModelFile> files_;
-  std::uint32_t records_ = 0;  // in the last file
-  std::uint64_t size_ = 0;     // of the last file
+  std::uint32_t records_ = 0;
+  std::uint64_t size_ = 0;
   std::unordered_map<ConstantPtr, ConstantPtr> stored_;
 };
 

@@ -29,7 +29,7 @@ ModelFile manifest_of(std::vector<Attribute> entries, std::int64_t version) {
 }  // namespace
 
 std::vector<ModelFile> manifest_files(const Function& function) {
-  BlobWriter blobs("parameters", WeightForm::OneFile);
+  BlobWriter blobs("parameters");
   std::vector<Attribute> entries;
   std::vector<std::string> inputs;
   std::int64_t version = kFirstVersion;

@@ -77,8 +77,8 @@ Attribute build_info() {
 
 }  // namespace
 
-std::vector<ModelFile> to_files(Module module, WeightForm form) {
-  BlobWriter blobs("weight", form);
+std::vector<ModelFile> to_files(Module module) {
+  BlobWriter blobs("weight");
   for (Function& function : module.functions) {
     expand_composites(function.body);
     ConstantHoister(blobs).hoist(function.body);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -16,12 +15,10 @@ struct ModelFile {
   std::vector<Bytes> pieces;
 };
 
-enum class WeightForm : std::uint8_t { OneFile, FilePerWeight };
-
 /// `module` as Apple's compiler would store it, "model.mil" first: every constant operand defined
-/// by a `const` op, every op named, and the large tensors in weight files. Equal programs give
+/// by a `const` op, every op named, and the large tensors in one weight file. Equal programs give
 /// equal bytes.
-std::vector<ModelFile> to_files(Module module, WeightForm form = WeightForm::OneFile);
+std::vector<ModelFile> to_files(Module module);
 
 /// Writes `file` under `folder`, creating folders, by way of an atomic rename. Throws `Error`.
 void write_file(const std::string& folder, const ModelFile& file);
