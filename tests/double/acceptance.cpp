@@ -6,7 +6,6 @@
 
 #include "core/text.hpp"
 #include "knobs.hpp"
-#include "mil/walk.hpp"
 
 namespace aneext_double {
 namespace {
@@ -165,28 +164,10 @@ class FunctionCheck {
   std::map<const mil::Value*, const mil::Op*> producers_;
 };
 
-void refuse_shared_weight_files(const mil::Function& function) {
-  std::map<std::string, std::uint64_t> offsets;
-  mil::for_each_op(function.body, [&](const mil::Op& op) {
-    mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
-      if (!value->constant || !value->constant->blob) return;
-      const mil::BlobRef& blob = *value->constant->blob;
-      if (offsets.emplace(blob.path, blob.offset).first->second != blob.offset) {
-        fail(blob.path, " holds several weights");
-      }
-    });
-  });
-}
-
 }  // namespace
 
 void require_acceptable(const mil::Module& module) {
-  if (knobs().refuse_version_1_3.on() && module.version == "1.3") fail("unknown version 1.3");
-  for (const mil::Function& function : module.functions) {
-    if (knobs().refuse_version_1_3.on() && function.opset > "ios16") fail("unknown opset");
-    if (knobs().refuse_shared_weights.on()) refuse_shared_weight_files(function);
-    const FunctionCheck checked(function);
-  }
+  for (const mil::Function& function : module.functions) const FunctionCheck checked(function);
 }
 
 }  // namespace aneext_double

@@ -3,11 +3,15 @@
 import numpy as np
 import pytest
 import torch
+import train_digits
+import train_language_model
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
 import aneext
+from aneext import train
+from engine_cases import run_python
 from engine_checks import devices, engine_ops, model, normal, rules
 from random_graphs import assert_close
 from unproven_forms import assert_proven, forms_in
@@ -102,6 +106,35 @@ def test_the_double_refuses_a_form_as_written_and_takes_its_rewrite(form, double
         aneext.compile(g, device="ane", verbatim=True)
     x = half(*shape)
     assert_close(aneext.compile(g, device="ane")(x), aneext.compile(g, device="cpu")(x))
+
+
+def test_the_double_of_an_older_chip_refuses_a_long_transpose(double):
+    code = """
+g = aneext.Graph()
+g.output("y", g.transpose(g.input("x", (1, 16385, 2, 3), "float16"), [0, 1, 3, 2]))
+try:
+    aneext.compile(g, device="ane", verbatim=True)
+except aneext.DeviceError as error:
+    say("too long to transpose" in str(error), len(aneext.compile(g, device="ane").placement))
+"""
+    assert run_python(code, ANEEXT_DOUBLE_CHIP="M1") == [True, 1]
+
+
+def test_the_training_examples_have_only_proven_forms(monkeypatch):
+    reports = []
+
+    def scan_and_compile(graph, **options):
+        reports.append(assert_proven(graph))
+        return aneext.compile(graph, **options)
+
+    monkeypatch.setattr(train._passes, "compile", scan_and_compile)
+    size = train_language_model.Size(layers=1, width=64, hidden=176, context=32)
+    with train.Trainer(*train_language_model.build(size), device="cpu") as trainer:
+        trainer.step(**next(train_language_model.batches(size)))
+    images, _, labels, _ = train_digits.digits()
+    with train_digits.make_trainer(1, "cpu") as trainer:
+        trainer.step(**next(train_digits.batches(images, labels)))
+    assert [report.engine_share > 0.9 for report in reports] == [True, True]
 
 
 @seeded
