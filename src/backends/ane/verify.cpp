@@ -124,9 +124,10 @@ Agreement compare_output(const std::vector<float>& got, const std::vector<float>
           magnitude > noise && 2 * finite >= got.size()};
 }
 
-std::shared_ptr<Executable> load_emulation(const mil::Function& function) {
+std::shared_ptr<Executable> load_emulation(const mil::Function& function,
+                                           emulator::Products products) {
   try {
-    return emulator::backend(status().chip).load(function, {}).executable;
+    return emulator::backend(status().chip, products).load(function, {}).executable;
   } catch (const CompileError& error) {
     fail<DeviceError>("verify cannot emulate the program (", error.what(),
                       "); verify=False runs it unchecked");
@@ -136,11 +137,11 @@ std::shared_ptr<Executable> load_emulation(const mil::Function& function) {
 class Verifier {
  public:
   Verifier(Executable& loaded, const mil::Function& function,
-           const std::optional<mil::Function>& feeder)
+           const std::optional<mil::Function>& feeder, emulator::Products products)
       : function_(function),
         feeder_(feeder),
-        emulated_feeder_(feeder ? load_emulation(*feeder) : nullptr),
-        emulated_(load_emulation(function)),
+        emulated_feeder_(feeder ? load_emulation(*feeder, emulator::Products::Quick) : nullptr),
+        emulated_(load_emulation(function, products)),
         emulation_{function, *emulated_},
         engine_{function, loaded, &backend()},
         at_rest_(engine_.run(inputs_for(Probe::Zeros))),
@@ -239,7 +240,12 @@ class Verifier {
 
 void verify(Executable& loaded, const mil::Function& function,
             const std::optional<mil::Function>& feeder) {
-  Verifier(loaded, function, feeder).verify();
+  try {
+    Verifier(loaded, function, feeder, emulator::Products::Quick).verify();
+  } catch (const Mismatch&) {
+    // The probes may only have made products too small for the engine (R64).
+    Verifier(loaded, function, feeder, emulator::Products::Exact).verify();
+  }
 }
 
 }  // namespace aneext::backends::ane

@@ -87,6 +87,9 @@ std::optional<Function> table_for(const Op& op) {
   if (op.kind == "silu") return Function::Silu;
   if (op.kind == "exp") return Function::Exp;
   if (op.kind == "exp2") return Function::Exp2;
+  if (op.kind == "inverse") return Function::Inverse;
+  if (op.kind == "sqrt") return Function::Sqrt;
+  if (op.kind == "rsqrt") return Function::Rsqrt;
   return std::nullopt;
 }
 
@@ -107,6 +110,18 @@ Op effect_op(Effect effect, const ValuePtr& x, ValuePtr result = nullptr) {
           .results = {result ? std::move(result) : mil::make_value(x->type)}};
 }
 
+ValuePtr look_up(Rewriter& rewriter, const Op& op, Function function) {
+  ValuePtr x = op.input("x");
+  if (op.has("epsilon")) {
+    x = rewriter.insert({.kind = "add",
+                         .args = {{"x", x}, {"y", op.input("epsilon")}},
+                         .results = {mil::make_value(x->type)}});
+  }
+  Op lookup = effect_op(Effect::Table, x, op.results[0]);
+  lookup.set({"function", mil::int_value(static_cast<std::int64_t>(function))});
+  return rewriter.insert(std::move(lookup));
+}
+
 /// The pattern. Each op keeps its results, so `source` tells what the model made any operand from.
 class EngineNumerics {
  public:
@@ -119,11 +134,7 @@ class EngineNumerics {
     const ValuePtr result = op.results[0];
     std::optional<Effect> effect;
     if (op.results.size() == 1 && is_half_tensor(result)) {
-      if (const auto function = table_for(op)) {
-        Op lookup = effect_op(Effect::Table, op.input("x"), result);
-        lookup.set({"function", mil::int_value(static_cast<std::int64_t>(*function))});
-        return rewriter.insert(std::move(lookup));
-      }
+      if (const auto function = table_for(op)) return look_up(rewriter, op, *function);
       if (op.kind == "round" && faults_.rounding)
         return rewriter.insert(effect_op(Effect::Round, op.input("x"), result));
       if (op.kind == "reduce_sum" || op.kind == "reduce_mean" || op.kind == "softmax")

@@ -83,6 +83,26 @@ float engine_exp2(float x) {
 
 float engine_exp(float x) { return engine_exp2(round_result(x * stored(std::numbers::log2e))); }
 
+float engine_inverse(float x) {
+  static const Knots knots = knots_of(1, 2, [](double v) { return 1 / v; });
+  if (x == 0 || std::isinf(x)) return 1 / (x + 0.0F);  // R31: 1 / -0 is +inf.
+  const int power = std::ilogb(x);
+  const float inverse = interpolate(knots, 0, 32 * (std::ldexp(std::abs(x), -power) - 1));
+  return std::copysign(round_result(std::ldexp(inverse, -power)), x);
+}
+
+// Only the knots from 1/2 on are used, after an even power of two is taken out.
+template <int kSign>
+float engine_root(float x) {
+  const auto exact = [](double v) { return std::pow(v, 0.5 * kSign); };
+  static const Knots knots = knots_of(0, 2, exact);
+  if (x < 0) return 0;  // R31
+  if (x == 0 || std::isinf(x)) return static_cast<float>(exact(x));
+  const int half_power = (std::ilogb(x) + 1) >> 1;
+  const float root = interpolate(knots, 0, 16 * std::ldexp(x, -2 * half_power));
+  return round_result(std::ldexp(root, kSign * half_power));
+}
+
 }  // namespace
 
 FunctionTable::FunctionTable(float (*function)(float)) : results_(1 << 16) {
@@ -110,9 +130,15 @@ const FunctionTable& FunctionTable::of(Function function) {
     case Function::Exp:
       return once.operator()<engine_exp>();
     case Function::Exp2:
+      return once.operator()<engine_exp2>();
+    case Function::Inverse:
+      return once.operator()<engine_inverse>();
+    case Function::Sqrt:
+      return once.operator()<engine_root<1>>();
+    case Function::Rsqrt:
       break;
   }
-  return once.operator()<engine_exp2>();
+  return once.operator()<engine_root<-1>>();
 }
 
 }  // namespace aneext::backends::emulator

@@ -7,7 +7,7 @@
 
 namespace aneext::backends::emulator {
 
-enum class Function : std::uint8_t { Sigmoid, Tanh, Gelu, Silu, Exp, Exp2 };
+enum class Function : std::uint8_t { Sigmoid, Tanh, Gelu, Silu, Exp, Exp2, Inverse, Sqrt, Rsqrt };
 
 /// R66: a function that the engine interpolates between 33 knots, worked out for every fp16 value.
 class FunctionTable {

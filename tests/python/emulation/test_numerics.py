@@ -146,6 +146,25 @@ def test_r33_activations_are_tables_with_the_reported_errors(kind, worst):
     assert 0.9 * worst < round(error, 4) <= worst
 
 
+@pytest.mark.parametrize(
+    ("build", "exact", "worst"),
+    [
+        (lambda g, x: g.exp2(x), np.exp2, 0.001),
+        (lambda g, x: g.exp(x), np.exp, 0.006),
+        (lambda g, x: g.inverse(x, 0), np.reciprocal, 0.0012),
+        (lambda g, x: g.sqrt(x), np.sqrt, 0.0012),
+        (lambda g, x: g.rsqrt(x, 0), lambda x: x**-0.5, 0.002),
+    ],
+)
+def test_r66_tables_of_one_period_serve_every_magnitude(build, exact, worst):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        expected = exact(x.astype(np.float64))
+    normal = (np.abs(expected) >= 2.0**-14) & (np.abs(expected) < 65000)
+    error = np.abs(as_written(build, "M4", x[normal]) / expected[normal] - 1).max()
+    assert 2.0**-11 < error < worst
+
+
 @every_chip
 def test_r34_exp_and_squares_overflow_but_softmax_does_not(chip):
     assert_same(np.isinf(as_written(lambda g, x: g.exp(x), chip, [11.08, 11.1])), [False, True])

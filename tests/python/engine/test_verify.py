@@ -46,6 +46,15 @@ def test_awkward_programs_pass_when_right_and_fail_when_wrong(double, build):
         aneext.compile(unary(build), device="ane", verbatim=True)
 
 
+def test_what_the_engine_loses_of_small_terms_is_no_mismatch(double):
+    weight = np.random.default_rng(0).normal(0, 2**-14, (64, 64, 1, 1)).astype(np.float16)
+    g = unary(lambda g, x: g.conv(x, weight), (1, 64, 1, 32))
+    x = np.random.default_rng(1).uniform(-0.5, 0.5, (1, 64, 1, 32)).astype(np.float16)
+    got = aneext.compile(g, device="ane")(x).astype(float)
+    expected = np.einsum("oi,nihw->nohw", weight[..., 0, 0].astype(float), x)
+    assert 0.1 < np.linalg.norm(got - expected) / np.linalg.norm(expected) < 1
+
+
 def test_wrong_strides_are_caught_in_an_image_of_bytes(double):
     g = aneext.Graph()
     g.output("y", g.cast(g.input("x", SHAPE, "uint8"), dtype="fp16") * (1 / 255) - 0.5)
