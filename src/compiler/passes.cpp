@@ -21,6 +21,7 @@ std::span<const Pass> function_passes() {
       {"bound_masks", bound_masks},
       {"rescale_norms", rescale_norms},
       {"hoist_scales", hoist_scales},
+      {"lift_softmax_weights", lift_softmax_weights},
       {"tile_long_axes", tile_long_axes}};
   return kPasses;
 }

@@ -70,8 +70,12 @@ ValueSet find_masks(const mil::Block& block);
 /// Divides by the largest magnitude before squares are summed (R44).
 void rescale_norms(mil::Block& block, PassContext& context);
 
-/// Moves a factor below 1 from after a product to before it (R29).
+/// Moves a factor below 1 from after a product to before it (R29), as far as small terms allow
+/// (R64).
 void hoist_scales(mil::Block& block, PassContext& context);
+
+/// Scales up the weights of a long softmax for their product (R32, R64).
+void lift_softmax_weights(mil::Block& block, PassContext& context);
 
 /// Splits products and convolutions whose axes are too long (R24).
 void tile_long_axes(mil::Block& block, PassContext& context);
@@ -90,7 +94,7 @@ void respell_silu_gates(mil::Block& block, PassContext& context);
 /// factors or more, one for each channel (R19).
 std::optional<std::pair<ValuePtr, ValuePtr>> scale_between_reshapes(const UseDef& ir, const Op& op);
 
-/// Rewrites the combinations of legal ops that fail or give wrong values (R9, R19, R32, R39, R41,
+/// Rewrites the combinations of legal ops that fail or give wrong values (R9, R19, R39, R41,
 /// R42).
 void apply_workarounds(mil::Block& block, PassContext& context);
 

@@ -43,7 +43,7 @@ void aneext_double_reset(void);
 //   short_surface_code 42    8 before macOS 27
 //   old_codes 0              1: as before macOS 27, evaluations fail with code 8 for 34 and 54
 //   statistics 1             0 reports no engine time; 2 refuses requests that ask for it, 3 loads
-//   refuse_version_1_3 0, refuse_shared_weights 0, refuse_folder_route 0
+//   refuse_folder_route 0
 //   vm 0                     1: a virtual machine with no engine
 //   writes_states 1          0 leaves states as they were
 //   default_metal_device 1   0: Metal only lists its device, as it may for a command-line process

@@ -33,8 +33,6 @@ const KnobNames<Setting>& setting_names() {
                                         KNOB(short_surface_code),
                                         KNOB(old_codes),
                                         KNOB(statistics),
-                                        KNOB(refuse_version_1_3),
-                                        KNOB(refuse_shared_weights),
                                         KNOB(refuse_folder_route),
                                         KNOB(vm),
                                         KNOB(writes_states),

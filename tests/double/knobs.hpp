@@ -55,9 +55,8 @@ struct Knobs {
   Setting compute{1}, service_seconds{0}, late_seconds{0.002}, compile_seconds{0}, slot_timeout{10},
       permit_timeout{30}, waits_block_queue{0}, program_cap{126}, row_alignment{64},
       plane_padding{0}, wrong_strides{0}, swap_ports{0}, bad_attributes{0}, minimum_surface{0},
-      short_surface_code{42}, old_codes{0}, statistics{1}, refuse_version_1_3{0},
-      refuse_shared_weights{0}, refuse_folder_route{0}, vm{0}, writes_states{1},
-      default_metal_device{1};
+      short_surface_code{42}, old_codes{0}, statistics{1}, refuse_folder_route{0}, vm{0},
+      writes_states{1}, default_metal_device{1};
 
   Fault early, late, out_of_order, missing, stuck, kept, handler_and_failed_submit, cancelled,
       no_resources, stalled, failed, refused, exception, compile_refused, compile_crashed,

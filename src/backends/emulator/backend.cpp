@@ -47,7 +47,8 @@ class EmulatorBackend final : public Backend {
   EmulatorBackend(Chip chip, Products products) : chip_(chip), products_(products) {}
 
   BackendInfo describe() const override {
-    return {{Device::Cpu, true, false, cat("emulates the ", chip_name(chip_), " engine"), ""},
+    return {{Device::Cpu, true, false,
+             cat("emulates the ", chip_name(chip_), " engine", chip_caveat(chip_)), ""},
             chip_};
   }
 

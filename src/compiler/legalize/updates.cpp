@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/passes.hpp"
+#include "compiler/precision/lift.hpp"
 #include "core/dtype.hpp"
 
 namespace aneext::compiler {
@@ -56,15 +57,14 @@ class UpdateMasker {
     context.note(op, Rule::StaticShapes,
                  "the position is known only at run time, so the CPU makes a mask of it");
     const Places& places = find_places(rewriter, op, whole, part, row_axis);
-    if (row_axis) update = spread_rows(rewriter, update, places.halves, *row_axis);
+    if (row_axis) update = spread_rows(rewriter, update, places.ones, *row_axis);
     return rewriter.select(places.mask, update, x);
   }
 
  private:
   struct Places {
     ValuePtr mask;
-    /// By place and row: a half where that row goes, since a product is infinite from 32,768 (R29).
-    ValuePtr halves;
+    ValuePtr ones;  ///< By place and row: 1 where that row goes.
   };
 
   const Places& find_places(Rewriter& rewriter, const Op& op, const Shape& whole, const Shape& part,
@@ -91,21 +91,24 @@ class UpdateMasker {
       numbers = rewriter.reduce("reduce_max", numbers, others);
     const ValuePtr hits = rewriter.apply("equal", rewriter.reshape(numbers, {whole[*row_axis], 1}),
                                          counting_from_one({1, part[*row_axis]}));
-    places.halves = rewriter.scale(rewriter.cast(hits, dtype), 0.5);
+    places.ones = rewriter.cast(hits, dtype);
     return places;
   }
 
   // The engine cannot write at an offset that changes, but it can multiply by a one-hot matrix.
-  static ValuePtr spread_rows(Rewriter& rewriter, const ValuePtr& update, const ValuePtr& halves,
+  static ValuePtr spread_rows(Rewriter& rewriter, const ValuePtr& update, const ValuePtr& ones,
                               std::size_t axis) {
     Shape shape = shape_of(update);
-    const std::int64_t rows = std::exchange(shape[axis], shape_of(halves)[0]);
+    const std::int64_t rows = std::exchange(shape[axis], shape_of(ones)[0]);
     const std::int64_t outer = element_count(Dims(shape).first(axis));
     const std::int64_t inner = element_count(Dims(shape).subspan(axis + 1));
+    const ValuePtr x =
+        rewriter.reshape(update, inner == 1 ? Shape{outer, rows} : Shape{outer, rows, inner});
+    const Lift lift = lift_for(rewriter, x, inner == 1 ? Axes{1} : Axes{1, 2}, 1);
+    const ValuePtr lifted = rewriter.mul(x, lift.up);
     const ValuePtr spread =
-        inner == 1 ? rewriter.matmul(rewriter.reshape(update, {outer, rows}), halves, false, true)
-                   : rewriter.matmul(halves, rewriter.reshape(update, {outer, rows, inner}));
-    return rewriter.reshape(rewriter.scale(spread, 2), shape);
+        inner == 1 ? rewriter.matmul(lifted, ones, false, true) : rewriter.matmul(ones, lifted);
+    return rewriter.reshape(rewriter.mul(spread, lift.down), shape);
   }
 
   std::map<std::tuple<ValuePtr, ValuePtr, Shape, DType>, Places> places_;

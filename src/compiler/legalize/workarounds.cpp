@@ -75,28 +75,6 @@ ValuePtr transpose_slice_of_rows(Rewriter& rewriter, const Op& op, PassContext& 
   return rewriter.swap_axes(rewriter.slice(turned, last - 1, first, length), last - 1, last);
 }
 
-// The weights of a long softmax are so small that many are subnormal.
-ValuePtr lift_small_weights(Rewriter& rewriter, const Op& op, PassContext& context) {
-  constexpr std::int64_t kMinAffected = 256;
-  constexpr double kLift = 16;
-  for (const char* name : {"x", "y"}) {
-    const Op* softmax = computing_op(rewriter, op.input(name));
-    if (softmax != nullptr && softmax->kind == "select" && scalar_of(softmax->input("b")) == 0.0) {
-      softmax = computing_op(rewriter, softmax->input("a"));
-    }
-    if (softmax == nullptr || softmax->kind != "softmax" ||
-        softmax->shape("x")[mil::axis_of(*softmax)] < kMinAffected) {
-      continue;
-    }
-    context.note(op, Rule::Subnormals,
-                 "this chip would flush small softmax weights to zero, so they are scaled up");
-    Op product{op.kind, op.args};
-    product.set({name, rewriter.scale(op.input(name), kLift)});
-    return rewriter.scale(rewriter.emit(product.kind, product.args), 1 / kLift);
-  }
-  return nullptr;
-}
-
 // Each output must be computed, and by an op of its own.
 void compute_outputs(mil::Block& block, PassContext& context) {
   const UseDef ir(block);
@@ -140,8 +118,6 @@ std::optional<std::pair<ValuePtr, ValuePtr>> scale_between_reshapes(const UseDef
 void apply_workarounds(mil::Block& block, PassContext& context) {
   const Target& target = context.target;
   Rewriter::run(block, [&](Rewriter& rewriter, const Op& op) -> ValuePtr {
-    if (op.kind == "matmul" && target.flushes_subnormals)
-      return lift_small_weights(rewriter, op, context);
     if (op.kind == "greater") return reuse_condition(rewriter, op);
     if (op.kind == "mul" || op.kind == "real_div") return protect_scaling(rewriter, op, context);
     if (op.kind == "reshape" && !target.scales_between_reshapes)

@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
 #include <vector>
 
 #include "compiler/lower/lowering.hpp"
+#include "compiler/precision/lift.hpp"
 #include "core/dtype.hpp"
 #include "core/half.hpp"
 
@@ -108,21 +110,24 @@ Values lower_einsum(Lowering& engine, const Op& op) {
 ValuePtr sum_chosen(Lowering& engine, const ValuePtr& x, std::size_t axis, std::int64_t count,
                     const std::function<bool(std::int64_t, std::int64_t)>& is_chosen) {
   const std::int64_t length = shape_of(x)[axis];
-  std::vector<float> halves;
-  halves.reserve(static_cast<std::size_t>(count * length));
+  std::vector<float> ones;
+  ones.reserve(static_cast<std::size_t>(count * length));
+  double most = 0;
   for (std::int64_t to = 0; to < count; ++to) {
-    // Halved, since a product becomes infinite at half the range of fp16 (R29).
+    double terms = 0;
     for (std::int64_t from = 0; from < length; ++from)
-      halves.push_back(is_chosen(to, from) ? 0.5F : 0.0F);
+      terms += ones.emplace_back(is_chosen(to, from) ? 1.0F : 0.0F);
+    most = std::max(most, terms);
   }
   const ValuePtr weight =
-      mil::make_value(mil::make_constant(DType::Float16, {count, length}, halves));
+      mil::make_value(mil::make_constant(DType::Float16, {count, length}, ones));
   // One infinite value would spoil every sum, those that take it zero times too.
   const ValuePtr finite = engine.clip(x, -kHalfMax, kHalfMax);
+  const Lift lift = lift_for(engine, finite, {static_cast<std::int64_t>(axis)}, most);
   const std::size_t last = rank_of(x) - 1;
-  const ValuePtr sums =
-      engine.emit("linear", {{"x", engine.swap_axes(finite, axis, last)}, {"weight", weight}});
-  return engine.swap_axes(engine.scale(sums, 2), axis, last);
+  const ValuePtr rows = engine.swap_axes(engine.mul(finite, lift.up), axis, last);
+  const ValuePtr sums = engine.emit("linear", {{"x", rows}, {"weight", weight}});
+  return engine.mul(engine.swap_axes(sums, axis, last), lift.down);
 }
 
 void add_product_rewrites(EngineOps& table) {

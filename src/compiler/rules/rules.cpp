@@ -134,7 +134,9 @@ std::span<const RuleText> all_rules() {
        "Rescale the model so that its values stay well inside the range of fp16."},
       {ProductRange, Measured, "roof guide",
        "Dot products become infinite at 32,768. On M1, so does one whose partial sum gets there.",
-       "Moves a known factor below 1 ahead of the product.",
+       "Moves a known factor below 1 ahead of the product: all of it before a softmax, and "
+       "elsewhere "
+       "only while terms of ordinary size keep their precision (R64).",
        "Scale an operand down by a power of two, and the result back up."},
       {ExactIntegers, Measured, "roof", "Sums of integers are exact only up to 2,048.",
        "Keeps token ids, positions and indices on the CPU, even where the model holds them as "
@@ -145,11 +147,11 @@ std::span<const RuleText> all_rules() {
        "logarithm of a negative give 0.",
        "Makes the NaN guards of attention test the mask, runs other tests for NaN on the CPU "
        "unless they follow a product, and looks for overflow by magnitude."},
-      {Subnormals, Measured, "guide",
-       "Subnormals survive elementwise ops. Inside a dot product, M1 flushes them and M5 keeps "
-       "them.",
-       "Scales no operand of a product by less than 1/64. On M1, multiplies the weights of a "
-       "softmax over 256 values or more by 16 for their product."},
+      {Subnormals, Measured, "guide roof",
+       "Subnormals survive elementwise ops. Inside a dot product, M1 is reported to flush them, "
+       "but "
+       "a recorded convolution shows that it keeps those of its weights. M5 keeps them all.",
+       "Scales no operand of a product by less than 1/64."},
       {ActivationTables, Measured, "guide",
        "Activations are interpolated tables, off by up to 0.0034 (`sigmoid`), 0.0017 (`tanh`), "
        "0.0059 (`gelu`) and 0.12 (`sin`, `cos`, `atan`).",
@@ -169,8 +171,9 @@ std::span<const RuleText> all_rules() {
        "Subtracts the maximum first, and for log-softmax too."},
       {Softplus, Measured, "ct#2687 forge", "On M4 and M5, `softplus` gives 0 above about 10.4.",
        "Writes `max(x, 0) + log(1 + exp(-abs(x)))`."},
-      {Silu, Measured, "torch-ane guide",
-       "On M1 and M4, `silu` is about 5% off near zero, and silu(0) is -0.0013.",
+      {Silu, Measured, "torch-ane guide hwx",
+       "`silu` is about 5% off near zero. silu(0) is reported as -0.0013, and is -0.0017 in "
+       "Apple's table.",
        "Writes `x/2 * (1 + tanh(x/2))`."},
       {ScaleAfterRounding, Measured, "forge#114",
        "On M5, a scalar factor after `floor`, `ceil` or `round` is dropped.",
@@ -260,16 +263,20 @@ std::span<const RuleText> all_rules() {
       {FixedPointSums, Measured, "espresso roof",
        "A dot product rounds each term to a multiple of 2^-16, drops smaller ones, and adds them "
        "exactly. The error is absolute, so small operands lose precision. This is aneext's fit to "
-       "outputs recorded on M1 to M6; a 3x3 convolution on M5 departs from it.",
-       "Emulates it.", "Scale small operands up by a power of two, and the result back down."},
+       "outputs recorded on M1 to M6.",
+       "Emulates it. Scales up, by a power of two found in each run, the weights of a softmax over "
+       "256 values or more, and what it "
+       "copies or sums with a product of its own.",
+       "Scale small operands up by a power of two, and the result back down."},
       {TiesAway, Measured, "espresso roof",
        "Sums, `add` and the cast of an fp32 port round to fp16 with ties away from zero, so 2,049 "
        "becomes 2,050.",
        "Emulates it."},
-      {ActivationKnots, Measured, "omarchy espresso",
-       "`sigmoid`, `tanh`, powers of two and reciprocals interpolate between 33 knots, rounding at "
-       "each step. The knots of `gelu` and `silu` are not known.",
-       "Emulates the tables that are known."},
+      {ActivationKnots, Measured, "omarchy espresso roof hwx",
+       "Activations, powers of two, roots and reciprocals interpolate between 33 knots, rounding "
+       "at "
+       "each step. The knots of `gelu` and `silu` are not the function's own values.",
+       "Emulates them."},
       {FusedSilu, Unconfirmed, "espresso",
        "Apple's compiler seems to turn `x * sigmoid(x)` into `silu`, with the error of R38. One "
        "recorded value shows it.",
@@ -288,6 +295,15 @@ std::span<const RuleText> all_rules() {
        "`conv_transpose` takes a stride of 1 or 2. Apple's compiler has messages that refuse its "
        "dilation, and a stride of 3 in `max_pool`.",
        "Writes a plain convolution and a shuffle, and slices the result of a denser pool."},
+      {BlockSums, Measured, "roof espresso",
+       "`reduce_sum` and `softmax` add blocks of 32 values three at a time, rounding each addition "
+       "to 11 bits, and then add the blocks. From M3, each 8 values of a block are summed first. "
+       "This is aneext's fit to recorded outputs.",
+       "Emulates it."},
+      {Winograd, Measured, "roof",
+       "M5 computes a 3x3 convolution by Winograd's F(2, 3) along the width, with its transformed "
+       "operands rounded to fp16. This is aneext's fit to one recorded output.",
+       "Emulates it."},
   };
   return kRules;
 }
@@ -310,6 +326,8 @@ std::span<const RuleSource> rule_sources() {
       {"hwx", "joshuaswarren/mil-hwx-compiler", "verdicts of Apple's compiler on macOS 26",
        "compiled for M1 and M2, and not run"},
       {"omarchy", "joshuaswarren/mlx-omarchy", "commit 24249ea: activations, under Linux", "M1"},
+      {"hwx", "joshuaswarren/mil-hwx-compiler", "commit 739d2a7: the tables in compiled programs",
+       "none; Apple's compiler alone"},
       {"klincov", "slavko-at-klincov-it/ANE-Training", "commit cfc91dc: timings", "M3 Pro, M4"},
       {"ct", "apple/coremltools", "issues; through Core ML", "various"},
   };

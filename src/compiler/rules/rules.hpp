@@ -31,7 +31,7 @@ enum class Rule : std::uint8_t {
   Int8Products = 57, BakedConstants, FedWeights, FedKernels,
   GradientUnderflow = 61, CostModel, HexFloats, FixedPointSums,
   TiesAway = 65, ActivationKnots, FusedSilu, PaddedAxes,
-  ProbedOps = 69, Strides,
+  ProbedOps = 69, Strides, BlockSums, Winograd,
   // clang-format on
 };
 

@@ -7,18 +7,12 @@ namespace aneext::compiler {
 const Target& target_for(Chip chip) {
   // clang-format off
   static constexpr std::array<Target, 5> kTargets = {{
-      //         extents   kernel  sine   resize scales flush  slices int8   operand
-      //         dispatch flops    weights ports
-      {Chip::M1, 16384, 16384, 13, false, false, false, true,  false, false, 2e6,
-                 0.22e-3, 3.25e12, 51e9,   9e9},
-      {Chip::M2, 16384, 16384, 13, false, true,  false, false, false, true,  2e6,
-                 0.10e-3, 7.3e12,  48e9,   48e9},
-      {Chip::M3, 16384, 16384, 13, true,  true,  false, false, false, true,  2e6,
-                 0.10e-3, 7.3e12,  48e9,   48e9},
-      {Chip::M4, 16384, 65536, 13, true,  true,  true,  false, true,  true,  4.72e6,
-                 0.10e-3, 12e12,   57e9,   48e9},
-      {Chip::M5, 65536, 65536, 15, true,  true,  true,  false, true,  true,  4.72e6,
-                 0.08e-3, 14.3e12, 145e9,  57e9},
+      //         extents   kernel  sine   resize scales slices int8   operand dispatch
+      {Chip::M1, 16384, 16384, 13, false, false, false, false, false, 2e6,    0.22e-3},
+      {Chip::M2, 16384, 16384, 13, false, true,  false, false, true,  2e6,    0.10e-3},
+      {Chip::M3, 16384, 16384, 13, true,  true,  false, false, true,  2e6,    0.10e-3},
+      {Chip::M4, 16384, 65536, 13, true,  true,  true,  true,  true,  4.72e6, 0.10e-3},
+      {Chip::M5, 65536, 65536, 15, true,  true,  true,  true,  true,  4.72e6, 0.08e-3},
   }};
   // clang-format on
   return kTargets[static_cast<std::size_t>(treated_as(chip))];

@@ -16,16 +16,10 @@ struct Target {
   bool has_sine;                 ///< R14
   bool has_resize;               ///< R15
   bool scales_between_reshapes;  ///< R19
-  bool flushes_subnormals;       ///< R32
   bool slices_rows;              ///< R41, R42: a slice may start inside the last axis.
   bool streams_int8;             ///< R56
   double operand_bytes;          ///< R53: larger operands spill out of the on-chip memory.
-
-  // R62
-  double dispatch_seconds;
-  double flops_per_second;
-  double weight_bytes_per_second;
-  double port_bytes_per_second;
+  double dispatch_seconds;       ///< R51
 };
 
 inline constexpr std::int64_t kNativeNorm = 10239;                 // R19

@@ -123,11 +123,19 @@ def test_outputs_are_compared_with_the_model_as_it_was_written():
     assert '"y0"' in report.divergence.finding.message
 
 
-def test_an_overflow_that_only_the_whole_segment_has():
-    feed = {"s": np.zeros((1, 256), np.float32), "v": np.full((256, 1), 3000, np.float32)}
-    g = model(lambda g, s, v: g.matmul(g.softmax(s), v), **feed)
-    assert aneext.check(g, "M1", inputs=feed).divergence.kind == "overflow"
-    assert aneext.check(g, "M2", inputs=feed).divergence is None
+def test_an_overflow_that_only_the_whole_model_has():
+    """With the mask cut off, the two weights are equal."""
+    feed = {"q": np.zeros((2, 2), np.float32), "mask": np.float32([-20000, -20016])}
+    g = model(lambda g, q, mask: 1.0 / (g.softmax(g.matmul(q, q) + mask) - 0.5), **feed)
+    divergence = aneext.check(g, inputs=feed).divergence
+    assert divergence.kind == "overflow"
+    assert "though no op does" in divergence.finding.message
+
+
+def test_terms_that_are_too_small_for_a_product_are_found():
+    x, weight = normal(8, 512, scale=0.003), normal(8, 512, scale=0.005)
+    report = aneext.check(model(lambda g, x: g.linear(x, weight), x=x), inputs={"x": x})
+    assert (report.divergence.kind, report.divergence.finding.rule) == ("drift", "R64")
 
 
 def test_an_overflow_that_makes_an_index_invalid_is_still_reported():
@@ -215,7 +223,7 @@ def test_a_chip_after_m5_is_treated_as_m5(chip, name):
 
 
 def test_every_rule_has_a_known_source_and_is_in_the_manual():
-    assert list(rules()) == [f"R{number}" for number in range(1, 71)]
+    assert list(rules()) == [f"R{number}" for number in range(1, 73)]
     tags = {source.partition("#")[0] for rule in rules().values() for source in rule.sources}
     assert tags == set(sources())
     command = [sys.executable, ROOT / "scripts" / "rule_docs.py", "--check"]

@@ -121,8 +121,61 @@ def test_long_attention_keeps_its_small_weights_on_m1():
     scores, values = np.zeros((2, 4000), np.float32), np.ones((4000, 2), np.float32)
     scores[:, 0], values[0] = 10, 0
     y, report = on_engine(lambda g, s, v: g.matmul(g.softmax(s), v), s=scores, v=values)
-    assert "R32" in rules(report)
+    assert "R64" in rules(report)
     assert_close(y, softmax(scores) @ values, 0.002)
+
+
+LONG_ATTENTION = {
+    "plain": lambda g, s, v: g.matmul(g.softmax(s), v),
+    "transposed": lambda g, s, v: g.transpose(
+        g.matmul(v, g.softmax(g.transpose(s, [0, 2, 1]), 1), transpose_x=True), [0, 2, 1]
+    ),
+    "reshaped": lambda g, s, v: g.matmul(g.reshape(g.softmax(g.reshape(s, [6, -1])), s.shape), v),
+    "einsum": lambda g, s, v: g.transpose(
+        g.einsum(
+            [g.transpose(v, [2, 0, 1]), g.softmax(g.transpose(s, [2, 0, 1]), 0)], "chw,whu->chu"
+        ),
+        [1, 2, 0],
+    ),
+}
+
+
+@pytest.mark.parametrize("form", LONG_ATTENTION)
+@pytest.mark.parametrize("size", [0.05, 10000])
+def test_long_attention_has_values_of_any_size(form, size):
+    scores, values = normal(2, 3, 1500), normal(2, 1500, 8, scale=size)
+    values[1] = np.abs(values[1]).max()
+    y, _ = on_engine(LONG_ATTENTION[form], "M4", s=scores, v=values)
+    for got, expected in zip(y, softmax(scores) @ values, strict=True):
+        assert relative_error(got, expected) < 0.005
+
+
+def test_a_softmax_along_another_axis_is_not_scaled_up():
+    scores, values = np.zeros((300, 300), np.float32), np.full((300, 2), 16, np.float32)
+    scores[:, 0] = 20
+    y, _ = on_engine(lambda g, s, v: g.matmul(g.softmax(s), v, True), s=scores, v=values)
+    assert_close(y, softmax(scores).T @ values, 0.002)
+
+
+@pytest.mark.parametrize("size", [2.0**-14, 1, 20000])
+def test_a_product_that_only_copies_or_sums_keeps_small_values(size):
+    x = (normal(4, 200) * size).clip(-65000, 65000).astype(np.float16).astype(np.float32)
+    order = np.random.default_rng(0).permutation(200).astype(np.int32)
+    y, _ = on_engine(lambda g, x: g.gather(x, order, 1), x=x)
+    np.testing.assert_array_equal(y, x[:, order])
+    y, _ = on_engine(lambda g, x: g.cumsum(x, 1), x=x / 32)
+    assert relative_error(y, x.cumsum(1) / 32) < 0.01
+
+    def write(g, cache, rows, at):
+        return g.slice_update(g.relu(cache), rows, at, at + np.int32([4, 200]))
+
+    feed = {"cache": np.zeros((9, 200), np.float32), "rows": x, "at": np.int32([3, 0])}
+    g = aneext.Graph()
+    ports = {name: g.input(name, value.shape, value.dtype) for name, value in feed.items()}
+    g.output("y", write(g, **ports))
+    program = aneext.compile(g, emulate="M1")
+    assert program.placement[-1].reason.startswith("emulates")
+    np.testing.assert_array_equal(program(**feed)[3:7], x)
 
 
 def test_hand_built_softmax_and_its_logarithms():
