@@ -247,8 +247,12 @@ say(seen)
     assert {name: found for name, found in seen.items() if found not in usual} == {
         "R3": ["correct", "refused"],
         "R16": ["refused"],
+        "R25": ["correct", "refused"],
         "R35": ["wrong"],
         "R44": ["correct", "wrong"],
+        "R68": ["correct", "refused"],
+        "R69": ["correct", "refused"],
+        "R70": ["correct", "refused"],
     }
 
 

@@ -78,10 +78,11 @@ def test_the_costs_and_the_manual_are_what_the_script_gives(fitting, timings):
     assert fitting.validation(timings) in (ROOT / "docs/estimate.md").read_text("utf-8")
 
 
-def test_check_agrees_with_the_timings(timings):
-    """It estimates the rewritten program, where the timings are of the one as written."""
+@pytest.mark.parametrize("verbatim", [True, False])
+def test_check_agrees_with_the_timings(timings, verbatim):
+    """The timings are of the programs as written, so a rewrite that adds work counts as a miss."""
     programs = {(timing.mil, timing.chip) for timing in timings}
-    estimates = {key: aneext.check(*key).estimated_seconds for key in programs}
+    estimates = {key: aneext.check(*key, verbatim=verbatim).estimated_seconds for key in programs}
     assert_agrees(np.array([estimates[t.mil, t.chip] / t.seconds for t in timings]))
 
 
