@@ -107,7 +107,9 @@ void Scheduler::serve_stream(QueueState& queue, Stream& stream) {
   Lock held = lock();
   while (!queue.finished()) {
     if (stream.jobs.empty()) {
-      await_notice(held, stream.condition, true);
+      // A full engine has work for longer than waking takes.
+      const bool full = &stream == &queue.device_ && !queue.core_->slots.has_turn();
+      await_notice(held, stream.condition, !full);
       continue;
     }
     Job& job = *stream.jobs.front();

@@ -40,6 +40,7 @@ def test_a_full_engine_holds_up_no_other_program_and_no_synchronous_run(simulate
         futures = [queue.submit(full(1)) for queue in (one, two) for _ in range(10)]
         assert settle(double, futures, 16) == [*range(8), *range(10, 18)]
         assert value_of(simulated(full(2))) == 4
+    assert not any(future.exception() for future in futures)
 
 
 def test_opening_a_queue_gives_its_program_the_new_depth(simulated, double, monkeypatch):
@@ -48,6 +49,7 @@ def test_opening_a_queue_gives_its_program_the_new_depth(simulated, double, monk
         monkeypatch.setenv("ANEEXT_ENGINE_DEPTH", "12")
         simulated.queue().close()
         assert settle(double, futures, 12) == list(range(12))
+    assert not any(future.exception() for future in futures)
 
 
 def test_the_engine_is_refilled_while_a_callback_blocks(simulated, double):
@@ -103,6 +105,7 @@ def test_requests_whose_event_has_come_take_turns(simulated, double):
         futures = [queue.submit(full(i), wait=(gate, 1)) for i in range(20)]
         gate.signal(1)
         assert settle(double, futures, 8) == list(range(8))
+    assert not any(future.exception() for future in futures)
 
 
 @pytest.mark.parametrize("same_program", [True, False])
