@@ -1,6 +1,7 @@
 """A queue takes 127 requests, and hands the engine only a few of a program's at a time."""
 
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -10,16 +11,16 @@ import mil_text
 from queue_programs import PATIENCE, doubling, eventually, full, value_of
 
 
-def started(futures):
-    return [i for i, future in enumerate(futures) if future.running() or future.done()]
+def assert_settles(double, futures, in_flight, expected):
+    """The engine gets so many requests and no more, and only the expected ones have started."""
 
+    def started():
+        return [i for i, future in enumerate(futures) if future.running() or future.done()]
 
-def settle(double, futures, in_flight):
-    """Which requests have started, once the engine has so many and the threads are at rest."""
+    eventually(lambda: started() == list(expected))
     double.wait_for("in_flight", in_flight)
-    assert not aneext.Event().wait(1, timeout=0.02)
-    assert double.count("in_flight") == in_flight
-    return started(futures)
+    time.sleep(0.02)  # A chance to start too many.
+    assert started() == list(expected) and double.count("in_flight") <= in_flight
 
 
 @pytest.mark.parametrize(("setting", "depth"), [(None, 8), ("", 8), ("1", 1), ("20", 20)])
@@ -28,17 +29,17 @@ def test_a_programs_queues_take_turns_in_order(simulated, double, monkeypatch, s
         monkeypatch.setenv("ANEEXT_ENGINE_DEPTH", setting)
     with simulated.queue() as first, simulated.queue() as second, double.held():
         futures = [(first if i < 100 else second).submit(full(i), timeout=0) for i in range(127)]
-        assert settle(double, futures, depth) == list(range(depth))
+        assert_settles(double, futures, depth, range(depth))
         double.release(3)
         futures[2].result(PATIENCE)
-        assert settle(double, futures, depth) == list(range(depth + 3))
+        assert_settles(double, futures, depth, range(depth + 3))
     assert [value_of(future.result()) for future in futures] == list(range(0, 254, 2))
 
 
 def test_a_full_engine_holds_up_no_other_program_and_no_synchronous_run(simulated, double):
     with doubling("ane") as other, simulated.queue() as one, other.queue() as two, double.held():
         futures = [queue.submit(full(1)) for queue in (one, two) for _ in range(10)]
-        assert settle(double, futures, 16) == [*range(8), *range(10, 18)]
+        assert_settles(double, futures, 16, [*range(8), *range(10, 18)])
         assert value_of(simulated(full(2))) == 4
     assert not any(future.exception() for future in futures)
 
@@ -48,7 +49,7 @@ def test_opening_a_queue_gives_its_program_the_new_depth(simulated, double, monk
         futures = [queue.submit(full(1)) for _ in range(20)]
         monkeypatch.setenv("ANEEXT_ENGINE_DEPTH", "12")
         simulated.queue().close()
-        assert settle(double, futures, 12) == list(range(12))
+        assert_settles(double, futures, 12, range(12))
     assert not any(future.exception() for future in futures)
 
 
@@ -84,7 +85,7 @@ def test_overdue_requests_keep_their_turns_until_the_engine_lets_go(simulated, d
     assert ["kept it from starting" in error for error in errors] == [False] * 8 + [True] * 2
     with simulated.queue() as queue:
         later = queue.submit(full(3))
-        assert settle(double, [later], 8) == []
+        assert_settles(double, [later], 8, [])
         double.let_go()
     assert value_of(later.result()) == 6
 
@@ -104,7 +105,7 @@ def test_requests_whose_event_has_come_take_turns(simulated, double):
     with simulated.queue() as queue, double.held():
         futures = [queue.submit(full(i), wait=(gate, 1)) for i in range(20)]
         gate.signal(1)
-        assert settle(double, futures, 8) == list(range(8))
+        assert_settles(double, futures, 8, range(8))
     assert not any(future.exception() for future in futures)
 
 
@@ -118,7 +119,7 @@ def test_a_waiter_overtakes_nothing_that_its_event_may_depend_on(
         with double.held():
             futures = [queue.submit(full(i)) for i in range(20)]
             waiter = other.submit(full(1), wait=(aneext.Event.from_metal(metal), 1))
-            assert settle(double, [*futures, waiter], 8) == list(range(8))
+            assert_settles(double, [*futures, waiter], 8, range(8))
         futures[-1].result(PATIENCE)
         eventually(waiter.running)  # It is still the engine that waits.
         double.signal_event(metal, 1)
@@ -145,7 +146,7 @@ def test_the_later_segments_of_a_waiter_take_turns(double, metal, monkeypatch):
             double.signal_event(metal, 1)
             double.release(3)
             double.wait_for("evaluations", evaluations + 1)
-            settle(double, futures, 1)
+            assert_settles(double, futures, 1, range(3))
         assert [value_of(future.result(PATIENCE)) for future in futures] == [3, 3, 3]
 
 
