@@ -25,8 +25,8 @@ from ._gradient import Parameters, parameter_names
 from ._optimizers import AdamW, Optimizer, require_count, require_number
 from ._passes import Passes
 from ._rebuild import extract, specialize, with_parameters
-from ._scaling import LossScale
-from ._weights import ACCUMULATED, MASTER, Weights
+from ._scaling import LossScale, grew_by
+from ._weights import ACCUMULATED, MASTER, Sizes, Weights
 
 # Each shape of batch is a program of its own, out of about 126 for the whole engine.
 _KEPT_SHAPES = 8
@@ -142,7 +142,7 @@ class Trainer:
         else:
             passes.accumulate(1 / scale / self._accumulate)
             if updating:
-                self._update_from_total(self._clipping(self._measure_total()[1]), updates)
+                self._update_from_total(self._clipping(self._measure_total().norm), updates)
                 for total in self._weights.views(ACCUMULATED).values():
                     total.fill(0)
         self._steps += 1
@@ -239,19 +239,24 @@ class Trainer:
     def _differentiate(self, passes: Passes) -> tuple[float, float, float]:
         """The loss, the scale of its gradients, and their norm. An overflow costs no batch."""
         scale = self._scale and dataclasses.replace(self._scale)
+        loss, sizes = self._run_within_range(passes, scale)
         # The engine's products lose small terms, so the first step finds the scale that fits.
-        may_leap = self._steps == 0
+        factor = 1.0 if scale is None else scale.growth(sizes.peak, self._steps == 0)
+        while scale is not None and factor > 1:
+            loss, grown = passes.run(scale.value * factor), passes.measure()
+            if math.isfinite(loss) and scale.accepts(grown.peak) and grew_by(factor, sizes, grown):
+                scale.value, sizes = scale.value * factor, grown
+                break
+            if (factor := factor / 2) == 1:
+                loss, sizes = self._run_within_range(passes, scale)
+        self._scale = scale
+        return loss, self.loss_scale, sizes.norm
+
+    def _run_within_range(self, passes: Passes, scale: LossScale | None) -> tuple[float, Sizes]:
         while True:
-            used = 1.0 if scale is None else scale.value
-            loss = passes.run(used)
-            peak, norm = passes.measure()
-            finite = math.isfinite(loss + norm)
-            leaps, may_leap = may_leap and finite, False
-            if leaps and scale is not None and scale.leap(peak):
-                continue
-            if finite and (scale is None or scale.accepts(peak)):
-                self._scale = scale
-                return loss, used, norm
+            loss, sizes = passes.run(1.0 if scale is None else scale.value), passes.measure()
+            if math.isfinite(loss + sizes.norm) and (scale is None or scale.accepts(sizes.peak)):
+                return loss, sizes
             if not math.isfinite(loss) or scale is None or not scale.shrink():
                 culprit = "its gradients overflow" if math.isfinite(loss) else f"its loss is {loss}"
                 raise Error(

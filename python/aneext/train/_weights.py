@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ Tensors = Sequence[Tensor]
 
 MASTER = "parameter"
 ACCUMULATED = "accumulated"
+
+
+class Sizes(NamedTuple):
+    """Of a set of gradients."""
+
+    peak: float
+    norm: float
+    norms: Array  # One for each weight.
 
 
 class Weights:
@@ -74,9 +83,7 @@ class Weights:
 
         return publish
 
-    def measurer(self, gradients: Tensors) -> Callable[[], tuple[float, float]]:
-        """Gives the largest magnitude in `gradients`, and their norm."""
-
+    def measurer(self, gradients: Tensors) -> Callable[[], Sizes]:
         def build(g: Graph) -> None:
             values = self._inputs(g, "given", gradients[0].dtype)
             g.output("squares", g.stack([g.reduce_sum_square(x) for x in values], axis=0))
@@ -87,10 +94,11 @@ class Weights:
         request = self._request("measure", build, gradients, [])
         squares, peaks = (np.asarray(request.outputs[name]) for name in ("squares", "peaks"))
 
-        def measure() -> tuple[float, float]:
+        def measure() -> Sizes:
             request.run()
             norm = math.sqrt(squares.sum(dtype=np.float64))
-            return float(peaks.max()) if math.isfinite(norm) else math.inf, norm
+            peak = float(peaks.max()) if math.isfinite(norm) else math.inf
+            return Sizes(peak, norm, np.sqrt(squares))
 
         return measure
 

@@ -146,6 +146,20 @@ def test_the_first_step_of_a_large_batch_has_the_right_gradient():
     assert np.linalg.norm(trainer.parameters["w"] - expected) < 0.005 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("calm_steps", [0, 250], ids=["at once", "with patience"])
+def test_the_loss_scale_does_not_grow_into_an_overflow_that_leaves_zeros(calm_steps):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(0, 0.001, (32, 16)), rng.choice([-4.0, 4.0], (32, 16))
+    g = aneext.Graph()
+    error = g.input("x", x.shape) @ g.parameter("w", np.zeros((16, 16))) - g.input("y", y.shape)
+    optimizer = train.SGD(lambda step: float(step == calm_steps))
+    trainer = train.Trainer(g, g.reduce_sum(error * error), optimizer=optimizer, emulate="M4")
+    for _ in range(calm_steps + 1):
+        trainer.step(x=x, y=y)
+    expected = 2 * x.T @ y
+    assert np.linalg.norm(trainer.parameters["w"] - expected) < 0.005 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_a_poisoned_batch_changes_nothing(poison, device):
     trainer = make_trainer(device=device)
