@@ -2,20 +2,24 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <numbers>
+#include <optional>
+#include <vector>
 
 #include "compiler/passes.hpp"
+#include "compiler/precision/factors.hpp"
 #include "core/dtype.hpp"
 #include "mil/ops/axes.hpp"
+#include "mil/ops/slice.hpp"
 
 namespace aneext::compiler {
 namespace {
 
 constexpr std::int64_t kMinLiftedSoftmax = 256;
 
-/// Whether `x` is a softmax, or has zeros for some of its values, along the axis `from_end` places
-/// before its last.
+/// Whether `x` is a softmax, or a part of one, along the axis `from_end` places before its last.
 bool sums_to_one(const UseDef& ir, ValuePtr x, std::size_t from_end) {
   while (const Op* op = ir.producer(x)) {
     const Shape& shape = shape_of(x);
@@ -36,7 +40,11 @@ bool sums_to_one(const UseDef& ir, ValuePtr x, std::size_t from_end) {
           break;
       }
       if (from_end == source.size()) return false;
-    } else if (op->kind != "cast" || !is_float(op->results[0]->type.dtype)) {
+    } else if (op->kind == "slice_by_index") {
+      const std::vector<mil::SliceRule> rules = mil::slice_rules(*op);
+      for (std::size_t i = 0; i <= from_end; ++i) from_end += rules[rules.size() - 1 - i].squeeze;
+    } else if (op->kind != "slice_by_size" && op->kind != "split" && op->kind != "reverse" &&
+               (op->kind != "cast" || !is_float(op->results[0]->type.dtype))) {
       return false;
     }
     x = op->input("x");
@@ -44,49 +52,65 @@ bool sums_to_one(const UseDef& ir, ValuePtr x, std::size_t from_end) {
   return false;
 }
 
-ValuePtr lift_softmax(Rewriter& rewriter, const Op& op, PassContext& context) {
-  const bool is_einsum = op.kind == "einsum";
-  if (op.kind != "matmul" && !is_einsum) return nullptr;
-  Values factors = is_einsum ? op.inputs("values") : Values{op.input("x"), op.input("y")};
-  // Counted from the last axis: the one that each operand is summed along, and its other one.
-  const std::size_t outer = is_einsum ? 2 : 1;
-  const std::size_t depths[2] = {!is_einsum && op.flag("transpose_x") ? outer : 0,
-                                 !is_einsum && op.flag("transpose_y") ? 0 : outer};
-  for (const std::size_t side : {0, 1}) {
-    const ValuePtr weights = factors[side];
-    const ValuePtr values = factors[1 - side];
-    const Op* source = rewriter.producer(values);
-    if (rank_of(weights) < 2 || rank_of(values) < 2 || count_of(values) == 0 || values->constant ||
-        (source != nullptr && source->is_constexpr()) || !is_float(values->type.dtype) ||
-        weights->type.dtype != values->type.dtype ||
-        shape_of(weights)[rank_of(weights) - 1 - depths[side]] < kMinLiftedSoftmax ||
-        !sums_to_one(rewriter, weights, depths[side])) {
-      continue;
+/// Which factor is the weights of a long softmax, and is summed along the axis of that.
+std::optional<std::size_t> softmax_side(const UseDef& ir, const Op& op) {
+  if (op.kind != "matmul" && op.kind != "linear" && op.kind != "einsum") return std::nullopt;
+  const Values factors = factors_of_product(op);
+  for (const std::size_t side : {0U, 1U}) {
+    const ValuePtr& weights = factors[side];
+    const ValuePtr& values = factors[1 - side];
+    const std::size_t depth = summed_axis(op, side);
+    if (count_of(values) > 0 && is_float(values->type.dtype) &&
+        shape_of(weights)[depth] >= kMinLiftedSoftmax &&
+        sums_to_one(ir, weights, rank_of(weights) - 1 - depth)) {
+      return side;
     }
-    context.note(op, Rule::FixedPointSums,
-                 "the weights of a long softmax are scaled up, or their terms would be lost");
-    const auto last = static_cast<std::int64_t>(rank_of(values)) - 1;
-    const Lift lift =
-        lift_for(rewriter, values, {last - static_cast<std::int64_t>(outer), last}, 1);
-    factors[side] = rewriter.mul(weights, lift.up);
-    Op product = op;
-    product.set(is_einsum ? mil::Argument{"values", factors}
-                          : mil::Argument{side == 0 ? "x" : "y", factors[side]});
-    return rewriter.mul(rewriter.emit(product.kind, product.args), lift.down);
   }
-  return nullptr;
+  return std::nullopt;
+}
+
+ValuePtr lift_softmax(Rewriter& rewriter, const Op& op, PassContext& context) {
+  const std::optional<std::size_t> side = softmax_side(rewriter, op);
+  if (!side) return nullptr;
+  context.note(op, Rule::FixedPointSums,
+               "the weights of a long softmax are scaled up, or their terms would be lost");
+  Values factors = factors_of_product(op);
+  ValuePtr& weights = factors[*side];
+  const ValuePtr& values = factors[1 - *side];
+  // Each matrix of values has a lift of its own, unless a vector leaves no axis to tell them by.
+  const auto last = static_cast<std::int64_t>(rank_of(values)) - 1;
+  const bool has_vector = rank_of(weights) == 1 || last == 0;
+  const Axes axes =
+      has_vector ? first_axes(rank_of(values)) : Axes{last - (op.kind == "einsum" ? 2 : 1), last};
+  const Lift lift = lift_for(rewriter, values, axes, 1);
+  const auto times = [&](const ValuePtr& x, const ValuePtr& factor) {
+    return rewriter.mul(
+        x, rewriter.cast(has_vector ? rewriter.reshape(factor, {}) : factor, x->type.dtype));
+  };
+  weights = times(weights, lift.up);
+  return add_bias_of(rewriter, op, times(multiply_without_bias(rewriter, op, factors), lift.down),
+                     1);
 }
 
 }  // namespace
+
+ValuePtr octaves_of(mil::Emitter& emitter, const ValuePtr& x) {
+  // The default epsilon is too small for fp16, and the report would say so of the user's op.
+  const ValuePtr log = emitter.emit("log", {{"x", x}, {"epsilon", emitter.scalar(x, 0x1p-24)}});
+  return emitter.scale(log, std::numbers::log2e);
+}
+
+bool weighs_by_long_softmax(const UseDef& ir, const Op& product) {
+  return softmax_side(ir, product).has_value();
+}
 
 Lift lift_for(mil::Emitter& emitter, const ValuePtr& x, const Axes& axes, double reach) {
   // The exponent is rounded to the nearest, so results stay below 16,384 times the root of 2.
   const double level = 16384 / std::max(reach, 1.0);
   const ValuePtr largest = emitter.clip(emitter.reduce("reduce_max", emitter.apply("abs", x), axes),
                                         level / 1024, level * 2);
-  const ValuePtr octaves = emitter.scale(emitter.apply("log", largest), std::numbers::log2e);
-  const ValuePtr exponent =
-      emitter.apply("floor", emitter.apply("sub", std::log2(level) + 0.5, octaves));
+  const ValuePtr exponent = emitter.apply(
+      "floor", emitter.apply("sub", std::log2(level) + 0.5, octaves_of(emitter, largest)));
   return {emitter.apply("exp2", exponent),
           emitter.apply("exp2", emitter.apply("sub", 0, exponent))};
 }

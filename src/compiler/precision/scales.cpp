@@ -1,9 +1,15 @@
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
 
 #include "compiler/passes.hpp"
+#include "compiler/precision/factors.hpp"
+#include "compiler/precision/lift.hpp"
 #include "compiler/work.hpp"
 #include "core/dtype.hpp"
+#include "core/half.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -11,11 +17,10 @@ namespace {
 // A smaller factor could make an operand subnormal, which M1 flushes to zero (R32).
 constexpr double kMinHoistedFactor = 1.0 / 64;
 
-// A product's error is absolute (R64), so a factor ahead of it costs as much precision as it buys
-// range. Taking what is fed to be of size 1, terms shrink to this size, or further until their sum
-// is within this reach.
-constexpr double kHoistedTerm = 1.0 / 8;
-constexpr double kHoistedReach = 128;
+// Taking what is fed to be of size 1, a product with terms and a sum below these sizes has range
+// to spare, and is left alone.
+constexpr double kOrdinaryTerm = 1.0 / 8;
+constexpr double kOrdinaryReach = 128;
 
 /// What a softmax reads, through masks and views. Its result minds no small absolute error there.
 ValueSet find_scores(const mil::Block& block) {
@@ -31,19 +36,95 @@ ValueSet find_scores(const mil::Block& block) {
   return scores;
 }
 
-/// The smallest power of two that may go ahead of `product`.
-double affordable_factor(const Op& product) {
+double terms_of(const Op& product) {
+  return static_cast<double>(multiply_adds(product)) /
+         static_cast<double>(count_of(product.results[0]));
+}
+
+bool has_range_to_spare(const Op& product) {
   double term = 1;
-  for (const char* name : {"x", "y", "weight"}) {
-    const mil::Constant* constant = product.known(name);
-    if (constant == nullptr || !constant->has_data() || constant->count() == 0) continue;
+  for (const ValuePtr& factor : factors_of_product(product)) {
+    const mil::Constant* constant = factor->constant.get();
+    if (constant == nullptr || !constant->has_data()) continue;
     double total = 0;
     for (std::int64_t i = 0; i < constant->count(); ++i) total += std::abs(constant->number(i));
     term *= total / static_cast<double>(constant->count());
   }
-  const double terms = static_cast<double>(multiply_adds(product)) /
-                       static_cast<double>(std::max<std::int64_t>(count_of(product.results[0]), 1));
-  return std::exp2(std::floor(std::log2(std::min(kHoistedTerm, kHoistedReach / terms) / term)));
+  return term <= std::min(kOrdinaryTerm, kOrdinaryReach / terms_of(product));
+}
+
+/// The factors that can be scaled without expanding a weight.
+std::vector<std::size_t> fed_sides(const UseDef& ir, const Op& product) {
+  const Values factors = factors_of_product(product);
+  std::vector<std::size_t> sides;
+  for (std::size_t side = 0; side < (product.has("y") ? 2U : 1U); ++side) {
+    const Op* source = ir.producer(factors[side]);
+    if (!factors[side]->constant && (source == nullptr || !source->is_constexpr()))
+      sides.push_back(side);
+  }
+  return sides;
+}
+
+/// The sums of a product, times `factor`.
+struct Hoisted {
+  ValuePtr sums;
+  double factor;
+};
+
+Hoisted hoist_whole(Rewriter& rewriter, const Op& product, double wanted, DType dtype) {
+  Values factors = factors_of_product(product);
+  double hoisted = 1;
+  for (const std::size_t side : fed_sides(rewriter, product)) {
+    const double factor = std::max(wanted / hoisted, kMinHoistedFactor);
+    factors[side] = rewriter.scale(factors[side], factor);
+    hoisted *= factor;
+  }
+  return {rewriter.cast(multiply_without_bias(rewriter, product, factors), dtype), hoisted};
+}
+
+// A product's error is absolute (R64), so a factor ahead of it costs as much precision as it buys
+// range. Each run therefore moves only the power of two that keeps a bound on the sums at 16,384.
+Hoisted hoist_as_needed(Rewriter& rewriter, const Op& product, double wanted, DType dtype) {
+  const std::vector<std::size_t> sides = fed_sides(rewriter, product);
+  Values factors = factors_of_product(product);
+  Values octaves;
+  for (const std::size_t side : {0U, 1U}) {
+    ValuePtr sizes = rewriter.apply("abs", rewriter.cast(factors[side], dtype));
+    // The mean of one factor bounds a sum too, and a few outliers hardly raise it.
+    if (side == sides[0] && product.kind != "conv") {
+      sizes = rewriter.reduce("reduce_mean", sizes,
+                              {static_cast<std::int64_t>(summed_axis(product, side))});
+    }
+    const ValuePtr largest =
+        rewriter.reshape(rewriter.reduce("reduce_max", sizes, first_axes(rank_of(sizes))), {});
+    octaves.push_back(octaves_of(rewriter, rewriter.clip(largest, 0x1p-14, kHalfMax)));
+  }
+  ValuePtr room = rewriter.apply("sub", std::log2(16384 / terms_of(product)),
+                                 rewriter.add(octaves[0], octaves[1]));
+  if (sides.size() == 1) {
+    // However large the weights, what is fed must not become subnormal (R32).
+    room = rewriter.apply("maximum", room, rewriter.apply("sub", -6, octaves[sides[0]]));
+  }
+  // One octave more than the factor, since a product has half the range of fp16.
+  const double kept = std::max(std::floor(std::log2(wanted)), -13.0);
+  const ValuePtr exponent = rewriter.clip(rewriter.apply("floor", room), kept - 1, 0);
+
+  const auto shrink = [&](ValuePtr& factor, const ValuePtr& power) {
+    factor = rewriter.mul(factor, rewriter.cast(rewriter.apply("exp2", power), factor->type.dtype));
+  };
+  ValuePtr rest = exponent;
+  if (sides.size() == 2) {
+    // The larger factor shrinks first, lest the smaller become subnormal (R32).
+    const ValuePtr even = rewriter.apply(
+        "floor", rewriter.scale(rewriter.add(exponent, rewriter.sub(octaves[1], octaves[0])), 0.5));
+    const ValuePtr share = rewriter.apply("maximum", rewriter.apply("minimum", even, 0), exponent);
+    shrink(factors[0], share);
+    rest = rewriter.sub(exponent, share);
+  }
+  shrink(factors[sides.back()], rest);
+  ValuePtr sums = rewriter.cast(multiply_without_bias(rewriter, product, factors), dtype);
+  shrink(sums, rewriter.apply("sub", kept, exponent));
+  return {sums, std::exp2(kept)};
 }
 
 // Each product takes one factor, since several could pass those bounds together.
@@ -57,33 +138,25 @@ ValuePtr hoist_scale(Rewriter& rewriter, const Op& op, const ValueSet& scores, V
     return nullptr;
   }
 
-  Op product = *producer;
+  const Op product = *producer;
   for (const char* name : {"x", "y", "bias"}) {
     if (product.has(name) && !is_float(product.type(name).dtype)) return nullptr;
   }
-  const double wanted = scores.contains(op.results[0].get())
-                            ? scaled->factor
-                            : std::max(scaled->factor, affordable_factor(product));
-  if (!(wanted < 1)) return nullptr;
-  double hoisted = 1;
-  for (const char* name : {"x", "y"}) {
-    if (!product.has(name) || product.input(name)->constant) continue;
-    const Op* source = rewriter.producer(product.input(name));
-    if (source != nullptr && source->is_constexpr()) continue;
-    const double factor = std::max(wanted / hoisted, kMinHoistedFactor);
-    product.set({name, rewriter.scale(product.input(name), factor)});
-    hoisted *= factor;
+  if (multiply_adds(product) == 0 || fed_sides(rewriter, product).empty() ||
+      weighs_by_long_softmax(rewriter, product)) {
+    return nullptr;
   }
-  if (hoisted == 1) return nullptr;
-  if (product.has("bias")) product.set({"bias", rewriter.scale(product.input("bias"), hoisted)});
+  const ValuePtr& result = op.results[0];
+  const bool is_score = scores.contains(result.get());
+  if (!is_score && has_range_to_spare(product)) return nullptr;
 
   context.note(op, Rule::ProductRange,
                "the factor moves ahead of the product, which becomes infinite at 32,768");
-  const ValuePtr& result = op.results[0];
-  const ValuePtr smaller = rewriter.emit(product.kind, product.args);
-  rescaled.insert(smaller.get());
-  const ValuePtr moved = rewriter.cast(smaller, result->type.dtype);
-  return rewriter.reshape(rewriter.scale(moved, scaled->factor / hoisted), shape_of(result));
+  const auto [sums, hoisted] = (is_score ? hoist_whole : hoist_as_needed)(
+      rewriter, product, scaled->factor, result->type.dtype);
+  rescaled.insert(rewriter.uncast(sums).get());
+  const ValuePtr whole = rewriter.scale(sums, scaled->factor / hoisted);
+  return rewriter.reshape(add_bias_of(rewriter, product, whole, scaled->factor), shape_of(result));
 }
 
 }  // namespace

@@ -150,6 +150,32 @@ def test_long_attention_has_values_of_any_size(form, size):
         assert relative_error(got, expected) < 0.005
 
 
+# Each takes the weights, and gives with NumPy what it gives in a graph.
+USES_OF_A_SOFTMAX = {
+    "with a factor": lambda p, v, fixed: (p @ v) / 64.0,
+    "constant values": lambda p, v, fixed: p @ fixed,
+    "one constant matrix": lambda p, v, fixed: p @ fixed[0],
+    "some rows": lambda p, v, fixed: p[:, :1] @ v,
+    "without a sink": lambda p, v, fixed: p[:, :, 1:] @ v[:, 1:],
+    "a vector of weights": lambda p, v, fixed: p[0, 0] @ v,
+    "a vector of values": lambda p, v, fixed: p @ v[0, :, 0],
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_A_SOFTMAX)
+def test_a_long_softmax_keeps_its_small_weights_in_any_product(use):
+    scores, values = normal(2, 3, 1500), normal(2, 1500, 8, scale=0.3)
+    product = USES_OF_A_SOFTMAX[use]
+    y, _ = on_engine(lambda g, s, v: product(g.softmax(s), v, values), s=scores, v=values)
+    assert relative_error(y, product(softmax(scores), values, values)) < 0.005
+
+
+def test_a_long_softmax_keeps_its_small_weights_in_a_layer():
+    scores, weight, bias = normal(3, 1500), normal(8, 1500, scale=0.3), normal(8, scale=0.01)
+    y, _ = on_engine(lambda g, s: g.linear(g.softmax(s), weight, bias), s=scores)
+    assert relative_error(y, softmax(scores) @ weight.T + bias) < 0.005
+
+
 def test_a_softmax_along_another_axis_is_not_scaled_up():
     scores, values = np.zeros((300, 300), np.float32), np.full((300, 2), 16, np.float32)
     scores[:, 0] = 20
@@ -291,11 +317,25 @@ def test_a_factor_stays_behind_a_layer_of_ordinary_weights():
     assert relative_error(y, x @ weight / 64) < 0.002
 
 
-@pytest.mark.parametrize("size", [0.3, 10])
+@pytest.mark.parametrize("size", [0.03, 0.3, 10, 200])
 def test_a_mean_of_many_products_has_both_range_and_precision(size):
     x = normal(8, 4096, scale=size)
     y, _ = on_engine(lambda g, x: g.matmul(x, x, transpose_y=True) / 4096.0, x=x)
     assert relative_error(y, x @ x.T / 4096) < 0.002
+
+
+@pytest.mark.parametrize("sizes", [(0.003, 1), (2000, 1), (0.002, 10000), (10000, 0.002)])
+@pytest.mark.parametrize("kind", ["matmul", "linear", "conv"])
+def test_a_factor_moves_only_as_far_as_the_operands_need(kind, sizes):
+    x, weight = normal(6, 512, scale=sizes[0]), normal(4, 512, scale=sizes[1])
+    bias = normal(4, scale=sizes[0] * sizes[1])
+    builds = {
+        "matmul": lambda g, x, w: g.matmul(x, w, False, True) / 100.0 + bias / 100,
+        "linear": lambda g, x, w: g.linear(x, weight, bias) / 100.0,
+        "conv": lambda g, x, w: (g.conv(x[..., None], weight[..., None], bias) / 100.0)[..., 0],
+    }
+    y, _ = on_engine(builds[kind], x=x, w=weight)
+    assert relative_error(y, (x @ weight.T + bias) / 100) < 0.005
 
 
 def test_a_tiny_factor_or_divisor_is_no_epsilon():
