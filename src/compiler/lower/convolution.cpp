@@ -111,6 +111,19 @@ ValuePtr split_kernel(Lowering& engine, Convolution conv, std::size_t i, std::in
   return sum;
 }
 
+// Takes `count` of the `total` equal parts of an axis.
+struct Share {
+  Lowering& engine;
+  std::int64_t first;
+  std::int64_t count;
+  std::int64_t total;
+
+  ValuePtr operator()(const ValuePtr& value, std::size_t axis) const {
+    const std::int64_t each = shape_of(value)[axis] / total;
+    return engine.slice(value, axis, first * each, count * each);
+  }
+};
+
 // Splits the groups, or else the outputs, or else the inputs, whose parts are then added.
 ValuePtr split_channels(Lowering& engine, const Convolution& conv) {
   engine.note(Rule::Channels,
@@ -125,10 +138,7 @@ ValuePtr split_channels(Lowering& engine, const Convolution& conv) {
   Values parts;
   for (std::int64_t first = 0; first < total; first += step) {
     const std::int64_t count = std::min(step, total - first);
-    const auto share = [&](const ValuePtr& value, std::size_t axis) {
-      const std::int64_t each = shape_of(value)[axis] / total;
-      return engine.slice(value, axis, first * each, count * each);
-    };
+    const Share share{engine, first, count, total};
     Convolution part = conv;
     if (by_groups) part.groups = count;
     if (by_groups || by_inputs) part.x = share(conv.x, 1);
@@ -243,6 +253,28 @@ ValuePtr convolve_and_shuffle(Lowering& engine, Convolution conv) {
   return with_bias(engine, y, bias);
 }
 
+// The positions multiply the channels, which the shuffle can transpose only so many of.
+ValuePtr shuffle_in_parts(Lowering& engine, const Convolution& conv) {
+  const std::int64_t outputs = conv.groups * shape_of(conv.weight)[1];
+  const std::int64_t phases = conv.windows[0].stride * conv.windows[1].stride;
+  if (phases == 1 || outputs == 1 || outputs * phases <= kConvolutionChannels)
+    return convolve_and_shuffle(engine, conv);
+  const bool by_groups = conv.groups > 1;
+  const std::int64_t total = by_groups ? conv.groups : outputs;
+  Values halves;
+  for (const std::int64_t first : {std::int64_t{0}, total / 2}) {
+    const std::int64_t count = first == 0 ? total / 2 : total - first;
+    const Share share{engine, first, count, total};
+    Convolution part = conv;
+    part.groups = by_groups ? count : 1;
+    if (by_groups) part.x = share(conv.x, 1);
+    part.weight = share(conv.weight, by_groups ? 0 : 1);
+    if (conv.bias) part.bias = share(conv.bias, 0);
+    halves.push_back(shuffle_in_parts(engine, part));
+  }
+  return engine.concat(halves, 1);
+}
+
 // The rule that keeps a transposed convolution from running as it is, if there is one.
 Rule bar_to_transposing(const Lowering& engine, const Convolution& conv) {
   if (!engine.is_fixed(conv.weight)) return Rule::FedKernels;
@@ -261,7 +293,7 @@ Values lower_transposed_convolution(Lowering& engine, const Op& op) {
   const Shape& result = shape_of(op.results[0]);
   if (const Rule bar = bar_to_transposing(engine, conv); bar != Rule::None) {
     engine.note(bar, "it becomes a plain convolution and a shuffle");
-    return {engine.reshape(convolve_and_shuffle(engine, std::move(conv)), result)};
+    return {engine.reshape(shuffle_in_parts(engine, conv), result)};
   }
   const Shape shape = {result[0], result[1], conv.windows[0].output, conv.windows[1].output};
   Op transposed{op.kind, {{"output_shape", mil::ints_value(shape)}}};

@@ -282,6 +282,14 @@ def test_channels_are_tiled_in_a_transposed_convolution_and_a_transpose():
     assert_close(y, torch.conv_transpose2d(torch.tensor(x), torch.tensor(weight)).mT, 0.003)
 
 
+@pytest.mark.parametrize("groups", [1, 3])
+def test_a_transposed_convolution_with_more_phases_than_channels_hold(groups):
+    x, weight, bias = normal(1, 3, 2, 2), normal(3, 21 // groups, 32, 32), normal(21)
+    y, _ = run(lambda g, x: g.conv_transpose(x, weight, bias, strides=[32, 32], groups=groups), x=x)
+    expected = torch.conv_transpose2d(*map(torch.tensor, (x, weight, bias)), 32, groups=groups)
+    assert_close(y, expected, 0.003)
+
+
 def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 
@@ -320,3 +328,14 @@ def test_a_gate_keeps_its_factor_after_rounding():
     x = normal(8, 16, scale=2)
     (found, _), _ = run(lambda g, x: gated(g, g.floor(x)), "M5", x=x)
     assert_close(found, np.floor(x) * sigmoid(np.floor(x)), 0.004)
+
+
+def test_the_logarithm_of_a_gate_reads_the_sigmoid_itself():
+    def build(g, x):
+        gate = g.sigmoid(x).reshape(-1)
+        return [gate * x.reshape(-1), g.log(gate, 0.0)]
+
+    x = np.float32([[-9, -8], [-7, 1]])
+    (product, logarithm), _ = run(build, x=x)
+    assert_close(product, (x * sigmoid(x)).ravel(), 0.005)
+    np.testing.assert_allclose(logarithm, np.log(sigmoid(x)).ravel(), atol=0.3)
