@@ -85,6 +85,7 @@ Values lower_matmul(Lowering& engine, const Op& op) {
         project(engine, flipped(y, !transpose_y), flipped(matrix(x), transpose_x), nullptr), true);
   } else {
     if (batch.size() > 2) {
+      engine.note(Rule::Rank, "its batch axes are merged, since products stop at rank 4");
       x = with_one_batch_axis(engine, x, batch);
       y = with_one_batch_axis(engine, y, batch);
     }

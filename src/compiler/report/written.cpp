@@ -45,9 +45,8 @@ constexpr KindVerdict kKindVerdicts[] = {
      "sigmoid sigmoid_hard softmax softsign tanh threshold thresholded_relu"},
     {Verdict::Accepted, Rule::Movement,
      "batch_to_space concat crop depth_to_space expand_dims fill flatten2d pad pixel_shuffle "
-     "reshape "
-     "reverse slice_by_index slice_by_size space_to_batch space_to_depth split squeeze stack tile "
-     "transpose"},
+     "reshape reverse slice_by_index slice_by_size space_to_batch space_to_depth split squeeze "
+     "stack tile transpose"},
     {Verdict::Accepted, Rule::Sine, "cos sin"},
     {Verdict::Accepted, Rule::Resizing,
      "resize_bilinear resize_nearest_neighbor upsample_bilinear upsample_nearest_neighbor"},
@@ -102,6 +101,7 @@ class OpJudge {
     if (!op.is_constexpr()) judge_types(op);
     if (op.has("strides")) judge_windows(op);
     if (op.kind == "matmul" || op.kind == "linear") judge_product(op);
+    if (has_trait(op, Trait::Contracts)) judge_weights(op);
     judge_use(op);
     judge_combination(op);
 
@@ -187,6 +187,21 @@ class OpJudge {
     // The recorded refusals have 128 rows. The nearest that were accepted have 32 and 256.
     if (const std::int64_t rows = x[x.size() - 2]; x.back() >= 8192 && rows > 32 && rows < 256)
       doubt(Rule::UnknownLimits, "a product of about this size was refused, with no reason given");
+  }
+
+  void judge_weights(const Op& op) {
+    const bool has_fault = target_.chip <= Chip::M2 || target_.chip >= Chip::M5;
+    const bool is_matrix =
+        !has_trait(op, Trait::Spatial) || element_count(Dims(op.shape("weight")).subspan(2)) == 1;
+    if (!has_fault || !is_matrix) return;
+    for (const char* name : {"x", "y", "weight"}) {
+      const Op* source = op.has(name) ? ir_.producer(op.input(name)) : nullptr;
+      if (source != nullptr &&
+          is_among("constexpr_affine_dequantize constexpr_blockwise_shift_scale", source->kind) &&
+          bit_width(source->type(source->has("data") ? "data" : "quantized_data").dtype) == 8) {
+        doubt(Rule::Int8Activations, "with 8-bit weights, an activation past 4,094 gives inf");
+      }
+    }
   }
 
   // Ops that the engine has, but not on every chip or with every operand.

@@ -160,3 +160,21 @@ def test_shapes_must_be_those_that_are_written():
         aneext.check(g, shapes={"x": (2, 4)}, verbatim=True)
     with pytest.raises(aneext.InputError, match=r"not \(3"):
         aneext.check(model(lambda g, x: g.relu(x), x=half(4)), inputs={"x": half(3)}, verbatim=True)
+
+
+@pytest.mark.parametrize(("chip", "verdict"), [("M1", "uncertain"), ("M4", "accepted")])
+def test_8_bit_weights_are_doubted_where_they_have_a_fault(chip, verdict):
+    def build(g, x):
+        weight = g.constexpr_blockwise_shift_scale(np.ones((1, 2), np.int8), np.float16([[0.5]]))
+        return g.linear(x, weight, np.zeros(1, np.float16))
+
+    x = np.float16([[5000, 0]])
+    g = model(build, x=x)
+    assert aneext.check(g, chip, verbatim=True).verdict == verdict
+    assert (aneext.compile(g, emulate=chip, verbatim=True)(x) == 2500) == (verdict == "accepted")
+
+
+def test_a_product_of_rank_5_is_rewritten():
+    g = model(lambda g, x: g.matmul(x, x), x=half(2, 2, 2, 4, 4))
+    assert aneext.check(g, verbatim=True).verdict == "cpu"
+    assert aneext.check(g).verdict == "rewritten"
