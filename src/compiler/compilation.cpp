@@ -13,6 +13,9 @@
 namespace aneext::compiler {
 namespace {
 
+// Each piece costs a compile, and the whole machine holds only about 126 programs.
+constexpr std::ptrdiff_t kMaxSmallPieces = 32;
+
 // All of one width, so that their alphabetical order is the declared one (R6).
 std::string port_name(const char* prefix, std::size_t index, std::size_t count) {
   const std::size_t width = std::max<std::size_t>(cat(count - 1).size(), 2);
@@ -57,7 +60,7 @@ Compilation::Compilation(const mil::Function& function, Chip chip)
   form_clusters(target_);
 }
 
-void Compilation::keep_on_cpu(const std::vector<CpuOps>& requests) {
+bool Compilation::keep_on_cpu(const std::vector<CpuOps>& requests) {
   std::unordered_map<std::size_t, const CpuOps*> by_op;
   for (const CpuOps& request : requests) {
     for (const std::size_t op : request.ops) by_op.emplace(op, &request);
@@ -72,7 +75,13 @@ void Compilation::keep_on_cpu(const std::vector<CpuOps>& requests) {
   // What was too little to pay for a dispatch has gone already.
   Target free_dispatch = target_;
   free_dispatch.dispatch_seconds = 0;
-  form_clusters(free_dispatch);
+  const auto count_pieces = [](const std::vector<Cluster>& clusters) {
+    return std::ranges::count(clusters, Device::Ane, &Cluster::device);
+  };
+  const auto pieces = count_pieces(partition(prepared_.body, units_, free_dispatch));
+  const bool are_few = pieces <= kMaxSmallPieces;
+  form_clusters(are_few ? free_dispatch : target_);
+  return are_few || count_pieces(clusters_) >= pieces;
 }
 
 void Compilation::form_clusters(const Target& costs) {

@@ -35,8 +35,9 @@ class Compilation {
   Compilation(const mil::Function& function, Chip chip);
 
   /// Moves these ops, and forms the clusters again. Only what cannot do without them follows: a
-  /// piece that they cut off stays on the engine, however small.
-  void keep_on_cpu(const std::vector<CpuOps>& requests);
+  /// piece that they cut off stays on the engine, however small. False if there were too many
+  /// pieces for that, so that those which do not pay for a dispatch have gone too.
+  bool keep_on_cpu(const std::vector<CpuOps>& requests);
 
   /// Whether `keep_on_cpu` moved it.
   bool is_kept(std::size_t unit) const { return kept_.contains(unit); }

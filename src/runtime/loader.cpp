@@ -81,7 +81,11 @@ class PlanLoader {
     // Each round takes at least one op off the engine.
     for (load_engine_segments(plan); !culprits_.empty(); load_engine_segments(plan)) {
       plan = timed([&] {
-        compilation_->keep_on_cpu(std::exchange(culprits_, {}));
+        if (!compilation_->keep_on_cpu(std::exchange(culprits_, {}))) {
+          report_.warnings.emplace_back(
+              "using the CPU also for the small pieces between the ops that the Neural Engine "
+              "fails on: there are too many to give each a program");
+        }
         return compiler::make_plan(*compilation_);
       });
       forget_broken_up_clusters();

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,11 @@ class Layers:
 
 def entries():
     return sorted(Path(os.environ["ANEEXT_CACHE_DIR"]).glob("programs/*"))
+
+
+def age(note):
+    two_days_ago = time.time() - 2 * 86400
+    os.utime(note, (two_days_ago, two_days_ago))
 
 
 class Counts:

@@ -6,6 +6,7 @@
 
 #include "backends/ane/cache/cache_folder.hpp"
 #include "backends/ane/cache/verdict.hpp"
+#include "core/host.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "mil/builder.hpp"
@@ -57,6 +58,7 @@ class EngineInquiry final : public Inquiry {
  private:
   // The first trial finds a route that works, so that each later one is a single compile.
   std::optional<Fault> fault_of(const Excerpt& part) {
+    host().check_interrupt();
     try {
       Recipe recipe = recipe_for(part.function);
       if (verify_ && part.make_feeder) recipe.feeder = part.make_feeder();

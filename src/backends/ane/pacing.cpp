@@ -20,6 +20,7 @@ struct CompilerRest {
   Stopwatch since;
   double seconds = 0;
   bool after_crash = false;
+  int number = 0;
 };
 
 struct CompilerService {
@@ -46,7 +47,8 @@ void note_compile(std::optional<Cause> failure) {
   const std::lock_guard lock(service.mutex);
   if (failure == Cause::Refusal) ++service.refusals_in_a_row;
   const bool needs_rest = failure == Cause::Crash || service.refusals_in_a_row == kLongBurst;
-  if (needs_rest) service.rest = {Stopwatch(), pause, failure == Cause::Crash};
+  if (needs_rest)
+    service.rest = {Stopwatch(), pause, failure == Cause::Crash, service.rest.number + 1};
   if (needs_rest || !failure) service.refusals_in_a_row = 0;
 }
 
@@ -54,9 +56,10 @@ void wait_for_compiler_service() {
   const CompilerRest rest = current_rest();
   const double left = rest.seconds - rest.since.seconds();
   if (left <= 0) return;
+  // Python shows a warning only once unless its text changes, and a search can pause many times.
   warn(cat("waiting ", std::ceil(left), " s for Apple's compiler, which ",
            rest.after_crash ? "has crashed" : cat("has refused ", kLongBurst, " programs in a row"),
-           "; ANEEXT_COMPILE_PAUSE sets the pause"));
+           " (pause ", rest.number, " of this process); ANEEXT_COMPILE_PAUSE sets the length"));
   while (rest.since.seconds() < rest.seconds) {
     host().check_interrupt();
     std::this_thread::sleep_for(std::chrono::milliseconds(20));

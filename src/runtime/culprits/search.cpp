@@ -46,7 +46,9 @@ class CulpritSearch::Trials {
     // A refusal would show again when the pieces are loaded. A wrong answer might not, since they
     // are then verified on other values.
     if (inquiry_.fault() == backends::Fault::Wrong) {
-      while (!free_.empty() && (fails(free_) || ran_out_)) find_another();
+      while (!free_.empty() && !passes(free_)) {
+        if (!find_another()) break;
+      }
     }
     std::ranges::sort(culprits_, {}, &Culprit::positions);
     return std::move(culprits_);
@@ -62,6 +64,10 @@ class CulpritSearch::Trials {
     if (!part) return false;
     --search_.compiles_left_;
     return results_[positions] = inquiry_.recurs_in(*part);
+  }
+
+  bool passes(const Positions& positions) {
+    return !fails(positions) && results_.contains(positions);
   }
 
   // From here to `narrow_combination`, indices count the ops that are still free.
@@ -101,18 +107,18 @@ class CulpritSearch::Trials {
 
   /// Shortens a run that fails from its end, and then from its beginning.
   Positions narrow_combination(std::size_t begin, std::size_t end) {
-    for (std::size_t passes = begin; end - passes > 1;) {
-      const std::size_t middle = std::midpoint(passes, end);
-      (fails(begin, middle) ? end : passes) = middle;
+    for (std::size_t sound = begin; end - sound > 1;) {
+      const std::size_t middle = std::midpoint(sound, end);
+      (fails(begin, middle) ? end : sound) = middle;
     }
     // An op that its half hid, and two neighbours, are the likeliest.
     for (std::size_t length = 1; length <= 2 && length < end - begin; ++length) {
       if (fails(end - length, end)) return free_run(end - length, end);
     }
     if (end - begin <= 2) return free_run(begin, end);
-    for (std::size_t passes = end - 2; passes - begin > 1;) {
-      const std::size_t middle = std::midpoint(begin, passes);
-      (fails(middle, end) ? begin : passes) = middle;
+    for (std::size_t sound = end - 2; sound - begin > 1;) {
+      const std::size_t middle = std::midpoint(begin, sound);
+      (fails(middle, end) ? begin : sound) = middle;
     }
     const Positions ends{free_[begin], free_[end - 1]};
     return fails(ends) ? ends : free_run(begin, end);

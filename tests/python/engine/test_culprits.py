@@ -1,12 +1,14 @@
 """A segment that the engine fails on costs only the ops that are to blame."""
 
 import re
+import signal
+import threading
 
 import numpy as np
 import pytest
 
 import aneext
-from engine_cases import Counts, Layers, entries, run_python
+from engine_cases import Counts, Layers, age, entries, run_python
 
 MARKS = (0.375, 0.625, 0.875)
 MACHINE = re.escape("Apple M4 (OS build 00A000)")
@@ -115,6 +117,17 @@ def test_what_fails_in_every_layer_is_not_searched_for_in_each(double, fault, op
     assert attempts(counts) <= 20 + 16  # The pieces, and one search.
 
 
+def test_countless_small_pieces_do_not_fill_the_machine_with_programs(double):
+    model = Layers(70)
+    double.plant("refused", "add")
+    counts = Counts(double)
+    program, said = compile_aloud(model.graph())
+    assert "also for the small pieces" in said
+    assert program.device == "ane"
+    assert attempts(counts) <= 16
+    assert model.is_right(program)
+
+
 def test_another_shape_tries_the_known_culprit_first(double):
     model = Layers(48, {41: MARKS[0]})
     double.plant("refused", model.pattern(41))
@@ -201,6 +214,18 @@ def test_ops_that_are_wrong_only_on_the_values_that_they_meet_are_all_found(doub
     np.testing.assert_allclose(program(values), expected, atol=0.01)
 
 
+def test_a_wrong_op_is_found_though_the_others_together_have_too_many_ports(double):
+    g = aneext.Graph()
+    x, shifts = g.input("x", (1, 2)), 4 + np.arange(128) / 16
+    g.output("y", g.rms_norm(g.concat([g.relu(x + float(shift)) for shift in shifts], axis=0)))
+    double.plant("wrong", "relu")
+    double.plant("wrong", "reduce_max")
+    program, _ = compile_aloud(g)
+    rows = shifts[:, None] + [1, -1]
+    expected = rows / np.sqrt(np.mean(rows**2, -1, keepdims=True))
+    np.testing.assert_allclose(program([[1, -1]]), expected, atol=0.01)
+
+
 def test_other_segments_are_not_compiled_again_and_trials_leave_nothing(double, tmp_path):
     rng = np.random.default_rng(0)
     first, second = rng.integers(-1, 2, (2, 512, 512)).astype(np.float16)
@@ -234,6 +259,50 @@ def test_a_refusal_that_does_not_recur_blames_no_op(double):
     double.inject("compile_refused", 2)
     assert named(compile_aloud(Layers(12).graph())[1]) == []
     assert aneext.compile(Layers(12).graph(), device="ane").device == "ane"
+
+
+def age_verdicts():
+    for entry in entries():
+        for record in entry.glob("verdict.txt"):
+            age(record)
+
+
+@pytest.mark.parametrize("fault", ["refused", "crashes", "unloadable", "wrong"])
+def test_an_op_that_a_passing_trouble_got_blamed_is_back_in_a_day(double, fault):
+    model = Layers(4, {1: MARKS[0]})
+    double.plant(fault, model.pattern(1))
+    compile_aloud(model.graph())
+    double.reset()
+    age_verdicts()
+    assert cpu_ops(aneext.compile(model.graph(), device="ane")) == []
+
+
+def test_findings_are_kept_for_good_once_two_searches_agree(double):
+    model = Layers(4, {1: MARKS[0], 3: MARKS[1]})
+    for guilty, searches in ((1, True), (3, True), (3, True), (3, False)):
+        double.reset()
+        double.plant("refused", model.pattern(guilty))
+        counts = Counts(double)
+        assert (named(compile_aloud(model.graph())[1]), counts.refusals > 0) == ([guilty], searches)
+        age_verdicts()
+
+
+def test_ctrl_c_ends_a_search_before_its_next_compile(double):
+    def interrupt():
+        double.wait_for("blocked", 1)  # The trivial program's first run.
+        signal.raise_signal(signal.SIGINT)
+        double.release()
+
+    model = Layers(12, {7: MARKS[0]})
+    double.plant("refused", model.pattern(7))
+    counts, thread = Counts(double), threading.Thread(target=interrupt)
+    double.hold(synchronous=True)
+    thread.start()
+    with pytest.raises(KeyboardInterrupt):
+        aneext.compile(model.graph())
+    thread.join()
+    assert attempts(counts) == 3
+    assert named(compile_aloud(model.graph())[1]) == [7]
 
 
 def test_exhaustion_starts_no_search(double):

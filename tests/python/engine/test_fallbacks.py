@@ -1,8 +1,6 @@
 """When Apple will not take a program: the other route, the pauses, and what is remembered."""
 
-import os
 import re
-import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +9,7 @@ import numpy as np
 import pytest
 
 import aneext
-from engine_cases import Counts, compile_affine, entries, is_right, run_python
+from engine_cases import Counts, age, compile_affine, entries, is_right, run_python
 from mil_text import blob_file
 from mil_text import program as mil_program
 
@@ -48,11 +46,6 @@ say(double.count("unloads"), compile_affine(device="auto").device)
 """
     # GNUstep reads TEMP, not TMPDIR.
     assert run_python(code, ANEEXT_ROUTE="memory", TEMP=str(tmp_path)) == [1, "cpu"]
-
-
-def age(note):
-    two_days_ago = time.time() - 2 * 86400
-    os.utime(note, (two_days_ago, two_days_ago))
 
 
 @pytest.mark.parametrize(
@@ -179,6 +172,21 @@ def test_a_crash_is_followed_by_a_pause_that_is_announced(double, monkeypatch):
     with warnings.catch_warnings():
         warnings.simplefilter("error")  # The pause is over.
         compile_affine(1)
+
+
+def test_pauses_are_numbered_since_python_hides_a_repeated_warning(double):
+    code = """
+import warnings
+warnings.simplefilter("error")
+try:
+    for seed, pause in enumerate(("0", "1000")):
+        os.environ["ANEEXT_COMPILE_PAUSE"] = pause
+        double.inject("compile_crashed")
+        compile_affine(seed)
+except RuntimeWarning as warning:
+    say(str(warning))
+"""
+    assert "pause 2 of this process" in run_python(code)[0]
 
 
 def test_only_a_long_burst_of_refusals_is_followed_by_a_pause(double):

@@ -20,13 +20,44 @@ std::string heading_for(std::string_view body) {
   return cat("verdict 1, aneext " ANEEXT_VERSION ", ", hash.hex(), "\n");
 }
 
+struct VerdictRecord {
+  Verdict verdict;
+  bool is_confirmed;  ///< Two searches have come to the same findings.
+};
+
+std::optional<VerdictRecord> read_record(const CacheEntry& entry) {
+  const std::string record = entry.note(kVerdictNote);
+  const std::string rest = record.substr(record.find('\n') + 1);
+  if (record != heading_for(rest) + rest) return std::nullopt;
+
+  std::istringstream body(rest);
+  body.imbue(std::locale::classic());
+  int fault = 0;
+  std::int64_t code = 0;
+  bool is_confirmed = false;
+  std::string findings;
+  std::string message;
+  std::string domain;
+  std::string text;
+  body >> fault >> code >> is_confirmed >> std::quoted(findings) >> std::quoted(message) >>
+      std::quoted(domain) >> std::quoted(text);
+  if (!body) return std::nullopt;
+  return VerdictRecord{
+      {static_cast<Fault>(fault), DeviceError(message, domain, code, text), findings},
+      is_confirmed};
+}
+
 }  // namespace
 
 void write_verdict(const CacheEntry& entry, const Verdict& verdict) {
   if (verdict.findings.empty() && (verdict.fault == Fault::Failed || compile_pause() == 0)) return;
+  const std::optional<VerdictRecord> earlier = read_record(entry);
+  const bool is_confirmed = earlier && !verdict.findings.empty() &&
+                            earlier->verdict.fault == verdict.fault &&
+                            earlier->verdict.findings == verdict.findings;
   const DeviceError& error = verdict.error;
   std::ostringstream body;
-  body << cat(static_cast<int>(verdict.fault), " ", error.code(), "\n");
+  body << cat(static_cast<int>(verdict.fault), " ", error.code(), is_confirmed ? " 1\n" : " 0\n");
   for (const std::string& field :
        {verdict.findings, std::string(error.what()), error.domain(), error.text()}) {
     body << std::quoted(field) << '\n';
@@ -35,27 +66,11 @@ void write_verdict(const CacheEntry& entry, const Verdict& verdict) {
 }
 
 std::optional<Verdict> read_verdict(const CacheEntry& entry) {
-  const std::string record = entry.note(kVerdictNote);
-  if (record.empty()) return std::nullopt;
-  const std::string rest = record.substr(record.find('\n') + 1);
-  if (record != heading_for(rest) + rest) return std::nullopt;
-
-  std::istringstream body(rest);
-  body.imbue(std::locale::classic());
-  int fault = 0;
-  std::int64_t code = 0;
-  std::string findings;
-  std::string message;
-  std::string domain;
-  std::string text;
-  body >> fault >> code >> std::quoted(findings) >> std::quoted(message) >> std::quoted(domain) >>
-      std::quoted(text);
-  if (!body) return std::nullopt;
-  if (findings.empty() &&
-      (compile_pause() == 0 || entry.note(kVerdictNote, kPassingTrouble).empty())) {
+  const std::optional<VerdictRecord> record = read_record(entry);
+  if (!record || (record->verdict.findings.empty() && compile_pause() == 0)) return std::nullopt;
+  if (!record->is_confirmed && entry.note(kVerdictNote, kPassingTrouble).empty())
     return std::nullopt;
-  }
-  return Verdict{static_cast<Fault>(fault), DeviceError(message, domain, code, text), findings};
+  return record->verdict;
 }
 
 }  // namespace aneext::backends::ane

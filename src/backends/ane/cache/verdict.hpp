@@ -16,7 +16,8 @@ struct Verdict {
   std::string findings;  ///< Empty if no op is to blame.
 };
 
-/// One that blames no op may be of a passing trouble, so it is not always kept, and not for long.
+/// Any trial may have met a passing trouble, so a verdict holds only for a day, unless it blames
+/// the same ops as the one before it. One that blames no op is not always kept.
 void write_verdict(const CacheEntry& entry, const Verdict& verdict);
 
 /// None if the record is missing, damaged, out of date, or from another version of aneext.
