@@ -25,13 +25,13 @@ constexpr double kErrorToOverrule = 0.02;  // For a probe to outweigh one that s
 
 // No one kind of input suits every program: a logarithm needs positive values, and a mask that is
 // not 0 or 1 makes attention hang on the last bit of a rounding.
-enum class Probe : std::uint8_t { Signed, Binary, Positive, Large, Zeros };
+enum class Probe : std::uint8_t { Signed, SignedAgain, Binary, Positive, Large, Zeros };
 
 float probe_value(Probe probe, DType dtype, float level, float unit) {
   if (probe == Probe::Zeros) return 0;
   if (probe == Probe::Large) return std::floor(128 * level * unit);  // Pixels that fit int8 too.
   if (probe == Probe::Binary || !is_float(dtype)) return unit < level ? 1 : 0;
-  return level * (probe == Probe::Signed ? 2 * unit - 1 : 0.25F + unit);
+  return level * (probe == Probe::Positive ? 0.25F + unit : 2 * unit - 1);
 }
 
 std::vector<float> probe_values(Probe probe, const Layout& layout, std::size_t port) {
@@ -39,7 +39,7 @@ std::vector<float> probe_values(Probe probe, const Layout& layout, std::size_t p
   // Each input has a mean of its own, so that two exchanged ones show even after a reduction.
   const auto level =
       static_cast<float>(0.9 - 0.6 * std::fmod(0.618 * static_cast<double>(port), 1));
-  std::uint64_t state = port + 1;
+  std::uint64_t state = probe == Probe::SignedAgain ? ~port : port + 1;
   for (float& value : values) {
     state = state * 6364136223846793005U + 1442695040888963407U;
     value = probe_value(probe, layout.dtype, level, static_cast<float>(state >> 40) * 0x1p-24F);
@@ -153,8 +153,9 @@ class Verifier {
     }
     for (std::size_t i = 0; i < verdicts_.size(); ++i) {
       const Verdict& verdict = verdicts_[i];
-      if (!verdict.confirmed && verdict.error > kGrossError) reject(i, verdict.error);
+      if (!verdict.confirmed && is_disputed(verdict)) reject(i, verdict.error);
     }
+    if (std::ranges::any_of(verdicts_, is_disputed)) review_overruled();
     if (!all(&Verdict::moved)) try_large_values();
   }
 
@@ -165,6 +166,8 @@ class Verifier {
     bool confirmed = false;
     bool moved = false;  ///< A probe took it far from what zeros give, so lost inputs would show.
   };
+
+  static bool is_disputed(const Verdict& verdict) { return verdict.error > kGrossError; }
 
   bool all(bool Verdict::*flag) const {
     return std::ranges::all_of(verdicts_, [&](const Verdict& verdict) { return verdict.*flag; });
@@ -185,7 +188,7 @@ class Verifier {
       const Agreement agreement = compare_output(got[i], expected[i]);
       // A few zeros and ones can agree by chance, even through wrong strides.
       const bool telling = probe != Probe::Binary || got[i].size() >= 16;
-      const double allowed = verdict.error > kGrossError ? kErrorToOverrule : kGrossError;
+      const double allowed = is_disputed(verdict) ? kErrorToOverrule : kGrossError;
       if (agreement.informative && telling && agreement.error <= allowed) {
         verdict.confirmed = true;
         verdict.moved |= compare_output(at_rest_[i], expected[i]).error > kGrossError;
@@ -194,24 +197,48 @@ class Verifier {
     }
   }
 
-  // To a program that divides pixels by 255, the other probes are all black images.
-  void try_large_values() const {
-    const ProbeValues inputs = inputs_for(Probe::Large);
-    const ProbeValues expected = emulation_.run_if_valid(inputs);
-    if (expected.empty()) return;
+  /// The engine's gross error in each result, or 0. It counts only where the CPU bears out the
+  /// emulation, which is otherwise no guide: the values may be too much for fp16, or make no sense.
+  std::vector<double> proven_errors(Probe probe) const {
+    std::vector<double> errors(verdicts_.size());
+    const ProbeValues inputs = inputs_for(probe);
+    ProbeValues expected = emulation_.run_if_valid(inputs);
+    if (expected.empty()) return errors;
     const ProbeValues got = engine_.run(inputs);
     ProbeValues exact;
     for (std::size_t i = 0; i < got.size(); ++i) {
-      const double error = compare_output(got[i], expected[i]).error;
-      if (verdicts_[i].moved || error <= kGrossError) continue;
-      // Where these values are too much for fp16, the emulation is no guide to the engine.
+      if (compare_output(got[i], expected[i]).error <= kGrossError) continue;
       if (exact.empty()) {
         exact =
             Subject{function_, *cpu::backend().load(function_, {}).executable}.run_if_valid(inputs);
       }
-      if (exact.empty()) return;
+      if (exact.empty()) break;
       const Agreement range = compare_output(expected[i], exact[i]);
-      if (range.informative && range.error <= kErrorToOverrule) reject(i, error);
+      if (!range.informative || range.error > kErrorToOverrule) continue;
+      for (std::size_t j = 0; j < exact[i].size(); ++j) {
+        if (std::isnan(exact[i][j])) expected[i][j] = exact[i][j];
+      }
+      const double error = compare_output(got[i], expected[i]).error;
+      if (error > kGrossError) errors[i] = error;
+    }
+    return errors;
+  }
+
+  // A probe can agree because it shows little: any long attention gives about the mean of positive
+  // values. It takes two draws to say so, since one can put a value right on a threshold.
+  void review_overruled() const {
+    const std::vector<double> first = proven_errors(Probe::Signed);
+    const std::vector<double> second = proven_errors(Probe::SignedAgain);
+    for (std::size_t i = 0; i < first.size(); ++i) {
+      if (first[i] > 0 && second[i] > 0) reject(i, first[i]);
+    }
+  }
+
+  // To a program that divides pixels by 255, the other probes are all black images.
+  void try_large_values() const {
+    const std::vector<double> errors = proven_errors(Probe::Large);
+    for (std::size_t i = 0; i < errors.size(); ++i) {
+      if (!verdicts_[i].moved && errors[i] > 0) reject(i, errors[i]);
     }
   }
 

@@ -46,6 +46,16 @@ def test_awkward_programs_pass_when_right_and_fail_when_wrong(double, build):
         aneext.compile(unary(build), device="ane", verbatim=True)
 
 
+def test_positive_values_do_not_excuse_what_is_wrong_on_signed_ones(double):
+    """Whatever its weights, a long weighted mean of positive values is about their mean."""
+    g = aneext.Graph()
+    scores, values = g.input("scores", (8, 200)), g.input("values", (200, 8))
+    g.output("y", g.softmax(g.tanh(scores), axis=-1) @ values)
+    double.plant("wrong", "tanh")
+    with pytest.raises(aneext.DeviceError, match=r"fails on tanh.*verify failed"):
+        aneext.compile(g, device="ane")
+
+
 def test_what_the_engine_loses_of_small_terms_is_no_mismatch(double):
     weight = np.random.default_rng(0).normal(0, 2**-14, (64, 64, 1, 1)).astype(np.float16)
     g = unary(lambda g, x: g.conv(x, weight), (1, 64, 1, 32))
