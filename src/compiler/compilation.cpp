@@ -69,7 +69,7 @@ bool Compilation::keep_on_cpu(const std::vector<CpuOps>& requests) {
     Unit& unit = units_[i];
     const auto found = by_op.find(unit.source());
     if (found == by_op.end() || unit.is_weight || !unit.suits_engine()) continue;
-    unit.send_to_cpu(found->second->rule, found->second->reason);
+    unit.send_to_cpu(Rule::UnknownLimits, found->second->reason);
     kept_.insert(i);
   }
   // What was too little to pay for a dispatch has gone already.

@@ -24,8 +24,7 @@ struct TypedPort {
 /// Ops that stay on the CPU though the rules admit them to the engine, and why.
 struct CpuOps {
   std::vector<std::size_t> ops;  ///< Indices into the source function's.
-  Rule rule;
-  std::string reason;  ///< A clause about one of them: "Apple's compiler refuses it".
+  std::string reason;            ///< A clause about one of them: "Apple's compiler refuses it".
 };
 
 /// Every decision about one function on one chip. Plans and reports are read off it.

@@ -72,14 +72,14 @@ std::string explain(const Compilation& compilation, std::size_t cluster) {
   for (const Unit* unit : causes) {
     const Note& refusal = unit->lowered.refusal.value();
     if (reasons.size() == kMaxReasons || (!reasons.empty() && rank(unit) == 2)) break;
-    // An op that was asked for by itself is named whatever its rule, and as the user wrote it.
+    // An op that the engine fails on is named whatever its rule, and as the user wrote it.
     const bool is_kept =
         compilation.is_kept(static_cast<std::size_t>(unit - compilation.units().data()));
     if (!is_kept && std::ranges::find(rules, refusal.rule) != rules.end()) continue;
     rules.push_back(refusal.rule);
     const Op& op = is_kept ? compilation.source().body.ops[unit->source()] : unit->op();
-    std::string reason = cat(op.describe(), ": ", refusal.message);
-    if (refusal.rule != Rule::None) reason += cat(" (R", static_cast<int>(refusal.rule), ")");
+    std::string reason =
+        cat(op.describe(), ": ", refusal.message, " (R", static_cast<int>(refusal.rule), ")");
     if (std::ranges::find(reasons, reason) == reasons.end()) reasons.push_back(std::move(reason));
   }
   return join(reasons, "; ");

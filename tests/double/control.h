@@ -76,8 +76,8 @@ int aneext_double_inject(const char* fault, int64_t count, double rate, uint64_t
 int aneext_double_plant(const char* fault, const char* ops);
 
 // Totals: compiles, refusals (and crashes), loads, unloads, purges, evaluations (calls of the
-// selector),
-//   completions (handler calls), faults, busy_nanoseconds (service time spent), surface_locks.
+//   selector), completions (handler calls), faults, busy_nanoseconds (service time spent),
+//   surface_locks.
 // Levels: in_flight (asynchronous), peak_in_flight, blocked (synchronous calls at the gate), stuck,
 //   programs, objects (of the double's classes), surfaces.
 int64_t aneext_double_count(const char* counter);

@@ -96,9 +96,8 @@ Blame find_blame(const compiler::Excerpts& ops, backends::Inquiry& inquiry, Culp
     }
     names.push_back(name_ops(ops, moved) + company);
     for (std::size_t& position : moved) position = ops.source(position);
-    blame.cpu_ops.push_back(
-        {std::move(moved), compiler::Rule::UnknownLimits,
-         cat("on ", inquiry.machine(), ", ", clause_for(inquiry.fault()), " it", company)});
+    blame.cpu_ops.push_back({std::move(moved), cat("on ", inquiry.machine(), ", ",
+                                                   clause_for(inquiry.fault()), " it", company)});
   }
   blame.names = first_few(std::move(names));
   return blame;
