@@ -129,6 +129,7 @@ fuzz: .venv/.has-test .venv/.has-fuzz dev
 
 bench: .venv/.has-test .venv/.has-bench dev
 	.venv/bin/python bench/matmul.py
+	.venv/bin/python bench/emulation.py
 	$(WITH_ENGINE) .venv/bin/python bench/overhead.py
 	.venv/bin/python bench/compiler.py
 	.venv/bin/python bench/training.py
