@@ -138,7 +138,7 @@ def test_a_wrong_venv_is_replaced(mac, damage):
     if damage == "gone":
         (mac.bin / "python3").unlink()
     elif damage == "half made":
-        (mac.checkout / ".venv-demo/.ready").unlink()
+        (mac.checkout / ".venv-demo/.unfinished").touch()
     else:
         mac.python("python3", 9 if damage == "too old" else 13)
     (mac.checkout / ".venv-demo/leftover").touch()
@@ -146,6 +146,14 @@ def test_a_wrong_venv_is_replaced(mac, damage):
         "python3.12" if damage in ("gone", "too old") else "python3"
     )
     assert not (mac.checkout / ".venv-demo/leftover").exists()
+
+
+def test_a_working_venv_of_the_users_own_is_kept(mac):
+    mac.python("python3", 12)
+    subprocess.run([mac.bin / "python3", "-m", "venv", mac.checkout / ".venv"], check=True)
+    (mac.checkout / ".venv/mine").touch()
+    assert "--editable" in mac.make("dev")[-1]
+    assert (mac.checkout / ".venv/mine").exists()
 
 
 def test_a_useless_venv_goes_even_with_nothing_to_replace_it(mac):
