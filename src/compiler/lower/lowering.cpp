@@ -43,7 +43,7 @@ const EngineOps& engine_ops() {
       kind == "one_hot" || kind.find("list") != std::string::npos) {
     refuse(Rule::MissingOps, "the engine has no ", kind);
   }
-  refuse(Rule::UnknownLimits, "no public report shows that the engine runs ", kind);
+  refuse(Rule::UnknownLimits, "aneext knows no form of ", kind, " that is proven on the engine");
 }
 
 const EngineOp& row_for(const Op& op) {

@@ -135,8 +135,7 @@ std::span<const RuleText> all_rules() {
       {ProductRange, Measured, "roof guide",
        "Dot products become infinite at 32,768. On M1, so does one whose partial sum gets there.",
        "Moves a known factor below 1 ahead of the product: all of it before a softmax, and "
-       "elsewhere "
-       "only while terms of ordinary size keep their precision (R64).",
+       "elsewhere only as much as each run needs, since small terms lose precision (R64).",
        "Scale an operand down by a power of two, and the result back up."},
       {ExactIntegers, Measured, "roof", "Sums of integers are exact only up to 2,048.",
        "Keeps token ids, positions and indices on the CPU, even where the model holds them as "
@@ -151,7 +150,7 @@ std::span<const RuleText> all_rules() {
        "Subnormals survive elementwise ops. Inside a dot product, M1 is reported to flush them, "
        "but "
        "a recorded convolution shows that it keeps those of its weights. M5 keeps them all.",
-       "Scales no operand of a product by less than 1/64."},
+       "Limits how far it scales an operand of a product down, and shrinks the larger one first."},
       {ActivationTables, Measured, "guide",
        "Activations are interpolated tables, off by up to 0.0034 (`sigmoid`), 0.0017 (`tanh`), "
        "0.0059 (`gelu`) and 0.12 (`sin`, `cos`, `atan`).",
@@ -280,7 +279,7 @@ std::span<const RuleText> all_rules() {
       {FusedSilu, Unconfirmed, "espresso",
        "Apple's compiler seems to turn `x * sigmoid(x)` into `silu`, with the error of R38. One "
        "recorded value shows it.",
-       "Writes such a sigmoid with `tanh`."},
+       "Writes such a sigmoid with `tanh`, for the product alone."},
       {PaddedAxes, Unconfirmed, "guide forge julia",
        "`pad` is only known to run on height and width, and Apple's compiler has a message that "
        "refuses channels and batch.",
