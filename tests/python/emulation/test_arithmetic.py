@@ -69,6 +69,20 @@ def test_r64_convolutions(rng):
     assert_same(emulate(build, "M2", x, verbatim=True).reshape(expected.shape), expected)
 
 
+@pytest.mark.parametrize("channels", [3, 21])
+def test_r64_depthwise_convolutions(channels):
+    rng = np.random.default_rng(channels)
+    x, weight = operand(rng, 1, channels, 200), operand(rng, channels, 1, 3)
+    x[0, 0, :3], weight[0] = [20000, 20000, -20000], 1
+    windows = np.lib.stride_tricks.sliding_window_view(x, 3, -1)
+    flushed = np.where(np.abs(windows) < 2.0**-14, 0, windows)
+    for chip, seen, first in ("M4", windows, 20000), ("M1", flushed, np.inf):
+        expected = to_half(fixed_sum(seen, weight, -1))
+        expected[0, 0, 0] = first
+        got = emulate(lambda g, x: g.conv(x, weight, groups=channels), chip, x, verbatim=True)
+        assert_same(got, expected)
+
+
 def test_r64_a_large_sum_keeps_its_last_unit():
     # 1,024.5 is a tie, and in fp32 one unit less would be too.
     rows = [[1024, 0.5, -(2.0**-14)], [1024, 0.5, 0], [30000, -30000, 2.0**-14]]

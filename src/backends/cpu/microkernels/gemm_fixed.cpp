@@ -1,22 +1,12 @@
+#include "backends/cpu/microkernels/fixed_point.hpp"
 #include "backends/cpu/microkernels/gemm_tile.hpp"
 
-// The product in fixed point, as `Summation` defines it. A sum counts units, and is offset so that
-// its last bit is one unit: each addition then rounds its term, and loses nothing else. The left
-// operand is a hair too large, which takes a tie away from zero and carries no other term across.
-//
-// Sums are doubles. A block of terms that cannot grow large is first summed in floats, at twice
-// the speed.
+// The product in fixed point. The left operand is the one that is a hair too large. A block of
+// terms that cannot grow large is first summed in floats, offset in the same way, at twice the
+// speed.
 namespace aneext::backends::cpu::ANEEXT_ISA {
 namespace {
 
-constexpr int kSumLanes = kLanes / 2;
-using SumVec = double __attribute__((vector_size(8 * kSumLanes)));
-using SumBits = std::int64_t __attribute__((vector_size(8 * kSumLanes)));
-using SumFloats = float __attribute__((vector_size(4 * kSumLanes)));
-
-constexpr float kSumUnit = 0x1p-16F;
-constexpr float kSumLimit = 32768;
-constexpr double kSumOffset = 0x1.8p52;
 constexpr float kShortSumLimit = 31;
 constexpr float kShortSumOffset = 0x1.8p23F;
 
@@ -39,20 +29,7 @@ struct FixedScratch {
   float panel[kFixedDepth * kPanelWidth];
 };
 
-ANEEXT_INLINE SumVec widen(const float* from) {
-  return __builtin_convertvector(load_as<SumFloats>(from), SumVec);
-}
-
 ANEEXT_INLINE void store_wide(double* to, SumVec v) { __builtin_memcpy(to, &v, sizeof v); }
-
-ANEEXT_INLINE SumVec magnitude_of(SumVec v) {
-  return reinterpret_cast<SumVec>(reinterpret_cast<SumBits>(v) & INT64_MAX);
-}
-
-ANEEXT_INLINE SumVec saturated(SumVec sum) {
-  const SumVec units = sum - kSumOffset;
-  return magnitude_of(units) >= double{kSumLimit / kSumUnit} ? units * __builtin_inf() : sum;
-}
 
 /// Gives the sum of the squares.
 float prepare_row(const Rows& left, const float* row, Range depth, FixedRow<float>& to) {
@@ -69,7 +46,7 @@ float prepare_row(const Rows& left, const float* row, Range depth, FixedRow<floa
   Vec squares = {};
   for (std::int64_t k = 0; k < depth.size(); k += kLanes) {
     const Vec x = load_up_to(from + k, depth.size() - k);
-    const Vec power = max(from_bits(as_bits(x) & 0x7f800000), splat(0x1p-14F));
+    const Vec power = power_of(x);
     const IVec hair = (x != 0) & (power < __builtin_inff()) & 1;
     store(to.units + k, from_bits(as_bits(x / kSumUnit) | hair));
     // Subnormal right operands count as 2^-14, so a bound of that or less drops none.
@@ -84,7 +61,7 @@ void widen_row(const FixedRow<float>& from, std::int64_t depth, FixedRow<double>
   for (std::int64_t k = 0; k < depth; k += kSumLanes) {
     const SumBits exact =
         reinterpret_cast<SumBits>(widen(from.units + k)) & -(std::int64_t{1} << 30);
-    store_wide(to.units + k, reinterpret_cast<SumVec>(exact) * (1 + 0x1p-40));
+    store_wide(to.units + k, reinterpret_cast<SumVec>(exact) * kHairLarger);
     store_wide(to.least_factor + k, widen(from.least_factor + k));
   }
 }
@@ -193,17 +170,11 @@ void add_panel(const FixedRow<Number>* left, std::int64_t rows, const float* rig
 
 void store_sums(const double* sums, const float* bias, std::int64_t count, float* result) {
   for (std::int64_t column = 0; column < count; column += kLanes) {
-    float lanes[kLanes];
-    store(lanes, bias != nullptr ? load_up_to(bias + column, count - column) : Vec{});
-    ANEEXT_UNROLL for (int lane = 0; lane < kLanes; lane += kSumLanes) {
-      const SumVec units = saturated(load_as<SumVec>(sums + column + lane)) - kSumOffset;
-      const SumVec sum = units * double{kSumUnit} + widen(lanes + lane);
-      // Cut short, not rounded, so that it does not become a tie for the rounding to fp16.
-      const SumBits cut = reinterpret_cast<SumBits>(sum) & -(std::int64_t{1} << 29);
-      const auto floats = __builtin_convertvector(reinterpret_cast<SumVec>(cut), SumFloats);
-      __builtin_memcpy(lanes + lane, &floats, sizeof floats);
-    }
-    store(result + column, load(lanes), lesser<std::int64_t>(kLanes, count - column));
+    const FixedSums some{
+        {load_as<SumVec>(sums + column), load_as<SumVec>(sums + column + kSumLanes)}};
+    store(result + column,
+          some.plus(bias != nullptr ? load_up_to(bias + column, count - column) : Vec{}),
+          lesser<std::int64_t>(kLanes, count - column));
   }
 }
 

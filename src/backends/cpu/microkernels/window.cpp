@@ -1,5 +1,6 @@
 #include "backends/cpu/microkernels/window.hpp"
 
+#include "backends/cpu/microkernels/fixed_point.hpp"
 #include "backends/cpu/microkernels/gemm_tile.hpp"
 #include "backends/cpu/microkernels/math.hpp"
 
@@ -149,8 +150,27 @@ void pool_pixels(const Window& window, Pooling pooling, const float* x, float* r
   });
 }
 
+void convolve_in_fixed_point(const Window& window, const Depthwise& op, Range pixels) {
+  const bool saturates = op.summation == Summation::Saturating;
+  for_each_patch(window, pixels, [&](std::int64_t pixel, const Patch& patch) {
+    fold_patch<2>(
+        window, patch, FixedSums{},
+        [&](FixedSums sums, std::int64_t input, std::int64_t weight, std::int64_t count) {
+          sums.add(load_up_to(op.x + input, count), load_up_to(op.weights + weight, count),
+                   saturates);
+          return sums;
+        },
+        [&](const FixedSums& sums, std::int64_t channel, std::int64_t count) {
+          const Vec bias = op.bias != nullptr ? load_up_to(op.bias + channel, count) : Vec{};
+          store(op.result + pixel * window.channels + channel, sums.plus(bias), count);
+        });
+  });
+}
+
 void convolve_depthwise(const Window& window, const Depthwise& op, std::int64_t begin,
                         std::int64_t end) {
+  if (op.summation >= Summation::FixedPoint)
+    return convolve_in_fixed_point(window, op, {begin, end});
   for_each_patch(window, {begin, end}, [&](std::int64_t pixel, const Patch& patch) {
     const std::int64_t at = pixel * window.channels;
     fold_patch(

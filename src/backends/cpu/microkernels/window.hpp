@@ -36,6 +36,7 @@ struct Depthwise {
   const float* residual = nullptr;
   Activation activation = Activation::None;
   float* result = nullptr;
+  Summation summation = Summation::Fastest;
 };
 
 /// Each computes the output pixels from `begin` to `end`, counted over all the images.

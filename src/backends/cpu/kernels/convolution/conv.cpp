@@ -94,11 +94,17 @@ void plan_depthwise_conv(OpContext& context, const Spatial& shape, const ConvSlo
   std::rotate(taps_first.begin(), taps_first.begin() + 1, taps_first.end());
   const Slot weights = context.input("weight", taps_first);
   const Activation activation = fused_activation(context.op());
+  const Summation summation = summation_of(context.op());
   const std::int64_t pixel_work = shape.taps * shape.outputs;
   context.add_work(checked_mul(pixel_work, shape.output_pixels));
   context.emit([=, convolve = window_kernels().depthwise](const Frame& frame) {
-    const Depthwise op = {frame.at(slots.x),        frame.at(weights), frame.at(slots.bias),
-                          frame.at(slots.residual), activation,        frame.at(slots.result)};
+    const Depthwise op = {frame.at(slots.x),
+                          frame.at(weights),
+                          frame.at(slots.bias),
+                          frame.at(slots.residual),
+                          activation,
+                          frame.at(slots.result),
+                          summation};
     parallel_ranges(
         frame.threads(), shape.output_pixels, 32768 / pixel_work,
         [&](std::int64_t begin, std::int64_t end, int) { convolve(shape.window, op, begin, end); });
@@ -158,21 +164,19 @@ void plan_winograd_conv(OpContext& context, const Spatial& shape, const ConvSlot
 
 void plan_conv(OpContext& context) {
   const mil::Op& op = context.op();
-  const Summation summation = summation_of(op);
   const Spatial shape(context);
   const std::int64_t groups = op.integer("groups");
   const ConvSlots slots = {context.input("x", shape.channels_last), context.input("bias"),
                            context.input("residual", shape.channels_last),
                            context.output(0, shape.channels_last)};
-  if (summation < Summation::FixedPoint && groups > 1 && groups == shape.window.channels &&
-      groups == shape.outputs) {
+  if (groups > 1 && groups == shape.window.channels && groups == shape.outputs) {
     return plan_depthwise_conv(context, shape, slots);
   }
   const std::int64_t depth = shape.window.channels / groups * shape.taps;
   const std::int64_t columns = shape.outputs / groups;
   const Weights weights(context, op.input("weight"),
                         {depth, columns, 1, depth, groups, columns * depth, shape.taps}, 1);
-  if (summation == Summation::Fastest && groups == 1 &&
+  if (summation_of(op) == Summation::Fastest && groups == 1 &&
       suits_winograd(shape, weights.format().format)) {
     return plan_winograd_conv(context, shape, slots, weights);
   }
