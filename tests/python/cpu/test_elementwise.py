@@ -166,7 +166,7 @@ def test_broadcasting_across_tiles_and_threads(left, right):
 
 
 def test_only_the_emulation_rounds_between_ops():
-    x = np.array([2048, 1, 0.1], np.float16)
+    x = np.array([4096, 1, 0.1], np.float16)
     exact = (x.astype(np.float32) + 1 - x).astype(np.float16)
     assert_same(run(lambda g, x: x + 1 - x, x), exact)
     assert_same(run(lambda g, x: x + 1 - x, x, emulate="M4", verbatim=True), x + np.float16(1) - x)

@@ -49,7 +49,12 @@ def guarded(g, p, filler=0.0):
         ("raise", lambda g, x: guarded(g, g.softmax(x @ W + B)), ["matmul", "masked_softmax"]),
         ("raise", lambda g, x: guarded(g, g.softmax(x), 1.0), ["softmax", "not_equal", "select"]),
         ("raise", rotate_half, ["rotary_embedding"]),
-        ("hoist_scales", lambda g, x: g.linear(x, W) / 4.0, ["mul", "linear"]),
+        (
+            "hoist_scales",
+            lambda g, x: g.softmax(g.linear(x, W) / 4.0),
+            ["mul", "linear", "softmax"],
+        ),
+        ("hoist_scales", lambda g, x: g.linear(x, W / 16) / 4.0, ["linear", "real_div"]),
     ],
 )
 def test_a_pass_alone(passes, build, kinds):
