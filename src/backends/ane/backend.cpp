@@ -51,9 +51,8 @@ class EngineBackend final : public Backend {
 
   Loaded load(mil::Function function, const LoadOptions& options) const override {
     require_engine();
-    return load_recipe(
-        options.verbatim ? verbatim_recipe(*options.verbatim) : recipe_for(std::move(function)),
-        options);
+    return load_recipe(options.verbatim ? verbatim_recipe(*options.verbatim) : recipe_for(function),
+                       options);
   }
 };
 

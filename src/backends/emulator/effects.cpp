@@ -61,7 +61,7 @@ void emit_table(OpContext& context) {
 }  // namespace
 
 void plan_effect(OpContext& context) {
-  switch (const auto effect = static_cast<Effect>(context.op().integer("effect"))) {
+  switch (static_cast<Effect>(context.op().integer("effect"))) {
     case Effect::NanToInfinity:
       return emit_map(context, [](float x) { return std::isnan(x) ? float{kUnbounded} : x; });
     case Effect::PositiveZero:
