@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import torch
-from recipes import RECIPES
+from recipes import RECIPES, flan_t5_tokens
 
 
 @functools.lru_cache(maxsize=1)
@@ -23,6 +23,19 @@ def write_expected(name, path, weights=None):
         out = torch.func.functional_call(model.module, weights or {}, (*model.inputs.values(),))
     arrays = [tensor.numpy() for tensor in (out if isinstance(out, tuple) else [out])]
     np.savez(path, **dict(zip(model.outputs, arrays, strict=True)))
+
+
+def write_answers(prompts, path):
+    """flan-t5's tokens, encoder states and greedy answers, a row for each prompt."""
+    decoder = recipe("flan-t5-decoder")
+    model, length = decoder.module.model, decoder.inputs["input_ids"].shape[1]
+    tokens = flan_t5_tokens(prompts)
+    with torch.no_grad():
+        states = model.encoder(**tokens).last_hidden_state
+        answers = model.generate(**tokens, max_length=length, do_sample=False)
+    answers = torch.nn.functional.pad(answers, (0, length - answers.shape[1]))
+    arrays = {**tokens, "states": states, "answers": answers}
+    np.savez(path, **{key: tensor.numpy() for key, tensor in arrays.items()})
 
 
 def write_onnx(name, path):

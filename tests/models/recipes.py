@@ -11,6 +11,7 @@ from huggingface_hub import hf_hub_download
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 WHISPER = "openai/whisper-tiny"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FLAN_T5 = "google/flan-t5-small"
 
 TEXT = (
     "The lighthouse keeper climbed the stairs at dusk, trimmed the wick, and wrote in the log "
@@ -161,6 +162,38 @@ def smollm2_decode():
     return Recipe(Wrapper(model, step), {"input_ids": ids[:, 63:64], **inputs}, outputs)
 
 
+def flan_t5():
+    # The exporter fails on its fused attention.
+    return transformers.AutoModelForSeq2SeqLM.from_pretrained(FLAN_T5, attn_implementation="eager")
+
+
+def flan_t5_tokens(prompts):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(FLAN_T5)
+    return dict(tokenizer(prompts, padding="max_length", max_length=48, return_tensors="pt"))
+
+
+def flan_t5_encoder():
+    encoder = flan_t5().encoder
+    module = Wrapper(encoder, lambda m, ids, mask: m(ids, mask).last_hidden_state)
+    return Recipe(module, flan_t5_tokens([TEXT]))
+
+
+def flan_t5_decoder():
+    """The logits of 16 positions at once, with no cache."""
+    model = flan_t5()
+    tokens = flan_t5_tokens([TEXT])
+
+    def decode(m, ids, states, mask):
+        return m(None, mask, ids, encoder_outputs=(states,), use_cache=False).logits
+
+    inputs = {
+        "input_ids": tokens["input_ids"][:, :16].clone(),
+        "states": model.encoder(**tokens).last_hidden_state.detach(),
+        "attention_mask": tokens["attention_mask"],
+    }
+    return Recipe(Wrapper(model, decode), inputs)
+
+
 RECIPES = {
     "minilm": minilm,
     "resnet50": resnet50,
@@ -170,4 +203,6 @@ RECIPES = {
     "distilgpt2": lambda: language_model("distilbert/distilgpt2"),
     "smollm2": lambda: language_model(SMOLLM2),
     "smollm2-decode": smollm2_decode,
+    "flan-t5-encoder": flan_t5_encoder,
+    "flan-t5-decoder": flan_t5_decoder,
 }

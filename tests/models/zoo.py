@@ -8,6 +8,7 @@ The cache is ~/.cache/aneext-test-models, or $ANEEXT_TEST_MODELS. It has a folde
 """
 
 import fcntl
+import hashlib
 import os
 import sys
 import tempfile
@@ -85,6 +86,16 @@ def expected(name):
             convert.write_expected(name, path)
 
     return dict(np.load(_cached(name, "expected", "expected.npz", write)))
+
+
+def answers(prompts):
+    """What PyTorch's flan-t5-small makes of the prompts: see `convert.write_answers`."""
+
+    def write(convert, path):
+        convert.write_answers(prompts, path)
+
+    piece = "answers-" + hashlib.sha256(repr(prompts).encode()).hexdigest()[:8]
+    return dict(np.load(_cached("flan-t5-decoder", piece, "answers.npz", write)))
 
 
 def prepare(name):
