@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/passes.hpp"
-#include "compiler/precision/lift.hpp"
+#include "compiler/precision/bands.hpp"
 #include "core/dtype.hpp"
 
 namespace aneext::compiler {
@@ -104,11 +104,10 @@ class UpdateMasker {
     const std::int64_t inner = element_count(Dims(shape).subspan(axis + 1));
     const ValuePtr x =
         rewriter.reshape(update, inner == 1 ? Shape{outer, rows} : Shape{outer, rows, inner});
-    const Lift lift = lift_for(rewriter, x, inner == 1 ? Axes{1} : Axes{1, 2}, 1);
-    const ValuePtr lifted = rewriter.mul(x, lift.up);
-    const ValuePtr spread =
-        inner == 1 ? rewriter.matmul(lifted, ones, false, true) : rewriter.matmul(ones, lifted);
-    return rewriter.reshape(rewriter.mul(spread, lift.down), shape);
+    const ValuePtr spread = multiply_in_bands(rewriter, x, 1, [&](const ValuePtr& band) {
+      return inner == 1 ? rewriter.matmul(band, ones, false, true) : rewriter.matmul(ones, band);
+    });
+    return rewriter.reshape(spread, shape);
   }
 
   std::map<std::tuple<ValuePtr, ValuePtr, Shape, DType>, Places> places_;

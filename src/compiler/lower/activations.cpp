@@ -2,6 +2,7 @@
 #include <string_view>
 
 #include "compiler/lower/lowering.hpp"
+#include "compiler/lower/series.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -37,7 +38,9 @@ Values lower_gelu(Lowering& engine, const Op& op) {
 Values lower_softplus(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
   const ValuePtr tail = engine.apply("exp", engine.scale(engine.apply("abs", x), -1));
-  return {engine.add(engine.apply("relu", x), engine.apply("log", engine.apply("add", tail, 1)))};
+  // 1 + tail would round a small tail away. This is log(1 + tail) / tail, to 0.07%.
+  const ValuePtr ratio = polynomial(engine, tail, {-0.07389, 0.25183, -0.48463, 0.99957});
+  return {engine.add(engine.apply("relu", x), engine.mul(tail, ratio))};
 }
 
 Values lower_softplus_parametric(Lowering& engine, const Op& op) {

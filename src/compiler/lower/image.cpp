@@ -8,6 +8,7 @@
 
 #include "compiler/legalize/window.hpp"
 #include "compiler/lower/lowering.hpp"
+#include "compiler/precision/bands.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -102,8 +103,12 @@ Values lower_resize(Lowering& engine, const Op& op) {
   if (std::max(height, width) > kMaxResampledAxis)
     refuse(Rule::Resizing, "the image is too large to resize by products");
   engine.note(Rule::Resizing, "it becomes a product along each axis");
-  const ValuePtr wide = engine.matmul(x, resampling_matrix(engine, op, false));
-  return {engine.reshape(engine.matmul(resampling_matrix(engine, op, true), wide, true), result)};
+  const ValuePtr across = resampling_matrix(engine, op, false);
+  const ValuePtr down = resampling_matrix(engine, op, true);
+  const ValuePtr resized = multiply_in_bands(engine, x, 1, [&](const ValuePtr& band) {
+    return engine.matmul(down, engine.matmul(band, across), true);
+  });
+  return {engine.reshape(resized, result)};
 }
 
 // Both orders of the channels differ by a transpose.

@@ -5,9 +5,8 @@
 #include <vector>
 
 #include "compiler/lower/lowering.hpp"
-#include "compiler/precision/lift.hpp"
+#include "compiler/precision/bands.hpp"
 #include "core/dtype.hpp"
-#include "core/half.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -122,13 +121,12 @@ ValuePtr sum_chosen(Lowering& engine, const ValuePtr& x, std::size_t axis, std::
   }
   const ValuePtr weight =
       mil::make_value(mil::make_constant(DType::Float16, {count, length}, ones));
-  // One infinite value would spoil every sum, those that take it zero times too.
-  const ValuePtr finite = engine.clip(x, -kHalfMax, kHalfMax);
-  const Lift lift = lift_for(engine, finite, {static_cast<std::int64_t>(axis)}, most);
   const std::size_t last = rank_of(x) - 1;
-  const ValuePtr rows = engine.swap_axes(engine.mul(finite, lift.up), axis, last);
-  const ValuePtr sums = engine.emit("linear", {{"x", rows}, {"weight", weight}});
-  return engine.mul(engine.swap_axes(sums, axis, last), lift.down);
+  const ValuePtr sums =
+      multiply_in_bands(engine, engine.swap_axes(x, axis, last), most, [&](const ValuePtr& rows) {
+        return engine.emit("linear", {{"x", rows}, {"weight", weight}});
+      });
+  return engine.swap_axes(sums, axis, last);
 }
 
 void add_product_rewrites(EngineOps& table) {

@@ -2,21 +2,18 @@
 #include <numbers>
 
 #include "compiler/lower/lowering.hpp"
+#include "compiler/lower/series.hpp"
 
 namespace aneext::compiler {
 namespace {
 
 constexpr double kQuarterTurn = std::numbers::pi / 2;
 
-// The coefficients start with the highest power.
-ValuePtr polynomial(Lowering& engine, const ValuePtr& x,
-                    std::initializer_list<double> coefficients) {
-  ValuePtr sum;
-  for (const double coefficient : coefficients) {
-    sum =
-        sum ? engine.apply("add", engine.mul(sum, x), coefficient) : engine.scalar(x, coefficient);
-  }
-  return sum;
+// An odd function's formula loses the digits of a small `x` in a difference; its series does not.
+ValuePtr with_series_near_zero(Lowering& engine, const ValuePtr& x, const ValuePtr& formula,
+                               std::initializer_list<double> series) {
+  const ValuePtr is_near = engine.apply("less", engine.apply("abs", x), 0.375);
+  return engine.select(is_near, odd_polynomial(engine, x, series), formula);
 }
 
 // The angle within half a turn of zero. The first part of a turn has few bits, so that its
@@ -37,7 +34,7 @@ ValuePtr principal_angle(Lowering& engine, const ValuePtr& x) {
 
 // Within a quarter turn of zero, this is off by under 1e-4.
 ValuePtr small_sine(Lowering& engine, const ValuePtr& x) {
-  return engine.mul(x, polynomial(engine, engine.mul(x, x), {0.00761, -0.16605, 1}));
+  return odd_polynomial(engine, x, {0.00761, -0.16605, 1});
 }
 
 ValuePtr sine_of_principal(Lowering& engine, const ValuePtr& angle) {
@@ -45,8 +42,11 @@ ValuePtr sine_of_principal(Lowering& engine, const ValuePtr& angle) {
   return small_sine(engine, engine.sub(engine.add(nearest, nearest), angle));
 }
 
+// With the quarter turn in two parts, the cosine is never 0, and so the tangent is finite.
 ValuePtr cosine_of_principal(Lowering& engine, const ValuePtr& angle) {
-  return small_sine(engine, engine.apply("sub", kQuarterTurn, engine.apply("abs", angle)));
+  constexpr double kHeld = 1.5703125;
+  const ValuePtr rest = engine.apply("sub", kHeld, engine.apply("abs", angle));
+  return small_sine(engine, engine.apply("add", rest, kQuarterTurn - kHeld));
 }
 
 Values lower_sine(Lowering& engine, const Op& op) {
@@ -79,23 +79,29 @@ Values lower_arcsine(Lowering& engine, const Op& op) {
                  polynomial(engine, size, {-0.0187293, 0.0742610, -0.2121144, 1.5707288}));
   const ValuePtr arcsine =
       engine.mul(engine.apply("sign", x), engine.apply("sub", kQuarterTurn, arccosine));
-  return {op.kind == "asin" ? arcsine : engine.apply("sub", kQuarterTurn, arcsine)};
+  if (op.kind == "asin") return {with_series_near_zero(engine, x, arcsine, {3.0 / 40, 1.0 / 6, 1})};
+  return {engine.apply("sub", kQuarterTurn, arcsine)};
 }
 
 Values lower_hyperbolic(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
-  const ValuePtr rising = engine.scale(engine.apply("exp", x), 0.5);
-  const ValuePtr falling = engine.scale(engine.apply("exp", engine.scale(x, -1)), 0.5);
-  const ValuePtr cosh = engine.add(rising, falling);
+  // exp(|x|) would overflow before its half does.
+  const ValuePtr root = engine.apply("exp", engine.scale(engine.apply("abs", x), 0.5));
+  const ValuePtr rising = engine.mul(engine.scale(root, 0.5), root);
+  const ValuePtr cosh = engine.add(rising, engine.apply("real_div", 0.25, rising));
   // The difference of the two would lose every digit of a small x.
   return {op.kind == "cosh" ? cosh : engine.mul(cosh, engine.apply("tanh", x))};
 }
 
 Values lower_atanh(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
+  // The engine's logarithm of 0 is finite (R31), so -1 takes the way of 1.
+  const ValuePtr size = engine.apply("abs", x);
   const ValuePtr ratio =
-      engine.apply("real_div", engine.apply("add", x, 1), engine.apply("sub", 1, x));
-  return {engine.scale(engine.apply("log", ratio), 0.5)};
+      engine.apply("real_div", engine.apply("add", size, 1), engine.apply("sub", 1, size));
+  const ValuePtr formula =
+      engine.mul(engine.scale(engine.apply("log", ratio), 0.5), engine.apply("sign", x));
+  return {with_series_near_zero(engine, x, formula, {1.0 / 5, 1.0 / 3, 1})};
 }
 
 }  // namespace

@@ -199,7 +199,7 @@ def test_an_infinite_value_spoils_no_other_in_a_lookup_or_a_sum():
     order = np.random.default_rng(0).permutation(100).astype(np.int32)
     (sums, picked), _ = on_engine(lambda g, x: [g.cumsum(x), g.gather(x, order)], x=x)
     assert sums[:3].tolist() == [0, 1, 3]
-    assert picked.tolist() == x[order].clip(-65504).tolist()
+    assert picked.tolist() == x[order].tolist()
 
 
 @pytest.mark.parametrize("fed", [False, True])
