@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "mil/ir.hpp"
+#include "mil/range.hpp"
 
 // The one table of ops. A row covers an op in every opset, with the union of its parameters.
 namespace aneext::mil {
@@ -44,8 +45,6 @@ enum class Trait : std::uint16_t {
   Indexed = 1 << 6,
   /// It can give NaN for operands that hold none.
   MakesNan = 1 << 7,
-  /// No result is larger in magnitude than 1.
-  WithinOne = 1 << 8,
   /// No result is larger in magnitude than the largest element of the data.
   WithinData = 1 << 9,
   Random = 1 << 10,
@@ -88,6 +87,7 @@ class Emitter;
 struct OpSchema {
   std::string_view name;
   Trait traits;
+  RangeTransfer range;
   std::vector<Parameter> parameters;  ///< In the order in which `Graph` takes them by position.
   /// The result types of an op whose defaults are filled in. A dimension that depends on a free
   /// one, or on an argument that is not known yet, is `kFreeDim`.

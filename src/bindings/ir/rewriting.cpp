@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -17,6 +18,7 @@
 #include "mil/ops/window.hpp"
 #include "mil/walk.hpp"
 #include "transforms/passes.hpp"
+#include "transforms/ranges.hpp"
 #include "transforms/specialize.hpp"
 
 namespace aneext::bindings {
@@ -38,10 +40,34 @@ mil::Module raise_ops(const mil::Module& source, const std::set<std::string>& ke
   return {.functions = {std::move(function)}};
 }
 
+// The members of `mil::Range`.
+using RangeTuple = std::tuple<double, double, bool, bool>;
+
+std::vector<RangeTuple> ranges_of_outputs(const mil::Module& source,
+                                          const std::map<std::string, RangeTuple>& inputs) {
+  mil::Function function = source.function();
+  mil::normalize(function.body);
+  const transforms::UseDef ir(function.body);
+  transforms::Ranges ranges(ir);
+  for (std::size_t i = 0; i < function.inputs.size(); ++i) {
+    const auto given = inputs.find(function.inputs[i].name);
+    if (given == inputs.end()) continue;
+    const auto [low, high, is_whole, may_be_nan] = given->second;
+    ranges.assume(function.body.params[i], {low, high, is_whole, may_be_nan});
+  }
+  std::vector<RangeTuple> found;
+  for (const mil::ValuePtr& result : function.body.results) {
+    const mil::Range range = ranges.of(result);
+    found.emplace_back(range.low, range.high, range.is_whole, range.may_be_nan);
+  }
+  return found;
+}
+
 }  // namespace
 
 void bind_rewriting(py::module_& module) {
   module.def("raise_ops", &raise_ops);
+  module.def("ranges_of_outputs", &ranges_of_outputs);
   module.def("specialize", [](const mil::Module& source, std::map<std::string, Shape> shapes) {
     const py::gil_scoped_release unlocked;
     transforms::ConstantPool pool(backends::evaluate);

@@ -27,7 +27,7 @@ bool may_hold_infinity(const UseDef& ir, const ValuePtr& value, int& budget) {
   if (op == nullptr || --budget < 0) return true;
   const auto scaled = as_scaled(op);
   if (scaled && std::abs(scaled->factor) >= -kMaskValue) return std::isinf(scaled->factor);
-  if (has_trait(*op, Trait::Contracts | Trait::WithinOne)) return false;
+  if (has_trait(*op, Trait::Contracts)) return false;
   if (!(has_trait(*op, Trait::MovesData | Trait::WithinData) || scaled || op->kind == "select" ||
         op->kind == "add" || op->kind == "sub")) {
     return true;

@@ -87,12 +87,12 @@ void Lowering::check_port(const Op& op, const ValuePtr& value) const {
 
 Lowered Lowering::lower(const Op& op) {
   source_ = &op;
+  for (const ValuePtr& result : op.results) producers_[result] = &op;
   builder_ = {};
   builder_.set_origin(op.origin);
   notes_.clear();
   try {
     const EngineOp& row = row_for(op);
-    bounds_.visit(op);
     mil::for_each_operand(op, [&](const ValuePtr& value) {
       if (!value->constant || is_float(value->type.dtype)) check_port(op, value);
     });
@@ -108,9 +108,6 @@ Lowered Lowering::lower(const Op& op) {
         }
       }
     }
-    const bool is_product = op.kind == "conv" || op.kind == "linear" || op.kind == "matmul";
-    const char* activation = op.has("y") && is_fixed(op.input("x")) ? "y" : "x";
-    input_bound_ = is_product ? bounds_.of(op.input(activation)) : kHalfMax;
     const Values results = rewrite(mapped_op);
     if (std::ranges::any_of(results, [&](const ValuePtr& value) { return is_fixed(value); }))
       refuse(Rule::OutputIsInput, "its result does not depend on any input");
@@ -190,8 +187,15 @@ ValuePtr Lowering::native(std::string kind, std::vector<mil::Argument> args) {
   return builder_.add(std::move(op)).results[0];
 }
 
+double Lowering::peak_of_activations() {
+  const Op& op = *source_;
+  if (op.kind != "conv" && op.kind != "linear" && op.kind != "matmul") return kHalfMax;
+  return ranges_.of(op.input(op.has("y") && is_fixed(op.input("x")) ? "y" : "x")).peak();
+}
+
 ValuePtr Lowering::kernel(const ValuePtr& weight) {
-  KernelForm form = choose_kernel_form(weights_, weight, input_bound_, target_);
+  KernelForm form = choose_kernel_form(
+      weights_, weight, [this] { return peak_of_activations(); }, target_);
   if (form.note) note(form.note->rule, form.note->message, form.note->verdict);
   if (!form.compressed) return weight;
   return builder_.add(std::move(*form.compressed)).results[0];

@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "compiler/ir.hpp"
-#include "compiler/lower/bounds.hpp"
 #include "compiler/lower/weights.hpp"
 #include "compiler/rules/note.hpp"
 #include "compiler/rules/target.hpp"
+#include "transforms/ranges.hpp"
 
 // Lowers any op to those that the engine has. Each run-time value maps to an fp16 value of the same
 // shape, in which a bool is 0 or 1. Layouts are assigned later, segment by segment.
@@ -30,7 +30,8 @@ class Lowering : public mil::Emitter {
  public:
   explicit Lowering(const Target& target) : target_(target) {}
 
-  /// Call it on each op of a function in order, except those that were added to `weights`.
+  /// Call it on each op of a function in order, except those that were added to `weights`. The
+  /// ops must stay where they are.
   Lowered lower(const Op& op);
 
   Weights& weights() { return weights_; }
@@ -60,17 +61,18 @@ class Lowering : public mil::Emitter {
 
  private:
   void check_port(const Op& op, const ValuePtr& value) const;
+  double peak_of_activations();
   Values rewrite(const Op& op);
   void note_change_of_kind(const std::vector<Op>& ops, Rule rule);
 
   const Target& target_;
   Weights weights_;
-  Bounds bounds_;
+  std::unordered_map<ValuePtr, const Op*> producers_;
+  transforms::Ranges ranges_{[this](const ValuePtr& value) { return producers_[value]; }};
   std::unordered_map<const mil::Value*, ValuePtr> value_map_;
   mil::Builder builder_;
   std::vector<Note> notes_;
   const Op* source_ = nullptr;
-  double input_bound_ = 0;
 };
 
 using Rewrite = Values (*)(Lowering&, const Op&);

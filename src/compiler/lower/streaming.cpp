@@ -140,8 +140,8 @@ std::optional<Op> spell(const Streamable& weight) {
 
 }  // namespace
 
-KernelForm choose_kernel_form(Weights& weights, const ValuePtr& kernel, double input_bound,
-                              const Target& target) {
+KernelForm choose_kernel_form(Weights& weights, const ValuePtr& kernel,
+                              const std::function<double()>& input_bound, const Target& target) {
   constexpr std::size_t kMaxSteps = 16;
   std::vector<const Op*> steps;
   const Op* source = weights.definition(kernel);
@@ -162,7 +162,7 @@ KernelForm choose_kernel_form(Weights& weights, const ValuePtr& kernel, double i
   std::optional<Streamable> weight = read_streamable(*source);
   if (!weight) return expand(Rule::StreamedWeights, "their form is not known to stream");
   if (weight->form == Streamable::Form::Int8) {
-    if (!(input_bound <= kInt8ActivationLimit)) {
+    if (!(input_bound() <= kInt8ActivationLimit)) {
       return expand(Rule::Int8Activations,
                     "with int8 weights, an activation past 4,094 would give inf");
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "compiler/lower/weights.hpp"
@@ -15,7 +16,7 @@ struct KernelForm {
 
 /// How the engine should hold the kernel of a convolution whose input is at most `input_bound` in
 /// magnitude: compressed if that saves memory traffic (R56) and is safe (R43).
-KernelForm choose_kernel_form(Weights& weights, const ValuePtr& kernel, double input_bound,
-                              const Target& target);
+KernelForm choose_kernel_form(Weights& weights, const ValuePtr& kernel,
+                              const std::function<double()>& input_bound, const Target& target);
 
 }  // namespace aneext::compiler

@@ -210,18 +210,19 @@ void add_composite_ops(Table& table) {
   constexpr Parameter kAxis = option("axis", Integer, -1);
   constexpr Parameter kMask = omissible(tensor("mask", Tensor, Mask));
   constexpr Parameter kZeroRows = option("zero_masked_rows", Bool, false);
-  table.add("rms_norm", MakesNan,
+  table.add("rms_norm", MakesNan, range::of_norm,
             {kX, tensor("axes", Integer, Option, last_axis), omissible(data("gamma", Float)),
              coefficient("epsilon", Float, 1e-5F)},
             infer_rms_norm, expand_rms_norm);
-  table.add("log_softmax", MakesNan, {kX, kAxis}, infer_softmax_form, expand_log_softmax);
-  table.add("masked_softmax", MakesNan | WithinOne, {kX, kMask, kAxis, kZeroRows},
+  table.add("log_softmax", MakesNan, range::of_log_softmax, {kX, kAxis}, infer_softmax_form,
+            expand_log_softmax);
+  table.add("masked_softmax", MakesNan, range::of_softmax, {kX, kMask, kAxis, kZeroRows},
             infer_softmax_form, expand_masked_softmax);
-  table.add("attention", Contracts | MakesNan,
+  table.add("attention", Contracts | MakesNan, range::of_attention,
             {data("query", Float), data("key", Float), data("value", Float), kMask,
              omissible(coefficient("scale", Float)), kZeroRows},
             infer_grouped_attention, expand_attention);
-  table.add("rotary_embedding", MakesNan,
+  table.add("rotary_embedding", MakesNan, range::of_rotation,
             {kX, data("cos", Float), data("sin", Float), option("interleaved", Bool, false)},
             infer_rotary_embedding, expand_rotary_embedding);
 }

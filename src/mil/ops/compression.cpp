@@ -121,26 +121,28 @@ void add_compression_ops(Table& table) {
   constexpr Parameter kVectorAxis = omissible(option("vector_axis", Integer));
   constexpr Parameter kShape = omissible(sizes("shape"));
   constexpr Parameter kNonzero = data("nonzero_data", Number);
-  table.add("quantize", None,
+  table.add("quantize", None, range::of_type,
             {data("input", Float), kZero, kScale, kAxis, option("output_dtype", Text)},
             infer_quantize);
-  table.add("dequantize", None, {data("input", Integer), kZero, kScale, kAxis}, infer_dequantize);
+  table.add("dequantize", None, range::of_dequantize,
+            {data("input", Integer), kZero, kScale, kAxis}, infer_dequantize);
   table.add(
-      "constexpr_affine_dequantize", None,
+      "constexpr_affine_dequantize", None, range::of_dequantize,
       {data("quantized_data", Integer), tensor("zero_point", Number, Option), kScale, size("axis")},
       infer_dequantize);
-  table.add("constexpr_blockwise_shift_scale", None, {data("data", Number), kScale, kOffset},
-            infer_blockwise);
-  table.add("constexpr_cast", None, {data("source_val", Float), option("output_dtype", Text)},
-            infer_constexpr_cast);
-  table.add("constexpr_lut_to_dense", None, {indices("indices"), kLut, kVectorAxis, kShape},
-            infer_lut);
-  table.add("constexpr_lut_to_sparse", None,
+  table.add("constexpr_blockwise_shift_scale", None, range::of_type,
+            {data("data", Number), kScale, kOffset}, infer_blockwise);
+  table.add("constexpr_cast", None, range::of_data,
+            {data("source_val", Float), option("output_dtype", Text)}, infer_constexpr_cast);
+  table.add("constexpr_lut_to_dense", None, range::of_type,
+            {indices("indices"), kLut, kVectorAxis, kShape}, infer_lut);
+  table.add("constexpr_lut_to_sparse", None, range::of_type,
             {indices("indices_mask"), indices("indices_nonzero_data"), kLut, kVectorAxis},
             infer_sparse_lut);
-  table.add("constexpr_sparse_blockwise_shift_scale", None,
+  table.add("constexpr_sparse_blockwise_shift_scale", None, range::of_type,
             {indices("data_mask"), kNonzero, kScale, kOffset}, infer_sparse_blockwise);
-  table.add("constexpr_sparse_to_dense", None, {kNonzero, indices("mask"), kShape}, infer_sparse);
+  table.add("constexpr_sparse_to_dense", None, range::of_type, {kNonzero, indices("mask"), kShape},
+            infer_sparse);
 }
 
 }  // namespace aneext::mil::ops

@@ -121,30 +121,30 @@ Types infer_update_state(const Op& op) {
 }  // namespace
 
 void add_control_ops(Table& table) {
-  table.add("cond", ControlFlow | ChecksShape | ValuesDecideShape,
+  table.add("cond", ControlFlow | ChecksShape | ValuesDecideShape, range::of_type,
             {scalar("pred", Bool, Condition)}, infer_cond);
-  table.add("while_loop", ControlFlow | ChecksShape, {several("loop_vars", Any, Data)},
-            infer_while_loop);
+  table.add("while_loop", ControlFlow | ChecksShape, range::of_type,
+            {several("loop_vars", Any, Data)}, infer_while_loop);
 
   constexpr Parameter kList = data("ls", List);
   constexpr Parameter kIndex = scalar("index", Integer, Index);
   constexpr Parameter kIndices = indices("indices");
   constexpr Parameter kValue = data("value", Tensor);
-  table.add("make_list", None,
+  table.add("make_list", None, range::of_type,
             {size("init_length", 1), option("dynamic_length", Bool, true),
              several("elem_shape", Any, Size), option("dtype", Text, "fp32")},
             infer_make_list);
-  table.add("list_length", None, {kList}, infer_list_length);
-  table.add("list_read", None, {kList, kIndex}, infer_list_read);
-  table.add("list_write", None, {kList, kIndex, kValue}, infer_list_store);
-  table.add("list_gather", None, {kList, kIndices}, infer_list_gather);
-  table.add("list_scatter", None, {kList, kIndices, kValue}, infer_list_store);
+  table.add("list_length", None, range::of_type, {kList}, infer_list_length);
+  table.add("list_read", None, range::of_type, {kList, kIndex}, infer_list_read);
+  table.add("list_write", None, range::of_type, {kList, kIndex, kValue}, infer_list_store);
+  table.add("list_gather", None, range::of_type, {kList, kIndices}, infer_list_gather);
+  table.add("list_scatter", None, range::of_type, {kList, kIndices, kValue}, infer_list_store);
 
-  table.add("read_state", ReadsState, {data("input", State)}, infer_read_state);
-  table.add("write_state", WritesState, {data("input", State), data("data", Tensor)},
-            infer_write_state);
-  table.add("coreml_update_state", ReadsState | WritesState, {data("state", State), kValue},
-            infer_update_state);
+  table.add("read_state", ReadsState, range::of_type, {data("input", State)}, infer_read_state);
+  table.add("write_state", WritesState, range::of_type,
+            {data("input", State), data("data", Tensor)}, infer_write_state);
+  table.add("coreml_update_state", ReadsState | WritesState, range::of_type,
+            {data("state", State), kValue}, infer_update_state);
 }
 
 }  // namespace aneext::mil::ops

@@ -55,21 +55,22 @@ void add_generator_ops(Table& table) {
   constexpr Parameter kShape = sizes("shape");
   constexpr Parameter kValue = scalar("value", Tensor, Data, 0.0F);
   constexpr Parameter kSeed = option("seed", Integer, -1);
-  table.add("fill", None, {kShape, kValue}, infer_generated);
-  table.add("fill_like", None, {tensor("ref_tensor", Tensor, Option), kValue}, infer_fill_like);
-  table.add("shape", None, {data("x", Tensor)}, infer_shape);
-  table.add("range_1d", ValuesDecideShape,
+  table.add("fill", None, range::of_data, {kShape, kValue}, infer_generated);
+  table.add("fill_like", None, range::of_data, {tensor("ref_tensor", Tensor, Option), kValue},
+            infer_fill_like);
+  table.add("shape", None, range::of_type, {data("x", Tensor)}, infer_shape);
+  table.add("range_1d", ValuesDecideShape, range::of_type,
             {coefficient("end", Number), coefficient("start", Number), coefficient("step", Number)},
             infer_range);
-  table.add("random_bernoulli", Random, {kShape, coefficient("prob", Float, 0.5F), kSeed},
-            infer_generated);
-  table.add("random_normal", Random,
+  table.add("random_bernoulli", Random, range::of_type,
+            {kShape, coefficient("prob", Float, 0.5F), kSeed}, infer_generated);
+  table.add("random_normal", Random, range::of_type,
             {kShape, coefficient("mean", Float, 0.0F), coefficient("stddev", Float, 1.0F), kSeed},
             infer_generated);
-  table.add("random_uniform", Random,
+  table.add("random_uniform", Random, range::of_type,
             {kShape, coefficient("low", Float, 0.0F), coefficient("high", Float, 1.0F), kSeed},
             infer_generated);
-  table.add("random_categorical", Random,
+  table.add("random_categorical", Random, range::of_type,
             {data("x", Float), option("mode", Text, "logits"), size("size", 1), kSeed},
             infer_categorical);
 }

@@ -133,22 +133,22 @@ void add_image_ops(Table& table) {
   constexpr Parameter kHeightFactor = scalar("scale_factor_height", Number, Size, 1);
   constexpr Parameter kWidthFactor = scalar("scale_factor_width", Number, Size, 1);
   constexpr Parameter kSamplingMode = option("sampling_mode", Text, "DEFAULT");
-  table.add("resize_nearest_neighbor", Spatial | MovesData,
+  table.add("resize_nearest_neighbor", Spatial | MovesData, range::of_data,
             {kX, size("target_size_height"), size("target_size_width")}, infer_resize_2d);
-  table.add("resize_bilinear", Spatial | MakesNan,
+  table.add("resize_bilinear", Spatial | MakesNan, range::of_type,
             {kX, size("target_size_height", 1), size("target_size_width", 1), kSamplingMode},
             infer_resize_2d);
-  table.add("upsample_nearest_neighbor", Spatial | MovesData, {kX, kHeightFactor, kWidthFactor},
-            infer_upsample);
-  table.add("upsample_bilinear", Spatial | MakesNan,
+  table.add("upsample_nearest_neighbor", Spatial | MovesData, range::of_data,
+            {kX, kHeightFactor, kWidthFactor}, infer_upsample);
+  table.add("upsample_bilinear", Spatial | MakesNan, range::of_type,
             {kX, kHeightFactor, kWidthFactor, option("align_corners", Bool, true),
              omissible(option("half_pixel_centers", Bool))},
             infer_upsample);
-  table.add("resize", Spatial | MakesNan,
+  table.add("resize", Spatial | MakesNan, range::of_type,
             {data("x", Number), sizes("shape"), size("resized_dims"),
              option("interpolation_mode", Text, "LINEAR"), kSamplingMode},
             infer_resize);
-  table.add("crop_resize", Spatial | MakesNan,
+  table.add("crop_resize", Spatial | MakesNan, range::of_type,
             {kX, omissible(data("boxes", Number)), omissible(indices("box_indices")),
              size("target_height", 1), size("target_width", 1),
              option("normalized_coordinates", Bool, false), option("spatial_scale", Float, 1.0F),
@@ -162,14 +162,14 @@ void add_image_ops(Table& table) {
   constexpr Parameter kCoordinates = option("coordinates_mode", Text);
   constexpr Parameter kAlign = option("align_corners", Bool);
   table.add(
-      "resample", Spatial | MakesNan,
+      "resample", Spatial | MakesNan, range::of_type,
       {kX, data("coordinates", Number), kSampling, kPadding, kPaddingValue, kCoordinates, kAlign},
       infer_resample);
-  table.add("affine", Spatial | MakesNan,
+  table.add("affine", Spatial | MakesNan, range::of_type,
             {kX, data("transform_matrix", Float), size("output_height"), size("output_width"),
              kSampling, kPadding, kPaddingValue, kCoordinates, kAlign},
             infer_affine);
-  table.add("non_maximum_suppression", None,
+  table.add("non_maximum_suppression", None, range::of_type,
             {data("boxes", Float), data("scores", Float), coefficient("iou_threshold", Float),
              size("max_boxes"), option("per_class_suppression", Bool, false),
              omissible(coefficient("score_threshold", Float))},

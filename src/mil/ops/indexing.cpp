@@ -90,19 +90,22 @@ void add_indexing_ops(Table& table) {
   constexpr Parameter kBatch = option("batch_dims", Integer, 0);
   constexpr Parameter kValidate = omissible(option("validate_indices", Bool));
   constexpr Parameter kMode = option("mode", Text, "add");
-  table.add("gather", Indexed | WithinData, {kX, kIndices, kAxis, kBatch, kValidate}, infer_gather);
-  table.add("gather_along_axis", Indexed | WithinData, {kX, kIndices, kAxis, kValidate},
+  table.add("gather", Indexed | WithinData, range::of_data,
+            {kX, kIndices, kAxis, kBatch, kValidate}, infer_gather);
+  table.add("gather_along_axis", Indexed | WithinData, range::of_data,
+            {kX, kIndices, kAxis, kValidate}, infer_gather);
+  table.add("gather_nd", Indexed | WithinData, range::of_data, {kX, kIndices, kBatch, kValidate},
             infer_gather);
-  table.add("gather_nd", Indexed | WithinData, {kX, kIndices, kBatch, kValidate}, infer_gather);
-  table.add("scatter scatter_along_axis", Indexed,
+  table.add("scatter scatter_along_axis", Indexed, range::of_type,
             {kData, kIndices, kUpdates, kAxis, kMode, kValidate}, infer_scatter);
-  table.add("scatter_nd", Indexed, {kData, kIndices, kUpdates, kMode, kValidate}, infer_scatter);
+  table.add("scatter_nd", Indexed, range::of_type, {kData, kIndices, kUpdates, kMode, kValidate},
+            infer_scatter);
   table.add(
-      "one_hot", None,
+      "one_hot", None, range::of_one_hot,
       {kIndices, size("one_hot_vector_size"), size("axis", -1),
        coefficient("on_value", Tensor, on_default), coefficient("off_value", Tensor, off_default)},
       infer_one_hot);
-  table.add("non_zero", ValuesDecideShape | ChecksShape, {kX}, infer_non_zero);
+  table.add("non_zero", ValuesDecideShape | ChecksShape, range::of_type, {kX}, infer_non_zero);
 }
 
 }  // namespace aneext::mil::ops

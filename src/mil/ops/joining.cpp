@@ -111,15 +111,16 @@ Types infer_pad(const Op& op) {
 void add_joining_ops(Table& table) {
   constexpr Parameter kX = data("x", Tensor);
   constexpr Parameter kAxis = size("axis");
-  table.add("concat", MovesData,
+  table.add("concat", MovesData, range::of_data,
             {several("values", Tensor, Data), kAxis, option("interleave", Bool, false)},
             infer_concat);
-  table.add("stack", MovesData, {several("values", Tensor, Data), kAxis}, infer_stack);
-  table.add("split", MovesData,
+  table.add("stack", MovesData, range::of_data, {several("values", Tensor, Data), kAxis},
+            infer_stack);
+  table.add("split", MovesData, range::of_data,
             {kX, omissible(size("num_splits")), omissible(sizes("split_sizes")), kAxis},
             infer_split);
-  table.add("tile", MovesData, {kX, sizes("reps")}, infer_tile);
-  table.add("pad", None,
+  table.add("tile", MovesData, range::of_data, {kX, sizes("reps")}, infer_tile);
+  table.add("pad", None, range::of_pad,
             {kX, sizes("pad"), option("mode", Text, "constant"),
              coefficient("constant_val", Tensor, zero_like_x)},
             infer_pad);

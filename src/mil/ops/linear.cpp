@@ -115,16 +115,16 @@ Types attention_types(const Op& op, std::string_view mask, bool grouped) {
 }
 
 void add_linear_ops(Table& table) {
-  table.add("linear", Contracts | MakesNan,
+  table.add("linear", Contracts | MakesNan, range::of_product,
             {data("x", Number), data("weight", Number), omissible(data("bias", Number))},
             infer_linear);
-  table.add("matmul", Contracts | MakesNan,
+  table.add("matmul", Contracts | MakesNan, range::of_product,
             {data("x", Number), data("y", Number), option("transpose_x", Bool, false),
              option("transpose_y", Bool, false)},
             infer_matmul);
-  table.add("einsum", Contracts | MakesNan,
+  table.add("einsum", Contracts | MakesNan, range::of_type,
             {several("values", Float, Data), option("equation", Text)}, infer_einsum);
-  table.add("scaled_dot_product_attention", Contracts | MakesNan,
+  table.add("scaled_dot_product_attention", Contracts | MakesNan, range::of_attention,
             {data("query", Float), data("key", Float), data("value", Float),
              omissible(tensor("attn_mask", Tensor, Mask))},
             infer_attention);

@@ -84,22 +84,27 @@ Types infer_band_part(const Op& op) { return like_x(op, ranked(op, "x", 2, limit
 void add_rearranging_ops(Table& table) {
   constexpr Parameter kX = data("x", Tensor);
   constexpr Parameter kBlock = sizes("block_shape");
-  table.add("depth_to_space", Spatial | MovesData, {kX, size("block_size")}, infer_to_space);
-  table.add("pixel_shuffle", Spatial | MovesData, {kX, size("upscale_factor")}, infer_to_space);
-  table.add("space_to_depth", Spatial | MovesData, {kX, size("block_size")}, infer_to_depth);
-  table.add("pixel_unshuffle", Spatial | MovesData, {kX, size("downscale_factor")}, infer_to_depth);
-  table.add("space_to_batch", Spatial, {kX, kBlock, sizes("paddings")}, infer_space_to_batch);
-  table.add("batch_to_space", Spatial | MovesData, {kX, kBlock, sizes("crops")},
+  table.add("depth_to_space", Spatial | MovesData, range::of_data, {kX, size("block_size")},
+            infer_to_space);
+  table.add("pixel_shuffle", Spatial | MovesData, range::of_data, {kX, size("upscale_factor")},
+            infer_to_space);
+  table.add("space_to_depth", Spatial | MovesData, range::of_data, {kX, size("block_size")},
+            infer_to_depth);
+  table.add("pixel_unshuffle", Spatial | MovesData, range::of_data, {kX, size("downscale_factor")},
+            infer_to_depth);
+  table.add("space_to_batch", Spatial, range::of_data_or_zero, {kX, kBlock, sizes("paddings")},
+            infer_space_to_batch);
+  table.add("batch_to_space", Spatial | MovesData, range::of_data, {kX, kBlock, sizes("crops")},
             infer_batch_to_space);
-  table.add("crop", Spatial | MovesData, {kX, sizes("crop_height"), sizes("crop_width")},
-            infer_crop);
-  table.add("sliding_windows", MovesData, {kX, size("axis"), size("size"), size("stride", 1)},
-            infer_sliding_windows);
+  table.add("crop", Spatial | MovesData, range::of_data,
+            {kX, sizes("crop_height"), sizes("crop_width")}, infer_crop);
+  table.add("sliding_windows", MovesData, range::of_data,
+            {kX, size("axis"), size("size"), size("stride", 1)}, infer_sliding_windows);
   table.add(
-      "reverse_sequence", WithinData,
+      "reverse_sequence", WithinData, range::of_data,
       {kX, indices("lengths"), option("seq_axis", Integer, 0), option("batch_axis", Integer, 0)},
       infer_reverse_sequence);
-  table.add("band_part", WithinData,
+  table.add("band_part", WithinData, range::of_data_or_zero,
             {kX, scalar("lower", Integer, Index, -1), scalar("upper", Integer, Index, -1)},
             infer_band_part);
 }

@@ -56,15 +56,15 @@ void add_recurrent_ops(Table& table) {
   constexpr Parameter kActivation = option("activation", Text, "tanh");
   constexpr Parameter kDirection = option("direction", Text, "forward");
   constexpr Parameter kGate = option("recurrent_activation", Text, "sigmoid");
-  table.add("rnn", Contracts | MakesNan,
+  table.add("rnn", Contracts | MakesNan, range::of_type,
             {kX, kH, kInputWeight, kHiddenWeight, kBias, kDirection, kSequence, kActivation},
             infer_one_way);
-  table.add("gru", Contracts | MakesNan,
+  table.add("gru", Contracts | MakesNan, range::of_type,
             {kX, kH, kInputWeight, kHiddenWeight, kBias, kDirection, kSequence, kGate, kActivation,
              option("reset_after", Bool, false), omissible(data("input_bias", Float))},
             infer_one_way);
   table.add(
-      "lstm", Contracts | MakesNan,
+      "lstm", Contracts | MakesNan, range::of_type,
       {kX, kH, data("initial_c", Float), kInputWeight, kHiddenWeight, kBias,
        omissible(data("peephole", Float)), omissible(data("weight_ih_back", Float)),
        omissible(data("weight_hh_back", Float)), omissible(data("bias_back", Float)),

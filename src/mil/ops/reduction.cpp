@@ -94,19 +94,22 @@ void add_reduction_ops(Table& table) {
   constexpr Parameter kKeep = option("keep_dims", Bool, false);
   constexpr Parameter kAscending = option("ascending", Bool, false);
   table.add(
-      "reduce_l1_norm reduce_l2_norm reduce_log_sum reduce_log_sum_exp reduce_prod reduce_sum "
+      "reduce_l1_norm reduce_l2_norm reduce_log_sum reduce_log_sum_exp reduce_prod "
       "reduce_sum_square",
-      Reduces | MakesNan, {kX, kAxes, kKeep}, infer_reduction);
-  table.add("reduce_max reduce_min", Reduces | WithinData, {kX, kAxes, kKeep}, infer_reduction);
-  table.add("reduce_mean", Reduces | MakesNan | WithinData, {kX, kAxes, kKeep}, infer_reduction);
-  table.add("reduce_argmax reduce_argmin", Reduces,
+      Reduces | MakesNan, range::of_type, {kX, kAxes, kKeep}, infer_reduction);
+  table.add("reduce_sum", Reduces | MakesNan, range::of_sum, {kX, kAxes, kKeep}, infer_reduction);
+  table.add("reduce_max reduce_min", Reduces | WithinData, range::of_extreme, {kX, kAxes, kKeep},
+            infer_reduction);
+  table.add("reduce_mean", Reduces | MakesNan | WithinData, range::of_mean, {kX, kAxes, kKeep},
+            infer_reduction);
+  table.add("reduce_argmax reduce_argmin", Reduces, range::of_position,
             {kX, kAxis, kKeep, omissible(option("output_dtype", Text))}, infer_arg_reduction);
-  table.add("softmax", MakesNan | WithinOne, {kFloats, kAxis}, infer_along_axis);
-  table.add("cumsum", MakesNan,
+  table.add("softmax", MakesNan, range::of_softmax, {kFloats, kAxis}, infer_along_axis);
+  table.add("cumsum", MakesNan, range::of_sum,
             {kX, size("axis", 0), option("exclusive", Bool, false), option("reverse", Bool, false)},
             infer_along_axis);
-  table.add("argsort", None, {kX, kAxis, kAscending}, infer_argsort);
-  table.add("topk", None,
+  table.add("argsort", None, range::of_position, {kX, kAxis, kAscending}, infer_argsort);
+  table.add("topk", None, range::of_data,
             {kX, size("k", 1), kAxis, kAscending, option("sort", Bool, true),
              option("return_indices", Bool, true), omissible(option("output_indices_dtype", Text))},
             infer_topk);
@@ -114,15 +117,16 @@ void add_reduction_ops(Table& table) {
   constexpr Parameter kGamma = omissible(data("gamma", Float));
   constexpr Parameter kBeta = omissible(data("beta", Float));
   constexpr Parameter kEpsilon = coefficient("epsilon", Float, LikeX{1e-5});
-  table.add("batch_norm", Spatial | MakesNan,
+  table.add("batch_norm", Spatial | MakesNan, range::of_type,
             {kFloats, data("mean", Float), data("variance", Float), kGamma, kBeta, kEpsilon},
             infer_channel_norm);
-  table.add("instance_norm", Spatial | MakesNan, {kFloats, kGamma, kBeta, kEpsilon},
+  table.add("instance_norm", Spatial | MakesNan, range::of_norm, {kFloats, kGamma, kBeta, kEpsilon},
             infer_instance_norm);
-  table.add("layer_norm", MakesNan, {kFloats, kAxes, kGamma, kBeta, kEpsilon}, infer_layer_norm);
-  table.add("l2_norm", Spatial | MakesNan | WithinOne,
+  table.add("layer_norm", MakesNan, range::of_norm, {kFloats, kAxes, kGamma, kBeta, kEpsilon},
+            infer_layer_norm);
+  table.add("l2_norm", Spatial | MakesNan, range::of_type,
             {kFloats, coefficient("epsilon", Float, LikeX{1e-6})}, infer_l2_norm);
-  table.add("local_response_norm", Spatial | MakesNan,
+  table.add("local_response_norm", Spatial | MakesNan, range::of_type,
             {kFloats, option("size", Integer), coefficient("alpha", Float, LikeX{1e-4}),
              coefficient("beta", Float, LikeX{0.75}), coefficient("k", Float, LikeX{1})},
             infer_local_response_norm);

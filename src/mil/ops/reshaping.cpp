@@ -112,17 +112,20 @@ Types infer_reverse(const Op& op) {
 
 void add_reshaping_ops(Table& table) {
   constexpr Parameter kX = data("x", Tensor);
-  table.add("identity", MovesData | Reshapes, {data("x", Any)}, same_as_x);
-  table.add("reshape", MovesData | Reshapes, {kX, sizes("shape")}, infer_reshape);
-  table.add("reshape_like", MovesData | Reshapes,
+  table.add("identity", MovesData | Reshapes, range::of_data, {data("x", Any)}, same_as_x);
+  table.add("reshape", MovesData | Reshapes, range::of_data, {kX, sizes("shape")}, infer_reshape);
+  table.add("reshape_like", MovesData | Reshapes, range::of_data,
             {kX, several("ref_tensors", Tensor, Option), several("begins", Integer, Size),
              several("ends", Integer, Size), several("end_masks", Bool, Option)},
             infer_reshape_like);
-  table.add("expand_dims", MovesData | Reshapes, {kX, sizes("axes")}, infer_expand_dims);
-  table.add("squeeze", MovesData | Reshapes, {kX, omissible(sizes("axes"))}, infer_squeeze);
-  table.add("flatten2d", MovesData | Reshapes, {kX, size("axis", 1)}, infer_flatten2d);
-  table.add("transpose", MovesData, {kX, sizes("perm")}, infer_transpose);
-  table.add("reverse", MovesData, {kX, sizes("axes", every_axis)}, infer_reverse);
+  table.add("expand_dims", MovesData | Reshapes, range::of_data, {kX, sizes("axes")},
+            infer_expand_dims);
+  table.add("squeeze", MovesData | Reshapes, range::of_data, {kX, omissible(sizes("axes"))},
+            infer_squeeze);
+  table.add("flatten2d", MovesData | Reshapes, range::of_data, {kX, size("axis", 1)},
+            infer_flatten2d);
+  table.add("transpose", MovesData, range::of_data, {kX, sizes("perm")}, infer_transpose);
+  table.add("reverse", MovesData, range::of_data, {kX, sizes("axes", every_axis)}, infer_reverse);
 }
 
 }  // namespace aneext::mil::ops

@@ -21,11 +21,12 @@ std::int64_t bounded(std::int64_t value, std::string_view name, std::int64_t lea
 
 }  // namespace
 
-void Table::add(std::string_view names, Trait traits, std::initializer_list<Parameter> parameters,
-                Types (*infer)(const Op&), ValuePtr (*expand)(Emitter&, const Op&)) {
+void Table::add(std::string_view names, Trait traits, RangeTransfer transfer,
+                std::initializer_list<Parameter> parameters, Types (*infer)(const Op&),
+                ValuePtr (*expand)(Emitter&, const Op&)) {
   for (std::size_t begin = 0, end = 0; begin < names.size(); begin = end + 1) {
     end = std::min(names.find(' ', begin), names.size());
-    rows.push_back({names.substr(begin, end - begin), traits, parameters, infer, expand});
+    rows.push_back({names.substr(begin, end - begin), traits, transfer, parameters, infer, expand});
   }
 }
 

@@ -12,6 +12,7 @@
 #include "mil/builder.hpp"
 #include "mil/op_table.hpp"
 #include "mil/ops/axes.hpp"
+#include "mil/ops/transfers.hpp"
 
 // The vocabulary in which the families of ops write their rows of the table.
 namespace aneext::mil::ops {
@@ -23,8 +24,9 @@ using enum Trait;
 
 struct Table {
   /// Adds a row for each of `names`, which have spaces between them.
-  void add(std::string_view names, Trait traits, std::initializer_list<Parameter> parameters,
-           Types (*infer)(const Op&), ValuePtr (*expand)(Emitter&, const Op&) = nullptr);
+  void add(std::string_view names, Trait traits, RangeTransfer transfer,
+           std::initializer_list<Parameter> parameters, Types (*infer)(const Op&),
+           ValuePtr (*expand)(Emitter&, const Op&) = nullptr);
 
   std::vector<OpSchema> rows;
 };

@@ -119,11 +119,12 @@ void add_slice_ops(Table& table) {
   constexpr Parameter kEndMask = tensor("end_mask", Bool, Option, clear_mask);
   constexpr Parameter kSqueezeMask = tensor("squeeze_mask", Bool, Option, clear_mask);
   table.add(
-      "slice_by_index", MovesData | ChecksShape,
+      "slice_by_index", MovesData | ChecksShape, range::of_data,
       {kX, kBegin, sizes("end"), sizes("stride", unit_strides), kBeginMask, kEndMask, kSqueezeMask},
       infer_slice);
-  table.add("slice_by_size", MovesData | ChecksShape, {kX, kBegin, sizes("size")}, infer_slice);
-  table.add("slice_update", None,
+  table.add("slice_by_size", MovesData | ChecksShape, range::of_data, {kX, kBegin, sizes("size")},
+            infer_slice);
+  table.add("slice_update", None, range::of_data,
             {kX, data("update", Tensor), indices("begin"), indices("end"),
              tensor("stride", Integer, Index, unit_strides), kBeginMask, kEndMask, kSqueezeMask},
             infer_slice_update);

@@ -157,19 +157,20 @@ void add_window_ops(Table& table) {
   constexpr Parameter kSizes = sizes("kernel_sizes");
   constexpr Parameter kCeil = option("ceil_mode", Bool, false);
   constexpr Parameter kPadType = option("pad_type", Text, valid_padding);
-  table.add("conv", Contracts | Spatial | MakesNan,
+  table.add("conv", Contracts | Spatial | MakesNan, range::of_product,
             {kX, kWeight, kBias, kStrides, kPadType, kPad, kDilations, kGroups}, infer_conv);
-  table.add("conv_transpose", Contracts | Spatial | MakesNan,
+  table.add("conv_transpose", Contracts | Spatial | MakesNan, range::of_product,
             {kX, kWeight, kBias, kPad, omissible(sizes("output_shape")), kPadType, kStrides,
              kDilations, kGroups},
             infer_conv);
-  table.add("avg_pool", Spatial | MakesNan | WithinData,
+  table.add("avg_pool", Spatial | MakesNan | WithinData, range::of_mean,
             {kX, kSizes, kStrides, kPadType, kPad, kCeil,
              option("exclude_padding_from_average", Bool, false)},
             infer_pool);
-  table.add("l2_pool", Spatial, {kX, kSizes, kStrides, kPadType, kPad, kCeil}, infer_pool);
-  table.add("max_pool", Spatial | WithinData, {kX, kSizes, kStrides, kPadType, kPad, kCeil},
+  table.add("l2_pool", Spatial, range::of_type, {kX, kSizes, kStrides, kPadType, kPad, kCeil},
             infer_pool);
+  table.add("max_pool", Spatial | WithinData, range::of_extreme,
+            {kX, kSizes, kStrides, kPadType, kPad, kCeil}, infer_pool);
 }
 
 }  // namespace ops
