@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "aneext/program.hpp"
 
@@ -24,6 +25,10 @@ struct CompileOptions {
   bool verify = true;        ///< Checks each engine segment against the emulation, once.
   int threads = 0;           ///< Of the CPU backend; 0 chooses.
   bool cache = true;         ///< Keeps what Apple's compiler made, for later processes.
+  /// Typical inputs, by which values are scaled to suit fp16. What they show is saved.
+  std::vector<Tensors> samples = {};
+  /// Names, kinds or places of ops to keep on the CPU, or glob patterns of them.
+  std::vector<std::string> cpu_ops = {};
 };
 
 /// Compiles and loads MIL text, a `.mil` file, or a folder with `model.mil`. Throws `ParseError`,

@@ -255,6 +255,8 @@ def check(
     inputs: Mapping[str, Any] | None,
     tolerance: float,
     verbatim: bool,
+    samples: Sequence[Any] | None,
+    cpu_ops: Sequence[str],
     /,
 ) -> tuple[
     str,

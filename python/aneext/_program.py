@@ -12,7 +12,7 @@ from . import _core
 from ._devices import devices
 from ._errors import InputError
 from ._profile import Profile, ProfileEntry
-from ._source import SourceLike, Weights, read_source
+from ._source import Samples, SourceLike, Weights, read_source
 
 if TYPE_CHECKING:
     import numpy as np
@@ -141,6 +141,8 @@ def compile(
     verify: bool = True,
     threads: int | None = None,
     cache: bool = True,
+    samples: Samples | None = None,
+    cpu_ops: Sequence[str] = (),
 ) -> Program:
     """Compile and load a model.
 
@@ -159,6 +161,11 @@ def compile(
         verify: Compares each engine segment with the emulation before its first use.
         threads: Of the CPU backend; by default it chooses.
         cache: Keeps what Apple's compiler made, for later processes.
+        samples: A list of typical inputs, each an array, a tuple or a dict. Values are scaled to
+            suit fp16 on them, and ops that still stray go to the CPU. What they show is saved
+            with the program.
+        cpu_ops: Ops to keep on the CPU: their names, kinds or places as `check` prints them, or
+            glob patterns. One that matches nothing raises.
     """
     # These stay with the program, for pickling. The others are part of its function.
     options = {
@@ -171,7 +178,14 @@ def compile(
         "cache": bool(cache),
     }
     model = read_source(source, weights, shapes)
-    loaded = model.compile(function=function, shapes=shapes, io_dtype=io_dtype, **options)
+    loaded = model.compile(
+        function=function,
+        shapes=shapes,
+        io_dtype=io_dtype,
+        samples=samples,
+        cpu_ops=cpu_ops,
+        **options,
+    )
     return Program(loaded, options)
 
 

@@ -11,12 +11,13 @@ from . import _core
 from ._errors import CompileError, InputError
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
     from .graph import Graph
 
 SourceLike: TypeAlias = "str | bytes | os.PathLike[str] | Graph"
 Weights: TypeAlias = "Mapping[str, bytes | bytearray | memoryview | NDArray[Any]]"
+Samples: TypeAlias = "Sequence[ArrayLike | tuple[ArrayLike, ...] | Mapping[str, ArrayLike]]"
 
 
 def read_source(

@@ -8,6 +8,7 @@
 
 #include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
+#include "bindings/samples.hpp"
 #include "bindings/without_gil.hpp"
 #include "core/text.hpp"
 #include "mil/saved_program.hpp"
@@ -55,7 +56,8 @@ Source source_from_saved_files(py::handle saved) {
 
 Program compile_source(const Source& source, py::handle device, bool allow_cpu, py::handle function,
                        py::handle shapes, py::handle io_dtype, py::handle emulate, bool verbatim,
-                       bool verify, int threads, bool cache) {
+                       bool verify, int threads, bool cache, py::handle samples,
+                       py::handle cpu_ops) {
   CompileOptions options{.device = device_from_python(device),
                          .allow_cpu = allow_cpu,
                          .shapes = shapes_from_python(shapes),
@@ -66,6 +68,8 @@ Program compile_source(const Source& source, py::handle device, bool allow_cpu, 
   if (!function.is_none()) options.function = text_from_python(function, "function");
   if (!io_dtype.is_none()) options.io_dtype = dtype_from_python(io_dtype);
   if (!emulate.is_none()) options.emulate = text_from_python(emulate, "emulate");
+  options.samples = samples_from_python(source.module->function(options.function), samples);
+  options.cpu_ops = cpu_ops_from_python(cpu_ops);
   const WithoutGil unlocked;
   return runtime::compile(source, options);
 }
@@ -84,7 +88,8 @@ void bind_source(py::module_& module) {
       .def("compile", &compile_source, py::kw_only(), py::arg("device"), py::arg("allow_cpu"),
            py::arg("function") = py::none(), py::arg("shapes") = py::none(),
            py::arg("io_dtype") = py::none(), py::arg("emulate"), py::arg("verbatim"),
-           py::arg("verify"), py::arg("threads"), py::arg("cache"));
+           py::arg("verify"), py::arg("threads"), py::arg("cache"), py::arg("samples") = py::none(),
+           py::arg("cpu_ops") = py::none());
 }
 
 }  // namespace aneext::bindings

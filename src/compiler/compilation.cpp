@@ -41,9 +41,13 @@ void require_static_shapes(const mil::Function& function) {
 }
 
 Compilation::Compilation(const mil::Function& function, Chip chip)
+    : Compilation(function, chip, mil::calibration_in(function.attributes)) {}
+
+Compilation::Compilation(const mil::Function& function, Chip chip,
+                         const mil::Calibration& calibration)
     : source_(function), target_(target_for(chip)), lowering_(target_) {
   require_static_shapes(function);
-  prepared_ = prepare(function, target_);
+  prepared_ = prepare(function, target_, calibration.ranges);
   for (const Op& op : prepared_.body.ops) {
     Unit& unit = units_.emplace_back(Unit{&op});
     const bool is_fixed = lowering_.weights().defines_weights(op);
@@ -57,7 +61,10 @@ Compilation::Compilation(const mil::Function& function, Chip chip)
     unit.lowered = lowering_.lower(op);
   }
   keep_values_exact(prepared_.body, units_);
+  keep_extremes_on_cpu(prepared_.body, prepared_.planned, units_);
   form_clusters(target_);
+  if (!calibration.cpu_ops.empty())
+    keep_on_cpu(resolve_cpu_ops(function, units_, calibration.cpu_ops));
 }
 
 bool Compilation::keep_on_cpu(const std::vector<CpuOps>& requests) {
@@ -69,7 +76,7 @@ bool Compilation::keep_on_cpu(const std::vector<CpuOps>& requests) {
     Unit& unit = units_[i];
     const auto found = by_op.find(unit.source());
     if (found == by_op.end() || unit.is_weight || !unit.suits_engine()) continue;
-    unit.send_to_cpu(Rule::UnknownLimits, found->second->reason);
+    unit.send_to_cpu(found->second->rule, found->second->reason);
     kept_.insert(i);
   }
   // What was too little to pay for a dispatch has gone already.

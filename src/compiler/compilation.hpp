@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/cpu_ops.hpp"
 #include "compiler/partition/partition.hpp"
 #include "compiler/prepare.hpp"
 
@@ -21,17 +22,12 @@ struct TypedPort {
   DType dtype;
 };
 
-/// Ops that stay on the CPU though the rules admit them to the engine, and why.
-struct CpuOps {
-  std::vector<std::size_t> ops;  ///< Indices into the source function's.
-  std::string reason;            ///< A clause about one of them: "Apple's compiler refuses it".
-};
-
 /// Every decision about one function on one chip. Plans and reports are read off it.
 class Compilation {
  public:
-  /// `function` is specialised, and must outlive this.
+  /// `function` is specialised, and must outlive this. By default it has its own calibration.
   Compilation(const mil::Function& function, Chip chip);
+  Compilation(const mil::Function& function, Chip chip, const mil::Calibration& calibration);
 
   /// Moves these ops, and forms the clusters again. Only what cannot do without them follows: a
   /// piece that they cut off stays on the engine, however small. False if there were too many

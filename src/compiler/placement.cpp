@@ -7,6 +7,11 @@
 
 namespace aneext::compiler {
 
+const Op* product_of_bias(const UseDef& ir, const Op& op) {
+  if (op.kind != "add" || !(op.known("x") || op.known("y"))) return nullptr;
+  return ir.sole_producer(op.input(op.known("x") ? "y" : "x"), "linear");
+}
+
 std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation) {
   const mil::Block& body = compilation.source().body;
   const Values& results = compilation.prepared().body.results;
@@ -29,8 +34,11 @@ std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation)
                        : body.params[compilation.prepared().states[i - body.results.size()]])
                 .get()] = cluster;
   }
+  const UseDef ir(body);
   for (std::size_t i = body.ops.size(); i-- > 0;) {
     const Op& op = body.ops[i];
+    if (const Op* product = places[i].empty() ? product_of_bias(ir, op) : nullptr)
+      places[i] = places[static_cast<std::size_t>(product - body.ops.data())];
     const Values& defined = op.kind == "write_state" ? op.inputs("input") : op.results;
     for (const ValuePtr& value : defined) {
       const auto found = read_in.find(value.get());

@@ -1,7 +1,9 @@
 #include "compiler/prepare.hpp"
 
+#include <algorithm>
 #include <utility>
 
+#include "compiler/precision/scales.hpp"
 #include "transforms/passes.hpp"
 
 namespace aneext::compiler {
@@ -23,17 +25,49 @@ void note_raised_ops(const mil::Block& written, const mil::Block& body, PassCont
   }
 }
 
-}  // namespace
+// The passes before this one make the same values for all shapes, so those are what is measured.
+std::size_t count_passes_before_scaling() {
+  const std::span<const Pass> passes = function_passes();
+  return static_cast<std::size_t>(std::ranges::find(passes, &hoist_scales, &Pass::run) -
+                                  passes.begin());
+}
 
-Prepared prepare(const mil::Function& function, const Target& target) {
+Prepared start_preparing(const mil::Function& function, PassContext& context) {
   Prepared prepared{function.body};
   mil::Block& body = prepared.body;
   for (std::size_t i = 0; i < body.ops.size(); ++i) body.ops[i].origin.source = i;
 
   unfold_states(prepared);
   transforms::dump_ir("unfold_states", body);
+  run_passes(function_passes().first(count_passes_before_scaling()), body, context);
+  return prepared;
+}
+
+}  // namespace
+
+Prepared prepare_to_measure(const mil::Function& function, const Target& target) {
   PassContext context{target};
-  run_passes(function_passes(), body, context);
+  Prepared prepared = start_preparing(function, context);
+  hoist_scales_of_scores(prepared.body, context);
+  prepared.notes = std::move(context.notes);
+  return prepared;
+}
+
+Prepared prepare(const mil::Function& function, const Target& target,
+                 const mil::MeasuredRanges& ranges) {
+  PassContext context{target};
+  Prepared prepared =
+      ranges.empty() ? start_preparing(function, context) : prepare_to_measure(function, target);
+  mil::Block& body = prepared.body;
+  if (!ranges.empty()) {
+    context.notes = std::move(prepared.notes);
+    prepared.planned = rescale(body, look_up_ranges(function, body, ranges), context);
+    transforms::dump_ir("rescale", body);
+  }
+  for (const Pass& pass : function_passes().subspan(count_passes_before_scaling())) {
+    const bool scales_in_each_run = pass.run == hoist_scales || pass.run == lift_softmax_weights;
+    if (ranges.empty() || !scales_in_each_run) run_passes({&pass, 1}, body, context);
+  }
   note_raised_ops(function.body, body, context);
   prepared.notes = std::move(context.notes);
 

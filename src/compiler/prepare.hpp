@@ -5,6 +5,7 @@
 
 #include "compiler/passes.hpp"
 #include "compiler/plan.hpp"
+#include "compiler/precision/rescale.hpp"
 
 namespace aneext::compiler {
 
@@ -19,9 +20,16 @@ struct Prepared {
   /// How states get them. Here a state is the index of a parameter, and all else that of a result.
   std::vector<Copy> replacements = {};
   std::vector<Patch> patches = {};
+  /// The range and scale of each value that has been measured.
+  PlannedRanges planned = {};
 };
 
-Prepared prepare(const mil::Function& function, const Target& target);
+/// With `ranges`, values get constant scales in place of those that each run would work out.
+Prepared prepare(const mil::Function& function, const Target& target,
+                 const mil::MeasuredRanges& ranges);
+
+/// The first steps of that, up to the values that have ranges. Its results have no ops yet.
+Prepared prepare_to_measure(const mil::Function& function, const Target& target);
 
 /// Turns the states that no nested block touches into parameters and results.
 void unfold_states(Prepared& prepared);

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "mil/blob_writer.hpp"
 #include "mil/builder.hpp"
+#include "mil/calibration.hpp"
 #include "mil/parser.hpp"
 #include "mil/printer.hpp"
 
@@ -15,6 +16,8 @@ namespace {
 constexpr std::int64_t kFirstVersion = 1;
 constexpr std::int64_t kNamedDimsVersion = 2;
 constexpr std::int64_t kLatestVersion = kNamedDimsVersion;
+// A calibration goes by the compiler's passes, which can change while the rest does not.
+constexpr std::int64_t kCalibrationVersion = 1;
 
 ConstantPtr string_tensor(std::vector<std::string> names) {
   const Type type{DType::String, {std::ssize(names)}};
@@ -45,6 +48,10 @@ std::vector<ModelFile> manifest_files(const Function& function) {
   }
   entries.push_back({"inputs", string_tensor(std::move(inputs))});
   entries.push_back({"outputs", string_tensor(function.outputs)});
+  const std::size_t uncalibrated = entries.size();
+  set_calibration(entries, calibration_in(function.attributes));
+  if (entries.size() > uncalibrated)
+    entries.push_back({"calibration_version", int_value(kCalibrationVersion)->constant});
   std::vector<ModelFile> files = blobs.take_files();
   files.push_back(manifest_of(std::move(entries), version));
   return files;
@@ -61,6 +68,11 @@ Manifest::Manifest(std::string_view text, std::string file, WeightFiles& weights
   if (version->integer() < kFirstVersion || version->integer() > kLatestVersion) {
     fail(file_, " has format version ", version->integer(),
          ", but this aneext reads versions up to ", kLatestVersion, "; upgrade aneext");
+  }
+  const ConstantPtr calibration = find("calibration_version");
+  if (calibration &&
+      (calibration->type != Type{DType::Int32} || calibration->integer() != kCalibrationVersion)) {
+    fail(file_, " has a calibration_version that this aneext does not read; upgrade aneext");
   }
   if (find("unfinished")) fail(file_, ": this program is being saved, or its save was interrupted");
 }
@@ -85,6 +97,7 @@ Module Manifest::apply(Module module) const {
     function.inputs[i] = {inputs[i], initial, {}, !loose};
     if (dims) function.inputs[i].dim_names = dims->strings;
   }
+  set_calibration(function.attributes, calibration_in(entries_));
   return module;
 }
 

@@ -7,7 +7,8 @@
 #include "mil/model_files.hpp"
 
 // What a saved program keeps beside its MIL: the user's names for the ports, which need not be
-// identifiers, and for their dimensions, and the parameters' values. It is a MIL attribute list:
+// identifiers, and for their dimensions, the parameters' values, and the calibration. It is a MIL
+// attribute list:
 //
 //     [format_version = int32(1), inputs = tensor<string, [2]>(["x", "layer 1/w"]),
 //      outputs = tensor<string, [1]>(["y"]), parameter_1 = tensor<fp16, [8, 8]>(BLOBFILE(...))]

@@ -10,6 +10,7 @@
 #include "core/file_lock.hpp"
 #include "core/files.hpp"
 #include "core/text.hpp"
+#include "mil/calibration.hpp"
 #include "mil/manifest.hpp"
 #include "mil/parser.hpp"
 #include "mil/weights.hpp"
@@ -131,7 +132,9 @@ Module load(const std::string& path, const std::map<std::string, Bytes>& weights
 }
 
 std::vector<ModelFile> to_saved_files(const Function& function) {
-  std::vector<ModelFile> files = to_files(Module{.functions = {function}});
+  Module plain{.functions = {function}};
+  set_calibration(plain.functions[0].attributes, {});
+  std::vector<ModelFile> files = to_files(std::move(plain));
   for (ModelFile& file : manifest_files(function)) files.push_back(std::move(file));
   return files;
 }

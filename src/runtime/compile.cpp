@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "mil/walk.hpp"
 #include "runtime/program_state.hpp"
+#include "runtime/samples.hpp"
 #include "runtime/source.hpp"
 
 namespace aneext {
@@ -21,6 +22,9 @@ void check_options(const CompileOptions& options) {
   }
   if (options.io_dtype && options.verbatim) {
     fail<InputError>("io_dtype changes the program, so it cannot go with verbatim");
+  }
+  if (options.verbatim && !(options.samples.empty() && options.cpu_ops.empty())) {
+    fail<InputError>("samples and cpu_ops change the program, so they cannot go with verbatim");
   }
   if (!options.emulate.empty() && options.device == Device::Ane) {
     fail<InputError>("emulate runs on the CPU, so it cannot go with the device \"ane\"");
@@ -63,6 +67,7 @@ mil::Function unchanged_function(mil::Function function, const Shapes& shapes) {
   if (!shapes.empty())
     fail<InputError>("shapes changes the program, so it cannot go with verbatim");
   mil::normalize(function.body);
+  mil::set_calibration(function.attributes, {});
   return function;
 }
 
@@ -81,6 +86,7 @@ Program compile(const Source& source, const CompileOptions& options) {
     function = transforms::specialize(given, {.shapes = options.shapes}, *resolved.load.constants);
     if (options.io_dtype)
       function = transforms::with_io_dtype(std::move(function), *options.io_dtype);
+    calibrate(function, options.samples, options.cpu_ops, resolved.plan.chip);
   }
   return Program(
       std::make_shared<ProgramState>(std::move(function), std::move(resolved), watch.seconds()));

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._errors import InputError
-from .._source import SourceLike, Weights, mil_of, read_source, read_structure
+from .._source import Samples, SourceLike, Weights, mil_of, read_source, read_structure
 from .report import VERDICTS, Divergence, Finding, Report, Segment
 from .rules import rules
 
@@ -24,6 +24,8 @@ def check(
     shapes: Mapping[str, Sequence[int]] | None = None,
     tolerance: float = 0.1,
     verbatim: bool = False,
+    samples: Samples | None = None,
+    cpu_ops: Sequence[str] = (),
 ) -> Report:
     """Say where each op of a model would run on a chip, and why. It needs no Mac.
 
@@ -37,18 +39,22 @@ def check(
         shapes: Fixes free dimensions, if neither `inputs` nor the model's default shapes do.
         tolerance: The relative L2 error above which an op counts as straying.
         verbatim: Judges the text as written, which is what `compile(verbatim=True)` hands over.
+        samples: As for `compile`. The first fixes free dimensions, if nothing else does.
+        cpu_ops: As for `compile`.
     """
     if not isinstance(tolerance, int | float) or not 0 <= tolerance < float("inf"):
         raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
     if verbatim and shapes:
         raise InputError("shapes changes the program, so it cannot go with verbatim")
-    if inputs is None and not weights:
+    if verbatim and (samples is not None or cpu_ops):
+        raise InputError("samples and cpu_ops change the program, so they cannot go with verbatim")
+    if inputs is None and samples is None and not weights:
         module, warnings = read_structure(source, shapes)
     else:
         module, warnings = read_source(source, weights, shapes).module, []
 
     chip, treated_as, op_rows, segment_rows, numerics = _core.check(
-        module, chip, function, shapes, inputs, tolerance, bool(verbatim)
+        module, chip, function, shapes, inputs, tolerance, bool(verbatim), samples, cpu_ops
     )
     if chip != treated_as:
         warnings.append(f"{chip} is treated as {treated_as}: nobody has published its limits")

@@ -28,6 +28,21 @@ def add_inputs_argument(parser: argparse.ArgumentParser, *flags: str) -> None:
     )
 
 
+def add_samples_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--samples",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="typical inputs, to suit the model to fp16: each an .npz of named arrays, or an .npy",
+    )
+
+
+def read_samples(arguments: argparse.Namespace) -> list[NDArray[Any] | Arrays] | None:
+    files = getattr(arguments, "samples", None)
+    return [_load(file) for file in files] if files else None
+
+
 class InputFiles:
     """The arrays that a command is given. Read them before the model, which can take minutes."""
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._program import Program, compile
+from ._arrays import read_samples
 from ._output import print_line, progress
 
 MODEL_KINDS = "a .mil or .onnx file, an .mlpackage, or a folder with model.mil"
@@ -50,8 +51,9 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
 def compile_model(arguments: argparse.Namespace) -> Program:
     """For a command that has the model's and the device's arguments."""
     device = {key: getattr(arguments, key) for key in ("device", "allow_cpu", "emulate", "threads")}
+    samples = read_samples(arguments)
     with progress(f"Compiling {arguments.model}"):
-        return compile(arguments.model, **model_options(arguments), **device)
+        return compile(arguments.model, samples=samples, **model_options(arguments), **device)
 
 
 def describe_placement(program: Program) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ import argparse
 from .._check import check
 from .._source import read_source
 from ..graph._builder import Builder
-from ._arrays import InputFiles, add_inputs_argument
+from ._arrays import InputFiles, add_inputs_argument, add_samples_argument, read_samples
 from ._model import add_model_arguments, model_options, output_file
 from ._output import Exit, Subparsers, print_json, print_line, progress
 
@@ -22,6 +22,7 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
     add_model_arguments(parser)
     parser.add_argument("--chip", default="M4", help="M1 to M6, or later (default: M4)")
     add_inputs_argument(parser, "--inputs")
+    add_samples_argument(parser)
     parser.add_argument(
         "--strict", action="store_true", help="fail if an op is uncertain or on the CPU"
     )
@@ -43,6 +44,7 @@ def run(arguments: argparse.Namespace) -> Exit:
             arguments.model,
             arguments.chip,
             inputs=inputs,
+            samples=read_samples(arguments),
             verbatim=arguments.verbatim,
             **model_options(arguments),
         )

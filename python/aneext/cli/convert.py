@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from .._program import compile
+from ._arrays import add_samples_argument, read_samples
 from ._model import add_model_arguments, model_options, output_folder
 from ._output import Exit, Subparsers, format_bytes, print_json, print_line, progress
 
@@ -19,6 +20,7 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
     add_model_arguments(parser)
     parser.add_argument("folder", type=output_folder, help="where to save it")
     parser.add_argument("--io-dtype", choices=["float16", "float32"], help="of every float port")
+    add_samples_argument(parser)
     return parser
 
 
@@ -26,7 +28,9 @@ def run(arguments: argparse.Namespace) -> Exit:
     options = {**model_options(arguments), "io_dtype": arguments.io_dtype}
     with (
         progress(f"Converting {arguments.model}"),
-        compile(arguments.model, device="cpu", **options) as program,
+        compile(
+            arguments.model, device="cpu", samples=read_samples(arguments), **options
+        ) as program,
     ):
         program.save(arguments.folder)
     files = [arguments.folder / "model.mil", *arguments.folder.glob("weights/*.bin")]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._devices import devices
 from .._errors import InputError
-from ._arrays import InputFiles, add_inputs_argument, write_arrays
+from ._arrays import InputFiles, add_inputs_argument, add_samples_argument, write_arrays
 from ._machine import say_if_simulated
 from ._model import (
     add_device_arguments,
@@ -34,6 +34,7 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
     parser.add_argument(
         "-o", "--output", type=output_file, help="an .npz, or for one output an .npy"
     )
+    add_samples_argument(parser)
     add_device_arguments(parser)
     return parser
 

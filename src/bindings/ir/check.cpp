@@ -3,16 +3,17 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "aneext/compile.hpp"
 #include "backends/registry.hpp"
 #include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
+#include "bindings/samples.hpp"
 #include "bindings/without_gil.hpp"
 #include "compiler/report/numerics.hpp"
 #include "compiler/report/report.hpp"
@@ -20,12 +21,14 @@
 #include "mil/parser.hpp"
 #include "mil/printer.hpp"
 #include "runtime/names.hpp"
+#include "runtime/samples.hpp"
 #include "transforms/specialize.hpp"
 
 namespace aneext::bindings {
 namespace {
 
-using Arguments = std::map<std::string, mil::ConstantPtr>;
+using Arguments = compiler::NamedInputs;
+using compiler::complete_arguments;
 
 Arguments read_arguments(const mil::Function& function, py::handle inputs) {
   Arguments arguments;
@@ -37,40 +40,6 @@ Arguments read_arguments(const mil::Function& function, py::handle inputs) {
     py::object owner;
     const runtime::ArrayRef array = borrow_array(value, owner, "input", name);
     arguments[name] = backends::constant_of(runtime::dense_copy(array, dtype, "input", name));
-  }
-  return arguments;
-}
-
-// Free dimensions come from the inputs, from `shapes`, or else from the model's default shapes.
-mil::Function fix_function(const mil::Function& function, Shapes shapes,
-                           const Arguments& arguments) {
-  for (const auto& [name, value] : arguments) shapes[name] = value->type.shape;
-  if (shapes.empty()) shapes = transforms::default_shapes(function);
-  transforms::ConstantPool pool(backends::evaluate);
-  mil::Function shaped = transforms::specialize(function, {std::move(shapes)}, pool);
-  transforms::Specialization fixed;
-  for (const std::string& name : transforms::shape_inputs(shaped)) {
-    if (arguments.contains(name)) fixed.values[name] = arguments.at(name);
-  }
-  return fixed.values.empty() ? shaped : transforms::specialize(shaped, fixed, pool);
-}
-
-// Parameters and states that are not given have the values that a new request starts with.
-std::vector<mil::ConstantPtr> complete_arguments(const mil::Function& function,
-                                                 const Arguments& given) {
-  std::vector<mil::ConstantPtr> arguments;
-  for (const mil::Input& input : function.inputs) {
-    const mil::Type& type = function.body.params[arguments.size()]->type;
-    if (given.contains(input.name)) {
-      arguments.push_back(given.at(input.name));
-    } else if (input.initial) {
-      arguments.push_back(input.initial);
-    } else if (type.is_state()) {
-      arguments.push_back(backends::constant_of(
-          backends::allocate_view(backends::Layout::dense(type.dtype, type.shape))));
-    } else {
-      fail<InputError>("input ", quote(input.name), " is missing");
-    }
   }
   return arguments;
 }
@@ -103,10 +72,20 @@ struct Checked {
 };
 
 // With a tolerance, it traces the numerics on `given`.
-Checked check_compiled(mil::Function written, Chip chip, Shapes shapes, const Arguments& given,
-                       std::optional<double> tolerance) {
+Checked check_compiled(mil::Function written, Chip chip, CompileOptions options,
+                       const Arguments& given, std::optional<double> tolerance) {
   for (std::size_t i = 0; i < written.body.ops.size(); ++i) written.body.ops[i].origin.source = i;
-  const mil::Function function = fix_function(written, std::move(shapes), given);
+  mil::Function calibrated = written;
+  if (!options.samples.empty() || !options.cpu_ops.empty()) {
+    transforms::ConstantPool pool(backends::evaluate);
+    calibrated = transforms::specialize(written, {options.shapes}, pool);
+    runtime::calibrate(calibrated, options.samples, options.cpu_ops, chip);
+  }
+  if (!options.samples.empty() && options.shapes.empty() && given.empty()) {
+    for (const auto& [name, tensor] : options.samples[0]) options.shapes[name] = tensor.shape();
+  }
+  const mil::Function function =
+      compiler::specialize_for(calibrated, std::move(options.shapes), given);
   compiler::Compilation compilation(function, chip);
   Checked checked{compiler::report_on(compilation, written.body)};
   if (tolerance) {
@@ -140,19 +119,22 @@ Checked check_verbatim(mil::Function function, Chip chip, const Arguments& given
 }
 
 py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py::handle name,
-                       py::handle shapes, py::handle inputs, double tolerance, bool verbatim) {
+                       py::handle shapes, py::handle inputs, double tolerance, bool verbatim,
+                       py::handle samples, py::handle cpu_ops) {
   const Chip chip = parse_chip(text_from_python(chip_name_given, "chip"));
   const mil::Function& declared =
       module.function(name.is_none() ? "" : text_from_python(name, "function"));
   const Arguments given = read_arguments(declared, inputs);
-  Shapes fixed = shapes_from_python(shapes);
+  CompileOptions options{.shapes = shapes_from_python(shapes),
+                         .samples = samples_from_python(declared, samples),
+                         .cpu_ops = cpu_ops_from_python(cpu_ops)};
   const auto traced = inputs.is_none() ? std::nullopt : std::optional(tolerance);
 
   Checked checked;
   {
     const WithoutGil unlocked;
     checked = verbatim ? check_verbatim(declared, chip, given, traced)
-                       : check_compiled(declared, chip, std::move(fixed), given, traced);
+                       : check_compiled(declared, chip, std::move(options), given, traced);
   }
 
   py::list finding_rows;

@@ -1,3 +1,5 @@
+#include "compiler/precision/scales.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
@@ -166,6 +168,15 @@ void hoist_scales(mil::Block& block, PassContext& context) {
   ValueSet rescaled;
   Rewriter::run(block, [&](Rewriter& rewriter, const Op& op) {
     return hoist_scale(rewriter, op, scores, rescaled, context);
+  });
+}
+
+void hoist_scales_of_scores(mil::Block& block, PassContext& context) {
+  const ValueSet scores = find_scores(block);
+  ValueSet rescaled;
+  Rewriter::run(block, [&](Rewriter& rewriter, const Op& op) {
+    const bool is_score = !op.results.empty() && scores.contains(op.results[0].get());
+    return is_score ? hoist_scale(rewriter, op, scores, rescaled, context) : nullptr;
   });
 }
 

@@ -7,9 +7,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "backends/convert.hpp"
-#include "backends/registry.hpp"
 #include "compiler/layout/port_form.hpp"
+#include "compiler/precision/trial.hpp"
 #include "compiler/work.hpp"
 #include "core/dtype.hpp"
 #include "core/half.hpp"
@@ -21,48 +20,12 @@ namespace {
 using Constants = std::vector<mil::ConstantPtr>;
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
 
-backends::View view_in(DType dtype, const Shape& shape, const mil::Constant* from = nullptr) {
-  backends::View view = backends::allocate_view(backends::Layout::dense(dtype, shape));
-  if (from != nullptr) {
-    backends::Conversion(backends::Layout::dense(from->type.dtype, shape), view.layout)
-        .run(from->data.data(), view.buffer->data());
-  }
-  return view;
-}
-
-// Without a chip, floats enter and leave in fp32, whatever types the function declares. The states
-// among `arguments` get their next values.
-Constants run_function(const mil::Function& function, Constants& arguments,
-                       std::optional<Chip> chip) {
-  const auto port_type = [&](const ValuePtr& port) {
-    return !chip && is_float(port->type.dtype) && port->type.is_tensor() ? DType::Float32
-                                                                         : port->type.dtype;
-  };
-  std::vector<backends::View> inputs;
-  std::vector<backends::View> outputs;
-  inputs.reserve(function.body.params.size());
-  outputs.reserve(function.body.results.size());
-  for (const ValuePtr& port : function.body.params) {
-    inputs.push_back(view_in(port_type(port), shape_of(port), arguments[inputs.size()].get()));
-  }
-  for (const ValuePtr& port : function.body.results)
-    outputs.push_back(view_in(port_type(port), shape_of(port)));
-  const backends::Backend& backend =
-      chip ? backends::emulator_for(*chip) : backends::backend_for(Device::Cpu);
-  backend.load(function, {}).executable->bind(inputs, outputs)->run();
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (function.body.params[i]->type.is_state()) arguments[i] = constant_of(inputs[i]);
-  }
-  Constants results;
-  for (const backends::View& view : outputs) results.push_back(constant_of(view));
-  return results;
-}
-
 struct Difference {
   double error = 0;
   double largest = 0;  // Of the finite fp32 values.
+  bool misses_nan = false;
 
-  bool overflows() const { return std::isinf(error) || largest > kHalfMax; }
+  bool overflows() const { return (std::isinf(error) && !misses_nan) || largest > kHalfMax; }
 };
 
 Difference compare(const mil::Constant& exact, const mil::Constant& emulated) {
@@ -74,6 +37,10 @@ Difference compare(const mil::Constant& exact, const mil::Constant& emulated) {
   double squared_error = 0;
   double squared_size = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
+    if (std::isnan(expected[i]) && !std::isnan(got[i])) {
+      difference.misses_nan = true;
+      squared_error = kInfinite;
+    }
     if (!std::isfinite(expected[i]) || (expected[i] <= kSurelyMask && got[i] < -kHalfMax)) continue;
     const double error = static_cast<double>(got[i]) - expected[i];
     squared_error += std::isnan(error) ? kInfinite : error * error;
@@ -90,8 +57,13 @@ double rounded(double value) {
   return value >= 100 ? std::round(value) : std::round(value * 10) / 10;
 }
 
-Note explain_divergence(const Op& op, const Difference& difference) {
+Note explain_divergence(const Op& op, const Difference& difference,
+                        const char* when = "on these inputs") {
   const std::string& kind = op.kind;
+  if (difference.misses_nan && !difference.overflows()) {
+    return {Verdict::Uncertain, Rule::NoNan,
+            cat(when, " it gives NaN in fp32, and a number on the engine")};
+  }
   if (!difference.overflows()) {
     const bool is_table = kind == "sigmoid" || kind == "tanh" || kind == "gelu" || kind == "sin" ||
                           kind == "cos" || kind == "atan";
@@ -99,15 +71,14 @@ Note explain_divergence(const Op& op, const Difference& difference) {
             is_table                ? Rule::ActivationTables
             : multiply_adds(op) > 0 ? Rule::FixedPointSums
                                     : Rule::Fp16Range,
-            cat("on these inputs it strays from fp32 by ", rounded(100 * difference.error), "%")};
+            cat(when, " it strays from fp32 by ", rounded(100 * difference.error), "%")};
   }
   const bool is_power = kind == "exp" || kind == "square" || kind == "pow";
-  return {
-      Verdict::Uncertain,
-      multiply_adds(op) > 0 ? Rule::ProductRange
-      : is_power            ? Rule::ExpOverflow
-                            : Rule::Fp16Range,
-      cat("on these inputs it overflows: in fp32 its values reach ", rounded(difference.largest))};
+  return {Verdict::Uncertain,
+          multiply_adds(op) > 0 ? Rule::ProductRange
+          : is_power            ? Rule::ExpOverflow
+                                : Rule::Fp16Range,
+          cat(when, " it overflows: in fp32 its values reach ", rounded(difference.largest))};
 }
 
 // The values of the prepared body during one run.
@@ -139,12 +110,9 @@ class Tracer {
       Memory exact;
       exact.write(body_.params, arguments);
       Memory emulated = exact;
-      Memory whole = exact;
       trace_ops(exact, emulated);
       if (can_run_whole()) {
-        for (const Cluster& cluster : compilation_.clusters())
-          run_step(cluster, cluster.device, whole);
-        compare_outputs(expected, whole.read(body_.results));
+        compare_outputs(expected, run_whole(arguments));
       } else {
         compare_outputs(exact.read(body_.results), emulated.read(body_.results));
       }
@@ -156,7 +124,45 @@ class Tracer {
     return numerics_;
   }
 
+  bool outputs_hold(const Constants& arguments) {
+    if (!can_run_whole()) return strays(arguments).empty();
+    Constants overwritten = arguments;
+    const Constants expected = run_function(compilation_.source(), overwritten, {});
+    try {
+      compare_outputs(expected, run_whole(arguments));
+    } catch (const InputError&) {
+      return false;
+    }
+    if (numerics_.first) return false;
+    // A near tie may fall either way, so a choice is wrong only if some value strays too.
+    return std::ranges::all_of(numerics_.output_errors,
+                               [&](double error) { return error <= tolerance_; }) ||
+           strays(arguments).empty();
+  }
+
+  std::vector<Divergence> strays(const Constants& arguments) {
+    mends_ = true;
+    Memory exact;
+    exact.write(body_.params, arguments);
+    Memory emulated = exact;
+    try {
+      trace_ops(exact, emulated);
+    } catch (const InputError&) {
+      // The engine's values made an index invalid. What strayed before that is known.
+      return strays_;
+    }
+    return strays_;
+  }
+
  private:
+  Constants run_whole(const Constants& arguments) {
+    Memory memory;
+    memory.write(body_.params, arguments);
+    for (const Cluster& cluster : compilation_.clusters())
+      run_step(cluster, cluster.device, memory);
+    return memory.read(body_.results);
+  }
+
   // Two runs of a random op differ. With nothing for the engine, a model runs as it was written.
   bool can_run_whole() const {
     bool repeats = true;
@@ -176,13 +182,15 @@ class Tracer {
   void compare_outputs(const Constants& expected, const Constants& got) {
     const std::vector<std::string>& names = compilation_.source().outputs;
     for (std::size_t i = 0; i < names.size(); ++i) {
-      const double error = compare(*expected[i], *got[i]).error;
+      const Difference difference = compare(*expected[i], *got[i]);
+      const double error = difference.error;
       numerics_.output_errors.push_back(error);
       if (error <= tolerance_ || !is_float(body_.results[i]->type.dtype)) continue;
-      blame_model(std::isinf(error),
+      blame_model(std::isinf(error) && !difference.misses_nan,
                   cat("on these inputs the output ", quote(names[i]),
-                      std::isinf(error) ? " overflows"
-                                        : cat(" strays from fp32 by ", rounded(100 * error), "%"),
+                      difference.misses_nan ? " is NaN in fp32 and a number on the engine"
+                      : std::isinf(error)   ? " overflows"
+                                          : cat(" strays from fp32 by ", rounded(100 * error), "%"),
                       ", though no op does on its own"));
     }
   }
@@ -265,6 +273,24 @@ class Tracer {
     }
   }
 
+  // Each that strays gets its right values, so that those after it are judged on their own.
+  void mend_results(const Cluster& step, const Memory& exact, Memory& emulated) {
+    for (const ValuePtr& value : step.outputs) {
+      if (!is_float(value->type.dtype) || !value->type.is_tensor()) continue;
+      const Constants right = exact.read({value});
+      const Difference difference = compare(*right[0], *emulated.read({value})[0]);
+      if (difference.error <= tolerance_) continue;
+      const std::size_t index = *std::ranges::find_if(step.units, [&](std::size_t unit) {
+        return std::ranges::count(compilation_.units()[unit].op().results, value) > 0;
+      });
+      const Unit& unit = compilation_.units()[index];
+      if (unit.source() == kNoSource || (!difference.overflows() && is_inner_step(index))) continue;
+      strays_.push_back({unit.source(), difference.overflows(),
+                         explain_divergence(unit.op(), difference, "on the samples")});
+      emulated.write({value}, right);
+    }
+  }
+
   void trace_ops(Memory& exact, Memory& emulated) {
     const std::vector<Cluster> steps = split_into_steps();
     std::unordered_map<const mil::Value*, const Cluster*> last_reader;
@@ -281,8 +307,11 @@ class Tracer {
       } else {
         run_step(step, step.device, emulated);
       }
-      if (step.device == Device::Ane)
+      if (mends_) {
+        mend_results(step, exact, emulated);
+      } else if (step.device == Device::Ane) {
         compare_results(step, exact.read(step.outputs), emulated.read(step.outputs));
+      }
       for (const ValuePtr& input : step.inputs) {
         if (last_reader[input.get()] != &step) continue;
         exact.forget(input);
@@ -295,12 +324,24 @@ class Tracer {
   const mil::Block& body_;
   double tolerance_;
   Numerics numerics_;
+  bool mends_ = false;
+  std::vector<Divergence> strays_;
 };
 
 }  // namespace
 
 Numerics trace_numerics(Compilation& compilation, const Constants& arguments, double tolerance) {
   return Tracer(compilation, tolerance).run(arguments);
+}
+
+bool outputs_hold(Compilation& compilation, const Constants& arguments, double tolerance) {
+  if (std::ranges::count(compilation.clusters(), Device::Ane, &Cluster::device) == 0) return true;
+  return Tracer(compilation, tolerance).outputs_hold(arguments);
+}
+
+std::vector<Divergence> find_strays(Compilation& compilation, const Constants& arguments,
+                                    double tolerance) {
+  return Tracer(compilation, tolerance).strays(arguments);
 }
 
 Numerics trace_verbatim(const mil::Function& function, Chip chip, const Constants& arguments,

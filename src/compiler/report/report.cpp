@@ -65,7 +65,8 @@ std::vector<Note> weigh(const Op& op, Evidence evidence, bool on_engine) {
     notes.push_back(std::move(note));
   }
   if (!notes.empty()) return notes;
-  if (!on_engine) return {{Verdict::Cpu, Rule::DispatchCost, "it runs with the op that reads it"}};
+  if (!on_engine)
+    return {{Verdict::Cpu, Rule::DispatchCost, "it runs with the op that it is merged into"}};
   if (has_trait(op, Trait::ReadsState | Trait::WritesState))
     return {{Verdict::Rewritten, Rule::Fp16Ports,
              "the state becomes a pair of ports, and stays in its surfaces"}};

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "programs.hpp"
 
@@ -77,4 +78,21 @@ TEST_CASE("a tensor refuses memory and values that do not fit") {
                   InputError);
   auto* unaligned = reinterpret_cast<char*>(memory.data()) + 1;
   CHECK_THROWS_AS(Tensor::from_memory(unaligned, {2}, DType::Float32), InputError);
+}
+
+TEST_CASE("samples keep a square past fp16 on the engine, and cpu_ops moves it") {
+  const std::string text =
+      "program(1.3) { func main<ios18>(tensor<fp32, [2, 3]> x) {\n"
+      "tensor<fp32, [2, 3]> square = mul(x = x, y = x);\n"
+      "tensor<fp32, [2, 3]> y = log(x = square); } -> (y); }";
+  Six x{1000, 2000, 3000, 4000, 5000, 6000};
+  const aneext::Tensors inputs{{"x", Tensor::from_memory(x.data(), {2, 3}, DType::Float32)}};
+  const auto scaled = aneext::compile(text, {.emulate = "M4", .samples = {inputs}});
+  REQUIRE(scaled.placement().size() == 1);
+  CHECK(scaled.placement()[0].reason.starts_with("emulates"));
+  CHECK(values_of(scaled.run(inputs).at("y"))[0] == doctest::Approx(13.8155).epsilon(0.002));
+
+  const auto moved = aneext::compile(text, {.emulate = "M4", .cpu_ops = {"mul", "lo?"}});
+  CHECK(moved.placement()[0].reason.find("cpu_ops") != std::string::npos);
+  CHECK_THROWS_AS(aneext::compile(text, {.cpu_ops = {"conv"}}), InputError);
 }

@@ -187,3 +187,27 @@ def test_config_prints_one_folder_for_a_script(here):
     folders = json.loads(here("config", "--json")[1])
     assert here("config", "--cmake-dir")[1] == folders["cmake_dir"] + "\n"
     assert Path(folders["cmake_dir"]).is_relative_to(folders["library_dir"])
+
+
+def test_run_check_and_convert_take_samples(here):
+    g = aneext.Graph()
+    x = g.input("x", (2, 3))
+    g.output("y", g.log(x * x + 1))
+    aneext.compile(g, device="cpu").save("model")
+    large = A * 1000
+    np.save("x.npy", large)
+    np.savez("x.npz", x=large / 2)
+    expected = np.log1p(large * large)
+    samples = ("--samples", "x.npy", "x.npz")
+
+    assert here("check", "model", "--inputs", "x.npy")[0] == 1
+    assert here("check", "model", "--strict", "--inputs", "x.npy", *samples)[0] == 0
+    assert here("convert", "model", "saved", *samples)[0] == 0
+    for model, options in (("model", samples), ("saved", ())):
+        code, out, _ = here("run", model, "x.npy", "--emulate", "M4", "-o", "y.npy", *options)
+        assert code == 0
+        assert out.count("ops on") == out.count("emulates the M4") == 1
+        np.testing.assert_allclose(np.load("y.npy"), expected, atol=0.02)
+    code, _, error = here("convert", "model", "saved", "--samples", "b.npy")
+    assert code != 0
+    assert "samples[0]" in error

@@ -1,0 +1,187 @@
+#include "compiler/precision/measure.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "compiler/precision/homogeneity.hpp"
+#include "compiler/precision/trial.hpp"
+#include "core/text.hpp"
+#include "transforms/match.hpp"
+#include "transforms/rewriter.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+/// Its results have the range of its one operand, in any specialisation.
+bool only_rearranges(const Op& op) {
+  return has_trait(op, Trait::MovesData) && op.has("x") && is_float_tensor(op.input("x"));
+}
+
+// What is added up for a softmax or an `exp`. It must hold true values there, and the very low
+// ones are masks, so it has no range that a scale could serve.
+ValueSet find_exponents(const mil::Block& body) {
+  ValueSet reaching;
+  ValueSet exponents;
+  for (auto at = body.ops.rbegin(); at != body.ops.rend(); ++at) {
+    const Op& op = *at;
+    for (const ValuePtr& mask : operands_in_role(op, Role::Mask)) reaching.insert(mask.get());
+    const auto [law, degree] = homogeneity_of(op);
+    const auto scaled = transforms::as_scaled(&op);
+    const bool keeps_size = law == Law::Power && degree == 1 && terms_summed(op) == 1;
+    const bool passes_on = (keeps_size || (scaled && std::abs(scaled->factor) >= 1.0 / 32)) &&
+                           reaching.contains(op.results[0].get());
+    if (passes_on) exponents.insert(op.results[0].get());
+    if (!passes_on && op.kind != "softmax" && op.kind != "exp" && op.kind != "reduce_log_sum_exp")
+      continue;
+    for (const ValuePtr& operand : operands_in_role(op, Role::Data)) reaching.insert(operand.get());
+  }
+  for (const ValuePtr& param : body.params) {
+    if (reaching.contains(param.get())) exponents.insert(param.get());
+  }
+  return exponents;
+}
+
+struct KeyedValue {
+  ValuePtr value;
+  std::string key;
+  double terms = 1;
+};
+
+// A key says which op of the model a value was made for, and which of its kind there it is.
+std::vector<KeyedValue> values_to_measure(const mil::Function& function, const mil::Block& body) {
+  const ValueSet exponents = find_exponents(body);
+  std::vector<KeyedValue> keyed;
+  ValueSet varying;
+  const auto add = [&](const ValuePtr& value, std::string key, double terms) {
+    if (is_float_tensor(value) && count_of(value) > 0 && !exponents.contains(value.get()))
+      keyed.push_back({value, std::move(key), terms});
+  };
+  for (std::size_t i = 0; i < body.params.size(); ++i) {
+    varying.insert(body.params[i].get());
+    add(body.params[i], function.body.params[i]->name, 1);
+  }
+  std::map<std::string, int> seen;
+  for (const Op& op : body.ops) {
+    bool varies = has_trait(op, Trait::Random);
+    mil::for_each_operand(
+        op, [&](const ValuePtr& value) { varies = varies || varying.contains(value.get()); });
+    if (!varies) continue;
+    for (const ValuePtr& result : op.results) varying.insert(result.get());
+    if (only_rearranges(op) || op.origin.source == kNoSource) continue;
+    const Values& named = function.body.ops[op.origin.source].results;
+    if (named.empty()) continue;
+    const std::string stem = cat(named[0]->name, " ", op.kind);
+    for (const ValuePtr& result : op.results)
+      add(result, cat(stem, " ", seen[stem]++), terms_summed(op));
+  }
+  return keyed;
+}
+
+/// The largest and the mean magnitude, the share that is not zero, and the least of that.
+Values emit_statistics(mil::Emitter& emitter, const ValuePtr& value, bool with_least) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  ValuePtr x = emitter.cast(value, DType::Float32);
+  if (rank_of(x) == 0) x = emitter.reshape(x, {1});
+  const ValuePtr counts = emitter.apply("logical_and", emitter.apply("greater", x, kLowestNumber),
+                                        emitter.apply("less", x, kInfinity));
+  const ValuePtr sizes = emitter.select(counts, emitter.apply("abs", x), emitter.scalar(x, 0));
+  const Axes axes = first_axes(rank_of(x));
+  Values statistics = {emitter.reduce("reduce_max", sizes, axes),
+                       emitter.reduce("reduce_mean", sizes, axes),
+                       emitter.reduce("reduce_mean", emitter.apply("sign", sizes), axes)};
+  if (with_least) {
+    const ValuePtr others =
+        emitter.select(emitter.apply("greater", sizes, 0.0), sizes, emitter.scalar(x, kInfinity));
+    statistics.push_back(emitter.reduce("reduce_min", others, axes));
+  }
+  return statistics;
+}
+
+}  // namespace
+
+mil::MeasuredRanges measure_ranges(const mil::Function& function, const mil::Block& body,
+                                   std::vector<mil::ConstantPtr> arguments) {
+  const std::vector<KeyedValue> keyed = values_to_measure(function, body);
+  ValueSet steep;
+  for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
+    if (const ValuePtr operand = steep_operand(*op)) steep.insert(operand.get());
+    if (only_rearranges(*op) && steep.contains(op->results[0].get()))
+      steep.insert(op->input("x").get());
+  }
+
+  // Each value is reduced as soon as it is made, so the run needs little more memory than any.
+  mil::Function probe{.opset = function.opset, .body = {body.params, {}, {}}};
+  for (const mil::Input& input : function.inputs) probe.inputs.push_back({input.name});
+  OpList list;
+  auto next = keyed.begin();
+  const auto watch = [&](const Values& values) {
+    for (const ValuePtr& value : values) {
+      if (next == keyed.end() || next->value != value) continue;
+      ++next;
+      probe.outputs.push_back(cat("statistics ", probe.outputs.size()));
+      probe.body.results.push_back(
+          list.concat(emit_statistics(list, value, steep.contains(value.get())), 0));
+    }
+  };
+  watch(body.params);
+  for (const Op& op : body.ops) {
+    list.builder.keep(op);
+    watch(op.results);
+  }
+  probe.body.ops = list.builder.take();
+  if (keyed.empty()) return {};
+
+  const std::vector<mil::ConstantPtr> results = run_function(probe, arguments, {});
+  mil::MeasuredRanges ranges;
+  for (std::size_t i = 0; i < keyed.size(); ++i) {
+    const mil::Constant& found = *results[i];
+    const double peak = found.number(0);
+    if (!(found.number(1) > 0)) continue;
+    ranges[keyed[i].key] = {peak, std::min(found.number(1) / found.number(2), peak),
+                            found.count() > 3 ? found.number(3) : 0, keyed[i].terms};
+  }
+  return ranges;
+}
+
+ValueMagnitudes look_up_ranges(const mil::Function& function, const mil::Block& body,
+                               const mil::MeasuredRanges& ranges) {
+  ValueMagnitudes found;
+  for (const KeyedValue& keyed : values_to_measure(function, body)) {
+    const auto measured = ranges.find(keyed.key);
+    if (measured == ranges.end()) continue;
+    mil::Magnitudes& range = found[keyed.value.get()] = measured->second;
+    // A sum over a free dimension grows and shrinks with it.
+    const double growth = keyed.terms / std::exchange(range.terms, keyed.terms);
+    (growth > 1 ? range.peak : range.typical) *= growth;
+  }
+  const ValueSet exponents = find_exponents(body);
+  for (const Op& op : body.ops) {
+    if (!only_rearranges(op) || !found.contains(op.input("x").get())) continue;
+    const mil::Magnitudes range = found.at(op.input("x").get());
+    for (const ValuePtr& result : op.results) {
+      if (is_float_tensor(result) && !exponents.contains(result.get())) found[result.get()] = range;
+    }
+  }
+  return found;
+}
+
+mil::Magnitudes magnitudes_of(const mil::Constant& constant) {
+  if (!constant.has_data()) return {};
+  mil::Magnitudes range;
+  double count = 0;
+  for (const float number : constant.floats()) {
+    if (number == 0 || !(number > kLowestNumber) || std::isinf(number)) continue;
+    const double size = number < 0 ? -number : number;
+    if (size > range.peak) range.peak = size;
+    range.typical += size;
+    ++count;
+  }
+  range.typical /= std::max(count, 1.0);
+  return range;
+}
+
+}  // namespace aneext::compiler

@@ -1,0 +1,94 @@
+#include "compiler/precision/windows.hpp"
+
+#include <cmath>
+
+#include "compiler/precision/homogeneity.hpp"
+#include "compiler/precision/lift.hpp"
+#include "core/half.hpp"
+
+namespace aneext::compiler {
+namespace {
+
+// Inputs may be 4 times the samples before a product overflows (R29), and 8 before the rest does.
+constexpr double kHighestPeak = 0x1p13;
+// Below 2^-14 numbers lose bits, and M1 reads them as 0 in a product (R32).
+constexpr double kLowestNormal = 0x1p-14;
+constexpr double kLowestTypical = 0x1p-9;
+constexpr double kLowestTypicalWeight = 0x1p-12;
+constexpr double kProductGrid = 0x1p-16;
+
+int octaves_below(double limit, double size) {
+  return static_cast<int>(std::floor(std::log2(limit / size)));
+}
+
+/// Rounding errors add up as the root of their number, but lost terms can all have one sign (R64).
+double lowest_sum(double terms) { return kProductGrid * std::max(64 * std::sqrt(terms), terms); }
+
+}  // namespace
+
+ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges) {
+  const auto range_of = [&](const ValuePtr& value) {
+    const auto found = ranges.find(value.get());
+    return found == ranges.end() ? mil::Magnitudes{} : found->second;
+  };
+  for (const auto& [value, range] : ranges) {
+    windows_[value] = {-octaves_below(range.typical, kLowestTypical),
+                       octaves_below(kHighestPeak, range.peak)};
+  }
+
+  const transforms::UseDef ir(body);
+  ValueSet within_one;
+  for (const Op& op : body.ops) {
+    if (op.results.empty() || !windows_.contains(op.results[0].get())) continue;
+    const ValuePtr& result = op.results[0];
+    ScaleWindow& window = windows_.at(result.get());
+    // However flat a softmax was in the samples, another input can give one key all the weight.
+    const bool is_part = has_trait(op, Trait::MovesData) && op.has("x");
+    if (op.kind == "softmax" || (is_part && within_one.contains(op.input("x").get()))) {
+      within_one.insert(result.get());
+      window.high = octaves_below(kHighestPeak, 1);
+    }
+    if (!has_trait(op, Trait::Contracts)) continue;
+    const mil::Magnitudes range = range_of(result);
+    window.low = std::max(window.low, -octaves_below(range.typical, lowest_sum(range.terms)));
+    if (!weighs_by_long_softmax(ir, op)) continue;
+    for (const ValuePtr& factor : factors_of(op)) {
+      if (const double peak = range_of(factor).peak; peak > 0)
+        window.high = std::min(window.high, octaves_below(kHighestPeak, peak));
+    }
+    window.low = std::max(window.low, window.high - 4);
+  }
+
+  // What a logarithm or a divisor needs of small numbers, the sums before it must keep too.
+  std::unordered_map<const mil::Value*, double> needed;
+  for (const auto& [value, range] : ranges) {
+    if (range.least > 0) needed[value] = range.least;
+  }
+  for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
+    const auto [law, degree] = homogeneity_of(*op);
+    if (law != Law::Power || degree != 1 || !needed.contains(op->results[0].get())) continue;
+    const double least = needed.at(op->results[0].get());
+    for (const ValuePtr& operand : operands_in_role(*op, Role::Data)) {
+      if (ranges.contains(operand.get())) needed.emplace(operand.get(), least);
+    }
+  }
+  for (const auto& [value, least] : needed) {
+    int& low = windows_.at(value).low;
+    low = std::max(low, -octaves_below(least, kLowestNormal));
+  }
+  for (auto& entry : windows_) entry.second.limit_to(entry.second.high);
+}
+
+ScaleWindow ScaleWindows::of(const ValuePtr& value) {
+  const auto [entry, is_new] = windows_.try_emplace(value.get());
+  if (!is_new || !value->constant || !is_float_tensor(value)) return entry->second;
+  // A constant needs no room to grow.
+  if (const mil::Magnitudes range = magnitudes_of(*value->constant); range.peak > 0) {
+    const double lowest = count_of(value) == 1 ? kLowestNormal : kLowestTypicalWeight;
+    entry->second.low = -octaves_below(range.typical, lowest);
+    entry->second.limit_to(octaves_below(kHalfMax, range.peak));
+  }
+  return entry->second;
+}
+
+}  // namespace aneext::compiler

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "mil/ir.hpp"
+
+// What samples and `cpu_ops` told of a function. It goes by the names of values, so it holds for
+// every specialisation, and after saving.
+namespace aneext::mil {
+
+/// The magnitudes that a value took, without zeros, infinities and masks.
+struct Magnitudes {
+  double peak = 0;
+  double typical = 0;  ///< The mean, in the sample where that was lowest.
+  double least = 0;    ///< 0 unless an op such as `log` depends on the smallest.
+  double terms = 1;    ///< How many were summed for each element.
+};
+
+using MeasuredRanges = std::map<std::string, Magnitudes>;
+
+/// Widens `ranges` to cover `more`.
+void widen(MeasuredRanges& ranges, const MeasuredRanges& more);
+
+struct Calibration {
+  MeasuredRanges ranges = {};
+  /// Why an op stays on the CPU, by the name of its first result.
+  std::map<std::string, std::string> cpu_ops = {};
+};
+
+/// Gives every value the name under which it is saved, which no other has.
+void name_values(Function& function);
+
+/// Empty if there is none. Throws `CompileError` if it is damaged.
+Calibration calibration_in(const std::vector<Attribute>& attributes);
+
+/// A function carries its calibration among its attributes, which specialising keeps.
+void set_calibration(std::vector<Attribute>& attributes, const Calibration& calibration);
+
+}  // namespace aneext::mil

@@ -1,0 +1,63 @@
+#include "runtime/samples.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "runtime/names.hpp"
+#include "runtime/views.hpp"
+
+namespace aneext::runtime {
+namespace {
+
+compiler::Sample read_sample(const mil::Function& function, const Tensors& tensors,
+                             bool& shows_anything) {
+  const compiler::NamedInputs inputs = read_inputs(function, tensors);
+  for (const auto& [name, value] : inputs) {
+    for (const float number : value->floats()) {
+      if (std::isnan(number)) fail<InputError>("input ", quote(name), " holds NaN");
+      shows_anything = shows_anything || number != 0;
+    }
+  }
+  // A missing input is named before it shows as a free shape.
+  std::vector<mil::ConstantPtr> arguments = compiler::complete_arguments(function, inputs);
+  return {compiler::specialize_for(function, {}, inputs), std::move(arguments)};
+}
+
+}  // namespace
+
+compiler::NamedInputs read_inputs(const mil::Function& function, const Tensors& inputs) {
+  compiler::NamedInputs read;
+  for (const auto& [name, tensor] : inputs) {
+    const std::size_t index = require_name(function.inputs, name, "input");
+    const DType dtype = function.body.params[index]->type.dtype;
+    read[name] = backends::constant_of(dense_copy(array_of(tensor.view()), dtype, "input", name));
+  }
+  return read;
+}
+
+void calibrate(mil::Function& function, const std::vector<Tensors>& samples,
+               const std::vector<std::string>& cpu_ops, std::optional<Chip> chip) {
+  if (samples.empty() && cpu_ops.empty()) return;
+  mil::name_values(function);
+  mil::Calibration calibration = mil::calibration_in(function.attributes);
+  calibration.cpu_ops.merge(compiler::match_cpu_ops(function, cpu_ops));
+
+  const std::vector<Chip> chips =
+      chip ? std::vector{*chip} : std::vector{parse_chip("M1"), parse_chip("M4")};
+  std::vector<compiler::Sample> read;
+  bool shows_anything = samples.empty();
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    try {
+      read.push_back(read_sample(function, samples[i], shows_anything));
+      mil::widen(calibration.ranges, compiler::measure(read.back(), chips[0]));
+    } catch (const InputError& error) {
+      fail<InputError>("samples[", i, "]: ", error.what());
+    }
+  }
+  if (!shows_anything) fail<InputError>("the samples are all zeros, which show no range");
+  for (const Chip judged : chips) compiler::keep_strays_on_cpu(calibration, read, judged);
+  mil::set_calibration(function.attributes, calibration);
+}
+
+}  // namespace aneext::runtime
