@@ -15,6 +15,7 @@ import aneext
 
 TOKENS, WIDTH = 16, 32
 TOLERANCE = 0.05
+SAMPLES, OTHERS = range(100, 104), range(3)  # Seeds of inputs.
 
 
 class Numpy:
@@ -261,14 +262,14 @@ class StrainedGraph:
                     return False
         return True
 
-    def error(self, program):
-        """The worst on inputs that are no samples, or None if fp32 gets none of them right."""
-        feeds = [feed for feed in map(self.inputs, range(3)) if self.is_well_conditioned(feed)]
+    def error(self, program, seeds=OTHERS):
+        """The worst on these inputs, or None if none of them is well conditioned."""
+        feeds = [feed for feed in map(self.inputs, seeds) if self.is_well_conditioned(feed)]
         errors = [relative_error(program(**feed), self.reference(feed)) for feed in feeds]
         return max(errors, default=None)
 
     def compile_with_samples(self, **options):
-        samples = [self.inputs(seed) for seed in range(100, 104)]
+        samples = [self.inputs(seed) for seed in SAMPLES]
         return aneext.compile(self.graph(), samples=samples, **options)
 
     def shrunk(self, fails):
