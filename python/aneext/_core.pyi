@@ -246,6 +246,13 @@ def run_burst(
 ) -> dict[str, Any]: ...
 
 _NoteRow: TypeAlias = tuple[int, int, str]
+_CheckRows: TypeAlias = tuple[
+    str,
+    str,
+    list[tuple[str, str, str, int, int, list[_NoteRow]]],
+    list[tuple[str, str, int, float, str, list[_NoteRow]]],
+    tuple[tuple[int | None, bool, _NoteRow] | None, dict[str, float]] | None,
+]
 
 def check(
     module: Module,
@@ -258,13 +265,7 @@ def check(
     samples: Sequence[Any] | None,
     cpu_ops: Sequence[str],
     /,
-) -> tuple[
-    str,
-    str,
-    list[tuple[str, str, str, int, int, list[_NoteRow]]],
-    list[tuple[str, str, int, float, str, list[_NoteRow]]],
-    tuple[tuple[int | None, bool, _NoteRow] | None, dict[str, float]] | None,
-]: ...
+) -> _CheckRows: ...
 def estimate_terms(module: Module, chip: str, /) -> dict[str, float]: ...
 def engine_rules() -> tuple[
     list[tuple[int, int, str, str, str, str]], list[tuple[str, str, str, str]]

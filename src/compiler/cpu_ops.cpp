@@ -98,7 +98,8 @@ void keep_extremes_on_cpu(const mil::Block& body, const PlannedRanges& planned,
         unit.op().results.empty() ? planned.end() : planned.find(unit.op().results[0]);
     return found != planned.end() && found->second.only_rescales;
   };
-  const auto move = [](Unit& unit, const char* verb, double peak) {
+  const auto move = [&](Unit& unit, const char* verb, const ValuePtr& value) {
+    const double peak = std::ldexp(peak_of(value), -planned.at(value).exponent);
     unit.send_to_cpu(Rule::Fp16Range,
                      cat("on the samples it ", verb, " values that reach ", peak > 1 ? "" : "only ",
                          two_digits(peak), ", which fp16 cannot hold"));
@@ -115,10 +116,10 @@ void keep_extremes_on_cpu(const mil::Block& body, const PlannedRanges& planned,
       const double peak = peak_of(value);
       const bool is_lost =
           peak < kLowestPortPeak && only_rescales(unit) && from_cpu.contains(value.get());
-      if (peak > kHalfMax || is_lost) move(unit, "reads", peak);
+      if (peak > kHalfMax || is_lost) move(unit, "reads", value);
     });
     for (const ValuePtr& result : unit.op().results) {
-      if (peak_of(result) > kHalfMax) move(unit, "gives", peak_of(result));
+      if (peak_of(result) > kHalfMax) move(unit, "gives", result);
       if (!unit.suits_engine()) from_cpu.insert(result.get());
     }
   }
@@ -127,7 +128,7 @@ void keep_extremes_on_cpu(const mil::Block& body, const PlannedRanges& planned,
     const Op& op = unit->op();
     if (only_rescales(*unit) && to_cpu.contains(op.results[0].get()) &&
         peak_of(op.results[0]) < kLowestPortPeak) {
-      move(*unit, "gives", peak_of(op.results[0]));
+      move(*unit, "gives", op.results[0]);
     }
     const bool is_wide_output = unit->source() == kNoSource && op.kind == "identity" &&
                                 op.results[0]->type.dtype != DType::Float16;

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from .. import _core
 from .._errors import InputError
 from .._source import Samples, SourceLike, Weights, mil_of, read_source, read_structure
+from .outcome import describe_repair, largest_error
 from .report import VERDICTS, Divergence, Finding, Report, Segment
 from .rules import rules
 
@@ -33,7 +36,8 @@ def check(
         source: As for `compile`. MIL whose weight files are missing is checked without them.
         chip: "M1" to "M6", or a later one. Those after M5 are treated as M5.
         inputs: Arrays by name. With them, the model is run op by op as the chip computes, and the
-            report names the first op that overflows or strays from fp32.
+            report says whether the outputs hold, and names the first op that overflows or strays
+            from fp32.
         weights: As for `compile`.
         function: As for `compile`.
         shapes: Fixes free dimensions, if neither `inputs` nor the model's default shapes do.
@@ -53,9 +57,29 @@ def check(
     else:
         module, warnings = read_source(source, weights, shapes).module, []
 
-    chip, treated_as, op_rows, segment_rows, numerics = _core.check(
-        module, chip, function, shapes, inputs, tolerance, bool(verbatim), samples, cpu_ops
-    )
+    written = mil_of(source) if verbatim else None
+
+    def report_with(given: Samples | None) -> Report:
+        options = (function, shapes, inputs, tolerance, bool(verbatim), given, cpu_ops)
+        return _report(_core.check(module, chip, *options), list(warnings), written)
+
+    report = report_with(samples)
+    if inputs is None or report.output_errors is None:
+        return report
+    if max(report.output_errors.values(), default=0) <= tolerance:
+        return replace(report, _outcome=(("Outputs hold", largest_error(report)),))
+    outcome = [("Outputs stray", largest_error(report))]
+    # NaN and zeros are inputs, but no samples.
+    with suppress(InputError):
+        if not verbatim:
+            outcome += describe_repair(report, report_with([*(samples or ()), inputs]))
+    return replace(report, _outcome=tuple(outcome))
+
+
+def _report(
+    rows: _core._CheckRows, warnings: list[str], written: tuple[bytes, bytes] | None
+) -> Report:
+    chip, treated_as, op_rows, segment_rows, numerics = rows
     if chip != treated_as:
         warnings.append(f"{chip} is treated as {treated_as}: nobody has published its limits")
     first, output_errors = numerics or (None, None)
@@ -69,7 +93,6 @@ def check(
         finding = _finding("identity", "", "", 0, 0, [note]) if index is None else findings[index]
         divergence = Divergence("overflow" if overflows else "drift", finding)
 
-    written = mil_of(source) if verbatim else None
     segments = []
     for device, reason, multiply_adds, seconds, text, notes in segment_rows:
         estimate = seconds if device == "ane" else None

@@ -65,6 +65,7 @@ class Report:
     divergence: Divergence | None
     output_errors: Mapping[str, float] | None
     """With `inputs`: the relative L2 error of each output against fp32."""
+    _outcome: tuple[tuple[str, str], ...] = field(default=(), compare=False)
 
     @property
     def verdict(self) -> str:

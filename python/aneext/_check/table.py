@@ -16,7 +16,8 @@ _ORDER = ("cpu", "uncertain", "rewritten", "accepted")
 
 
 def render(report: Report) -> str:
-    blocks = [_summary(report), _segments(report), _findings(report), _remarks(report)]
+    outcome = _columns(report._outcome)
+    blocks = [outcome, _summary(report), _segments(report), _findings(report), _remarks(report)]
     return "\n\n".join(text for block in blocks if (text := "\n".join(block)))
 
 
@@ -36,7 +37,7 @@ def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
             start = " " * len(start)
 
 
-def _place(finding: Finding) -> str:
+def place_of(finding: Finding) -> str:
     if finding.line is None:
         return finding.name if len(finding.name) <= 24 else "..." + finding.name[-21:]
     if finding.file is None or finding.file == "<text>":
@@ -72,7 +73,13 @@ def _findings(report: Report) -> Iterator[str]:
         if finding.verdict != "accepted":
             groups[finding.verdict, finding.op, finding.rule, finding.message].append(finding)
     rows = [
-        (verdict, op if len(alike) == 1 else f"{op} x{len(alike)}", _place(alike[0]), rule, message)
+        (
+            verdict,
+            op if len(alike) == 1 else f"{op} x{len(alike)}",
+            place_of(alike[0]),
+            rule,
+            message,
+        )
         for (verdict, op, rule, message), alike in groups.items()
     ]
     rows.sort(key=lambda row: _ORDER.index(row[0]))
@@ -86,11 +93,8 @@ def _remarks(report: Report) -> Iterator[str]:
     rows += [(f"For {rule}", text) for rule, text in advice.items()]
     if report.divergence:
         first = report.divergence.finding
-        at = f" at {_place(first)}" if _place(first) else ""
+        at = f" at {place_of(first)}" if place_of(first) else ""
         rows.append((f"First {report.divergence.kind}", f"{first.op}{at}: {first.message}"))
     elif report.output_errors is not None:
         rows.append(("Numerics", "no op overflows or strays from fp32 on these inputs"))
-    if report.output_errors:
-        name, error = max(report.output_errors.items(), key=lambda item: item[1])
-        rows.append(("Outputs", f'the largest relative error is {error:.2g}, in "{name}"'))
     return _columns(rows)

@@ -57,7 +57,8 @@ double rounded(double value) {
   return value >= 100 ? std::round(value) : std::round(value * 10) / 10;
 }
 
-Note explain_divergence(const Op& op, const Difference& difference,
+// The op gives the model's values times 2^exponent.
+Note explain_divergence(const Op& op, const Difference& difference, int exponent = 0,
                         const char* when = "on these inputs") {
   const std::string& kind = op.kind;
   if (difference.misses_nan && !difference.overflows()) {
@@ -78,7 +79,8 @@ Note explain_divergence(const Op& op, const Difference& difference,
           multiply_adds(op) > 0 ? Rule::ProductRange
           : is_power            ? Rule::ExpOverflow
                                 : Rule::Fp16Range,
-          cat(when, " it overflows: in fp32 its values reach ", rounded(difference.largest))};
+          cat(when, " it overflows: in fp32 its values reach ",
+              rounded(std::ldexp(difference.largest, -exponent)))};
 }
 
 // The values of the prepared body during one run.
@@ -155,6 +157,11 @@ class Tracer {
   }
 
  private:
+  int exponent_of(const ValuePtr& value) const {
+    const PlannedRanges& planned = compilation_.prepared().planned;
+    return planned.contains(value) ? planned.at(value).exponent : 0;
+  }
+
   Constants run_whole(const Constants& arguments) {
     Memory memory;
     memory.write(body_.params, arguments);
@@ -269,7 +276,8 @@ class Tracer {
       const bool overflows = difference.overflows();
       if (difference.error <= tolerance_ || (!overflows && is_inner_step(step.units[0]))) continue;
       const Unit& unit = compilation_.units()[step.units[0]];
-      numerics_.first = {unit.source(), overflows, explain_divergence(unit.op(), difference)};
+      numerics_.first = {unit.source(), overflows,
+                         explain_divergence(unit.op(), difference, exponent_of(step.outputs[i]))};
     }
   }
 
@@ -285,8 +293,9 @@ class Tracer {
       });
       const Unit& unit = compilation_.units()[index];
       if (unit.source() == kNoSource || (!difference.overflows() && is_inner_step(index))) continue;
-      strays_.push_back({unit.source(), difference.overflows(),
-                         explain_divergence(unit.op(), difference, "on the samples")});
+      strays_.push_back(
+          {unit.source(), difference.overflows(),
+           explain_divergence(unit.op(), difference, exponent_of(value), "on the samples")});
       emulated.write({value}, right);
     }
   }

@@ -347,3 +347,19 @@ def test_nan_on_one_side_is_an_infinite_error():
     report = aneext.check(g, inputs={"x0": np.float32([-1, 4])})
     assert report.output_errors == {"y": np.inf}
     assert report.divergence.finding.rule == "R31"
+
+
+def test_the_printed_report_leads_with_what_becomes_of_the_outputs():
+    def head(g, **inputs):
+        return " ".join(str(aneext.check(g, inputs=inputs)).split("\n\n")[0].split())
+
+    x = normal(0, 8, 64)
+    harmless = graph_of(lambda g, x: x + ((x * 0.001 + 100) - 100), (8, 64))
+    assert head(harmless, x0=x).startswith("Outputs hold")
+    rescaled = head(graph_of(norm_from_sums, (8, 64)), x0=x * 60)
+    assert rescaled.startswith("Outputs stray")
+    assert "Rescaled" in rescaled
+    assert "To the CPU" not in rescaled
+    moved = head(cancelling()[0], x=x)
+    assert "To the CPU add at" in moved
+    assert "on the samples it strays" in moved

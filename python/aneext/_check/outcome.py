@@ -1,0 +1,39 @@
+"""What becomes of a model's outputs on the inputs that `check` was given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .report import Finding, Report
+from .table import place_of
+
+_RESCALED = "scaled by a power of two"  # In the message of each op that samples rescale.
+_SHOWN = 3
+
+
+def largest_error(report: Report) -> str:
+    errors = (report.output_errors or {}).items()
+    name, error = max(errors, key=lambda item: item[1], default=("", 0))
+    return f'the largest relative error is {error:.2g}, in "{name}"'
+
+
+def describe_repair(before: Report, after: Report) -> Iterator[tuple[str, str]]:
+    """Rows for the table. `after` is the report with the inputs among the samples."""
+    rescaled = [finding for finding in after.findings if _RESCALED in finding.message]
+    moved = [
+        new
+        for old, new in zip(before.findings, after.findings, strict=True)
+        if after.segments[new.segment].device == "cpu" != before.segments[old.segment].device
+    ]
+    yield "As a sample", f"with these inputs among the samples, {largest_error(after)}"
+    if rescaled:
+        yield "Rescaled", _listed(rescaled)
+    if moved:
+        reasons = dict.fromkeys(after.segments[finding.segment].reason for finding in moved)
+        yield "To the CPU", f"{_listed(moved)}, because of {'; '.join(list(reasons)[:_SHOWN])}"
+
+
+def _listed(findings: list[Finding]) -> str:
+    names = [f"{f.op} at {place_of(f)}" if place_of(f) else f.op for f in findings[:_SHOWN]]
+    more = f" and {len(findings) - _SHOWN} more" if len(findings) > _SHOWN else ""
+    return ", ".join(names) + more
