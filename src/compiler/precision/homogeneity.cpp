@@ -76,7 +76,7 @@ int degree_of_argument(const Op& op, std::string_view argument) {
   return role == Role::Data || role == Role::Coefficient ? 1 : 0;
 }
 
-Values factors_of(const Op& op) {
+Values multiplicands_of(const Op& op) {
   if (op.has("values")) return op.inputs("values");
   return {op.input("x"), op.input(op.has("y") ? "y" : "weight")};
 }

@@ -27,7 +27,7 @@ Homogeneity homogeneity_of(const Op& op);
 int degree_of_argument(const Op& op, std::string_view argument);
 
 /// The two operands of an op whose law is `Product`.
-Values factors_of(const Op& op);
+Values multiplicands_of(const Op& op);
 
 /// How many terms each element of the result sums; 1 for an op that sums none, or averages them.
 double terms_summed(const Op& op);

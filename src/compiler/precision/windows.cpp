@@ -52,7 +52,7 @@ ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges
     const mil::Magnitudes range = range_of(result);
     window.low = std::max(window.low, -octaves_below(range.typical, lowest_sum(range.terms)));
     if (!weighs_by_long_softmax(ir, op)) continue;
-    for (const ValuePtr& factor : factors_of(op)) {
+    for (const ValuePtr& factor : multiplicands_of(op)) {
       if (const double peak = range_of(factor).peak; peak > 0)
         window.high = std::min(window.high, octaves_below(kHighestPeak, peak));
     }
