@@ -33,6 +33,7 @@ const std::unordered_map<std::string_view, Homogeneity>& stated_laws() {
     state({Law::Product, 1}, {"mul"});
     state({Law::Product, -1}, {"real_div"});
     state({Law::Logarithm}, {"log", "reduce_log_sum"});
+    state({Law::Saturates}, {"tanh", "sigmoid", "erf", "relu6"});
     state({Law::Norm}, {"layer_norm", "instance_norm", "batch_norm", "l2_norm"});
     return laws;
   }();

@@ -13,6 +13,7 @@ enum class Law : std::uint8_t {
   Power,      ///< f(c x, c y) = c^degree f(x, y). Sums have degree 1, and comparisons 0.
   Product,    ///< f(c x, d y) = c d^degree f(x, y). A quotient has degree -1.
   Logarithm,  ///< f(c x) = f(x) + log c.
+  Saturates,  ///< It needs true values, but is constant far from zero.
   Norm,       ///< f(c x) = f(x), if its epsilon grows by c^2.
 };
 

@@ -24,6 +24,8 @@ namespace {
 
 // The largest power of two that fp16 holds as a normal number, with its inverse.
 constexpr int kLongestStep = 14;
+// Far past where any function that saturates has done so.
+constexpr double kSaturated = 4096;
 // fp32 has no more octaves than this.
 constexpr int kWidestSearch = 280;
 
@@ -97,10 +99,11 @@ class Rescaler {
       define_results(op, emit_product(op, exponents),
                      exponents[0] + static_cast<int>(degree) * exponents[1]);
       versions_[op.results[0].get()].factors = exponents;
-    } else if (law == Law::None) {
+    } else if (law == Law::None || law == Law::Saturates) {
       mil::Substitution true_values;
       mil::for_each_operand(op, [&](const ValuePtr& value) {
-        if (versions_.contains(value.get())) true_values[value] = at(value, 0);
+        if (versions_.contains(value.get()))
+          true_values[value] = law == Law::Saturates ? saturated(value) : at(value, 0);
       });
       Op copy = op;
       mil::substitute(copy, true_values);
@@ -133,10 +136,12 @@ class Rescaler {
     ScaleWindow allowed;
     std::vector<int> candidates;
     int low = ScaleWindow::kOpen;
+    const bool may_mask = degree == 1 && !window(op.results[0]).is_bounded();
     for (const mil::Argument& argument : op.args) {
       const int power = degree_of_argument(op, argument.name);
       for (const ValuePtr& value : argument.values) {
         if (power == 0 || !is_float_tensor(value) || only_limits(op, value)) continue;
+        if (may_mask && value->constant) continue;
         const ScaleWindow own = window(value);
         if (power == 2) {
           allowed.limit_to(std::max(own.high, 0) / 2);
@@ -163,7 +168,7 @@ class Rescaler {
     }
     if (degree != 0 && degree != 1) return choose_for_power(allowed, result, degree, candidates[0]);
     // With nothing known of the result, as of masked scores, true values are the safest.
-    if (degree == 1 && !result.is_bounded()) return allowed.nearest(0);
+    if (may_mask) return allowed.nearest(0);
     candidates.push_back(0);
     const auto fits = std::ranges::find_if(candidates, [&](int e) { return allowed.holds(e); });
     return fits != candidates.end() ? *fits : allowed.settle(0);
@@ -312,6 +317,19 @@ class Rescaler {
       plan(value, result, exponent, true);
     }
     return known.by_exponent[exponent] = result;
+  }
+
+  /// The true values of `value`, clipped if fp16 could not hold them.
+  ValuePtr saturated(const ValuePtr& value) {
+    const int made = versions_.at(value.get()).made;
+    const double limit = std::ldexp(kSaturated, made);
+    if (window(value).high >= 0 || made >= 0 || limit < 0x1p-14) return at(value, 0);
+    list_.builder.set_origin(origin_);
+    ValuePtr result = list_.clip(at(value, made), -limit, limit);
+    changed_.insert(result.get());
+    for (int left = -made; left > 0; left -= kLongestStep)
+      result = list_.scale(result, std::ldexp(1.0, std::min(left, kLongestStep)));
+    return result;
   }
 
   /// The exponent with which a reader gets `value` unless it has reason to want another.

@@ -91,6 +91,11 @@ STRAINED = {
         lambda g, x: g.tanh(g.matmul(x, x, transpose_y=True) * 1e4),
         lambda x: np.tanh(x @ x.T * 1e4),
     ),
+    "saturation": (
+        300,
+        lambda g, x: g.tanh(x * x * x) * g.sigmoid(x * x - 1e5) * (x * x * 1e-5),
+        lambda x: np.tanh(x**3) * (1 + np.tanh((x * x - 1e5) / 2)) / 2 * (x * x * 1e-5),
+    ),
     "comparison": (
         400,
         lambda g, x: g.select(x * x > x * 300 + 1e5, x, x * 0.25),
@@ -136,6 +141,23 @@ def test_a_mask_drives_no_scale(hidden):
     g = graph_of(lambda g, x, mask: g.softmax(g.linear(x, UP / 320) + mask), (8, 64), (8, 128))
     x, mask = normal(0, 8, 64), np.where(normal(1, 8, 128) > 0, hidden, 0).astype(np.float32)
     assert aneext.check(g, samples=[(x, mask)]).mil == aneext.check(g).mil
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, -3.4e38, -1e9, -1e4])
+@pytest.mark.parametrize("spelling", ["select", "product", "constant"])
+def test_a_mask_that_the_model_makes_drives_no_scale(spelling, hidden):
+    keep = (normal(1, 8, 128) > 0).astype(np.float32)
+
+    def build(g, x, kept):
+        scores = g.linear(x, UP / 320)
+        if spelling == "select":
+            return g.softmax(g.select(kept > 0.5, scores, hidden))
+        if spelling == "product":
+            return g.softmax(scores + (1 - kept) * max(hidden, -3.4e38))
+        return g.softmax(scores + np.where(keep, 0, hidden).astype(np.float32)) * kept
+
+    g = graph_of(build, (8, 64), (8, 128))
+    assert aneext.check(g, samples=[(normal(0, 8, 64), keep)]).mil == aneext.check(g).mil
 
 
 @each_chip
