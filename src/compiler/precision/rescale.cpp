@@ -116,8 +116,7 @@ class Rescaler {
 
   void visit_homogeneous(const Op& op, Law law, double degree) {
     const int exponent = choose_shared(op, law, degree);
-    // A norm's result has the scale of its gain and offset.
-    const int gain = law == Law::Norm && op.has("gamma") ? window(op.results[0]).settle(0) : 0;
+    const int gain = law == Law::Norm ? choose_gain(op) : 0;
     Op scaled = op;
     for (mil::Argument& argument : scaled.args) {
       const bool is_gain = argument.name == "gamma" || argument.name == "beta";
@@ -129,6 +128,16 @@ class Rescaler {
     if (law == Law::Logarithm && exponent != 0)
       results[0] = list_.apply("sub", results[0], exponent * std::numbers::ln2);
     define_results(op, results, law == Law::Power ? static_cast<int>(exponent * degree) : gain);
+  }
+
+  /// A norm's result has the scale of its gain and offset.
+  int choose_gain(const Op& norm) {
+    if (!norm.has("gamma")) return 0;
+    ScaleWindow allowed = window(norm.results[0]);
+    for (const char* name : {"gamma", "beta"}) {
+      if (norm.has(name)) allowed.limit_to(window(norm.input(name)).high);
+    }
+    return allowed.settle(0);
   }
 
   /// The one exponent of the operands of an op that is no product.

@@ -1,7 +1,7 @@
 """Rescaling keeps the meaning of random graphs whose values lie far outside fp16."""
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import aneext
@@ -66,6 +66,7 @@ steps = st.tuples(st.sampled_from(sorted(STEPS)), st.integers(0, 5), gains)
 
 @settings(max_examples=120, derandomize=True, deadline=None, database=None)
 @given(gains, st.lists(steps, min_size=2, max_size=6), st.sampled_from(["M1", "M4"]))
+@example(1e-4, [("gain", 0, 1e-8), ("norm", 0, 1e5)], "M1")  # The gain is larger than the result.
 def test_the_engine_alone_gives_the_answer_of_numpy(gain, recipe, chip):
     rng = np.random.default_rng(0)
     x = rng.standard_normal(SHAPE).astype(np.float32)
