@@ -10,6 +10,7 @@
 #include "backends/cpu/microkernels/convert.hpp"
 #include "core/dtype.hpp"
 #include "core/half.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
 
 namespace aneext::backends {
@@ -72,7 +73,10 @@ bool narrow_element(Wide value, T& result, Overflow overflow) {
            (overflow == Overflow::RaiseAbove && number < 0);
   };
   if constexpr (std::is_same_v<T, HalfBits>) {
-    result.bits = double_to_half(static_cast<double>(value));
+    auto number = static_cast<double>(value);
+    if (overflow == Overflow::RaiseAbove && number < limits::kLowestHalfMask && !std::isinf(number))
+      number = number < limits::kAbsorbingMask ? limits::kAbsorbingHalf : limits::kLowestHalfMask;
+    result.bits = double_to_half(number);
     return (result.bits & 0x7fffU) != 0x7c00U || tolerated();
   } else if constexpr (std::is_same_v<T, BoolByte>) {
     result.byte = value != 0;

@@ -10,8 +10,8 @@
 
 namespace aneext::backends {
 
-/// What becomes of a finite value that is too large for a narrower float type. `RaiseAbove` lets
-/// a negative one become -inf.
+/// What becomes of a finite value that is too large for a narrower float type. `RaiseAbove` is for
+/// masks: in fp16 a negative one saturates, as `limits::kAbsorbingHalf` says.
 enum class Overflow : std::uint8_t { ToInfinity, Raise, RaiseAbove };
 
 /// A copy between two layouts of one shape that converts the elements, in one pass. Neither making

@@ -18,7 +18,6 @@ std::span<const Pass> function_passes() {
       {"lower_composites", lower_composites},
       {"simplify", simplify},
       {"mask_updates", mask_updates},
-      {"bound_masks", bound_masks},
       {"rescale_norms", rescale_norms},
       {"hoist_scales", hoist_scales},
       {"lift_softmax_weights", lift_softmax_weights},

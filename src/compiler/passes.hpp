@@ -49,22 +49,17 @@ std::span<const Pass> function_passes();
 /// The passes over the lowered ops of one engine segment, in their order.
 std::span<const Pass> segment_passes();
 
-/// Names the constant against which `lower_composites` tests a mask, for `bound_masks` to know it.
-inline constexpr const char* kHiddenLevel = "hidden:level";
-
-/// Spells each composite op in the one way that the passes after it make safe for fp16.
+/// Spells each composite op in the one way that the passes after it make safe for fp16, and
+/// brings the mask of each softmax within fp16 (R35).
 void lower_composites(mil::Block& block, PassContext& context);
 
-/// Removes operands that the engine has no use for, and applies a mask where it is made.
+/// Removes operands that the engine has no use for.
 void simplify(mil::Block& block, PassContext& context);
 
 /// Turns an update at a position known only at run time into a `select` under a small mask.
 void mask_updates(mil::Block& block, PassContext& context);
 
-/// Bounds what is added to the operand of a softmax (R35).
-void bound_masks(mil::Block& block, PassContext& context);
-
-/// The values that nothing reads before they have been bounded as a mask.
+/// The values that nothing reads before they have been saturated as a mask.
 ValueSet find_masks(const mil::Block& block);
 
 /// Divides by the largest magnitude before squares are summed (R44).

@@ -23,4 +23,12 @@ inline constexpr std::size_t kEnginePorts = 255;
 /// for a `select`. Adding it to an ordinary score would give the same.
 inline constexpr float kAbsorbingScore = -1e30F;
 
+/// Below this, fp32 rounds an ordinary score away when a mask is added to it.
+inline constexpr float kAbsorbingMask = -0x1p27F;
+
+/// What a mask that is fed holds in fp16 where it is finite but too low: the first if it absorbs,
+/// and else the second.
+inline constexpr float kAbsorbingHalf = -65504;
+inline constexpr float kLowestHalfMask = -65472;
+
 }  // namespace aneext::limits

@@ -44,7 +44,10 @@ ValuePtr canonical_form(Rewriter& rewriter, const Op& op) {
 }  // namespace
 
 void canonicalize(mil::Block& block) {
-  mil::for_each_block(block, [](mil::Block& each) { Rewriter::run(each, canonical_form); });
+  mil::for_each_block(block, [](mil::Block& each) {
+    Rewriter::run(each, canonical_form);
+    zero_infinite_mask_factors(each);
+  });
 }
 
 }  // namespace aneext::transforms

@@ -11,10 +11,14 @@ namespace aneext::transforms {
 /// Drops ops that do nothing, and gives `linear` the bias that is added to it.
 void canonicalize(mil::Block& block);
 
+/// Makes 0 times an infinite fp16 constant 0 where the product is a mask: that constant was finite
+/// before a converter narrowed it. `canonicalize` does this, and `specialize` for what it will
+/// fold.
+void zero_infinite_mask_factors(mil::Block& block, bool only_if_folded = false);
+
 /// Replaces spelled-out activations, norms, softmaxes, attention and rotary embeddings by one op
 /// each, so that a device sees the same op whatever the front end. Every device runs it after
-/// `specialize`, so an importer need not; before that it would miss what has a free dimension, and
-/// folding would turn the `select` of a constant mask into a term, which hides less in fp16.
+/// `specialize`, so an importer need not; before that it would miss what has a free dimension.
 void raise(mil::Block& block);
 
 /// If `ANEEXT_DUMP_IR` names a folder, writes `block` there as it is after `pass`.

@@ -272,6 +272,7 @@ mil::Function specialize(const mil::Function& function, const Specialization& fi
   mil::normalize(source);
   mil::for_each_block(source, keep_indices_wide);
   mil::remove_dead_ops(source);
+  zero_infinite_mask_factors(source, true);
 
   Specializer specializer(pool);
   result.body = {};

@@ -1,41 +1,12 @@
-#include <algorithm>
-#include <cmath>
-#include <limits>
-#include <map>
-#include <tuple>
-#include <vector>
+#include <optional>
 
 #include "compiler/passes.hpp"
+#include "compiler/precision/masks.hpp"
 #include "compiler/work.hpp"
-#include "core/dtype.hpp"
 #include "mil/composite.hpp"
 
 namespace aneext::compiler {
 namespace {
-
-constexpr int kMaxSteps = 64;
-constexpr float kHidden = -std::numeric_limits<float>::infinity();
-
-// False for what is made of products, bools, integers and finite constants, or as `flags * -1e9`.
-bool may_hold_infinity(const UseDef& ir, const ValuePtr& value, int& budget) {
-  if (!is_float(value->type.dtype)) return false;
-  if (const mil::Constant* constant = value->constant.get()) {
-    return !constant->has_data() ||
-           std::ranges::any_of(constant->floats(), [](float x) { return std::isinf(x); });
-  }
-  const Op* op = ir.producer(value);
-  if (op == nullptr || --budget < 0) return true;
-  const auto scaled = as_scaled(op);
-  if (scaled && std::abs(scaled->factor) >= -kMaskValue) return std::isinf(scaled->factor);
-  if (has_trait(*op, Trait::Contracts)) return false;
-  if (!(has_trait(*op, Trait::MovesData | Trait::WithinData) || scaled || op->kind == "select" ||
-        op->kind == "add" || op->kind == "sub")) {
-    return true;
-  }
-  return std::ranges::any_of(operands_in_role(*op, Role::Data), [&](const ValuePtr& operand) {
-    return may_hold_infinity(ir, operand, budget);
-  });
-}
 
 // The maximum adds 1 to the sum, which would round the others away. They are the whole of a small
 // loss, so they are summed apart, and what the logarithm's operand lost is put back.
@@ -54,101 +25,53 @@ ValuePtr lower_log_softmax(Rewriter& rewriter, const Op& op) {
   return rewriter.sub(shifted, rewriter.add(rewriter.apply("log", total), lost));
 }
 
-class CompositeLowering {
- public:
-  CompositeLowering(const mil::Block& block, PassContext& context)
-      : context_(context), activations_(find_activations(block)) {}
-
-  ValuePtr lower(Rewriter& rewriter, const Op& op) {
-    if (!is_composite(op)) return nullptr;
-    if (op.kind == "attention") {
-      context_.note(op, Rule::AttentionMask,
-                    "it becomes matmul, mask, softmax and matmul, since the native op ignores its "
-                    "mask");
-    } else if (op.kind == "log_softmax") {
-      context_.note(op, Rule::LogSumExp, "it is computed from the logits, less their maximum");
-    } else if (op.kind == "rotary_embedding") {
-      context_.note(op, Rule::Arithmetic, "it becomes slices, products and a concat");
-    }
-    const bool follows_product = activations_.contains(op.results[0].get());
-    const bool is_guarded = op.has("zero_masked_rows") && op.flag("zero_masked_rows");
-    Op plain = op;
-    ValuePtr visible;
-    // Any other guard stays a test for NaN, which puts it on the CPU with all that it reads.
-    if (is_guarded && follows_product) {
-      context_.note(op, Rule::NoNan, "the engine makes no NaN, so its guard looks at the mask");
-      if (int budget = kMaxSteps;
-          op.has("x") && may_hold_infinity(rewriter, op.input("x"), budget)) {
-        context_.note(op, Rule::NoNan,
-                      "a row that its scores make -inf, and not its mask, will not be zeros",
-                      Verdict::Uncertain);
-      }
-      plain.set({"zero_masked_rows", mil::bool_value(false)});
-      if (op.has("mask")) visible = visible_rows(rewriter, plain);
-    } else if (op.has("mask") && !is_guarded && !follows_product) {
-      // `bound_masks` cannot tell this mask from its scores.
-      plain.set({"mask", bounded(rewriter, op.input("mask"))});
-    }
-    ValuePtr result =
-        op.kind == "log_softmax" ? lower_log_softmax(rewriter, op) : mil::expand(rewriter, plain);
-    if (visible) result = rewriter.select(visible, result, rewriter.scalar(result, 0));
-    if (follows_product) activations_.insert(result.get());
-    return result;
+// The CPU runs these tests with all that they read, and a softmax must then see its -inf.
+ValueSet find_tested_for_nan(const mil::Block& block, const ValueSet& activations) {
+  ValueSet tested;
+  for (const Op& op : block.ops) {
+    if (tests_for_nan(op) && !activations.contains(op.input("x").get()))
+      tested.insert(op.input("x").get());
   }
+  return tested;
+}
 
- private:
-  ValuePtr bounded(Rewriter& rewriter, const ValuePtr& mask) {
-    if (mask->constant || !is_float(mask->type.dtype)) return mask;
-    ValuePtr& result = bounded_[mask];
-    if (!result) result = rewriter.apply("maximum", mask, kMaskValue);
-    return result;
+ValuePtr lower_composite(Rewriter& rewriter, const Op& op, MaskLowering& masks,
+                         bool follows_product, PassContext& context) {
+  if (op.kind == "attention") {
+    context.note(op, Rule::AttentionMask,
+                 "it becomes matmul, mask, softmax and matmul, since the native op ignores its "
+                 "mask");
+  } else if (op.kind == "log_softmax") {
+    context.note(op, Rule::LogSumExp, "it is computed from the logits, less their maximum");
+    return lower_log_softmax(rewriter, op);
+  } else if (op.kind == "rotary_embedding") {
+    context.note(op, Rule::Arithmetic, "it becomes slices, products and a concat");
   }
-
-  // Which rows of the softmax see any score; null if they all do. May bound the mask of `op`.
-  ValuePtr visible_rows(Rewriter& rewriter, Op& op) {
-    const ValuePtr mask = op.input("mask");
-    const bool is_bool = mask->type.dtype == DType::Bool;
-    int budget = kMaxSteps;
-    if (!is_bool && !may_hold_infinity(rewriter, mask, budget)) return nullptr;
-    const std::size_t rank = rank_of(op.results[0]);
-    const std::int64_t axis = op.has("axis") ? axes_of(op)[0] : static_cast<std::int64_t>(rank) - 1;
-    Shape shape = with_rank(shape_of(mask), rank);
-    if (mask->constant && mask->constant->has_data()) {
-      const std::int64_t inner = element_count(Dims(shape).subspan(axis + 1));
-      const std::int64_t length = std::exchange(shape[axis], 1);
-      std::vector<std::int64_t> sees(element_count(shape));
-      for (std::int64_t i = 0, count = count_of(mask); i < count; ++i) {
-        sees[i / (inner * length) * inner + i % inner] |=
-            mask->constant->number(i) != (is_bool ? 0 : kHidden);
-      }
-      if (std::ranges::count(sees, 0) == 0) return nullptr;
-      return mil::make_value(mil::make_constant(DType::Bool, shape, sees));
-    }
-    op.set({"mask", bounded(rewriter, mask)});
-    ValuePtr& visible = visible_[{mask, rank, axis}];
-    if (!visible) {
-      const ValuePtr levels = is_bool ? rewriter.cast(mask, DType::Float16) : op.input("mask");
-      const ValuePtr best = rewriter.reduce("reduce_max", rewriter.reshape(levels, shape), {axis});
-      const ValuePtr level = rewriter.scalar(best, is_bool ? 0 : kMaskValue);
-      visible = rewriter.apply("greater", best, mil::make_value(level->constant, kHiddenLevel));
-    }
-    return visible;
-  }
-
-  PassContext& context_;
-  ValueSet activations_;
-  // Every layer of a model has the same mask.
-  mil::Substitution bounded_;
-  std::map<std::tuple<ValuePtr, std::size_t, std::int64_t>, ValuePtr> visible_;
-};
+  // With no product before it, a guard stays a test for NaN, and runs on the CPU with all it reads.
+  const bool keeps_guard = zeroes_masked_rows(op) && !follows_product;
+  const bool has_softmax =
+      op.kind == "softmax" || op.kind == "masked_softmax" || op.kind == "attention";
+  if (has_softmax && !keeps_guard && count_of(op.results[0]) > 0) return masks.lower(op);
+  return is_composite(op) ? mil::expand(rewriter, op) : nullptr;
+}
 
 }  // namespace
 
 void lower_composites(mil::Block& block, PassContext& context) {
-  if (std::ranges::none_of(block.ops, mil::is_composite)) return;
-  CompositeLowering lowering(block, context);
-  Rewriter::run(block,
-                [&](Rewriter& rewriter, const Op& op) { return lowering.lower(rewriter, op); });
+  ValueSet activations = find_activations(block);
+  const ValueSet tested = find_tested_for_nan(block, activations);
+  std::optional<MaskLowering> masks;
+  Rewriter::run(block, [&](Rewriter& rewriter, const Op& op) -> ValuePtr {
+    if (!masks) masks.emplace(rewriter, block.params, activations, context);
+    if (op.results.empty()) return nullptr;
+    const ValuePtr& own = op.results[0];
+    if (op.kind == "softmax" && tested.contains(own.get())) return nullptr;
+    const bool follows_product = activations.contains(own.get());
+    ValuePtr result = lower_composite(rewriter, op, *masks, follows_product, context);
+    masks->learn(op, result ? result : own);
+    if (result && follows_product) activations.insert(result.get());
+    return result;
+  });
 }
 
 }  // namespace aneext::compiler

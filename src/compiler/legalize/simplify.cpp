@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "compiler/passes.hpp"
-#include "core/limits.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -24,33 +23,12 @@ ValuePtr drop_replaced_operand(Rewriter& rewriter, const Op& op) {
   return rewriter.reshape(op.input("update"), shape);
 }
 
-// scores + select(keep, 0, -huge) becomes select(keep, scores, -huge). Once the mask is bounded,
-// only the second still hides a large score.
-ValuePtr select_scores(Rewriter& rewriter, const ValuePtr& scores, const ValuePtr& mask) {
-  const Op* op = rewriter.sole_source(mask);
-  const auto filled = transforms::as_filled(op, limits::kAbsorbingScore);
-  if (!filled || scalar_of(filled->kept) != 0.0) return nullptr;
-  const ValuePtr filler = rewriter.scalar(scores, filled->filler);
-  return filled->keeps_where_true ? rewriter.select(op->input("cond"), scores, filler)
-                                  : rewriter.select(op->input("cond"), filler, scores);
-}
-
-ValuePtr apply_selected_mask(Rewriter& rewriter, const Op& op) {
-  const ValuePtr& scores = op.input("x");
-  if (scores->constant || scores->type != op.results[0]->type) return nullptr;
-  if (ValuePtr masked = select_scores(rewriter, scores, op.input("y"))) return masked;
-  const Op* both = rewriter.sole_producer(op.input("y"), "add");
-  const ValuePtr masked = both ? select_scores(rewriter, scores, both->input("x")) : nullptr;
-  return masked ? rewriter.add(masked, both->input("y")) : nullptr;
-}
-
 }  // namespace
 
 void simplify(mil::Block& block, PassContext& context) {
   Rewriter::run(block, [&](Rewriter& rewriter, const Op& op) -> ValuePtr {
     if (op.kind == "concat") return drop_empty_operands(rewriter, op, context);
-    if (op.kind == "slice_update") return drop_replaced_operand(rewriter, op);
-    return op.kind == "add" ? apply_selected_mask(rewriter, op) : nullptr;
+    return op.kind == "slice_update" ? drop_replaced_operand(rewriter, op) : nullptr;
   });
 }
 

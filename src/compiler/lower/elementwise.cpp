@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "compiler/lower/lowering.hpp"
 #include "core/half.hpp"
@@ -97,7 +98,11 @@ Values lower_or(Lowering& engine, const Op& op) { return {engine.emit("maximum",
 Values lower_xor(Lowering& engine, const Op& op) { return {engine.emit("not_equal", op.args)}; }
 
 Values lower_comparison(Lowering& engine, const Op& op) {
-  return {engine.native("cast", {{"x", engine.native(op)}, {"dtype", mil::text_value("fp16")}})};
+  Op test = op;
+  // Only -inf is below the lowest number of either type.
+  if (op.kind == "less" && scalar_of(op.input("y")) == std::numeric_limits<float>::lowest())
+    test.set({"y", engine.scalar(op.input("y"), -kHalfMax)});
+  return {engine.native("cast", {{"x", engine.native(test)}, {"dtype", mil::text_value("fp16")}})};
 }
 
 // Products with 0 and 1 choose exactly between finite numbers. Any other side may be infinite.

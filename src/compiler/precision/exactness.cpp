@@ -1,14 +1,20 @@
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "compiler/partition/partition.hpp"
+#include "compiler/precision/masks.hpp"
 #include "compiler/work.hpp"
 #include "core/dtype.hpp"
+#include "core/half.hpp"
+#include "transforms/ranges.hpp"
 
 namespace aneext::compiler {
 namespace {
 
-// fp16 holds whole numbers only up to 2,048.
+// fp16 holds whole numbers only up to here.
+constexpr double kLargestExactHalf = 2048;
+
 bool is_wide_integer(DType dtype) { return is_integer(dtype) && bit_width(dtype) > 8; }
 
 bool defines_any(const Op& op, const ValueSet& values) {
@@ -16,9 +22,11 @@ bool defines_any(const Op& op, const ValueSet& values) {
                      [&](const ValuePtr& value) { return values.contains(value.get()); });
 }
 
-// Follows `sources` through the ops that mix no other float into them, and sum no products.
-void pin_followers(ValueSet sources, const ValueSet& activations, std::vector<Unit>& units,
-                   Rule rule, const char* why) {
+// Follows `sources` through the ops that mix no other float into them, and sum no products, as
+// far as the values that fp16 is proved to hold.
+void pin_followers(ValueSet sources, const std::function<bool(const ValuePtr&)>& fits,
+                   const ValueSet& activations, std::vector<Unit>& units, Rule rule,
+                   const char* why) {
   if (sources.empty()) return;
   ValueSet weights;
   for (Unit& unit : units) {
@@ -38,8 +46,12 @@ void pin_followers(ValueSet sources, const ValueSet& activations, std::vector<Un
     if (!unit.is_weight) unit.send_to_cpu(rule, why);
     // An index leads no further: what it looks up is an ordinary float.
     for (const ValuePtr& result : op.results) {
-      if (!is_integer(result->type.dtype))
-        (unit.is_weight ? weights : sources).insert(result.get());
+      if (is_integer(result->type.dtype)) continue;
+      if (unit.is_weight) {
+        weights.insert(result.get());
+      } else if (!fits(result)) {
+        sources.insert(result.get());
+      }
     }
   }
 }
@@ -65,12 +77,12 @@ ValueSet pin_what_feeds_integers(const ValueSet& activations, std::vector<Unit>&
 
 // The engine never gives NaN, so a test for NaN runs on the CPU with all that it reads. After a
 // product that would move the whole model, so there the test stays and is reported as uncertain.
-void pin_tests_for_nan(const ValueSet& activations, std::vector<Unit>& units) {
+void pin_tests_for_nan(const ValueSet& activations, transforms::Ranges& ranges,
+                       std::vector<Unit>& units) {
   ValueSet tested;
   for (auto unit = units.rbegin(); unit != units.rend(); ++unit) {
     const Op& op = unit->op();
-    const bool tests =
-        (op.kind == "not_equal" || op.kind == "equal") && op.input("x") == op.input("y");
+    const bool tests = tests_for_nan(op) && ranges.of(op.input("x")).may_be_nan;
     if (tests && activations.contains(op.input("x").get())) {
       if (!unit->suits_engine()) continue;
       unit->lowered.notes.push_back(
@@ -88,6 +100,15 @@ void pin_tests_for_nan(const ValueSet& activations, std::vector<Unit>& units) {
 
 void keep_values_exact(const mil::Block& body, std::vector<Unit>& units) {
   const ValueSet activations = find_activations(body);
+  const UseDef ir(body);
+  transforms::Ranges ranges(ir);
+  const auto is_exact = [&](const ValuePtr& value) {
+    const transforms::Range range = ranges.of(value);
+    return range.is_whole && range.peak() <= kLargestExactHalf;
+  };
+  const auto is_in_range = [&](const ValuePtr& value) {
+    return ranges.of(value).peak() <= kHalfMax;
+  };
   ValueSet whole = pin_what_feeds_integers(activations, units);
   ValueSet large;
   for (const Unit& unit : units) {
@@ -95,16 +116,18 @@ void keep_values_exact(const mil::Block& body, std::vector<Unit>& units) {
     if (unit.is_weight || unit.suits_engine()) continue;
     for (const ValuePtr& result : op.results) {
       if (is_integer(result->type.dtype)) continue;
-      if (op.kind == "cast" && is_wide_integer(op.type("x").dtype)) whole.insert(result.get());
-      if (unit.lowered.refusal->rule == Rule::Fp16Range && is_float(result->type.dtype))
+      if (op.kind == "cast" && is_wide_integer(op.type("x").dtype) && !is_exact(result))
+        whole.insert(result.get());
+      if (unit.lowered.refusal->rule == Rule::Fp16Range && is_float(result->type.dtype) &&
+          !is_in_range(result))
         large.insert(result.get());
     }
   }
-  pin_followers(std::move(whole), activations, units, Rule::ExactIntegers,
+  pin_followers(std::move(whole), is_exact, activations, units, Rule::ExactIntegers,
                 "it computes with integers, which fp16 holds only up to 2,048");
-  pin_followers(std::move(large), activations, units, Rule::Fp16Range,
+  pin_followers(std::move(large), is_in_range, activations, units, Rule::Fp16Range,
                 "it reads values that may lie past 65,504, the largest of fp16");
-  pin_tests_for_nan(activations, units);
+  pin_tests_for_nan(activations, ranges, units);
 }
 
 }  // namespace aneext::compiler

@@ -1,179 +1,227 @@
+#include "compiler/precision/masks.hpp"
+
 #include <algorithm>
-#include <cmath>
-#include <cstdint>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
-#include "compiler/passes.hpp"
-#include "compiler/work.hpp"
 #include "core/dtype.hpp"
+#include "core/half.hpp"
+#include "core/limits.hpp"
+#include "mil/composite.hpp"
 
 namespace aneext::compiler {
 namespace {
 
-// Two of these add up to more than fp16 holds, and nobody means one as a number.
-constexpr float kMaskLike = 30000;
+// Where a product becomes infinite (R29). Adding fp16's lowest value hides any score within it.
+constexpr double kProductLimit = 32768;
+// A row whose offsets are all above this loses too little precision to be worth a shift.
+constexpr double kSmallOffset = -64;
 
-// What all the readers of a value have in common; each use includes the one before it. On its way
-// to a softmax, a term is added to another computed value, and an addend to a model's scores.
-enum class Use : std::uint8_t { Other, Logits, Term, Addend };
-using Uses = std::unordered_map<const mil::Value*, Use>;
-
-Use use_of(const Uses& uses, const Op& op) {
-  const auto found = op.results.size() == 1 ? uses.find(op.results[0].get()) : uses.end();
-  return found == uses.end() ? Use::Other : found->second;
-}
-
-// A smaller factor would bring a bounded mask too close to zero.
-bool scales_mildly(const Op& op) {
-  const auto scaled = as_scaled(&op);
-  return scaled && scaled->factor >= 1.0 / 32;
-}
-
-bool bounds_a_mask(const Op* op) {
-  return op != nullptr && op->kind == "maximum" && scalar_of(op->input("y")) == kMaskValue;
-}
-
-Use use_of_operands(const Op& op, Use result, const ValueSet& activations) {
-  if (op.kind == "softmax" || op.kind == "reduce_log_sum_exp") return Use::Logits;
-  // The test for rows that are masked whole reads a mask that is bounded anyway.
-  if (op.kind == "greater" && op.input("y")->name == kHiddenLevel) return Use::Addend;
-  if (result == Use::Other) return result;
-  if (op.kind == "add" || op.kind == "sub") {
-    // With no scores beside it, a value with a large factor is the scores, and no mask.
-    if (activations.contains(op.results[0].get())) return Use::Addend;
-    return op.known("x") || op.known("y") ? result : std::max(result, Use::Term);
-  }
-  const bool passes_on = has_trait(op, Trait::MovesData) || scales_mildly(op) ||
-                         op.kind == "select" || op.kind == "maximum" || op.kind == "minimum" ||
-                         op.kind == "reduce_max";
-  return passes_on ? result : Use::Other;
-}
-
-Uses find_uses(const mil::Block& body, const ValueSet& activations) {
-  Uses uses;
-  ValueSet tested;
-  for (const ValuePtr& result : body.results) uses[result.get()] = Use::Other;
-  for (auto at = body.ops.rbegin(); at != body.ops.rend(); ++at) {
-    const Op& op = *at;
-    // A softmax that the CPU tests for NaN must see its -inf.
-    if (op.kind == "not_equal" && op.input("x") == op.input("y") &&
-        !activations.contains(op.input("x").get())) {
-      tested.insert(op.input("x").get());
-    }
-    const bool is_tested = op.kind == "softmax" && tested.contains(op.results[0].get());
-    const Use use = is_tested ? Use::Other : use_of_operands(op, use_of(uses, op), activations);
-    mil::for_each_operand(op, [&](const ValuePtr& value) {
-      if (value->constant) return;
-      const Use own = is_float(value->type.dtype) ? use : Use::Other;
-      const auto [entry, is_first] = uses.emplace(value.get(), own);
-      if (!is_first) entry->second = std::min(entry->second, own);
-    });
-  }
-  return uses;
-}
-
-// The constant with its mask-like values of the given signs bounded, or null if it has none.
-ValuePtr bounded_constant(const ValuePtr& value, bool negative, bool positive) {
-  if (!value->constant || !is_float(value->type.dtype) || !value->constant->has_data()) return {};
-  std::vector<float> numbers = value->constant->floats();
-  bool changed = false;
-  for (float& number : numbers) {
-    if (!(negative && number <= -kMaskLike) && !(positive && number >= kMaskLike)) continue;
-    number = std::copysign(static_cast<float>(kMaskValue), number);
-    changed = true;
-  }
-  if (!changed) return nullptr;
-  return mil::make_value(mil::make_constant(value->type.dtype, shape_of(value), numbers));
-}
-
-class MaskBounder {
+// Hands the scores of an expansion to `mask` before their softmax.
+class ScoreHook final : public mil::Emitter {
  public:
-  explicit MaskBounder(const mil::Block& body)
-      : activations_(find_activations(body)), uses_(find_uses(body, activations_)) {}
+  ScoreHook(Rewriter& rewriter, std::function<ValuePtr(const ValuePtr&)> mask)
+      : rewriter_(rewriter), mask_(std::move(mask)) {}
 
-  ValuePtr visit(Rewriter& rewriter, const Op& op, PassContext& context) {
-    const Use use = use_of(uses_, op);
-    const bool is_sum = op.kind == "add" || op.kind == "sub";
-    if (op.kind == "sub" && (scalar_of(op.input("x")) == 1 || scalar_of(op.input("y")) == 1)) {
-      complements_.insert(op.results[0].get());
-    }
-    const bool builds_addend = use == Use::Addend && !is_activation(op.results[0]);
-    const bool makes_mask =
-        op.kind == "mul" && (builds_addend || (use == Use::Term && scales_a_complement(op)));
-    if (use == Use::Other || !(is_sum || makes_mask || op.kind == "select")) return nullptr;
-
-    std::vector<mil::Argument> args = op.args;
-    bool changed = false;
-    for (mil::Argument& argument : args) {
-      const bool subtracted = op.kind == "sub" && argument.name == "y";
-      ValuePtr& value = argument.values[0];
-      // One number for all the scores masks none: it is a shift, which a log-sum-exp keeps.
-      // In an addend such as `keep * 1e9 - 1e9` it must be bounded as the factor is.
-      if (is_sum && !builds_addend && scalar_of(value) && count_of(op.results[0]) > 1) continue;
-      ValuePtr& bounded = bounded_[makes_mask ? 2 : subtracted ? 1 : 0][value];
-      if (!bounded) bounded = bounded_constant(value, !subtracted, subtracted || makes_mask);
-      // A caller can pass -inf too.
-      const bool is_fed = op.kind == "add" && !value->constant && !is_activation(value) &&
-                          is_activation(op.results[0]) && !bounds_a_mask(rewriter.source(value));
-      if (!bounded && is_fed) bounded = rewriter.apply("maximum", value, kMaskValue);
-      if (!bounded || !(value->constant || is_fed)) continue;
-      value = bounded;
-      changed = true;
-    }
-    if (!changed) return nullptr;
-    context.note(op, Rule::AttentionMask,
-                 "its mask is bounded at -10,000, so that fp16 stays finite");
-    ValuePtr result = rewriter.emit(op.kind, args);
-    if (is_activation(op.results[0])) activations_.insert(result.get());
-    return result;
+  ValuePtr emit(std::string kind, std::vector<mil::Argument> args) override {
+    Op op{std::move(kind), std::move(args)};
+    if (op.kind == "softmax") op.set({"x", mask_(op.input("x"))});
+    return rewriter_.emit(op.kind, op.args);
   }
 
  private:
-  bool is_activation(const ValuePtr& value) const { return activations_.contains(value.get()); }
-
-  // Beside scores that are fed, only the spelling `(1 - keep) * -1e9` shows which term is the mask.
-  bool scales_a_complement(const Op& op) const {
-    return !is_activation(op.results[0]) && (complements_.contains(op.input("x").get()) ||
-                                             complements_.contains(op.input("y").get()));
-  }
-
-  ValueSet activations_;
-  ValueSet complements_;
-  Uses uses_;
-  mil::Substitution bounded_[3];  // by the signs that were bounded
+  Rewriter& rewriter_;
+  std::function<ValuePtr(const ValuePtr&)> mask_;
 };
+
+// The readers that a mask of unknown origin gets, as bits.
+enum MaskReader : std::uint8_t { Saturates = 1, FindsDeep = 2, FindsInfinite = 4, Other = 8 };
+
+unsigned reader_kind(const Op& op) {
+  const auto y = op.has("y") ? scalar_of(op.input("y")) : std::nullopt;
+  if (op.kind == "maximum" && y == -kHalfMax) return Saturates;
+  if (op.kind == "less_equal" && y == limits::kAbsorbingHalf) return FindsDeep;
+  return op.kind == "less" && y == std::numeric_limits<float>::lowest() ? FindsInfinite : Other;
+}
 
 }  // namespace
 
-ValueSet find_masks(const mil::Block& body) {
-  ValueSet masks;
-  ValueSet others;
-  for (const ValuePtr& result : body.results) others.insert(result.get());
-  for (auto at = body.ops.rbegin(); at != body.ops.rend(); ++at) {
-    const Op& op = *at;
-    const auto is_mask = [&](const ValuePtr& value) {
-      return masks.contains(value.get()) && !others.contains(value.get());
-    };
-    const bool keeps_masking =
-        has_trait(op, Trait::MovesData) || op.kind == "add" || scales_mildly(op);
-    const bool bounds =
-        bounds_a_mask(&op) ||
-        (keeps_masking && std::all_of(op.results.begin(), op.results.end(), is_mask));
-    mil::for_each_operand(op, [&](const ValuePtr& value) {
-      if (value->constant) return;
-      (bounds ? masks : others).insert(value.get());
-    });
-  }
-  std::erase_if(masks, [&](const mil::Value* value) { return others.contains(value); });
-  return masks;
+bool zeroes_masked_rows(const Op& op) {
+  return op.has("zero_masked_rows") && op.flag("zero_masked_rows");
 }
 
-void bound_masks(mil::Block& block, PassContext& context) {
-  MaskBounder bounder(block);
-  Rewriter::run(block, [&](Rewriter& rewriter, const Op& op) {
-    return bounder.visit(rewriter, op, context);
+bool tests_for_nan(const Op& op) {
+  return (op.kind == "not_equal" || op.kind == "equal") && op.input("x") == op.input("y");
+}
+
+MaskLowering::MaskLowering(Rewriter& rewriter, const Values& inputs, const ValueSet& activations,
+                           PassContext& context)
+    : rewriter_(rewriter),
+      context_(context),
+      ranges_(rewriter),
+      splitter_(rewriter, inputs, activations, ranges_) {}
+
+// A product past its limit is an overflow, and no part of a mask.
+void MaskLowering::learn(const Op& op, const ValuePtr& result) {
+  if (has_trait(op, Trait::Contracts))
+    ranges_.assume(result, transforms::Range::between(-kProductLimit, kProductLimit));
+}
+
+ValuePtr MaskLowering::unless_always(const ValuePtr& flags, bool expected) {
+  return ranges_.of(flags).holds(expected ? 0 : 1) ? flags : nullptr;
+}
+
+ValuePtr MaskLowering::only_where(const ValuePtr& flags, const ValuePtr& x) {
+  return flags ? splitter_.select(flags, x, splitter_.scalar(x, 0)) : x;
+}
+
+// A softmax ignores what is added to a whole row, so a row that is low throughout is raised.
+ValuePtr MaskLowering::saturate_offsets(Values offsets, const Saturated& mask, std::int64_t axis) {
+  MaskSplitter& e = splitter_;
+  const auto raised = [&](ValuePtr x) {
+    if (ranges_.of(x).low >= kSmallOffset) return x;
+    // What is known is raised in fp32, before it saturates.
+    if (!x->constant || (mask.hidden && !mask.hidden->constant)) x = e.saturated(x);
+    const ValuePtr lowest = e.scalar(x, std::min<double>(ranges_.of(x).low, -kHalfMax));
+    const ValuePtr seen = mask.hidden ? e.select(mask.hidden, lowest, x) : x;
+    const ValuePtr highest = e.reduce("reduce_max", seen, {axis});
+    return e.saturated(e.sub(x, e.apply("minimum", highest, 0)));
+  };
+  std::ranges::transform(offsets, offsets.begin(), raised);
+  const ValuePtr term =
+      only_where(mask.is_live, offsets.size() == 1 ? offsets[0] : raised(e.total(offsets)));
+  return mask.hidden ? e.select(mask.hidden, e.scalar(term, -kHalfMax), term) : term;
+}
+
+// All this is done once, at the size of the mask.
+const MaskLowering::Saturated& MaskLowering::saturate(const MaskParts& parts, std::size_t rank,
+                                                      std::int64_t axis) {
+  const auto [entry, is_new] = saturated_.try_emplace({parts.offsets, parts.depth, rank, axis});
+  Saturated& mask = entry->second;
+  if (!is_new) return mask;
+  MaskSplitter& e = splitter_;
+  const auto aligned = [&](const ValuePtr& x) {
+    return e.reshape(x, with_rank(shape_of(x), rank));
+  };
+  if (parts.depth) {
+    const bool may_be_blind = ranges_.of(parts.depth).high >= kInfiniteDepth;
+    ValuePtr depth = aligned(parts.depth);
+    const ValuePtr least = e.reduce("reduce_min", depth, {axis});
+    mask.hidden = unless_always(e.apply("greater", depth, least), false);
+    if (may_be_blind) mask.sees = unless_always(e.apply("less", least, kInfiniteDepth), true);
+    if (parts.absorbs) mask.is_live = unless_always(e.apply("equal", least, 0), true);
+    if (parts.offsets.empty() && mask.is_live) {
+      mask.counts = e.apply("equal", e.add(e.sub(depth, least), e.apply("abs", least)), 0);
+      mask.term = mask.hidden ? e.scale(e.widened(mask.hidden), -kHalfMax) : e.scalar(depth, 0);
+    }
+  }
+  Values offsets = parts.offsets;
+  std::ranges::transform(offsets, offsets.begin(), aligned);
+  if (!offsets.empty()) mask.term = saturate_offsets(std::move(offsets), mask, axis);
+  return mask;
+}
+
+// One pass over the scores, unless they or the mask's rows can be extreme.
+ValuePtr MaskLowering::mask_scores(ValuePtr scores, const Saturated& mask, const Shape& shape) {
+  MaskSplitter& e = splitter_;
+  if (!scores) scores = mil::scalar_value(DType::Float32, 0);
+  const bool is_bounded = ranges_.of(scores).peak() <= kProductLimit;
+  scores = e.widened(scores);
+  if (mask.counts) return e.broadcast(e.select(mask.counts, scores, mask.term), shape);
+  if (mask.term) scores = e.add(only_where(mask.is_live, scores), mask.term);
+  if (mask.hidden && !(mask.term && is_bounded))
+    scores = e.select(mask.hidden, e.scalar(scores, -kHalfMax), scores);
+  return e.broadcast(scores, shape);
+}
+
+void MaskLowering::doubt_guard(const Op& op, const ValuePtr& scores) {
+  if (!zeroes_masked_rows(op)) return;
+  context_.note(op, Rule::NoNan, "the engine makes no NaN, so its guard looks at the mask");
+  if (scores && ranges_.of(scores).low == -std::numeric_limits<double>::infinity()) {
+    context_.note(op, Rule::NoNan,
+                  "a row that its scores make -inf, and not its mask, will not be zeros",
+                  Verdict::Uncertain);
+  }
+}
+
+ValuePtr MaskLowering::lower_softmax(const Op& op) {
+  const Shape& shape = op.shape("x");
+  const std::int64_t axis = axes_of(op)[0];
+  const Dims rows = Dims(shape).subspan(axis);
+  // A mask that was added before the heads were merged is smaller there.
+  ValuePtr x = op.input("x");
+  if (const ValuePtr inner = transforms::before_reshapes(rewriter_, x);
+      !op.has("mask") && rank_of(inner) >= rows.size() &&
+      std::ranges::equal(Dims(shape_of(inner)).last(rows.size()), rows)) {
+    x = inner;
+  }
+  const std::optional<MaskParts> found = splitter_.split_scores(x);
+  if (!found && op.kind == "softmax") return nullptr;
+  MaskParts parts = found.value_or(MaskParts{.scores = splitter_.widened(x)});
+  if (op.has("mask")) parts = splitter_.sum(parts, splitter_.split_mask(op.input("mask")));
+  doubt_guard(op, parts.scores);
+  if (!parts.offsets.empty() || parts.depth)
+    context_.note(op, Rule::AttentionMask, "its mask is brought within the range of fp16");
+
+  const auto own_axis = static_cast<std::int64_t>(rank_of(x) - rows.size());
+  const Saturated& mask = saturate(parts, rank_of(x), own_axis);
+  const ValuePtr logits = mask_scores(parts.scores, mask, shape_of(x));
+  ValuePtr weights = rewriter_.emit("softmax", {{"x", logits}, {"axis", mil::int_value(own_axis)}});
+  if (zeroes_masked_rows(op)) weights = only_where(mask.sees, weights);
+  return rewriter_.reshape(weights, shape);
+}
+
+ValuePtr MaskLowering::lower_attention(const Op& op) {
+  const MaskParts parts = op.has("mask") ? splitter_.split_mask(op.input("mask")) : MaskParts{};
+  doubt_guard(op, parts.scores);
+  const std::size_t rank = rank_of(op.results[0]);
+  Saturated mask = saturate(parts, rank, static_cast<std::int64_t>(rank) - 1);
+  Op plain = op;
+  plain.erase("mask");
+  plain.set({"zero_masked_rows", mil::bool_value(false)});
+  // The queries are fewer than the scores.
+  if (!mask.counts && !parts.scores)
+    plain.set({"query", only_where(std::exchange(mask.is_live, nullptr), op.input("query"))});
+  const double reach = kProductLimit * std::abs(mil::attention_scale(op));
+  ScoreHook hook(rewriter_, [&](const ValuePtr& scores) {
+    if (!op.has("mask")) return scores;
+    ranges_.assume(scores, transforms::Range::between(-reach, reach));
+    return mask_scores(splitter_.sum({.scores = splitter_.widened(scores)}, parts).scores, mask,
+                       shape_of(scores));
   });
+  const ValuePtr result = mil::expand(hook, plain);
+  return zeroes_masked_rows(op) ? only_where(mask.sees, result) : result;
+}
+
+ValuePtr MaskLowering::lower(const Op& op) {
+  const ValuePtr result = op.kind == "attention" ? lower_attention(op) : lower_softmax(op);
+  return result ? rewriter_.cast(result, op.results[0]->type.dtype) : nullptr;
+}
+
+ValueSet find_masks(const mil::Block& body) {
+  std::unordered_map<const mil::Value*, unsigned> readers;
+  for (const ValuePtr& result : body.results) readers[result.get()] = Other;
+  for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
+    unsigned kinds = 0;
+    if (has_trait(*op, Trait::MovesData)) {
+      for (const ValuePtr& result : op->results) kinds |= readers[result.get()];
+    } else {
+      kinds = reader_kind(*op);
+    }
+    mil::for_each_operand(*op, [&](const ValuePtr& value) {
+      if (!value->constant) readers[value.get()] |= kinds;
+    });
+  }
+  ValueSet masks;
+  for (const auto& [value, kinds] : readers) {
+    if (kinds == (Saturates | FindsDeep | FindsInfinite)) masks.insert(value);
+  }
+  return masks;
 }
 
 }  // namespace aneext::compiler

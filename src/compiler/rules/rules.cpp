@@ -164,7 +164,8 @@ std::span<const RuleText> all_rules() {
       {AttentionMask, Conflicting, "maderix orion libane forge",
        "`scaled_dot_product_attention` ignored its mask on M4 in two projects; two others offer a "
        "mask.",
-       "Writes matmul, mask, softmax and matmul, and bounds every mask at -10,000."},
+       "Writes matmul, mask, softmax and matmul, and saturates the mask at -65,504 where it is "
+       "used."},
       {LogSumExp, Measured, "ct#2690 ct#2728",
        "`reduce_log_sum_exp` of n values gives 0 above ln(65,504 / n).",
        "Subtracts the maximum first, and for log-softmax too."},

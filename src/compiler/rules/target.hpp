@@ -28,7 +28,6 @@ inline constexpr std::int64_t kEngineChannels = 65536;             // R25
 inline constexpr std::int64_t kConvolutionChannels = 16384;        // R25
 inline constexpr std::int64_t kEngineKernelHeight = 29;            // R26
 inline constexpr std::int64_t kEngineWeightBytes = 1'900'000'000;  // R27
-inline constexpr double kMaskValue = -10000;                       // R35
 inline constexpr double kInt8ActivationLimit = 4094;               // R43
 inline constexpr std::size_t kEngineBranches = 11;                 // R46
 inline constexpr std::int64_t kKnownStride = 2;                    // R70

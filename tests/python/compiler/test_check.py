@@ -114,9 +114,11 @@ def test_inputs_show_the_first_op_that_strays():
 
 
 def test_outputs_are_compared_with_the_model_as_it_was_written():
-    """Each op is right here, but the mask is cut off at -10,000."""
-    feed = {"q": np.zeros((2, 2), np.float32), "mask": np.float32([-20000, -20016])}
-    g = model(lambda g, q, mask: g.softmax(g.matmul(q, q) + mask), **feed)
+    """Each op is right here, but both values of the mask saturate at -65,504."""
+    feed = {"q": np.zeros((2, 2), np.float32), "mask": np.array([True, False])}
+    g = model(
+        lambda g, q, mask: g.softmax(g.matmul(q, q) + g.select(mask, -1e5, -100016.0)), **feed
+    )
     report = aneext.check(g, inputs=feed)
     assert report.output_errors["y0"] == pytest.approx(0.5**0.5, rel=0.01)
     assert (report.verdict, report.divergence.kind) == ("uncertain", "drift")
@@ -124,9 +126,14 @@ def test_outputs_are_compared_with_the_model_as_it_was_written():
 
 
 def test_an_overflow_that_only_the_whole_model_has():
-    """With the mask cut off, the two weights are equal."""
-    feed = {"q": np.zeros((2, 2), np.float32), "mask": np.float32([-20000, -20016])}
-    g = model(lambda g, q, mask: 1.0 / (g.softmax(g.matmul(q, q) + mask) - 0.5), **feed)
+    """With the mask saturated, the two weights are equal."""
+    feed = {"q": np.zeros((2, 2), np.float32), "mask": np.array([True, False])}
+    g = model(
+        lambda g, q, mask: (
+            1.0 / (g.softmax(g.matmul(q, q) + g.select(mask, -1e5, -100016.0)) - 0.5)
+        ),
+        **feed,
+    )
     divergence = aneext.check(g, inputs=feed).divergence
     assert divergence.kind == "overflow"
     assert "though no op does" in divergence.finding.message

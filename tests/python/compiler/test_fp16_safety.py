@@ -63,7 +63,8 @@ def test_a_mask_stays_finite(form, huge):
         return g.softmax(scores + (mask if form == "constant" else fed))
 
     y, report = on_engine(build, q=q, fed=mask if form == "fed" else keep)
-    assert "R35" in rules(report)
+    # A score that is replaced by a number of fp16 needs no rewrite.
+    assert ("R35" in rules(report)) == ((form, huge) != ("selected", -65504))
     assert "inf" not in report.mil.replace("buildInfo", "")
     assert_close(y, softmax(q @ q.T + mask), 0.005)
 

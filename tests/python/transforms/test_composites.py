@@ -237,7 +237,7 @@ def test_blind_rows_of_a_softmax_under_emulation(form, mask):
 
 def test_a_guard_that_the_engine_cannot_keep_is_reported():
     def build(g, x, low):
-        return g.masked_softmax((x @ x + low) * 0.5, zero_masked_rows=True)
+        return g.masked_softmax(g.minimum(x @ x, low), zero_masked_rows=True)
 
     finding = aneext.check(model(build, x=normal(4, 4), low=normal(4, 4))).findings[-1]
     assert (finding.verdict, finding.rule) == ("uncertain", "R31")

@@ -13,9 +13,34 @@ from aneext.graph._graph import to_builder
 from engine_checks import model, normal
 from random_graphs import STEPS, RandomGraph
 
-UNARY = """abs ceil cos erf exp floor gelu inverse log log_softmax relu relu6 rms_norm round rsqrt
-sigmoid sign silu sin softmax softplus softsign sqrt square tanh""".split()
-BINARY = "add sub mul real_div maximum minimum".split()
+UNARY = [
+    "abs",
+    "ceil",
+    "cos",
+    "erf",
+    "exp",
+    "floor",
+    "gelu",
+    "inverse",
+    "log",
+    "log_softmax",
+    "relu",
+    "relu6",
+    "rms_norm",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "silu",
+    "sin",
+    "softmax",
+    "softplus",
+    "softsign",
+    "sqrt",
+    "square",
+    "tanh",
+]
+BINARY = ["add", "sub", "mul", "real_div", "maximum", "minimum"]
 SPECIAL = [0.0, 1.0, -1.0, 0.5, 1e-30, 3e38, -3e38, -1e9, np.inf, -np.inf]
 
 
@@ -46,7 +71,7 @@ def with_coefficients(r, x):
 
 def through_integers(r, x):
     g = r.g
-    whole = g.cast(g.clip(g.select(x == x, x, 0.0), -4e4, 4e4), "int32")  # noqa: PLR0124
+    whole = g.cast(g.clip(g.select(x == x, x, 0.0), -4e4, 4e4), "int32")
     return g.cast(r.pick([whole * whole, whole - 7, g.argsort(x), g.greater(x, 0.0)]), "fp32")
 
 

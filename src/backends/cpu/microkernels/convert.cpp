@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "backends/cpu/microkernels/vec.hpp"
+#include "core/limits.hpp"
 
 namespace aneext::backends::cpu::ANEEXT_ISA {
 namespace {
@@ -27,12 +28,20 @@ ANEEXT_INLINE void store_stored(std::byte* to, Vec v) {
   }
 }
 
-template <bool kFromHalf, bool kToHalf>
+template <Overflow kOverflow>
+ANEEXT_INLINE Vec saturated_if_mask(Vec v) {
+  if (kOverflow != Overflow::RaiseAbove) return v;
+  const Vec level = select(v < limits::kAbsorbingMask, splat(limits::kAbsorbingHalf),
+                           splat(limits::kLowestHalfMask));
+  return select((v < limits::kLowestHalfMask) & (v > -__builtin_inff()), level, v);
+}
+
+template <bool kFromHalf, bool kToHalf, Overflow kOverflow = Overflow::ToInfinity>
 ANEEXT_INLINE Vec convert_one(const std::byte* from, std::byte* to) {
   std::byte lanes[sizeof(Vec)] = {};
   __builtin_memcpy(lanes, from, kStoredBytes<kFromHalf>);
   const Vec v = load_stored<kFromHalf>(lanes);
-  store_stored<kToHalf>(lanes, v);
+  store_stored<kToHalf>(lanes, saturated_if_mask<kOverflow>(v));
   __builtin_memcpy(to, lanes, kStoredBytes<kToHalf>);
   return v;
 }
@@ -56,7 +65,7 @@ bool convert_straight(const std::byte* from, std::byte* to, const CopyAxis& row_
       __builtin_memcpy(y, x, static_cast<std::size_t>(count * kTo));
     } else if (count < kLanes) {
       for (std::int64_t i = 0; i < count; ++i) {
-        check(convert_one<kFromHalf, kToHalf>(x + i * kFrom, y + i * kTo));
+        check(convert_one<kFromHalf, kToHalf, kOverflow>(x + i * kFrom, y + i * kTo));
       }
     } else {
       for (std::int64_t next = 0; next < count; next += kLanes) {
@@ -64,7 +73,7 @@ bool convert_straight(const std::byte* from, std::byte* to, const CopyAxis& row_
         const std::int64_t i = lesser(next, count - kLanes);
         const Vec v = load_stored<kFromHalf>(x + i * kFrom);
         check(v);
-        store_stored<kToHalf>(y + i * kTo, v);
+        store_stored<kToHalf>(y + i * kTo, saturated_if_mask<kOverflow>(v));
       }
     }
   }
