@@ -15,7 +15,9 @@ namespace {
 // A program is saved in the earliest version that holds all of it, which more releases can read.
 constexpr std::int64_t kFirstVersion = 1;
 constexpr std::int64_t kNamedDimsVersion = 2;
-constexpr std::int64_t kLatestVersion = kNamedDimsVersion;
+// A reader that passed over a calibration would give wrong answers.
+constexpr std::int64_t kCalibratedVersion = 3;
+constexpr std::int64_t kLatestVersion = kCalibratedVersion;
 // A calibration goes by the compiler's passes, which can change while the rest does not.
 constexpr std::int64_t kCalibrationVersion = 1;
 
@@ -50,8 +52,10 @@ std::vector<ModelFile> manifest_files(const Function& function) {
   entries.push_back({"outputs", string_tensor(function.outputs)});
   const std::size_t uncalibrated = entries.size();
   set_calibration(entries, calibration_in(function.attributes));
-  if (entries.size() > uncalibrated)
+  if (entries.size() > uncalibrated) {
     entries.push_back({"calibration_version", int_value(kCalibrationVersion)->constant});
+    version = kCalibratedVersion;
+  }
   std::vector<ModelFile> files = blobs.take_files();
   files.push_back(manifest_of(std::move(entries), version));
   return files;

@@ -8,6 +8,7 @@
 #include "compiler/passes.hpp"
 #include "compiler/precision/bands.hpp"
 #include "core/dtype.hpp"
+#include "mil/ops/slice.hpp"
 
 namespace aneext::compiler {
 namespace {

@@ -108,7 +108,7 @@ def test_someone_elses_model_is_not_overwritten(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format_version = int32(1)", "format_version = int32(3)", "version 3.*upgrade aneext"),
+        ("format_version = int32(1)", "format_version = int32(4)", "version 4.*upgrade aneext"),
         ("format_version", "version", "no format_version"),
         ("inputs =", "unfinished = bool(true), inputs =", "interrupted"),
         ('"scale/0"', '"the input"', "each once"),
