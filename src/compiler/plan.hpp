@@ -46,7 +46,7 @@ struct PlanPort {
 struct Copy {
   TensorId from = 0;
   TensorId to = 0;
-  /// It is bounded before it is used, so a value below fp16's range may become -inf.
+  /// Only a softmax's mask reads it, so a finite value below fp16's range saturates.
   bool is_mask = false;
 };
 

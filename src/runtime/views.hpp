@@ -38,7 +38,7 @@ backends::View dense_copy(const ArrayRef& from, DType dtype, const char* role,
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);
 
 /// A step that converts one view into another, naming `what` if a value does not fit. In a mask,
-/// one that is too low becomes -inf instead.
+/// one that is too low saturates instead.
 std::unique_ptr<backends::Binding> bind_copy(backends::View from, backends::View to,
                                              std::string what, bool is_mask = false);
 

@@ -16,7 +16,7 @@ _ORDER = ("cpu", "uncertain", "rewritten", "accepted")
 
 
 def render(report: Report) -> str:
-    outcome = _columns(report._outcome)
+    outcome = _columns(report._outcome)  # noqa: SLF001
     blocks = [outcome, _summary(report), _segments(report), _findings(report), _remarks(report)]
     return "\n\n".join(text for block in blocks if (text := "\n".join(block)))
 

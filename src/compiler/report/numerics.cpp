@@ -29,7 +29,7 @@ struct Difference {
 };
 
 Difference compare(const mil::Constant& exact, const mil::Constant& emulated) {
-  // A mask becomes -inf at a port, and is bounded before it is used.
+  // A mask can be -inf here. It is saturated before it is used.
   constexpr float kSurelyMask = -1e9F;
   const std::vector<float> expected = exact.floats();
   const std::vector<float> got = emulated.floats();

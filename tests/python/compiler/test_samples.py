@@ -263,7 +263,7 @@ def test_what_the_samples_showed_is_saved_and_pickled(tmp_path):
     sample, x = normal(0, 8, 64), normal(1, 3, 64)
     aneext.compile(g, device="cpu", samples=[sample]).save(tmp_path)
     manifest = (tmp_path / "aneext.manifest").read_text()
-    assert "calibration_version = int32(1)" in manifest
+    assert "calibration_version = int32(1)" in manifest and "format_version = int32(3)" in manifest
     assert "calibration" not in (tmp_path / "model.mil").read_text()
     pickled = pickle.dumps(aneext.compile(g, emulate="M4", samples=[sample]))
     assert sample.tobytes() not in pickled
