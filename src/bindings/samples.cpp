@@ -25,7 +25,7 @@ py::object sample_by_name(const mil::Function& function, py::handle sample) {
   }
   py::dict named;
   for (std::size_t i = 0; i < fed.size(); ++i) named[py::str(fed[i])] = arrays[i];
-  return std::move(named);
+  return py::object(std::move(named));
 }
 
 }  // namespace

@@ -69,6 +69,25 @@ std::optional<std::size_t> softmax_side(const UseDef& ir, const Op& op) {
   return std::nullopt;
 }
 
+/// Powers of two, one the inverse of the other, for the weights and for the result.
+struct Lift {
+  ValuePtr up;
+  ValuePtr down;
+};
+
+/// No result passes the largest magnitude of the values `x` along `axes`. So each run finds a lift,
+/// from 1/2 to 1,024, that keeps small terms (R64) and yet stays finite (R29).
+Lift lift_for(mil::Emitter& emitter, const ValuePtr& x, const Axes& axes) {
+  // The exponent is rounded to the nearest, so results stay below 16,384 times the root of 2.
+  constexpr double kLevel = 16384;
+  const ValuePtr largest = emitter.clip(emitter.reduce("reduce_max", emitter.apply("abs", x), axes),
+                                        kLevel / 1024, kLevel * 2);
+  const ValuePtr exponent = emitter.apply(
+      "floor", emitter.apply("sub", std::log2(kLevel) + 0.5, octaves_of(emitter, largest)));
+  return {emitter.apply("exp2", exponent),
+          emitter.apply("exp2", emitter.apply("sub", 0, exponent))};
+}
+
 ValuePtr lift_softmax(Rewriter& rewriter, const Op& op, PassContext& context) {
   const std::optional<std::size_t> side = softmax_side(rewriter, op);
   if (!side) return nullptr;
@@ -82,7 +101,7 @@ ValuePtr lift_softmax(Rewriter& rewriter, const Op& op, PassContext& context) {
   const bool has_vector = rank_of(weights) == 1 || last == 0;
   const Axes axes =
       has_vector ? first_axes(rank_of(values)) : Axes{last - (op.kind == "einsum" ? 2 : 1), last};
-  const Lift lift = lift_for(rewriter, values, axes, 1);
+  const Lift lift = lift_for(rewriter, values, axes);
   const auto times = [&](const ValuePtr& x, const ValuePtr& factor) {
     return rewriter.mul(
         x, rewriter.cast(has_vector ? rewriter.reshape(factor, {}) : factor, x->type.dtype));
@@ -102,17 +121,6 @@ ValuePtr octaves_of(mil::Emitter& emitter, const ValuePtr& x) {
 
 bool weighs_by_long_softmax(const UseDef& ir, const Op& product) {
   return softmax_side(ir, product).has_value();
-}
-
-Lift lift_for(mil::Emitter& emitter, const ValuePtr& x, const Axes& axes, double reach) {
-  // The exponent is rounded to the nearest, so results stay below 16,384 times the root of 2.
-  const double level = 16384 / std::max(reach, 1.0);
-  const ValuePtr largest = emitter.clip(emitter.reduce("reduce_max", emitter.apply("abs", x), axes),
-                                        level / 1024, level * 2);
-  const ValuePtr exponent = emitter.apply(
-      "floor", emitter.apply("sub", std::log2(level) + 0.5, octaves_of(emitter, largest)));
-  return {emitter.apply("exp2", exponent),
-          emitter.apply("exp2", emitter.apply("sub", 0, exponent))};
 }
 
 void lift_softmax_weights(mil::Block& block, PassContext& context) {

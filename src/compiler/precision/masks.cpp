@@ -218,6 +218,7 @@ ValueSet find_masks(const mil::Block& body) {
     });
   }
   ValueSet masks;
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): they go into a set.
   for (const auto& [value, kinds] : readers) {
     if (kinds == (Saturates | FindsDeep | FindsInfinite)) masks.insert(value);
   }

@@ -41,6 +41,7 @@ std::vector<mil::ConstantPtr> run_function(const mil::Function& function,
     if (function.body.params[i]->type.is_state()) arguments[i] = constant_of(inputs[i]);
   }
   std::vector<mil::ConstantPtr> results;
+  results.reserve(outputs.size());
   for (const backends::View& view : outputs) results.push_back(constant_of(view));
   return results;
 }

@@ -5,6 +5,7 @@
 #include "compiler/precision/homogeneity.hpp"
 #include "compiler/precision/lift.hpp"
 #include "core/half.hpp"
+#include "transforms/ranges.hpp"
 
 namespace aneext::compiler {
 namespace {
@@ -24,6 +25,69 @@ int octaves_below(double limit, double size) {
 /// Rounding errors add up as the root of their number, but lost terms can all have one sign (R64).
 double lowest_sum(double terms) { return kProductGrid * std::max(64 * std::sqrt(terms), terms); }
 
+// What is left of terms that cancel is the engine's rounding error, a share of their size.
+constexpr double kRoundingShare = 0x1p-7;
+
+/// How many times its measured peak each value may be on inputs of the samples' size. A result can
+/// be small by chance: at the flat end of a function, or where terms cancel.
+class Growth {
+ public:
+  explicit Growth(const ValueMagnitudes& ranges) : ranges_(ranges) {}
+
+  /// For each op in turn. Gives the peak that `result` may reach.
+  double visit(const Op& op, const ValuePtr& result) {
+    const double peak = peak_of(result);
+    const double plausible = std::max(peak, plausible_peak(op, result));
+    factors_[result.get()] = plausible / peak;
+    return plausible;
+  }
+
+ private:
+  double plausible_peak(const Op& op, const ValuePtr& result) const {
+    const auto [law, degree] = homogeneity_of(op);
+    if (law == Law::Product) {
+      const Values sides = multiplicands_of(op);
+      return peak_of(result) * factor_of(sides[0]) * (degree > 0 ? factor_of(sides[1]) : 1);
+    }
+    const Values operands = operands_in_role(op, Role::Data);
+    if (law == Law::Power && degree > 0) {
+      const bool may_cancel = op.kind == "add" || op.kind == "sub" || terms_summed(op) > 1;
+      double plausible = 0;
+      for (const ValuePtr& operand : operands) {
+        const double grown = std::pow(factor_of(operand), degree);
+        if (grown > 1) {
+          plausible = std::max(
+              plausible,
+              grown * (operands.size() == 1 || degree != 1 ? peak_of(result) : peak_of(operand)));
+        }
+        if (may_cancel && degree == 1)
+          plausible = std::max(plausible, kRoundingShare * peak_of(operand));
+      }
+      return plausible;
+    }
+    if ((law != Law::None && law != Law::Saturates) || !has_trait(op, Trait::Elementwise)) return 0;
+    transforms::Ranges proved(
+        [&](const ValuePtr& value) { return value == result ? &op : nullptr; });
+    for (const ValuePtr& operand : operands) {
+      if (const double peak = peak_of(operand); peak > 0) proved.assume(operand, {-peak, peak});
+    }
+    return std::min(proved.of(result).peak(), kHighestPeak);
+  }
+
+  double peak_of(const ValuePtr& value) const {
+    const auto found = ranges_.find(value.get());
+    return found == ranges_.end() ? 0 : found->second.peak;
+  }
+
+  double factor_of(const ValuePtr& value) const {
+    const auto found = factors_.find(value.get());
+    return found == factors_.end() ? 1 : found->second;
+  }
+
+  const ValueMagnitudes& ranges_;
+  std::unordered_map<const mil::Value*, double> factors_;
+};
+
 }  // namespace
 
 ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges) {
@@ -38,7 +102,15 @@ ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges
 
   const transforms::UseDef ir(body);
   ValueSet within_one;
+  Growth growth(ranges);
   for (const Op& op : body.ops) {
+    // Such a value is only not scaled up so far, which leaves it no worse than with no samples.
+    for (const ValuePtr& value : op.results) {
+      if (!windows_.contains(value.get())) continue;
+      int& high = windows_.at(value.get()).high;
+      high = std::min(high,
+                      octaves_below(kHighestPeak, std::min(growth.visit(op, value), kHighestPeak)));
+    }
     if (op.results.empty() || !windows_.contains(op.results[0].get())) continue;
     const ValuePtr& result = op.results[0];
     ScaleWindow& window = windows_.at(result.get());
@@ -72,6 +144,7 @@ ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges
       if (ranges.contains(operand.get())) needed.emplace(operand.get(), least);
     }
   }
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): each stands alone.
   for (const auto& [value, least] : needed) {
     int& low = windows_.at(value).low;
     low = std::max(low, -octaves_below(least, kLowestNormal));

@@ -170,7 +170,8 @@ std::span<const RuleText> all_rules() {
        "`reduce_log_sum_exp` of n values gives 0 above ln(65,504 / n).",
        "Subtracts the maximum first, and for log-softmax too."},
       {Softplus, Measured, "ct#2687 forge", "On M4 and M5, `softplus` gives 0 above about 10.4.",
-       "Writes `max(x, 0) + log(1 + exp(-abs(x)))`."},
+       "Writes `max(x, 0) + log(1 + exp(-abs(x)))`, with a polynomial for the logarithm, which "
+       "keeps small results."},
       {Silu, Measured, "torch-ane guide hwx",
        "`silu` is about 5% off near zero. silu(0) is reported as -0.0013, and is -0.0017 in "
        "Apple's table.",

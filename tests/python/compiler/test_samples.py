@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torch
 
 import aneext
 
@@ -256,6 +257,25 @@ def test_states_and_parameters_hold_true_values():
     request.run()
     request.run()
     assert error_of(np.asarray(request.states["total"]), x @ DOWN[:, 64:] / 256) < 0.005
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "exp", "softplus", "silu", "gelu"])
+def test_a_function_that_was_near_zero_in_the_samples_may_rise(name):
+    weight = normal(0, 8, 8)
+    g = graph_of(lambda g, x: getattr(g, name)(x) @ weight, (1, 8))
+    quiet = -4.0 if name == "gelu" else -10.0
+    sample, x = (np.linspace(-12, end, 8, dtype=np.float32)[None] for end in (quiet, 3))
+    function = getattr(torch.nn.functional, name, torch.exp)
+    program = aneext.compile(g, emulate="M4", samples=[sample])
+    assert error_of(program(x), function(torch.tensor(x)).numpy() @ weight) < 0.01
+
+
+def test_confident_samples_leave_room_for_an_undecided_row():
+    g = graph_of(lambda g, x: g.log_softmax(x), (1, 4))
+    program = aneext.compile(g, emulate="M4", samples=[np.float32([[15, 1, 0, -3]])])
+    x = np.float32([[15, 14.5, 0, -3]])
+    assert error_of(program(x), torch.tensor(x).log_softmax(-1).numpy()) < 0.002
+    assert cpu_ops_of(program) == []
 
 
 def test_what_the_samples_showed_is_saved_and_pickled(tmp_path):
