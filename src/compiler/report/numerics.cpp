@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "compiler/layout/port_form.hpp"
+#include "compiler/precision/masks.hpp"
 #include "compiler/precision/trial.hpp"
 #include "compiler/work.hpp"
 #include "core/dtype.hpp"
@@ -337,6 +338,26 @@ class Tracer {
   std::vector<Divergence> strays_;
 };
 
+// A run refuses what fp16 cannot hold at a port, however little the outputs would mind.
+bool inputs_fit(const Compilation& compilation, const Constants& arguments) {
+  const mil::Block& body = compilation.prepared().body;
+  const ValueSet masks = find_masks(body);
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const ValuePtr& param = body.params[i];
+    const auto reads = [&](const Cluster& cluster) {
+      return cluster.device == Device::Ane && std::ranges::count(cluster.inputs, param) > 0;
+    };
+    const auto is_refused = [is_mask = masks.contains(param.get())](float x) {
+      return std::isfinite(x) && std::isinf(round_to_half(x)) && !(is_mask && x < 0);
+    };
+    if (std::ranges::any_of(compilation.clusters(), reads) &&
+        std::ranges::any_of(arguments[i]->floats(), is_refused)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 Numerics trace_numerics(Compilation& compilation, const Constants& arguments, double tolerance) {
@@ -345,7 +366,8 @@ Numerics trace_numerics(Compilation& compilation, const Constants& arguments, do
 
 bool outputs_hold(Compilation& compilation, const Constants& arguments, double tolerance) {
   if (std::ranges::count(compilation.clusters(), Device::Ane, &Cluster::device) == 0) return true;
-  return Tracer(compilation, tolerance).outputs_hold(arguments);
+  return inputs_fit(compilation, arguments) &&
+         Tracer(compilation, tolerance).outputs_hold(arguments);
 }
 
 std::vector<Divergence> find_strays(Compilation& compilation, const Constants& arguments,

@@ -278,6 +278,13 @@ def test_confident_samples_leave_room_for_an_undecided_row():
     assert cpu_ops_of(program) == []
 
 
+def test_a_sample_is_taken_though_its_overflow_would_hardly_show():
+    g = graph_of(lambda g, x: g.softmax(x) + 100.0, (2, 8))
+    x = normal(0, 2, 8) * 4e7
+    expected = torch.tensor(x).softmax(-1).numpy() + 100
+    assert error_of(aneext.compile(g, emulate="M4", samples=[x])(x), expected) < 0.002
+
+
 def test_what_the_samples_showed_is_saved_and_pickled(tmp_path):
     g = graph_of(residual_block, ("rows", 64))
     sample, x = normal(0, 8, 64), normal(1, 3, 64)
