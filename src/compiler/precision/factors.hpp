@@ -10,7 +10,7 @@
 namespace aneext::compiler {
 
 inline Values factors_of_product(const Op& product) {
-  if (product.kind == "einsum") return product.inputs("values");
+  if (product.has("values")) return product.inputs("values");
   return {product.input("x"), product.input(product.has("y") ? "y" : "weight")};
 }
 

@@ -77,11 +77,6 @@ int degree_of_argument(const Op& op, std::string_view argument) {
   return role == Role::Data || role == Role::Coefficient ? 1 : 0;
 }
 
-Values multiplicands_of(const Op& op) {
-  if (op.has("values")) return op.inputs("values");
-  return {op.input("x"), op.input(op.has("y") ? "y" : "weight")};
-}
-
 double terms_summed(const Op& op) {
   if (op.results.empty() || !op.results[0]->type.is_tensor() || count_of(op.results[0]) == 0)
     return 1;

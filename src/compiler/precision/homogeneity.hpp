@@ -27,9 +27,6 @@ Homogeneity homogeneity_of(const Op& op);
 /// Under any law but `Product`: the power of c by which an argument grows. 0 if it stays as it is.
 int degree_of_argument(const Op& op, std::string_view argument);
 
-/// The two operands of an op whose law is `Product`.
-Values multiplicands_of(const Op& op);
-
 /// How many terms each element of the result sums; 1 for an op that sums none, or averages them.
 double terms_summed(const Op& op);
 

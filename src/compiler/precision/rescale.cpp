@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/precision/factors.hpp"
 #include "compiler/precision/homogeneity.hpp"
 #include "compiler/precision/trial.hpp"
 #include "compiler/precision/windows.hpp"
@@ -204,7 +205,7 @@ class Rescaler {
 
   /// The exponents of the operands of a product, or with `sign` -1 of a quotient.
   Pair choose_factors(const Op& op, int sign) {
-    const Values factors = multiplicands_of(op);
+    const Values factors = factors_of_product(op);
     const Pair signs = {1, sign};
     ScaleWindow result = window(op.results[0]);
     if (op.has("bias")) result.limit_to(window(op.input("bias")).high);
@@ -257,7 +258,7 @@ class Rescaler {
   }
 
   Values emit_product(const Op& op, Pair exponents) {
-    const Values factors = multiplicands_of(op);
+    const Values factors = factors_of_product(op);
     const Values scaled = {at(factors[0], exponents[0]), at(factors[1], exponents[1])};
     Op product = op;
     if (op.has("values")) {
@@ -284,7 +285,7 @@ class Rescaler {
     const Op* op = ir_.producer(value);
     if (op == nullptr || is_weight(value) || homogeneity_of(*op).law != Law::Product) return {};
     if (has_trait(*op, Trait::Contracts) && ir_.sole_producer(value) == nullptr) return {};
-    const Values factors = multiplicands_of(*op);
+    const Values factors = factors_of_product(*op);
     if (is_known(factors[1])) return 1;
     return is_known(factors[0]) ? std::optional<std::size_t>(0) : std::nullopt;
   }
@@ -299,7 +300,7 @@ class Rescaler {
     const int sign = *side == 1 ? static_cast<int>(homogeneity_of(op).degree) : 1;
     exponents[*side] += sign * (exponent - known.made);
     const bool sums = has_trait(op, Trait::Contracts);
-    if (!window(multiplicands_of(op)[*side]).holds(exponents[*side]) ||
+    if (!window(factors_of_product(op)[*side]).holds(exponents[*side]) ||
         (sums && !window(value).holds(exponent))) {
       return nullptr;
     }

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compiler/precision/factors.hpp"
 #include "compiler/precision/homogeneity.hpp"
 #include "compiler/precision/lift.hpp"
 #include "core/half.hpp"
@@ -46,7 +47,7 @@ class Growth {
   double plausible_peak(const Op& op, const ValuePtr& result) const {
     const auto [law, degree] = homogeneity_of(op);
     if (law == Law::Product) {
-      const Values sides = multiplicands_of(op);
+      const Values sides = factors_of_product(op);
       return peak_of(result) * factor_of(sides[0]) * (degree > 0 ? factor_of(sides[1]) : 1);
     }
     const Values operands = operands_in_role(op, Role::Data);
@@ -124,7 +125,7 @@ ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges
     const mil::Magnitudes range = range_of(result);
     window.low = std::max(window.low, -octaves_below(range.typical, lowest_sum(range.terms)));
     if (!weighs_by_long_softmax(ir, op)) continue;
-    for (const ValuePtr& factor : multiplicands_of(op)) {
+    for (const ValuePtr& factor : factors_of_product(op)) {
       if (const double peak = range_of(factor).peak; peak > 0)
         window.high = std::min(window.high, octaves_below(kHighestPeak, peak));
     }

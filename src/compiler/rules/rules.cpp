@@ -324,11 +324,10 @@ std::span<const RuleSource> rule_sources() {
       {"torch-ane", "intexcor/torch-ane", "README; through Core AI", "M4"},
       {"julia", "pitsianis/AppleNeuralEngine.jl", "commit 2de0e5d: 195 probes of single ops",
        "M1 Pro, M2 Max and M4 on macOS 27; M2 Pro on macOS 14"},
-      {"hwx", "joshuaswarren/mil-hwx-compiler", "verdicts of Apple's compiler on macOS 26",
+      {"hwx", "joshuaswarren/mil-hwx-compiler",
+       "verdicts of Apple's compiler on macOS 26; commit 739d2a7: the tables in compiled programs",
        "compiled for M1 and M2, and not run"},
       {"omarchy", "joshuaswarren/mlx-omarchy", "commit 24249ea: activations, under Linux", "M1"},
-      {"hwx", "joshuaswarren/mil-hwx-compiler", "commit 739d2a7: the tables in compiled programs",
-       "none; Apple's compiler alone"},
       {"klincov", "slavko-at-klincov-it/ANE-Training", "commit cfc91dc: timings", "M3 Pro, M4"},
       {"ct", "apple/coremltools", "issues; through Core ML", "various"},
   };

@@ -7,8 +7,15 @@ import numpy as np
 import pytest
 
 import aneext
-import mil_text
-from queue_programs import PATIENCE, doubling, eventually, full, value_of
+from queue_programs import (
+    PATIENCE,
+    SEGMENT_SHAPE,
+    doubling,
+    eventually,
+    full,
+    three_segments,
+    value_of,
+)
 
 
 def assert_settles(double, futures, in_flight, expected):
@@ -128,16 +135,8 @@ def test_a_waiter_overtakes_nothing_that_its_event_may_depend_on(
 
 def test_the_later_segments_of_a_waiter_take_turns(double, metal, monkeypatch):
     monkeypatch.setenv("ANEEXT_ENGINE_DEPTH", "1")
-    shape = (1, 4, 256, 256)  # A smaller segment would not be worth sending to the engine.
-    big = f"tensor<fp16, {list(shape)}>"
-    text = mil_text.program(
-        f"{big} a = add(x = x, y = x);\n"
-        f"{big} b = gather(x = a, indices = i, axis = int32(1), validate_indices = bool(true));\n"
-        f"{big} y = add(x = b, y = x);",
-        f"{big} x, tensor<int32, [4]> i",
-    )
-    inputs, event = (np.ones(shape), np.arange(4)), aneext.Event.from_metal(metal)
-    with aneext.compile(text, device="ane", allow_cpu=True) as program, program.queue() as queue:
+    inputs, event = (np.ones(SEGMENT_SHAPE), np.arange(4)), aneext.Event.from_metal(metal)
+    with three_segments() as program, program.queue() as queue:
         assert [segment.device for segment in program.placement] == ["ane", "cpu", "ane"]
         with double.held():
             futures = [queue.submit(inputs, wait=(event, 1)) for _ in range(3)]

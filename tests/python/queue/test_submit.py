@@ -13,12 +13,14 @@ import aneext
 import mil_text
 from queue_programs import (
     PATIENCE,
+    SEGMENT_SHAPE,
     SHAPE,
     doubling,
     eventually,
     full,
     request_of,
     sum_and_difference,
+    three_segments,
     value_of,
 )
 
@@ -128,23 +130,15 @@ def test_many_threads_each_get_their_own_answers(program):
 
 
 def test_a_request_crosses_engine_and_cpu_segments(double):
-    shape = (1, 4, 256, 256)  # A smaller segment would not be worth sending to the engine.
-    big = f"tensor<fp16, {list(shape)}>"
-    text = mil_text.program(
-        f"{big} a = add(x = x, y = x);\n"
-        f"{big} b = gather(x = a, indices = i, axis = int32(1), validate_indices = bool(true));\n"
-        f"{big} y = add(x = b, y = x);",
-        f"{big} x, tensor<int32, [4]> i",
-    )
     rng = np.random.default_rng(0)
-    cases = [(rng.integers(-99, 99, shape), rng.permutation(4)) for _ in range(16)]
-    with aneext.compile(text, device="ane", allow_cpu=True) as program, program.queue() as queue:
+    cases = [(rng.integers(-99, 99, SEGMENT_SHAPE), rng.permutation(4)) for _ in range(16)]
+    with three_segments() as program, program.queue() as queue:
         assert [segment.device for segment in program.placement] == ["ane", "cpu", "ane"]
         double.inject("out_of_order", rate=0.3)
         for (x, i), y in zip(cases, queue.map(cases), strict=True):
             np.testing.assert_array_equal(y, 2 * x[:, i] + x)
         with pytest.raises(aneext.InputError):
-            queue.submit((np.ones(shape), np.array([0, 1, 2, 9]))).result()
+            queue.submit((np.ones(SEGMENT_SHAPE), np.array([0, 1, 2, 9]))).result()
         assert queue.in_flight == 0
 
 
