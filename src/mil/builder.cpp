@@ -22,6 +22,11 @@ ValuePtr bools_value(const std::vector<bool>& values) {
 
 ValuePtr text_value(std::string text) { return make_value(make_string(std::move(text))); }
 
+ConstantPtr string_tensor(std::vector<std::string> texts) {
+  const Type type{DType::String, {std::ssize(texts)}};
+  return std::make_shared<const Constant>(Constant{type, {}, std::move(texts)});
+}
+
 ValuePtr scalar_value(DType dtype, double value) {
   return make_value(make_constant(dtype, {}, std::span<const double>(&value, 1)));
 }

@@ -15,6 +15,7 @@ ValuePtr ints_value(const std::vector<std::int64_t>& values);
 ValuePtr bool_value(bool value);
 ValuePtr bools_value(const std::vector<bool>& values);
 ValuePtr text_value(std::string text);
+ConstantPtr string_tensor(std::vector<std::string> texts);
 ValuePtr scalar_value(DType dtype, double value);
 
 /// `op` with its defaults filled in and with new results of the inferred types, which take their

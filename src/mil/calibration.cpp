@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/text.hpp"
+#include "mil/builder.hpp"
 #include "mil/names.hpp"
 #include "mil/walk.hpp"
 
@@ -19,11 +20,6 @@ constexpr const char* kMagnitudesKey = "calibration_magnitudes";
 constexpr const char* kCpuOpsKey = "calibration_cpu_ops";
 constexpr const char* kReasonsKey = "calibration_cpu_reasons";
 constexpr std::int64_t kMagnitudeFields = 4;
-
-ConstantPtr list_of_texts(std::vector<std::string> texts) {
-  const Type type{DType::String, {std::ssize(texts)}};
-  return std::make_shared<const Constant>(Constant{type, {}, std::move(texts)});
-}
 
 double lesser_known(double a, double b) { return a > 0 && b > 0 ? std::min(a, b) : a + b; }
 
@@ -104,7 +100,7 @@ void set_calibration(std::vector<Attribute>& attributes, const Calibration& cali
     attributes.push_back(
         {kMagnitudesKey,
          make_constant(DType::Float32, {std::ssize(keys), kMagnitudeFields}, numbers)});
-    attributes.push_back({kMeasuredKey, list_of_texts(std::move(keys))});
+    attributes.push_back({kMeasuredKey, string_tensor(std::move(keys))});
   }
   if (!calibration.cpu_ops.empty()) {
     std::vector<std::string> ops;
@@ -113,8 +109,8 @@ void set_calibration(std::vector<Attribute>& attributes, const Calibration& cali
       ops.push_back(op);
       reasons.push_back(reason);
     }
-    attributes.push_back({kCpuOpsKey, list_of_texts(std::move(ops))});
-    attributes.push_back({kReasonsKey, list_of_texts(std::move(reasons))});
+    attributes.push_back({kCpuOpsKey, string_tensor(std::move(ops))});
+    attributes.push_back({kReasonsKey, string_tensor(std::move(reasons))});
   }
 }
 

@@ -21,11 +21,6 @@ constexpr std::int64_t kLatestVersion = kCalibratedVersion;
 // A calibration goes by the compiler's passes, which can change while the rest does not.
 constexpr std::int64_t kCalibrationVersion = 1;
 
-ConstantPtr string_tensor(std::vector<std::string> names) {
-  const Type type{DType::String, {std::ssize(names)}};
-  return std::make_shared<const Constant>(Constant{type, {}, std::move(names)});
-}
-
 ModelFile manifest_of(std::vector<Attribute> entries, std::int64_t version) {
   entries.push_back({"format_version", int_value(version)->constant});
   return {kManifestFile, {Bytes::copy_of(print_attributes(entries) + "\n")}};

@@ -266,8 +266,8 @@ std::span<const RuleText> all_rules() {
        "exactly. The error is absolute, so small operands lose precision. This is aneext's fit to "
        "outputs recorded on M1 to M6.",
        "Emulates it. Scales up, by a power of two found in each run, the weights of a softmax over "
-       "256 values or more, and what it "
-       "copies or sums with a product of its own.",
+       "256 values or more. Where it copies or sums with a product of its own, small and large "
+       "values go through it apart, each at a fixed scale.",
        "Scale small operands up by a power of two, and the result back down."},
       {TiesAway, Measured, "espresso roof",
        "Sums, `add` and the cast of an fp32 port round to fp16 with ties away from zero, so 2,049 "
