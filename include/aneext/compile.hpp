@@ -29,6 +29,9 @@ struct CompileOptions {
   std::vector<Tensors> samples = {};
   /// Names, kinds or places of ops to keep on the CPU, or glob patterns of them.
   std::vector<std::string> cpu_ops = {};
+  /// Checks the first input on the CPU and watches every run, so that fp16's range gives no wrong
+  /// answer. Without it, the answer is the engine's own.
+  bool guard = true;
 };
 
 /// Compiles and loads MIL text, a `.mil` file, or a folder with `model.mil`. Throws `ParseError`,

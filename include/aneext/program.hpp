@@ -38,7 +38,8 @@ struct Stats {
   double load_time = 0;
   std::uint64_t runs = 0;  ///< Failures included.
   std::uint64_t failures = 0;
-  double engine_time = 0;  ///< 0 where the system does not report it.
+  double engine_time = 0;      ///< 0 where the system does not report it.
+  std::uint64_t cpu_runs = 0;  ///< Those that the CPU answered in the engine's place.
 };
 
 /// One timed span of a run. Ops lie inside their segment; the engine does not time single ops.
@@ -84,6 +85,9 @@ class Program {
 
   /// Runs once on zeros, so that the first real run pays for nothing extra. It counts as no run.
   void warm_up() const;
+
+  /// Runs on a real input, which pays for its check too, and waits for any plan that it calls for.
+  void warm_up(const Tensors& inputs) const;
 
   /// Times one run on `inputs`, after another that warms it up.
   std::vector<ProfileEntry> profile(const Tensors& inputs) const;

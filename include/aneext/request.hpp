@@ -42,8 +42,8 @@ class Request {
   const Tensor& output(std::string_view name) const;
   const Tensor& state(std::string_view name) const;
 
-  /// Blocks until the outputs are written, and allocates nothing. Throws `Error` if the request is
-  /// in flight or the program is closed.
+  /// Blocks until the outputs are written, and allocates nothing unless the guard has the CPU
+  /// repeat the run. Throws `Error` if the request is in flight or the program is closed.
   void run();
 
   /// Zeroes the states. Throws `Error` if the request is in flight.

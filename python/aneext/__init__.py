@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from ._core import Event, Request, Tensor
 from ._devices import devices, is_available
-from ._errors import CompileError, DeviceError, Error, InputError, ParseError, QueueFull
+from ._errors import (
+    CompileError,
+    DeviceError,
+    Error,
+    InputError,
+    ParseError,
+    PrecisionWarning,
+    QueueFull,
+)
 from ._program import Program, TensorSpec, compile
 
 if TYPE_CHECKING:
@@ -31,6 +39,7 @@ __all__ = [
     "Graph",
     "InputError",
     "ParseError",
+    "PrecisionWarning",
     "Program",
     "Queue",
     "QueueFull",

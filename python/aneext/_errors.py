@@ -58,7 +58,13 @@ class QueueFull(Error):
     __module__ = "aneext"
 
 
-def warn(message: str) -> None:
+class PrecisionWarning(RuntimeWarning):
+    """fp16 could not give the right answer, so the CPU did, or took over some ops."""
+
+    __module__ = "aneext"
+
+
+def warn(message: str, of_precision: bool = False) -> None:
     """Issue a `RuntimeWarning` at the nearest line outside this package."""
     package = os.path.dirname(__file__) + os.sep
     frame: FrameType | None = sys._getframe()
@@ -66,4 +72,4 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame = frame.f_back
         level += 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+    warnings.warn(message, PrecisionWarning if of_precision else RuntimeWarning, stacklevel=level)

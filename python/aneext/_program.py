@@ -44,9 +44,7 @@ class Segment(NamedTuple):
     """Why they run there."""
 
 
-class Stats(NamedTuple):
-    """Totals since `compile`, over every specialisation. Times are in seconds."""
-
+class _Totals(NamedTuple):
     cache_hit: bool
     """Whether there is an engine segment, and none had to be compiled."""
     compile_time: float
@@ -56,6 +54,17 @@ class Stats(NamedTuple):
     failures: int
     engine_time: float | None
     """None where the system does not report it."""
+
+
+class Stats(_Totals):
+    """Totals since `compile`, over every specialisation. Times are in seconds."""
+
+    # It is no item of the tuple, which programs unpack into six names.
+    cpu_runs: int = 0
+    """The runs that the CPU answered in the engine's place."""
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, cpu_runs={self.cpu_runs})"
 
 
 class Program(_core.Program):
@@ -91,8 +100,10 @@ class Program(_core.Program):
     @property
     def stats(self) -> Stats:
         """The totals so far."""
-        cache_hit, compile_time, load_time, runs, failures, engine_time = self._stats()
-        return Stats(cache_hit, compile_time, load_time, runs, failures, engine_time or None)
+        cache_hit, compile_time, load_time, runs, failures, engine_time, cpu_runs = self._stats()
+        stats = Stats(cache_hit, compile_time, load_time, runs, failures, engine_time or None)
+        stats.cpu_runs = cpu_runs
+        return stats
 
     def queue(self, *, depth: int = 127, deadline: float = 60.0) -> Queue:
         """A queue of up to `depth` requests, each of which fails after `deadline` seconds."""
@@ -143,6 +154,7 @@ def compile(
     cache: bool = True,
     samples: Samples | None = None,
     cpu_ops: Sequence[str] = (),
+    guard: bool = True,
 ) -> Program:
     """Compile and load a model.
 
@@ -166,6 +178,8 @@ def compile(
             with the program.
         cpu_ops: Ops to keep on the CPU: their names, kinds or places as `check` prints them, or
             glob patterns. One that matches nothing raises.
+        guard: Checks the first input on the CPU and watches every run, so that fp16's range gives
+            no wrong answer. False gives the engine's own answer.
     """
     # These stay with the program, for pickling. The others are part of its function.
     options = {
@@ -176,6 +190,7 @@ def compile(
         "verify": bool(verify),
         "threads": _thread_count(threads),
         "cache": bool(cache),
+        "guard": bool(guard),
     }
     model = read_source(source, weights, shapes)
     loaded = model.compile(

@@ -36,9 +36,9 @@ void raise_exception(const py::object& exception) {
   PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(exception.ptr())), exception.ptr());
 }
 
-void warn_in_python(const std::string& message) {
+void warn_in_python(const std::string& message, WarningKind kind) {
   const py::gil_scoped_acquire gil;
-  from_errors_module("warn")(lenient_text(message));
+  from_errors_module("warn")(lenient_text(message), kind == WarningKind::Precision);
 }
 
 }  // namespace

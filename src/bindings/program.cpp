@@ -38,6 +38,13 @@ PyObject* run_program(PyObject* self, PyObject* inputs) {
       [&] { return run_payload(named_payload(native_self<Program>(self), inputs), true); });
 }
 
+void warm_up_program(const Program& program, py::handle inputs) {
+  const runtime::Lease lease =
+      inputs.is_none() ? runtime::Lease() : Payload(program, inputs).lease();
+  const WithoutGil unlocked;
+  lease ? runtime::warm_up(lease) : program.warm_up();
+}
+
 void set_program_parameters(const Program& program, py::handle values) {
   runtime::NamedArrays arrays;
   std::vector<py::object> owners;
@@ -121,7 +128,7 @@ void bind_program(py::module_& module) {
            [](const Program& self) {
              const Stats stats = self.stats();
              return py::make_tuple(stats.cache_hit, stats.compile_time, stats.load_time, stats.runs,
-                                   stats.failures, stats.engine_time);
+                                   stats.failures, stats.engine_time, stats.cpu_runs);
            })
       .def("_profile", &profile_rows)
       .def("_saved_files", &saved_files_of)
@@ -149,8 +156,9 @@ void bind_program(py::module_& module) {
           "`carry` maps outputs to the inputs that they feed in the next run.")
       .def("set_parameters", &set_program_parameters, py::arg("values"),
            "Give parameters new values, all or none, after waiting for the work in flight.")
-      .def("warm_up", &Program::warm_up, Unlocked(),
-           "Run once on zeros, so that the first real run pays for nothing extra.")
+      .def("warm_up", &warm_up_program, py::arg("inputs") = py::none(),
+           "Run once, uncounted, so that the first real run pays for nothing extra. Only real "
+           "`inputs`, as an array, a tuple or a dict, pay for the guard's first check too.")
       .def("close", &Program::close, Unlocked(),
            "Wait for the work in flight, and unload the program. Tensors stay valid.");
   static PyMethodDef run{"run", run_program, METH_O,

@@ -7,6 +7,7 @@
 #include "compiler/layout/port_form.hpp"
 #include "compiler/passes.hpp"
 #include "compiler/work.hpp"
+#include "core/dtype.hpp"
 #include "core/limits.hpp"
 #include "transforms/passes.hpp"
 
@@ -40,12 +41,14 @@ void require_static_shapes(const mil::Function& function) {
   });
 }
 
-Compilation::Compilation(const mil::Function& function, Chip chip)
-    : Compilation(function, chip, mil::calibration_in(function.attributes)) {}
-
 Compilation::Compilation(const mil::Function& function, Chip chip,
-                         const mil::Calibration& calibration)
-    : source_(function), target_(target_for(chip)), lowering_(target_) {
+                         const CompilationOptions& options)
+    : source_(function),
+      target_(target_for(chip)),
+      lowering_(target_),
+      wants_guard_(options.guard) {
+  const mil::Calibration calibration =
+      options.calibration ? *options.calibration : mil::calibration_in(function.attributes);
   require_static_shapes(function);
   prepared_ = prepare(function, target_, calibration.ranges);
   for (const Op& op : prepared_.body.ops) {
@@ -105,6 +108,10 @@ void Compilation::form_clusters(const Target& costs) {
 bool Compilation::legalize_clusters(const Target& costs) {
   clusters_ = partition(prepared_.body, units_, costs);
   functions_.clear();
+  watches_.clear();
+  is_guarded_ = wants_guard_ && !computes_exactly();
+  std::optional<WatchChoice> choice;
+  if (is_guarded_) choice.emplace(source_, prepared_, units_);
   Notes notes;
   for (const Cluster& cluster : clusters_) {
     if (cluster.has_too_many_ports()) {
@@ -113,8 +120,10 @@ bool Compilation::legalize_clusters(const Target& costs) {
                               cat("it needs more inputs and outputs than the ",
                                   limits::kEnginePorts, " that a program has in all")});
     }
-    functions_.push_back(cluster.device == Device::Ane ? legalize(cluster, notes)
-                                                       : mil::Function{});
+    watches_.emplace_back();
+    functions_.push_back(cluster.device != Device::Ane ? mil::Function{}
+                         : choice                      ? legalize_watched(cluster, *choice, notes)
+                                                       : legalize(cluster, notes));
   }
   bool settled = true;
   for (const auto& [index, note] : notes) {
@@ -130,7 +139,53 @@ bool Compilation::legalize_clusters(const Target& costs) {
   return true;
 }
 
-mil::Function Compilation::legalize(const Cluster& cluster, Notes& notes) {
+void Compilation::stop_reporting() {
+  reports_ = false;
+  const WatchChoice choice(source_, prepared_, units_);
+  for (std::size_t i = 0; i < clusters_.size(); ++i) {
+    if (watches_[i].reported.empty()) continue;
+    Notes known;
+    watches_[i] = choice.choose(clusters_[i], false);
+    functions_[i] = legalize(clusters_[i], known);
+  }
+}
+
+bool Compilation::computes_exactly() const {
+  const auto is_held = [](const ValuePtr& value) {
+    return value->type.dtype == DType::Float16 || !is_float(value->type.dtype);
+  };
+  return std::ranges::all_of(units_, [&](const Unit& unit) {
+    if (unit.is_weight || !unit.suits_engine()) return true;
+    const Op& op = unit.op();
+    const bool picks = has_trait(op, Trait::MovesData) || op.kind == "relu" || op.kind == "abs" ||
+                       op.kind == "maximum" || op.kind == "minimum";
+    const auto multiplies = [](const Op& lowered) { return multiply_adds(lowered) > 0; };
+    return picks && std::ranges::all_of(operands_in_role(op, Role::Data), is_held) &&
+           std::ranges::none_of(unit.lowered.ops, multiplies);
+  });
+}
+
+// No op leaves the engine for the sake of a watch.
+mil::Function Compilation::legalize_watched(const Cluster& cluster, const WatchChoice& choice,
+                                            Notes& notes) {
+  Watches& watches = watches_.back();
+  if (reports_ && cluster.inputs.size() + cluster.outputs.size() < limits::kEnginePorts) {
+    watches = choice.choose(cluster, true);
+    Notes own;
+    mil::Function function = legalize(cluster, own, watches.reported);
+    if (std::ranges::none_of(
+            own, [](const auto& note) { return note.second.verdict == Verdict::Cpu; })) {
+      notes.insert(notes.end(), own.begin(), own.end());
+      return function;
+    }
+  }
+  watches = choice.choose(cluster, false);
+  return legalize(cluster, notes);
+}
+
+mil::Function Compilation::legalize(const Cluster& cluster, Notes& notes,
+                                    const std::vector<Watch>& watches) {
+  const std::size_t output_count = cluster.outputs.size() + (watches.empty() ? 0 : 1);
   std::unordered_map<const mil::Value*, std::size_t> first_users;
   for (const std::size_t index : cluster.units) {
     const Op& op = units_[index].op();
@@ -181,8 +236,16 @@ mil::Function Compilation::legalize(const Cluster& cluster, Notes& notes) {
       y = view(output, {"transpose", {{"x", y}, {"perm", mil::ints_value({0, 3, 1, 2})}}},
                form.shape);
     }
-    function.outputs.push_back(port_name("out", body.results.size(), cluster.outputs.size()));
+    function.outputs.push_back(port_name("out", body.results.size(), output_count));
     body.results.push_back(y);
+  }
+  if (!watches.empty()) {
+    OpList list;
+    const ValuePtr extremes = emit_extremes(
+        list, watches, [&](const ValuePtr& value) { return lowering_.mapped(value); });
+    function.outputs.push_back(port_name("out", body.results.size(), output_count));
+    body.results.push_back(list.apply("identity", extremes));
+    for (Op& op : list.builder.take()) append(std::move(op), cluster.units.back());
   }
 
   if (context.notes.empty()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -9,6 +10,7 @@
 
 #include "compiler/cpu_ops.hpp"
 #include "compiler/partition/partition.hpp"
+#include "compiler/precision/watch_choice.hpp"
 #include "compiler/prepare.hpp"
 
 namespace aneext::compiler {
@@ -22,12 +24,16 @@ struct TypedPort {
   DType dtype;
 };
 
+struct CompilationOptions {
+  std::optional<mil::Calibration> calibration = {};  ///< In place of the function's own.
+  bool guard = false;                                ///< The engine's segments get watches.
+};
+
 /// Every decision about one function on one chip. Plans and reports are read off it.
 class Compilation {
  public:
-  /// `function` is specialised, and must outlive this. By default it has its own calibration.
-  Compilation(const mil::Function& function, Chip chip);
-  Compilation(const mil::Function& function, Chip chip, const mil::Calibration& calibration);
+  /// `function` is specialised, and must outlive this.
+  Compilation(const mil::Function& function, Chip chip, const CompilationOptions& options);
 
   /// Moves these ops, and forms the clusters again. Only what cannot do without them follows: a
   /// piece that they cut off stays on the engine, however small. False if there were too many
@@ -46,8 +52,18 @@ class Compilation {
   /// The legal function of an engine cluster; an empty one for a CPU cluster.
   const mil::Function& engine_function(std::size_t cluster) const { return functions_[cluster]; }
 
-  /// Builds the engine function of any cluster. Adds to `notes`, by unit index.
-  mil::Function legalize(const Cluster& cluster, Notes& notes);
+  /// False without the option, or if the engine only moves and picks fp16 values.
+  bool is_guarded() const { return is_guarded_; }
+  /// Empty unless it is guarded, and the cluster is the engine's.
+  const Watches& watches(std::size_t cluster) const { return watches_[cluster]; }
+
+  /// Takes the watches' ops out of the segments, for an engine that fails on them.
+  void stop_reporting();
+
+  /// Builds the engine function of any cluster, with one more output if it has `watches`. Adds to
+  /// `notes`, by unit index.
+  mil::Function legalize(const Cluster& cluster, Notes& notes,
+                         const std::vector<Watch>& watches = {});
 
   /// The prepared ops of `cluster`, with the weights that they need and casts at the ports.
   mil::Function cpu_function(const Cluster& cluster, const std::vector<TypedPort>& inputs,
@@ -56,6 +72,8 @@ class Compilation {
  private:
   void form_clusters(const Target& costs);
   bool legalize_clusters(const Target& costs);
+  bool computes_exactly() const;
+  mil::Function legalize_watched(const Cluster& cluster, const WatchChoice& choice, Notes& notes);
 
   const mil::Function& source_;
   const Target& target_;
@@ -66,6 +84,10 @@ class Compilation {
   std::set<std::size_t> kept_;
   std::vector<Cluster> clusters_;
   std::vector<mil::Function> functions_;
+  const bool wants_guard_;
+  bool is_guarded_ = false;
+  bool reports_ = true;
+  std::vector<Watches> watches_;
 };
 
 }  // namespace aneext::compiler

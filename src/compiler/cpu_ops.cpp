@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "compiler/placement.hpp"
+#include "compiler/precision/survey.hpp"
 #include "core/half.hpp"
 
 namespace aneext::compiler {
@@ -23,12 +24,6 @@ std::vector<std::string> printed_names(const Op& op) {
   if (const auto& file = op.origin.file)
     names.push_back(cat(file->substr(file->rfind('/') + 1), ":", op.origin.line));
   return names;
-}
-
-double two_digits(double number) {
-  const int shift = 1 - static_cast<int>(std::floor(std::log10(number)));
-  const double unit = std::pow(10.0, std::abs(shift));
-  return shift > 0 ? std::round(number * unit) / unit : std::round(number / unit) * unit;
 }
 
 }  // namespace

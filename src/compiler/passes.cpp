@@ -1,11 +1,13 @@
 #include "compiler/passes.hpp"
 
+#include "core/host.hpp"
 #include "transforms/passes.hpp"
 
 namespace aneext::compiler {
 
 void run_passes(std::span<const Pass> passes, mil::Block& block, PassContext& context) {
   for (const Pass& pass : passes) {
+    throw_if_stopped();
     pass.run(block, context);
     transforms::dump_ir(pass.name, block);
   }

@@ -27,6 +27,8 @@ using Notes = std::vector<std::pair<std::size_t, Note>>;
 struct PassContext {
   const Target& target;
   Notes notes = {};
+  /// The values that each run scales to just below their limit, which they therefore never pass.
+  Values fitted = {};
 
   /// Records that `op` was rewritten, and why.
   void note(const Op& op, Rule rule, std::string message, Verdict verdict = Verdict::Rewritten) {

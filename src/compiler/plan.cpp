@@ -1,11 +1,14 @@
 #include "compiler/plan.hpp"
 
+#include <algorithm>
+#include <limits>
 #include <unordered_map>
 #include <utility>
 
 #include "compiler/compilation.hpp"
 #include "compiler/layout/port_form.hpp"
 #include "compiler/placement.hpp"
+#include "compiler/precision/homogeneity.hpp"
 #include "core/text.hpp"
 
 namespace aneext::compiler {
@@ -14,6 +17,11 @@ namespace {
 TensorId add_tensor(Plan& plan, DType dtype, const Shape& shape) {
   plan.tensors.push_back({backends::Layout::dense(dtype, shape)});
   return plan.tensors.size() - 1;
+}
+
+bool minds_size(const Op& op) {
+  return takes_exponent(op) || op.kind == "sin" || op.kind == "cos" || op.kind == "tan" ||
+         op.kind == "mod";
 }
 
 // Parameter `i` of the function gets the tensor `i`.
@@ -61,10 +69,25 @@ class PlanBuilder {
         (cluster.device == Device::Ane ? read_on_engine_ : read_on_cpu_).insert(input.get());
       }
     }
+    if (compilation.is_guarded()) {
+      plan_.guard = GuardPlan{.minds_growth = std::ranges::any_of(body.ops, minds_size)};
+      if (compilation.prepared().is_measured)
+        plan_.guard->room = std::numeric_limits<double>::infinity();
+      // Only their own type tells values that are too small for fp16 from zeros.
+      for (std::size_t i = 0; i < compilation.clusters().size(); ++i) {
+        const Watches& watches = compilation.watches(i);
+        for (const auto* list : {&watches.reported, &watches.scanned}) {
+          for (const Watch& watch : *list) {
+            if (watch.kind == Watch::Kind::Input) read_on_cpu_.insert(watch.value.get());
+          }
+        }
+      }
+    }
     const ValueSet masks = find_masks(body);
     for (TensorId id = 0; id < body.params.size(); ++id) {
       const ValuePtr& param = body.params[id];
       own_[param.get()] = id;
+      plan_.tensors[id].is_written_in_place = param->type.is_state();
       if (!read_on_engine_.contains(param.get())) continue;
       const TensorId surface = add_surface(param);
       if (surface != id) plan_.steps.emplace_back(Copy{id, surface, masks.contains(param.get())});
@@ -153,8 +176,41 @@ class PlanBuilder {
     (on_engine ? segment.fallback : segment.function) =
         compilation_.cpu_function(cluster, inputs, outputs);
     if (on_engine) segment.function = compilation_.engine_function(index);
+    if (on_engine && plan_.guard) add_watches(*plan_.guard, index, segment);
     segment.reason = explain(compilation_, index);
     plan_.steps.emplace_back(std::move(segment));
+  }
+
+  void add_watches(GuardPlan& guard, std::size_t index, Segment& segment) {
+    const Cluster& cluster = compilation_.clusters()[index];
+    const Watches& watches = compilation_.watches(index);
+    const auto add = [&](const Watch& watch) -> PlanWatch& {
+      PlanWatch& added =
+          guard.watches.emplace_back(PlanWatch{watch.kind, watch.has_low, watch.planned});
+      if (std::ranges::count(cluster.inputs, watch.value) > 0)
+        added.source = tensor_for_cpu(watch.value);
+      return added;
+    };
+    std::ranges::for_each(watches.scanned, add);
+    std::int64_t channels = 0;
+    for (const Watch& watch : watches.reported) {
+      PlanWatch& added = add(watch);
+      added.extremes = plan_.tensors.size();
+      added.channel = std::exchange(channels, channels + 1 + watch.has_low);
+    }
+    if (channels > 0) {
+      segment.outputs.push_back(add_tensor(plan_, DType::Float16, {1, channels, 1, 1}));
+      // The CPU does not overflow, and so reports zeros.
+      mil::Function& fallback = segment.fallback;
+      const ValuePtr zeros = mil::make_value(
+          mil::make_constant(DType::Float16, {1, channels, 1, 1},
+                             std::vector<float>(static_cast<std::size_t>(channels))));
+      fallback.body.ops.push_back(mil::with_results({"identity", {{"x", zeros}}}));
+      fallback.body.results.push_back(fallback.body.ops.back().results[0]);
+      fallback.outputs.emplace_back("extremes");
+    }
+    guard.risks.insert(guard.risks.end(), watches.risks.begin(), watches.risks.end());
+    guard.room = guard.room && watches.room ? std::min(guard.room, watches.room) : std::nullopt;
   }
 
   const Compilation& compilation_;

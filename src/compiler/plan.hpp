@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/backend.hpp"
+#include "compiler/precision/watches.hpp"
 #include "core/chip.hpp"
 #include "mil/ir.hpp"
 #include "mil/ops/slice.hpp"
@@ -27,6 +28,7 @@ struct PlanTensor {
   Shape engine_shape = {};
   /// The engine holds the last axis as channels, because it is too long to be a row.
   bool last_axis_is_channels = false;
+  bool is_written_in_place = false;  ///< A state that a CPU segment among others changes.
 
   // Set by `fix_layout`.
   std::optional<backends::Layout> port = {};     ///< How a segment with fixed layouts sees it.
@@ -97,6 +99,25 @@ struct Segment {
 
 using Step = std::variant<Copy, Segment, Patches>;
 
+/// Where a run leaves the extremes of a watched value.
+struct PlanWatch {
+  Watch::Kind kind = Watch::Kind::Inner;
+  bool has_low = true;
+  std::optional<mil::Magnitudes> planned = {};
+  std::optional<TensorId> extremes = {};  ///< None if the CPU must read `source` for them.
+  std::int64_t channel = 0;               ///< Of the highest element, which the lowest follows.
+  std::optional<TensorId> source = {};    ///< An input or a state, before it is rounded to fp16.
+};
+
+struct GuardPlan {
+  std::vector<PlanWatch> watches = {};
+  std::vector<Risk> risks = {};
+  /// It has an op such as softmax, whose error grows with the size of its operand.
+  bool minds_growth = false;
+  /// The least of `Watches::room`. None unless the plan's samples vouch for all its values.
+  std::optional<double> room = {};
+};
+
 struct Plan {
   std::vector<PlanTensor> tensors = {};
   /// In declared order, with the declared types. No tensor is in two of these places.
@@ -110,6 +131,8 @@ struct Plan {
   /// for a KV cache, just the slices that change.
   std::vector<Step> steps = {};
 
+  std::optional<GuardPlan> guard = {};
+
   /// Its steps of that kind, in order.
   std::vector<Segment*> segments();
 };
@@ -119,6 +142,7 @@ struct PlanOptions {
   std::optional<Chip> chip = {};
   std::string cpu_reason = "the CPU was asked for";  ///< That segment's reason.
   bool verbatim = false;  ///< The plan is one segment, which is the function unchanged.
+  bool guard = false;
 };
 
 class Compilation;

@@ -61,7 +61,9 @@ Prepared prepare(const mil::Function& function, const Target& target,
   mil::Block& body = prepared.body;
   if (!ranges.empty()) {
     context.notes = std::move(prepared.notes);
-    prepared.planned = rescale(body, look_up_ranges(function, body, ranges), context);
+    const KnownRanges known = look_up_ranges(function, body, ranges);
+    prepared.planned = rescale(body, known.values, context);
+    prepared.is_measured = known.uses_all;
     transforms::dump_ir("rescale", body);
   }
   for (const Pass& pass : function_passes().subspan(count_passes_before_scaling())) {
@@ -69,6 +71,7 @@ Prepared prepare(const mil::Function& function, const Target& target,
     if (ranges.empty() || !scales_in_each_run) run_passes({&pass, 1}, body, context);
   }
   note_raised_ops(function.body, body, context);
+  prepared.fitted = std::move(context.fitted);
   prepared.notes = std::move(context.notes);
 
   // With an op to each result, no tensor is two outputs, or an output and an input.

@@ -22,6 +22,8 @@ struct Prepared {
   std::vector<Patch> patches = {};
   /// The range and scale of each value that has been measured.
   PlannedRanges planned = {};
+  Values fitted = {};        ///< As in `PassContext`.
+  bool is_measured = false;  ///< There were ranges, and each was of a value of this body.
 };
 
 /// With `ranges`, values get constant scales in place of those that each run would work out.

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <atomic>
+
+#include "aneext/error.hpp"
+
 // How a thread that waits cooperates with the processor, and with the interpreter that embeds us.
 namespace aneext {
 
@@ -41,6 +45,18 @@ struct Host {
 inline Host& host() {
   static Host instance;
   return instance;
+}
+
+/// Set by a thread of our own whose long work others can end; null on any other.
+inline thread_local const std::atomic<bool>* stop_flag = nullptr;
+
+inline void throw_if_stopped() {
+  if (stop_flag != nullptr && stop_flag->load()) throw Error("the work was stopped");
+}
+
+/// Ends a wait by throwing, on Ctrl-C or when this thread is to stop.
+inline void check_interrupt() {
+  stop_flag != nullptr ? throw_if_stopped() : host().check_interrupt();
 }
 
 }  // namespace aneext

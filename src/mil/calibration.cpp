@@ -20,6 +20,7 @@ constexpr const char* kMagnitudesKey = "calibration_magnitudes";
 constexpr const char* kCpuOpsKey = "calibration_cpu_ops";
 constexpr const char* kReasonsKey = "calibration_cpu_reasons";
 constexpr std::int64_t kMagnitudeFields = 4;
+constexpr const char* kLowestPeaksKey = "calibration_lowest_peaks";
 
 double lesser_known(double a, double b) { return a > 0 && b > 0 ? std::min(a, b) : a + b; }
 
@@ -29,7 +30,8 @@ void widen(MeasuredRanges& ranges, const MeasuredRanges& more) {
   for (const auto& [key, added] : more) {
     Magnitudes& known = ranges[key];
     known = {std::max(known.peak, added.peak), lesser_known(known.typical, added.typical),
-             lesser_known(known.least, added.least), std::max(known.terms, added.terms)};
+             lesser_known(known.least, added.least), std::max(known.terms, added.terms),
+             lesser_known(known.lowest_peak, added.lowest_peak)};
   }
 }
 
@@ -66,6 +68,10 @@ Calibration calibration_in(const std::vector<Attribute>& attributes) {
   require(keys.empty() ||
           (numbers.type == Type{DType::Float32, {std::ssize(keys), kMagnitudeFields}} &&
            numbers.has_data()));
+  const Constant& lowest_peaks = entry(kLowestPeaksKey);
+  const bool has_lowest_peaks = &lowest_peaks != &kAbsent;
+  require(!has_lowest_peaks || (lowest_peaks.type == Type{DType::Float32, {std::ssize(keys)}} &&
+                                lowest_peaks.has_data()));
   Calibration calibration;
   std::int64_t at = 0;
   const auto next = [&] {
@@ -74,8 +80,11 @@ Calibration calibration_in(const std::vector<Attribute>& attributes) {
     return number;
   };
   for (const std::string& key : keys) {
-    const Magnitudes read{next(), next(), next(), next()};
-    require(read.peak > 0 && read.typical > 0 && read.terms >= 1);
+    Magnitudes read{next(), next(), next(), next()};
+    read.lowest_peak =
+        has_lowest_peaks ? lowest_peaks.number(at / kMagnitudeFields - 1) : read.peak;
+    require(read.peak > 0 && read.typical > 0 && read.terms >= 1 && read.lowest_peak > 0 &&
+            read.lowest_peak <= read.peak);
     calibration.ranges[key] = read;
   }
   const std::vector<std::string>& ops = entry(kCpuOpsKey).strings;
@@ -88,15 +97,19 @@ Calibration calibration_in(const std::vector<Attribute>& attributes) {
 void set_calibration(std::vector<Attribute>& attributes, const Calibration& calibration) {
   std::erase_if(attributes, [](const Attribute& entry) {
     return entry.name == kMeasuredKey || entry.name == kMagnitudesKey || entry.name == kCpuOpsKey ||
-           entry.name == kReasonsKey;
+           entry.name == kReasonsKey || entry.name == kLowestPeaksKey;
   });
   if (!calibration.ranges.empty()) {
     std::vector<std::string> keys;
     std::vector<double> numbers;
+    std::vector<double> lowest_peaks;
     for (const auto& [key, range] : calibration.ranges) {
       keys.push_back(key);
       numbers.insert(numbers.end(), {range.peak, range.typical, range.least, range.terms});
+      lowest_peaks.push_back(range.lowest_peak);
     }
+    attributes.push_back(
+        {kLowestPeaksKey, make_constant(DType::Float32, {std::ssize(keys)}, lowest_peaks)});
     attributes.push_back(
         {kMagnitudesKey,
          make_constant(DType::Float32, {std::ssize(keys), kMagnitudeFields}, numbers)});

@@ -13,9 +13,10 @@ namespace aneext::mil {
 /// The magnitudes that a value took, without zeros, infinities and masks.
 struct Magnitudes {
   double peak = 0;
-  double typical = 0;  ///< The mean, in the sample where that was lowest.
-  double least = 0;    ///< 0 unless an op such as `log` depends on the smallest.
-  double terms = 1;    ///< How many were summed for each element.
+  double typical = 0;      ///< The mean, in the sample where that was lowest.
+  double least = 0;        ///< 0 unless an op such as `log` depends on the smallest.
+  double terms = 1;        ///< How many were summed for each element.
+  double lowest_peak = 0;  ///< The peak, in the sample where that was lowest.
 };
 
 using MeasuredRanges = std::map<std::string, Magnitudes>;

@@ -35,7 +35,7 @@ ProgramOptions resolve(const CompileOptions& options) {
   ProgramOptions resolved{
       .may_fall_back = options.device == Device::Auto && options.emulate.empty(),
       .allow_cpu = options.allow_cpu || options.device != Device::Ane,
-      .plan = {.verbatim = options.verbatim},
+      .plan = {.verbatim = options.verbatim, .guard = options.guard},
       .load = {.threads = options.threads,
                .constants = std::make_shared<transforms::ConstantPool>(backends::evaluate),
                .cache = options.cache,
@@ -86,7 +86,9 @@ Program compile(const Source& source, const CompileOptions& options) {
     function = transforms::specialize(given, {.shapes = options.shapes}, *resolved.load.constants);
     if (options.io_dtype)
       function = transforms::with_io_dtype(std::move(function), *options.io_dtype);
-    calibrate(function, options.samples, options.cpu_ops, resolved.plan.chip);
+    // A guard may calibrate it later, and a calibration goes by names.
+    if (options.guard && resolved.plan.chip) mil::name_values(function);
+    calibrate(function, options.samples, options.cpu_ops, resolved.plan.chip, resolved.allow_cpu);
   }
   return Program(
       std::make_shared<ProgramState>(std::move(function), std::move(resolved), watch.seconds()));

@@ -75,13 +75,17 @@ class PlanLoader {
     Plan plan = timed([&] {
       if (!options_.plan.chip || options_.plan.verbatim)
         return compiler::make_plan(function_, options_.plan);
-      return compiler::make_plan(compilation_.emplace(function_, *options_.plan.chip));
+      return compiler::make_plan(
+          compilation_.emplace(function_, *options_.plan.chip,
+                               compiler::CompilationOptions{.guard = options_.plan.guard}));
     });
     if (!options_.allow_cpu) refuse_cpu_segments(plan);
-    // Each round takes at least one op off the engine.
-    for (load_engine_segments(plan); !culprits_.empty(); load_engine_segments(plan)) {
+    // Each round takes at least one op off the engine, or else the watches.
+    for (load_engine_segments(plan); !culprits_.empty() || is_outdated_;
+         load_engine_segments(plan)) {
       plan = timed([&] {
-        if (!compilation_->keep_on_cpu(std::exchange(culprits_, {}))) {
+        if (std::exchange(is_outdated_, false)) settled_.clear();
+        if (!culprits_.empty() && !compilation_->keep_on_cpu(std::exchange(culprits_, {}))) {
           report_.warnings.emplace_back(
               "using the CPU also for the small pieces between the ops that the Neural Engine "
               "fails on: there are too many to give each a program");
@@ -92,6 +96,10 @@ class PlanLoader {
     }
     compilation_.reset();
 
+    if (has_lost_watches_ && failures_.empty()) {
+      report_.warnings.emplace_back(
+          "the Neural Engine fails on the guard's own ops, so the guard watches only the inputs");
+    }
     for (const std::string& failure : failures_)
       report_.warnings.push_back(cat("using the CPU, because ", failure));
     if (!failures_.empty() && std::ranges::none_of(plan.segments(), is_for_engine)) {
@@ -138,13 +146,13 @@ class PlanLoader {
   void load_engine_segments(Plan& plan) {
     failures_.clear();
     const std::vector<compiler::Segment*> segments = plan.segments();
-    for (std::size_t i = 0; i < segments.size(); ++i) {
+    for (std::size_t i = 0; i < segments.size() && !is_outdated_; ++i) {
       if (!is_for_engine(segments[i])) continue;
       if (const Settled* settled = settle(*segments[i], i)) place(*segments[i], *settled);
     }
   }
 
-  /// Null if it has added to `culprits_` instead.
+  /// Null if another round is needed instead.
   const Settled* settle(compiler::Segment& segment, std::size_t index) {
     Settled fresh{compilation_ ? compilation_->clusters()[index] : compiler::Cluster{}};
     for (const Settled& settled : settled_) {
@@ -156,6 +164,7 @@ class PlanLoader {
     } catch (const DeviceError& error) {
       const auto* failure = dynamic_cast<const backends::FunctionFailure*>(&error);
       if (failure != nullptr && blame_ops(*failure, index)) return nullptr;
+      if (failure != nullptr && blame_watches(index)) return nullptr;
       // A copy, which lets go of the inquiry.
       if (!options_.may_fall_back) throw DeviceError(error);
       fresh.failure = cat("the Neural Engine failed: ", error.what());
@@ -183,6 +192,15 @@ class PlanLoader {
                                    ", which the Neural Engine fails on: ", failure.what()));
     culprits_.insert(culprits_.end(), blame.cpu_ops.begin(), blame.cpu_ops.end());
     return true;
+  }
+
+  /// If the model's ops pass every trial, those of the guard may be the cause.
+  bool blame_watches(std::size_t cluster) {
+    if (!compilation_ || search_.is_device_broken() ||
+        compilation_->watches(cluster).reported.empty())
+      return false;
+    compilation_->stop_reporting();
+    return has_lost_watches_ = is_outdated_ = true;
   }
 
   void place(compiler::Segment& segment, const Settled& settled) {
@@ -217,7 +235,9 @@ class PlanLoader {
   std::optional<compiler::Compilation> compilation_;  ///< None for the CPU, or if verbatim.
   CulpritSearch search_;
   std::vector<Settled> settled_;
+  bool has_lost_watches_ = false;
   // Of the latest round.
+  bool is_outdated_ = false;
   std::vector<compiler::CpuOps> culprits_;
   std::vector<std::string> failures_;
 };

@@ -4,21 +4,34 @@
 
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
+#include "runtime/guard/guard.hpp"
 
 namespace aneext::runtime {
 
-void run_uncounted(const Lease& lease) {
+void warm_up(const Lease& lease) {
   RequestState& request = *lease.request();
+  const Guard* guard = request.guarded.guard;
+  do {
+    request.run(false);
+    for (const NamedTensor& state : request.states) zero_view(state.tensor.view());
+    if (guard != nullptr) guard->await_plan();
+  } while (guard != nullptr && guard->generation() != request.guarded.generation);
+}
+
+void warm_up_unguarded(const Lease& lease) {
+  RequestState& request = *lease.request();
+  const Guard* guard = request.guarded.guard;
+  if (guard != nullptr && guard->generation() != request.guarded.generation) request.follow_guard();
   const Slots::Run slot(request.core->slots, request.footprint);
-  for (const BoundStep& step : request.steps) step.binding->run();
+  for (const BoundStep& step : request.steps) {
+    if (!step.is_verdict) step.binding->run();
+  }
 }
 
 std::vector<ProfileEntry> profile(const Lease& lease) {
   using Kind = ProfileEntry::Kind;
-  run_uncounted(lease);
+  warm_up(lease);
   RequestState& request = *lease.request();
-  for (const NamedTensor& state : request.states) zero_view(state.tensor.view());
-
   const Slots::Run slot(request.core->slots, request.footprint);
   std::vector<ProfileEntry> entries;
   int segments = 0;
@@ -35,7 +48,8 @@ std::vector<ProfileEntry> profile(const Lease& lease) {
       entries.push_back({Kind::Segment, step.segment->backend->device(),
                          cat("segment ", segments++), "", start, duration});
     } else {
-      entries.push_back({Kind::Conversion, Device::Cpu, "conversion", "", start, duration});
+      entries.push_back({Kind::Conversion, Device::Cpu, step.is_verdict ? "guard" : "conversion",
+                         "", start, duration});
     }
     for (backends::OpTiming& op : ops) {
       entries.push_back({Kind::Op, Device::Cpu, std::move(op.description), std::move(op.kind),

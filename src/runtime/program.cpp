@@ -71,12 +71,16 @@ void Program::warm_up() const {
        impl_->specializations_to_warm()) {
     const runtime::Lease lease(std::move(specialized));
     try {
-      runtime::run_uncounted(lease);
+      runtime::warm_up_unguarded(lease);
     } catch (const InputError&) {
       // Zeros are our choice, not the caller's: a program that refuses them is warm up to there.
       continue;
     }
   }
+}
+
+void Program::warm_up(const Tensors& inputs) const {
+  runtime::warm_up(lease_for_tensors(*impl_, inputs));
 }
 
 std::vector<ProfileEntry> Program::profile(const Tensors& inputs) const {

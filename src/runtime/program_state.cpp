@@ -33,15 +33,6 @@ void require_shape(const char* role, const TensorSpec& spec, Dims shape) {
   }
 }
 
-std::vector<Segment> placement_of(compiler::Plan& plan) {
-  std::vector<Segment> placement;
-  for (const compiler::Segment* segment : plan.segments()) {
-    placement.push_back({segment->backend->device(), {}, segment->reason});
-    for (const compiler::SourceOp& op : segment->ops) placement.back().ops.push_back(op.kind);
-  }
-  return placement;
-}
-
 bool same_specialization(const transforms::Specialization& a, const transforms::Specialization& b) {
   const auto content = [](const auto& value) { return value.second->data.text(); };
   return a.shapes == b.shapes && std::ranges::equal(a.values, b.values, {}, content, content);
@@ -51,17 +42,15 @@ bool same_specialization(const transforms::Specialization& a, const transforms::
 
 ProgramState::ProgramState(mil::Function function, ProgramOptions options, double seconds)
     : uses_engine_(options.uses_engine()),
+      seconds_before_(seconds),
+      store_(std::make_shared<PlanStore>(function)),
       function_(std::move(function)),
-      options_(std::move(options)),
-      parameters_(function_) {
-  stats_.compile_time = seconds;
+      options_(std::move(options)) {
   describe_ports();
   if (!is_fixed_) return;
   const std::shared_ptr<SpecializedProgram> specialized = find_or_load({});
-  for (std::size_t i = 0; i < inputs.size(); ++i)
-    inputs[i] = specialized->spec(specialized->plan.inputs[i]);
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    outputs[i] = specialized->spec(specialized->plan.outputs[i]);
+  inputs = specialized->inputs;
+  outputs = specialized->outputs;
 }
 
 void ProgramState::describe_ports() {
@@ -92,9 +81,9 @@ const std::shared_ptr<SpecializedProgram>* ProgramState::find_by_shapes(
   if (!by_shapes_) return nullptr;
   for (const std::shared_ptr<SpecializedProgram>& specialized : specializations_) {
     const auto fits = [&](const ArrayRef& array, const compiler::PlanPort& port) {
-      return std::ranges::equal(array.shape, specialized->plan.tensors[port.tensor].layout.shape);
+      return std::ranges::equal(array.shape, specialized->ports.tensors[port.tensor].layout.shape);
     };
-    if (std::ranges::equal(arrays, specialized->plan.inputs, fits)) {
+    if (std::ranges::equal(arrays, specialized->ports.inputs, fits)) {
       specialized->last_use = ++clock_;
       return &specialized;
     }
@@ -210,27 +199,32 @@ std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Special
                                                        LoadReport& report) {
   const Stopwatch watch;
   mil::Function fixed_function;
-  if (!is_fixed_)
+  if (!is_fixed_) {
     fixed_function = transforms::specialize(function_, fixed, *options_.load.constants);
+    store_->store_calibration_in(fixed_function);
+  }
+  const mil::Function& function = is_fixed_ ? function_ : fixed_function;
   report.compile_seconds = watch.seconds();
   make_room();
+  compiler::Plan made = load_plan(function, options_, suspects_, report);
+  const std::shared_ptr<LoadedPlan> loaded = store_->add(std::move(made), report);
+  const compiler::Plan& plan = loaded->plan;
   auto specialized = std::make_shared<SpecializedProgram>(
-      load_plan(is_fixed_ ? function_ : fixed_function, options_, suspects_, report),
-      parameters_.values(), core);
-  specialized->fixed = fixed;
-  std::erase_if(living_, [](const auto& other) { return other.expired(); });
-  living_.push_back(specialized);
-  auto placement = std::make_shared<const std::vector<Segment>>(placement_of(specialized->plan));
+      SpecializedProgram{core, fixed, {plan.tensors, plan.inputs, plan.outputs, plan.states}});
+  for (const compiler::PlanPort& port : plan.inputs)
+    specialized->inputs.push_back(loaded->spec(port));
+  for (const compiler::PlanPort& port : plan.outputs)
+    specialized->outputs.push_back(loaded->spec(port));
+  if (plan.guard) {
+    specialized->guard = std::make_shared<Guard>(
+        Planned{std::make_shared<const mil::Function>(function), loaded}, options_, store_, core);
+  } else {
+    specialized->plan = loaded;
+  }
 
   const BriefLock lock;
   specializations_.push_back(specialized);
   specialized->last_use = ++clock_;
-  placement_.swap(placement);
-  for (const Segment& segment : *placement_) engine_segments_ += segment.device == Device::Ane;
-  compiled_segments_ += report.compiled_segments;
-  stats_.cache_hit = engine_segments_ > 0 && compiled_segments_ == 0;
-  stats_.compile_time += report.compile_seconds;
-  stats_.load_time += report.load_seconds;
   return specialized;
 }
 
@@ -238,7 +232,8 @@ mil::Function ProgramState::snapshot() {
   const std::lock_guard lock(mutex_);
   require_open();
   mil::Function function = function_;
-  parameters_.store_in(function);
+  store_->store_parameters_in(function);
+  store_->store_calibration_in(function);
   return function;
 }
 
@@ -259,28 +254,11 @@ std::shared_ptr<ProgramState> ProgramState::specialize(const Shapes& shapes) {
 }
 
 void ProgramState::set_parameters(const NamedArrays& arrays) {
-  ParameterValues staged;
-  {
-    const std::lock_guard lock(mutex_);
-    require_open();
-    staged = parameters_.stage(arrays);
-  }
-  const Slots::Pause pause(core->slots);
-  const std::lock_guard lock(mutex_);
   require_open();
-  const auto exchange = [&] {
-    parameters_.exchange(staged);
-    for (const std::weak_ptr<SpecializedProgram>& living : living_) {
-      if (const auto specialized = living.lock()) specialized->refresh_parameters();
-    }
-  };
-  try {
-    exchange();
-  } catch (const InputError&) {
-    // A value is too large for the engine's fp16.
-    exchange();
-    throw;
-  }
+  const ParameterValues staged = store_->stage(arrays);
+  const Slots::Pause pause(core->slots);
+  require_open();
+  store_->set_parameters(staged);
 }
 
 void ProgramState::close() {
@@ -291,37 +269,34 @@ void ProgramState::close() {
   const std::lock_guard slow_lock(mutex_);
   function_ = {};
   options_ = {};
-  parameters_ = Parameters(function_);
+  store_->close();
   const BriefLock lock;
   specializations.swap(specializations_);
   for (RequestState* request : core->requests) {
     if (request->in_flight.exchange(true, std::memory_order_acquire)) continue;
     steps.push_back(std::exchange(request->steps, {}));
     specializations.push_back(std::move(request->specialized));
+    request->guarded.guard = nullptr;
     request->end();
   }
 }
 
 std::vector<Segment> ProgramState::placement() const {
-  std::shared_ptr<const std::vector<Segment>> latest;
-  {
-    const BriefLock lock;
-    latest = placement_;
-  }
+  const auto latest = store_->placement();
   return latest ? *latest : std::vector<Segment>{};
 }
 
 Device ProgramState::device() const {
-  const BriefLock lock;
-  const bool engine = placement_
-                          ? std::ranges::count(*placement_, Device::Ane, &Segment::device) > 0
-                          : uses_engine_;
+  const auto latest = store_->placement();
+  const bool engine =
+      latest ? std::ranges::count(*latest, Device::Ane, &Segment::device) > 0 : uses_engine_;
   return engine ? Device::Ane : Device::Cpu;
 }
 
 Stats ProgramState::stats() const {
-  const BriefLock lock;
-  Stats stats = stats_;
+  Stats stats = store_->stats();
+  stats.compile_time += seconds_before_;
+  stats.cpu_runs = core->cpu_runs.load(std::memory_order_relaxed);
   stats.runs = core->runs.load(std::memory_order_relaxed);
   stats.failures = core->failures.load(std::memory_order_relaxed);
   stats.engine_time = static_cast<double>(core->engine_nanoseconds.load()) * 1e-9;

@@ -9,7 +9,7 @@
 #include "aneext/program.hpp"
 #include "runtime/loader.hpp"
 #include "runtime/locks.hpp"
-#include "runtime/parameters.hpp"
+#include "runtime/plan_store.hpp"
 #include "runtime/specialized_program.hpp"
 #include "runtime/views.hpp"
 
@@ -64,23 +64,19 @@ class ProgramState {
   Shapes default_shapes_;
   bool is_fixed_ = true;   ///< One specialisation serves every call.
   bool by_shapes_ = true;  ///< The shapes of the inputs say which serves a call.
-  bool uses_engine_ = false;
+  const bool uses_engine_;
+  const double seconds_before_;
+  const std::shared_ptr<PlanStore> store_;
 
   SlowMutex mutex_;
   // Guarded by `mutex_`.
   mil::Function function_;
   ProgramOptions options_;
   Suspects suspects_;
-  Parameters parameters_;
-  std::vector<std::weak_ptr<SpecializedProgram>> living_;  ///< Also those that only requests keep.
 
   // Guarded by `BriefLock`.
   std::vector<std::shared_ptr<SpecializedProgram>> specializations_;
   std::uint64_t clock_ = 0;
-  std::shared_ptr<const std::vector<Segment>> placement_;
-  Stats stats_;
-  int engine_segments_ = 0;
-  int compiled_segments_ = 0;
 };
 
 }  // namespace aneext::runtime

@@ -1,5 +1,10 @@
 #include "aneext/request.hpp"
 
+#include <algorithm>
+#include <iterator>
+#include <span>
+
+#include "runtime/guard/guard.hpp"
 #include "runtime/locks.hpp"
 #include "runtime/names.hpp"
 #include "runtime/request_state.hpp"
@@ -32,19 +37,37 @@ void RequestState::begin() {
     core->slots.require_open();  // `close` marks each idle request for a moment.
     fail<InputError>("the request is in flight; wait for it, or use another");
   }
-}
-
-void RequestState::run() {
-  const InFlight marked(*this);
-  const Slots::Run slot(core->slots, footprint);
-  std::uint64_t engine_time = 0;
+  if (guarded.guard == nullptr || guarded.guard->generation() == guarded.generation) return;
   try {
-    for (const BoundStep& step : steps) engine_time += step.binding->run().engine_nanoseconds;
+    follow_guard();
   } catch (const std::exception&) {
-    core->record(true, engine_time);
+    end();
     throw;
   }
-  core->record(false, engine_time);
+}
+
+void RequestState::follow_guard() {
+  const std::uint64_t generation = guarded.guard->generation();
+  std::vector<BoundStep> bound = guarded.guard->bind(guarded.ports, guarded.by_cpu);
+  std::ranges::move(std::span(steps).last(guarded.carries), std::back_inserter(bound));
+  steps = std::move(bound);
+  guarded.generation = generation;
+}
+
+void RequestState::run(bool counts) {
+  {
+    const InFlight marked(*this);
+    const Slots::Run slot(core->slots, footprint);
+    std::uint64_t engine_time = 0;
+    try {
+      for (const BoundStep& step : steps) engine_time += step.binding->run().engine_nanoseconds;
+    } catch (const std::exception&) {
+      if (counts) core->record(true, engine_time);
+      throw;
+    }
+    if (counts) core->record(false, engine_time, guarded.by_cpu);
+  }
+  core->mailbox.deliver();
 }
 
 }  // namespace runtime

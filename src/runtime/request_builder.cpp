@@ -1,12 +1,10 @@
 #include "runtime/request_builder.hpp"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "core/dtype.hpp"
 #include "runtime/names.hpp"
-#include "runtime/patches.hpp"
 #include "runtime/views.hpp"
 
 namespace aneext::runtime {
@@ -28,28 +26,6 @@ bool may_repeat_elements(const backends::Layout& layout) {
     reach += stride * (size - 1);
   }
   return false;
-}
-
-void require_fit(const std::string& name, const backends::View& given,
-                 const compiler::PlanTensor& storage) {
-  const backends::Layout& wanted = storage.layout;
-  const auto refuse = [&](const std::string& cause) {
-    fail<InputError>("cannot bind ", quote(name), ": ", cause);
-  };
-  if (given.layout.dtype != wanted.dtype || given.layout.shape != wanted.shape) {
-    refuse(cat("expected ", wanted.dtype, " ", wanted.shape, ", got ", given.layout.dtype, " ",
-               given.layout.shape));
-  }
-  if (storage.allocator != nullptr && given.buffer->surface() == nullptr) {
-    refuse("the engine needs a surface, and this tensor is in ordinary memory");
-  }
-  if (!storage.port) return;
-  if (!same_strides(wanted.shape, given.layout.strides, wanted.strides)) {
-    refuse(cat("the engine needs the strides ", wanted.strides, ", got ", given.layout.strides));
-  }
-  if (given.buffer->size() < storage.port->size) {
-    refuse(cat("the engine needs ", storage.port->size, " bytes, got ", given.buffer->size()));
-  }
 }
 
 /// How many times the copies and segments read or write each tensor.
@@ -83,20 +59,22 @@ class RequestBuilder {
  public:
   explicit RequestBuilder(const SpecializedProgram& specialized)
       : specialized_(specialized),
-        plan_(specialized.plan),
+        plan_(specialized.ports),
         inputs_(plan_.inputs),
         outputs_(plan_.outputs),
         states_(plan_.states),
-        views_(plan_.tensors.size()) {
-    for (const auto& [id, view] : specialized.shared) views_[id] = view;
-    for (const compiler::Step& step : plan_.steps) steps_.push_back(&step);
+        storage_(plan_) {
+    if (!specialized.plan) return;
+    storage_.give_parameters(*specialized.plan);
+    for (const compiler::Step& step : specialized.plan->plan.steps) steps_.push_back(&step);
   }
 
   void bind(const std::map<std::string, Tensor>& given) {
     for (const auto& [name, tensor] : given) {
       const auto [id, written] = find_port(name);
-      require_fit(name, tensor.view(), plan_.tensors[id]);
-      views_[id] = tensor.view();
+      if (const std::string cause = misfit(tensor.view(), plan_.tensors[id]); !cause.empty())
+        fail<InputError>("cannot bind ", quote(name), ": ", cause);
+      storage_.give(id, tensor.view());
       bound_.push_back({&name, &tensor, id, written});
     }
   }
@@ -117,7 +95,7 @@ class RequestBuilder {
                          " to ", quote(input));
       }
       // A copy, not a swap, so that a view of the state stays valid across runs.
-      carried_.push_back({from, to});
+      carried_.push_back({from, to, input});
       for (Bound& bound : bound_) bound.written |= bound.id == to;
     }
     for (const compiler::PlanPort& input : inputs_) {
@@ -147,11 +125,11 @@ class RequestBuilder {
 
   /// Makes the surface itself the port, wherever an fp32 port is only converted to or from it.
   void skip_port_conversions() {
-    const std::vector<int> uses = count_uses(plan_);
+    const std::vector<int> uses = count_uses(specialized_.plan->plan);
     const auto skip = [&](Ports& ports, TensorId port_side, TensorId far_side) {
       const auto port = std::ranges::find(ports, port_side, &compiler::PlanPort::tensor);
       // A state or a parameter may change before the results are read.
-      const bool changes = specialized_.shared.contains(far_side) ||
+      const bool changes = specialized_.plan->shared.contains(far_side) ||
                            std::ranges::count(states_, far_side, &compiler::PlanPort::tensor) > 0;
       const bool only_converted = port != ports.end() && uses[port_side] == 1 &&
                                   plan_.tensors[port_side].layout.dtype == DType::Float32 &&
@@ -169,12 +147,23 @@ class RequestBuilder {
 
   std::shared_ptr<RequestState> build() {
     auto request = std::make_shared<RequestState>(specialized_.core);
-    for (const compiler::Step* step : steps_) {
-      request->steps.push_back(
-          std::visit([this](const auto& kind) { return bind_step(kind); }, *step));
-    }
+    for (const compiler::Step* step : steps_)
+      request->steps.push_back(bind_step(*specialized_.plan, *step, storage_));
     // A patch can read an input, so the carries, which overwrite inputs, come last.
-    for (const compiler::Copy& copy : carried_) request->steps.push_back(bind_step(copy));
+    for (const Carry& carry : carried_) {
+      request->steps.push_back(
+          {bind_copy(view(carry.from), view(carry.to), cat("input ", quote(carry.input)))});
+    }
+    if (specialized_.guard) {
+      request->guarded = {
+          .guard = specialized_.guard.get(),
+          .ports = {views_at(plan_.inputs), views_at(plan_.outputs), views_at(plan_.states)},
+          .carries = carried_.size()};
+      for (const compiler::PlanPort& input : plan_.inputs)
+        request->guarded.ports.is_carried.push_back(
+            std::ranges::count(carried_, input.tensor, &Carry::to) > 0);
+      request->follow_guard();
+    }
     request->inputs = tensors_at(inputs_);
     request->outputs = tensors_at(outputs_);
     request->states = tensors_at(states_);
@@ -182,7 +171,7 @@ class RequestBuilder {
       const TensorId declared = plan_.outputs[find_name(plan_.outputs, output.name)].tensor;
       request->result_dtypes.push_back(plan_.tensors[declared].layout.dtype);
     }
-    request->brief = is_brief(plan_);
+    request->brief = specialized_.plan && is_brief(specialized_.plan->plan);
     return request;
   }
 
@@ -208,6 +197,12 @@ class RequestBuilder {
     bool written;
   };
 
+  struct Carry {
+    TensorId from;
+    TensorId to;
+    std::string input;
+  };
+
   /// The port's tensor, and whether runs write it.
   std::pair<TensorId, bool> find_port(const std::string& name) const {
     for (const Ports* ports : {&inputs_, &states_, &outputs_}) {
@@ -219,37 +214,13 @@ class RequestBuilder {
                      list_names(states_));
   }
 
-  const backends::View& view(TensorId id) {
-    std::optional<backends::View>& slot = views_[id];
-    if (!slot) slot = allocate_view(plan_.tensors[id].layout, plan_.tensors[id].allocator);
-    return *slot;
-  }
+  const backends::View& view(TensorId id) { return storage_.view(id); }
 
-  BoundStep bind_step(const compiler::Copy& copy) {
-    return {bind_copy(view(copy.from), view(copy.to),
-                      specialized_.describe_copy(copy.from, copy.to), copy.is_mask)};
-  }
-
-  BoundStep bind_step(const compiler::Segment& segment) {
-    const auto views_of = [&](const std::vector<TensorId>& ids) {
-      std::vector<backends::View> views;
-      for (const TensorId id : ids) {
-        views.push_back(view(id));
-        const std::optional<backends::Layout>& port = plan_.tensors[id].port;
-        if (segment.fixed_layouts && port) views.back().layout = *port;
-      }
-      return views;
-    };
-    return {segment.executable->bind(views_of(segment.inputs), views_of(segment.outputs)),
-            &segment};
-  }
-
-  BoundStep bind_step(const compiler::Patches& patches) {
-    return {bind_patches(
-        patches, [&](TensorId id) { return view(id); },
-        [&](const compiler::Patch& patch) {
-          return specialized_.describe_copy(patch.from, patch.to);
-        })};
+  std::vector<backends::View> views_at(const Ports& ports) {
+    std::vector<backends::View> views;
+    views.reserve(ports.size());
+    for (const auto& port : ports) views.push_back(view(port.tensor));
+    return views;
   }
 
   std::vector<NamedTensor> tensors_at(const Ports& ports) {
@@ -265,8 +236,8 @@ class RequestBuilder {
   Ports outputs_;
   Ports states_;
   std::vector<const compiler::Step*> steps_;
-  std::vector<compiler::Copy> carried_;
-  std::vector<std::optional<backends::View>> views_;
+  std::vector<Carry> carried_;
+  Storage storage_;
   std::vector<Bound> bound_;
 };
 
@@ -286,7 +257,8 @@ std::shared_ptr<RequestState> build_request(const std::shared_ptr<SpecializedPro
 
 std::shared_ptr<RequestState> build_pooled_request(const SpecializedProgram& specialized) {
   RequestBuilder builder(specialized);
-  builder.skip_port_conversions();
+  // The CPU may have to repeat a guarded run, and to give what fp16 cannot hold.
+  if (!specialized.guard) builder.skip_port_conversions();
   return builder.build();
 }
 

@@ -10,8 +10,8 @@ namespace aneext::runtime {
 std::shared_ptr<RequestState> build_request(const std::shared_ptr<SpecializedProgram>& specialized,
                                             const RequestOptions& options);
 
-/// A request for the pool. Arrays are converted as they enter and leave it, so an fp32
-/// port of the engine is just the fp16 surface.
+/// A request for the pool. Arrays are converted as they enter and leave it, so without a
+/// guard an fp32 port of the engine is just the fp16 surface.
 std::shared_ptr<RequestState> build_pooled_request(const SpecializedProgram& specialized);
 
 }  // namespace aneext::runtime

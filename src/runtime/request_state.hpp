@@ -1,41 +1,35 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "aneext/request.hpp"
-#include "compiler/plan.hpp"
+#include "runtime/guard/route.hpp"
 #include "runtime/program_core.hpp"
 
 namespace aneext::runtime {
 
+class Guard;
 struct SpecializedProgram;
-
-/// A step of the plan, over the memory of one request.
-struct BoundStep {
-  /// The backend that runs it off the CPU, while the caller goes on; otherwise null.
-  const backends::Backend* async_backend() const {
-    return segment != nullptr && segment->backend->device() != Device::Cpu ? segment->backend
-                                                                           : nullptr;
-  }
-
-  std::unique_ptr<backends::Binding> binding;
-  const compiler::Segment* segment = nullptr;  ///< Null for a copy, or for patches.
-};
 
 struct RequestState {
   explicit RequestState(std::shared_ptr<ProgramCore> program) : core(std::move(program)) {}
   ~RequestState();
 
-  /// Marks the request as in flight, until the device has let go. Throws `InputError` if it is
-  /// already.
+  /// Marks the request as in flight, until the device has let go, and takes up its guard's latest
+  /// plan. Throws `InputError` if it is in flight already.
   void begin();
   void end() noexcept { in_flight.store(false, std::memory_order_release); }
 
-  /// Marks it, takes a slot, runs every step and counts the run.
-  void run();
+  /// Marks it, takes a slot, runs every step, and then gives the program's warnings.
+  void run(bool counts = true);
+
+  /// Puts the steps of the guard's present plan before the carries.
+  void follow_guard();
 
   const std::shared_ptr<ProgramCore> core;
   /// In order; there may be none. Use them only between `begin` and `end`: `close` takes them from
@@ -43,6 +37,14 @@ struct RequestState {
   std::vector<BoundStep> steps;
   /// Keeps the plan of a user's request alive, as a `Lease` does for one of the pool.
   std::shared_ptr<SpecializedProgram> specialized;
+  /// What it needs to change plans; `guard` is null if it has none. The steps keep that alive.
+  struct Guarded {
+    Guard* guard = nullptr;
+    PortViews ports = {};
+    std::uint64_t generation = 0;
+    std::size_t carries = 0;
+    bool by_cpu = false;  ///< In the last run.
+  } guarded;
   Footprint footprint;  ///< Empty for a leased request.
   std::atomic<bool> in_flight = false;
 

@@ -37,7 +37,7 @@ compiler::NamedInputs read_inputs(const mil::Function& function, const Tensors& 
 }
 
 void calibrate(mil::Function& function, const std::vector<Tensors>& samples,
-               const std::vector<std::string>& cpu_ops, std::optional<Chip> chip) {
+               const std::vector<std::string>& cpu_ops, std::optional<Chip> chip, bool allow_cpu) {
   if (samples.empty() && cpu_ops.empty()) return;
   mil::name_values(function);
   mil::Calibration calibration = mil::calibration_in(function.attributes);
@@ -56,7 +56,8 @@ void calibrate(mil::Function& function, const std::vector<Tensors>& samples,
     }
   }
   if (!shows_anything) fail<InputError>("the samples are all zeros, which show no range");
-  for (const Chip judged : chips) compiler::keep_strays_on_cpu(calibration, read, judged);
+  for (const Chip judged : chips)
+    compiler::keep_strays_on_cpu(calibration, read, judged, allow_cpu);
   mil::set_calibration(function.attributes, calibration);
 }
 

@@ -16,6 +16,7 @@ compiler::NamedInputs read_inputs(const mil::Function& function, const Tensors& 
 /// Adds to the calibration that the specialised `function` carries. Without a chip, the samples are
 /// judged on two that differ. Throws `InputError`, naming the sample or the pattern.
 void calibrate(mil::Function& function, const std::vector<Tensors>& samples,
-               const std::vector<std::string>& cpu_ops, std::optional<Chip> chip);
+               const std::vector<std::string>& cpu_ops, std::optional<Chip> chip,
+               bool allow_cpu = true);
 
 }  // namespace aneext::runtime

@@ -1,6 +1,7 @@
 #include "runtime/views.hpp"
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <utility>
@@ -50,7 +51,40 @@ std::pair<std::intptr_t, std::intptr_t> address_range(const ArrayRef& array) {
   return {begin, end};
 }
 
+void scan_extremes(const backends::Layout& layout, const std::byte* data, std::size_t axis,
+                   Extremes& extremes) {
+  const bool is_flat = layout.shape.empty() || (axis == 0 && layout.is_dense());
+  if (!is_flat && axis + 1 < layout.shape.size()) {
+    for (std::int64_t i = 0; i < layout.shape[axis]; ++i)
+      scan_extremes(layout, data + i * layout.strides[axis], axis + 1, extremes);
+    return;
+  }
+  constexpr std::int64_t kChunk = 256;
+  static constexpr std::int64_t kFloatStride[] = {sizeof(float)};
+  const std::int64_t length = is_flat ? element_count(layout.shape) : layout.shape[axis];
+  const std::int64_t stride[] = {is_flat ? bit_width(layout.dtype) / 8 : layout.strides[axis]};
+  float numbers[kChunk];
+  for (std::int64_t first = 0; first < length; first += kChunk) {
+    const std::int64_t count[] = {std::min(kChunk, length - first)};
+    Conversion(count, layout.dtype, stride, DType::Float32, kFloatStride)
+        .run(data + first * stride[0], numbers);
+    // Most of what is read here is zeros.
+    std::uint32_t bits = 0;
+    for (std::int64_t i = 0; i < count[0]; ++i) bits |= std::bit_cast<std::uint32_t>(numbers[i]);
+    for (std::int64_t i = 0; bits != 0 && i < count[0]; ++i) {
+      extremes.high = std::isnan(numbers[i]) ? HUGE_VALF : std::max(extremes.high, numbers[i]);
+      extremes.low = std::min(extremes.low, numbers[i]);
+    }
+  }
+}
+
 }  // namespace
+
+Extremes extremes_of(const View& view) {
+  Extremes extremes;
+  scan_extremes(view.layout, view.buffer->data(), 0, extremes);
+  return extremes;
+}
 
 ArrayRef array_of(const View& view) {
   return {view.buffer->data(), view.layout.dtype, view.layout.shape, view.layout.strides};

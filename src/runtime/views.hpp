@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <memory>
 #include <string>
 
@@ -33,6 +35,24 @@ void write_view(const ArrayRef& from, const backends::View& to, const char* role
 /// A new dense tensor of `dtype`, written as by `write_view`.
 backends::View dense_copy(const ArrayRef& from, DType dtype, const char* role,
                           const std::string& name);
+
+/// The highest and the lowest element of a tensor; either may be 0 if it has none on that side.
+struct Extremes {
+  float high = 0;  ///< NaN or infinite if an element is NaN.
+  float low = 0;
+
+  bool is_zero() const { return high == 0 && low == 0; }
+  bool overflows() const { return !(high < HUGE_VALF) || std::isnan(low); }
+  bool has_minus_infinity() const { return low == -HUGE_VALF; }
+  bool is_finite() const { return !overflows() && !has_minus_infinity(); }
+  /// Of those that are finite.
+  float peak() const {
+    return std::max({overflows() ? 0 : high, has_minus_infinity() || overflows() ? 0 : -low, 0.0F});
+  }
+};
+
+/// Reads every element, and allocates nothing.
+Extremes extremes_of(const backends::View& view);
 
 /// Whether the ranges of addresses that the two span have a byte in common.
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);

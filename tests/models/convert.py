@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import torch
+import varied
 from recipes import RECIPES, flan_t5_tokens
 
 
@@ -14,6 +15,11 @@ def recipe(name):
 
 def write_inputs(name, path):
     np.savez(path, **{key: tensor.numpy() for key, tensor in recipe(name).inputs.items()})
+
+
+def write_varied(name, path):
+    feeds = list(varied.INPUTS[name]())
+    np.savez(path, **{key: np.stack([np.asarray(feed[key]) for feed in feeds]) for key in feeds[0]})
 
 
 def write_expected(name, path, weights=None):

@@ -59,14 +59,19 @@ def padded_tokens(name, length):
     }
 
 
+def normalised(image):
+    """As for ImageNet."""
+    pixels = (np.asarray(image) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return torch.tensor(pixels.transpose(2, 0, 1)[None].copy()).float()
+
+
 def photograph():
-    """A photograph that ships with scikit-learn, normalised as for ImageNet."""
+    """A photograph that ships with scikit-learn."""
     from PIL import Image
     from sklearn.datasets import load_sample_image
 
     image = Image.fromarray(load_sample_image("china.jpg")).resize((224, 224))
-    pixels = (np.asarray(image) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    return {"pixel_values": torch.tensor(pixels.transpose(2, 0, 1)[None].copy()).float()}
+    return {"pixel_values": normalised(image)}
 
 
 def speech():

@@ -37,7 +37,7 @@ def test_one_engine_segment_has_the_work_and_matches_pytorch(name, file, chip):
     assert [segment.device for segment in report.segments].count("ane") == 1
     assert report.engine_share >= 0.99
     assert "uncertain" not in {finding.verdict for finding in report.findings}
-    with aneext.compile(file(name), emulate=chip) as program:
+    with aneext.compile(file(name), emulate=chip, guard=False) as program:
         assert_matches_pytorch(program, name)
 
 
@@ -60,6 +60,8 @@ def test_it_runs_on_the_engine(name, file, chip, tmp_path):
 
 
 if __name__ == "__main__":
-    with aneext.compile(sys.argv[2], device="ane", allow_cpu=True, cache=False) as loaded:
+    with aneext.compile(
+        sys.argv[2], device="ane", allow_cpu=True, cache=False, guard=False
+    ) as loaded:
         assert [segment.device for segment in loaded.placement].count("ane") == 1
         assert_matches_pytorch(loaded, sys.argv[1])

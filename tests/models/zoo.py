@@ -75,6 +75,13 @@ def inputs(name):
     return dict(np.load(path))
 
 
+def varied_inputs(name):
+    """A hundred more, as a list of such dicts."""
+    path = _cached(name, "varied", "inputs.npz", lambda convert, to: convert.write_varied(name, to))
+    arrays = dict(np.load(path))
+    return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
+
+
 def expected(name):
     """PyTorch's fp32 outputs by name; for a compressed model, on its weights expanded."""
 

@@ -16,7 +16,7 @@ def emulate(build, chip, *inputs, verbatim):
     arrays = [half(values) for values in inputs]
     g = aneext.Graph()
     g.output("y", build(g, *(g.input(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays))))
-    program = aneext.compile(g, emulate=chip, verbatim=verbatim)
+    program = aneext.compile(g, emulate=chip, guard=False, verbatim=verbatim)
     # A cure must work on the engine, and not by leaving it.
     assert [segment.reason.startswith(f"emulates the {chip}") for segment in program.placement] == [
         True

@@ -39,7 +39,7 @@ def on_engine(build, chip="M1", **inputs):
     g = model(build, **inputs)
     report = aneext.check(g, chip)
     assert devices(report) == ["ane"], report
-    return aneext.compile(g, emulate=chip, threads=1)(**inputs), report
+    return aneext.compile(g, emulate=chip, guard=False, threads=1)(**inputs), report
 
 
 def rules(report):

@@ -255,7 +255,8 @@ def compare(seed, **options):
     expected = aneext.compile(graph.g, device="cpu", threads=1).run(graph.feed)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        with aneext.compile(graph.g, threads=1, cache=False, verify=False, **options) as program:
+        options = {"threads": 1, "cache": False, "verify": False, "guard": False, **options}
+        with aneext.compile(graph.g, **options) as program:
             outputs = program.run(graph.feed)
             placement = program.placement
     for name, array in expected.items():

@@ -6,6 +6,7 @@ Each step is written once, and runs on a `Graph` or on NumPy, which gives the re
 
 import sys
 import warnings
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ import aneext
 TOKENS, WIDTH = 16, 32
 TOLERANCE = 0.05
 SAMPLES, OTHERS = range(100, 104), range(3)  # Seeds of inputs.
+SIZES = (0, 1, 1000, 1, 0.001)  # Of the inputs that a guarded program gets in turn.
 
 
 class Numpy:
@@ -209,7 +211,9 @@ KINDS = [name for name in vars(Step) if not name.startswith("_")]
 
 
 def relative_error(got, expected):
-    """In L2. It is infinite if either side is not finite, or if nothing but zeros is expected."""
+    """In L2. It is infinite if either side is not finite, or if only one side is all zeros."""
+    if not (got.any() or expected.any()):
+        return 0.0
     with np.errstate(all="ignore"):
         error = np.linalg.norm(got.astype(np.float64) - expected) / np.linalg.norm(expected)
     return float(error) if np.isfinite(error) else np.inf
@@ -268,6 +272,35 @@ class StrainedGraph:
         errors = [relative_error(program(**feed), self.reference(feed)) for feed in feeds]
         return max(errors, default=None)
 
+    def guarded_error(self, chip, through_requests, tally):
+        """The worst over inputs of each of `SIZES`, with no samples. `tally` counts the runs."""
+        dtype = np.float16 if through_requests else np.float32
+        program = aneext.compile(self.graph(), emulate=chip, io_dtype=dtype, threads=1)
+        request = program.request()
+        worst = 0.0
+        for seed, times in enumerate(SIZES):
+            with np.errstate(all="ignore"):
+                feed = {name: x.astype(dtype) for name, x in self.inputs(seed, times).items()}
+                expected = self.reference(feed)
+                ports_hold = relative_error(expected.astype(dtype), expected) < 0.01
+            if not np.isfinite(feed["x"]).all():
+                continue
+            before = program.stats.cpu_runs
+            if through_requests:
+                for name, x in feed.items():
+                    request.inputs[name][...] = x
+                request.run()
+                got = np.asarray(request.outputs["y"])
+            else:
+                got = program(**feed)
+                # One way waits for each new plan, and the other takes it whenever it comes.
+                program.warm_up(feed)
+            if ports_hold and self.is_well_conditioned(feed):
+                worst = max(worst, relative_error(got, expected))
+                tally["cpu" if program.stats.cpu_runs > before else "engine"] += 1
+        program.close()
+        return worst
+
     def compile_with_samples(self, **options):
         samples = [self.inputs(seed) for seed in SAMPLES]
         return aneext.compile(self.graph(), samples=samples, **options)
@@ -281,24 +314,30 @@ class StrainedGraph:
         return next((case.shrunk(fails) for case in candidates if fails(case)), self)
 
 
-def _failure(case, chip):
-    try:
-        error = case.error(case.compile_with_samples(emulate=chip, threads=1))
-    except aneext.Error as raised:
-        return repr(raised)
-    return f"{error:.1%} off" if error is not None and error > TOLERANCE else None
+def guard_failure(case, chip, tally):
+    """What goes wrong with the guard on, through calls and through fp16 requests, or None."""
+    for through_requests in (False, True):
+        way = "requests" if through_requests else "calls"
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", aneext.PrecisionWarning)
+                error = case.guarded_error(chip, through_requests, tally)
+        except aneext.Error as raised:
+            return f"{raised!r} through {way}"
+        if error > TOLERANCE:
+            return f"{error:.1%} off through {way}"
+    return None
 
 
 def _main(first, count):
-    warnings.simplefilter("ignore")
-    failed = 0
+    failed, tally = 0, Counter()
     for seed in range(first, first + count):
         case, chip = StrainedGraph.draw(seed), ("M1", "M4")[seed % 2]
-        if _failure(case, chip):
+        if failure := guard_failure(case, chip, tally):
             failed += 1
-            small = case.shrunk(lambda other, chip=chip: _failure(other, chip))
-            print(f"seed {seed}, {chip}: {small}: {_failure(small, chip)}", flush=True)
-    print(f"{failed} of {count} failed")
+            small = case.shrunk(lambda other, chip=chip: guard_failure(other, chip, Counter()))
+            print(f"seed {seed}, {chip}: {failure}: {small}", flush=True)
+    print(f"{failed} of {count} failed; who answered the judged runs: {dict(tally)}")
     return failed > 0
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from .. import _core
 from .._errors import InputError
 from .._source import Samples, SourceLike, Weights, mil_of, read_source, read_structure
-from .outcome import describe_repair, largest_error
+from .outcome import describe_call, describe_repair
 from .report import VERDICTS, Divergence, Finding, Report, Segment
 from .rules import rules
 
@@ -29,6 +29,7 @@ def check(
     verbatim: bool = False,
     samples: Samples | None = None,
     cpu_ops: Sequence[str] = (),
+    guard: bool = True,
 ) -> Report:
     """Say where each op of a model would run on a chip, and why. It needs no Mac.
 
@@ -45,6 +46,8 @@ def check(
         verbatim: Judges the text as written, which is what `compile(verbatim=True)` hands over.
         samples: As for `compile`. The first fixes free dimensions, if nothing else does.
         cpu_ops: As for `compile`.
+        guard: As for `compile`. Its few ops are in no segment's `mil`; `guard_seconds` has
+            their cost.
     """
     if not isinstance(tolerance, int | float) or not 0 <= tolerance < float("inf"):
         raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
@@ -59,27 +62,27 @@ def check(
 
     written = mil_of(source) if verbatim else None
 
-    def report_with(given: Samples | None) -> Report:
-        options = (function, shapes, inputs, tolerance, bool(verbatim), given, cpu_ops)
-        return _report(_core.check(module, chip, *options), list(warnings), written)
+    def report_with(given: Samples | None) -> tuple[Report, tuple[bool, str] | None]:
+        options = (function, shapes, inputs, tolerance, bool(verbatim), given, cpu_ops, bool(guard))
+        rows = _core.check(module, chip, *options)
+        return _report(rows, list(warnings), written), rows[-1]
 
-    report = report_with(samples)
+    report, call = report_with(samples)
     if inputs is None or report.output_errors is None:
         return report
-    if max(report.output_errors.values(), default=0) <= tolerance:
-        return replace(report, _outcome=(("Outputs hold", largest_error(report)),))
-    outcome = [("Outputs stray", largest_error(report))]
-    # NaN and zeros are inputs, but no samples.
-    with suppress(InputError):
-        if not verbatim:
-            outcome += describe_repair(report, report_with([*(samples or ()), inputs]))
+    holds, doubt = call or (max(report.output_errors.values(), default=0) <= tolerance, "")
+    outcome = list(describe_call(report, holds, doubt, guarded=bool(guard) and not verbatim))
+    if (doubt or not holds) and not verbatim:
+        # NaN and zeros are inputs, but no samples.
+        with suppress(InputError):
+            outcome += describe_repair(report, report_with([*(samples or ()), inputs])[0])
     return replace(report, _outcome=tuple(outcome))
 
 
 def _report(
     rows: _core._CheckRows, warnings: list[str], written: tuple[bytes, bytes] | None
 ) -> Report:
-    chip, treated_as, op_rows, segment_rows, numerics = rows
+    chip, treated_as, op_rows, segment_rows, numerics, _ = rows
     if chip != treated_as:
         warnings.append(f"{chip} is treated as {treated_as}: nobody has published its limits")
     first, output_errors = numerics or (None, None)
@@ -94,11 +97,11 @@ def _report(
         divergence = Divergence("overflow" if overflows else "drift", finding)
 
     segments = []
-    for device, reason, multiply_adds, seconds, text, notes in segment_rows:
+    for device, reason, multiply_adds, seconds, guard_seconds, text, notes in segment_rows:
         estimate = seconds if device == "ane" else None
         if written and text:
             text = written[0].decode(errors="replace")
-        segments.append(Segment(device, reason, multiply_adds, estimate, text))
+        segments.append(Segment(device, reason, multiply_adds, estimate, text, guard_seconds))
         warnings += [f"{message} (R{rule})" for _, rule, message in notes]
     return Report(chip, findings, tuple(segments), tuple(warnings), divergence, output_errors)
 

@@ -17,6 +17,24 @@ def largest_error(report: Report) -> str:
     return f'the largest relative error is {error:.2g}, in "{name}"'
 
 
+def describe_call(
+    report: Report, holds: bool, doubt: str, *, guarded: bool
+) -> Iterator[tuple[str, str]]:
+    """Rows for the table. `doubt` says why inputs like these may not hold."""
+    yield "Outputs hold" if holds else "Outputs stray", largest_error(report)
+    if doubt:
+        yield "At risk", doubt
+    if not holds and guarded:
+        yield (
+            "A call",
+            "gets the CPU's answer and a PrecisionWarning, and the model is planned again",
+        )
+    elif not holds:
+        yield "A call", "gives that answer with no warning, since nothing guards it"
+    elif doubt and guarded:
+        yield "A call", "gets the engine's answer, and the model is planned again"
+
+
 def describe_repair(before: Report, after: Report) -> Iterator[tuple[str, str]]:
     """Rows for the table. `after` is the report with the inputs among the samples."""
     rescaled = [finding for finding in after.findings if _RESCALED in finding.message]

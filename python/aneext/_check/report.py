@@ -42,7 +42,9 @@ class Segment:
     estimated_seconds: float | None
     """From a cost model, and only for the engine."""
     mil: str = field(repr=False)
-    """What Apple's compiler would be given; empty for the CPU."""
+    """What Apple's compiler would be given, without the guard's ops; empty for the CPU."""
+    guard_seconds: float = 0.0
+    """What those would add to `estimated_seconds`."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,11 @@ class Report:
         """Of the engine segments together. It comes from a cost model, and is no measurement."""
         return sum(segment.estimated_seconds or 0 for segment in self.segments)
 
+    @property
+    def guard_seconds(self) -> float:
+        """What the guard would add to that."""
+        return sum(segment.guard_seconds for segment in self.segments)
+
     def to_dict(self) -> dict[str, Any]:
         """Everything but the MIL, in JSON's types. An infinite error is None."""
         errors = None
@@ -106,6 +113,7 @@ class Report:
             "verdict": self.verdict,
             "engine_share": self.engine_share,
             "estimated_seconds": self.estimated_seconds,
+            "guard_seconds": self.guard_seconds,
             "segments": [
                 {key: value for key, value in vars(segment).items() if key != "mil"}
                 for segment in self.segments

@@ -48,12 +48,14 @@ def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"function": arguments.function, "shapes": dict(arguments.shape) or None}
 
 
-def compile_model(arguments: argparse.Namespace) -> Program:
+def compile_model(arguments: argparse.Namespace, *, guard: bool) -> Program:
     """For a command that has the model's and the device's arguments."""
     device = {key: getattr(arguments, key) for key in ("device", "allow_cpu", "emulate", "threads")}
     samples = read_samples(arguments)
     with progress(f"Compiling {arguments.model}"):
-        return compile(arguments.model, samples=samples, **model_options(arguments), **device)
+        return compile(
+            arguments.model, samples=samples, guard=guard, **model_options(arguments), **device
+        )
 
 
 def describe_placement(program: Program) -> list[dict[str, Any]]:

@@ -20,7 +20,7 @@ from ._model import (
     output_file,
     print_placement,
 )
-from ._output import Exit, Subparsers, print_json, print_table, progress
+from ._output import Exit, Subparsers, print_json, print_line, print_table, progress
 
 
 def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
@@ -36,6 +36,9 @@ def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
     )
     add_samples_argument(parser)
     add_device_arguments(parser)
+    parser.add_argument(
+        "--no-guard", action="store_true", help="give the engine's own answer, even if it is wrong"
+    )
     return parser
 
 
@@ -44,12 +47,13 @@ def run(arguments: argparse.Namespace) -> Exit:
     if target is not None and target.suffix.lower() not in (".npy", ".npz"):
         raise InputError(f"the output {str(target)!r} must end in .npy or .npz")
     files = InputFiles(arguments.inputs)
-    with compile_model(arguments) as program:
+    with compile_model(arguments, guard=not arguments.no_guard) as program:
         if target is not None and target.suffix.lower() == ".npy" and len(program.outputs) != 1:
             raise InputError(f"the outputs are {list(program.outputs)}; write them to an .npz")
         inputs = files.by_name(program.inputs)
         with progress("Running"):
             outputs = program.run(inputs)
+        cpu_runs = program.stats.cpu_runs
         placement = describe_placement(program)
         simulated = program.device == "ane" and devices()[0].simulated
     if target is not None:
@@ -57,11 +61,14 @@ def run(arguments: argparse.Namespace) -> Exit:
 
     summaries = {name: _summarize(array) for name, array in outputs.items()}
     if arguments.json:
-        print_json({"simulated": simulated, "placement": placement, "outputs": summaries})
+        summary = {"placement": placement, "cpu_runs": cpu_runs, "outputs": summaries}
+        print_json({"simulated": simulated, **summary})
         return Exit.OK
     say_if_simulated(simulated)
     print_placement(placement)
-    rows = [[name, *map(_cell, summary.values())] for name, summary in summaries.items()]
+    if cpu_runs:
+        print_line("The CPU answered in the engine's place.")
+    rows = [[name, *map(_cell, row.values())] for name, row in summaries.items()]
     print_table(("output", "dtype", "shape", "min", "max", "not finite"), rows)
     return Exit.OK
 

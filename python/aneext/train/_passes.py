@@ -31,7 +31,8 @@ class Passes:
         gradients = add_gradients(graph, seed, weights.names)
         graph.outputs = {"loss": loss, **{str(i): value for i, value in enumerate(gradients)}}
         graph.inputs = {name: port._replace(initial=None) for name, port in graph.inputs.items()}
-        self.program = compile(to_graph(graph), io_dtype=dtype, **options)
+        # The loss scale finds its level by overflowing.
+        self.program = compile(to_graph(graph), io_dtype=dtype, guard=False, **options)
 
         in_place = dict(zip(weights.names, weights.tensors[MASTER], strict=True))
         self._request = self.program.request(bind=in_place if dtype == "float32" else None)

@@ -77,7 +77,7 @@ Build::Build(Recipe recipe, bool cache)
               .outputs = recipe_.outputs,
               .temporary = !cache,
               .timeout_seconds = compile_timeout(),
-              .check_interrupt = host().check_interrupt},
+              .check_interrupt = aneext::check_interrupt},
       entry_(std::make_shared<CacheEntry>(root_, source_.key)),
       turn_(entry_->lock_for_building()),
       is_stored_(entry_->holds(recipe_.files)) {

@@ -58,7 +58,7 @@ class EngineInquiry final : public Inquiry {
  private:
   // The first trial finds a route that works, so that each later one is a single compile.
   std::optional<Fault> fault_of(const Excerpt& part) {
-    host().check_interrupt();
+    check_interrupt();
     try {
       Recipe recipe = recipe_for(part.function);
       if (verify_ && part.make_feeder) recipe.feeder = part.make_feeder();

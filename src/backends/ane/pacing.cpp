@@ -61,7 +61,7 @@ void wait_for_compiler_service() {
            rest.after_crash ? "has crashed" : cat("has refused ", kLongBurst, " programs in a row"),
            " (pause ", rest.number, " of this process); ANEEXT_COMPILE_PAUSE sets the length"));
   while (rest.since.seconds() < rest.seconds) {
-    host().check_interrupt();
+    check_interrupt();
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
 }

@@ -69,6 +69,8 @@ py::object numerics_row(const compiler::Numerics& numerics, const mil::Function&
 struct Checked {
   compiler::Report report = {};
   std::optional<compiler::Numerics> numerics = {};
+  /// Whether a guard would let the engine's answer stand, and why it would still plan again.
+  std::optional<std::pair<bool, std::string>> call = {};
 };
 
 // With a tolerance, it traces the numerics on `given`.
@@ -86,11 +88,14 @@ Checked check_compiled(mil::Function written, Chip chip, CompileOptions options,
   }
   const mil::Function function =
       compiler::specialize_for(calibrated, std::move(options.shapes), given);
-  compiler::Compilation compilation(function, chip);
+  compiler::Compilation compilation(function, chip, {.guard = options.guard});
   Checked checked{compiler::report_on(compilation, written.body)};
   if (tolerance) {
-    checked.numerics =
-        compiler::trace_numerics(compilation, complete_arguments(function, given), *tolerance);
+    const compiler::Sample sample{function, complete_arguments(function, given)};
+    checked.numerics = compiler::trace_numerics(compilation, sample.arguments, *tolerance);
+    const bool holds =
+        compiler::outputs_hold(mil::calibration_in(function.attributes), {&sample, 1}, chip);
+    checked.call = {holds, holds ? compiler::rehearse(sample, chip) : ""};
   }
   return checked;
 }
@@ -120,14 +125,15 @@ Checked check_verbatim(mil::Function function, Chip chip, const Arguments& given
 
 py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py::handle name,
                        py::handle shapes, py::handle inputs, double tolerance, bool verbatim,
-                       py::handle samples, py::handle cpu_ops) {
+                       py::handle samples, py::handle cpu_ops, bool guard) {
   const Chip chip = parse_chip(text_from_python(chip_name_given, "chip"));
   const mil::Function& declared =
       module.function(name.is_none() ? "" : text_from_python(name, "function"));
   const Arguments given = read_arguments(declared, inputs);
   CompileOptions options{.shapes = shapes_from_python(shapes),
                          .samples = samples_from_python(declared, samples),
-                         .cpu_ops = cpu_ops_from_python(cpu_ops)};
+                         .cpu_ops = cpu_ops_from_python(cpu_ops),
+                         .guard = guard};
   const auto traced = inputs.is_none() ? std::nullopt : std::optional(tolerance);
 
   Checked checked;
@@ -148,10 +154,14 @@ py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py
   for (const compiler::SegmentReport& segment : checked.report.segments) {
     segment_rows.append(py::make_tuple(device_name(segment.device), lenient_text(segment.reason),
                                        segment.multiply_adds, segment.estimated_seconds,
-                                       lenient_text(segment.mil), note_rows(segment.warnings)));
+                                       segment.guard_seconds, lenient_text(segment.mil),
+                                       note_rows(segment.warnings)));
   }
   return py::make_tuple(chip_name(chip), chip_name(treated_as(chip)), finding_rows, segment_rows,
-                        checked.numerics ? numerics_row(*checked.numerics, declared) : py::none());
+                        checked.numerics ? numerics_row(*checked.numerics, declared) : py::none(),
+                        checked.call ? py::object(py::make_tuple(
+                                           checked.call->first, lenient_text(checked.call->second)))
+                                     : py::none());
 }
 
 // For tests: the IR after these passes alone.

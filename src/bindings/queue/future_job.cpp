@@ -78,6 +78,7 @@ void FutureJob::resolve() {
   try {
     status().throw_if_failed();
     result = read_result();
+    warn_user();
   } catch (const std::exception&) {
     error = std::current_exception();
   }

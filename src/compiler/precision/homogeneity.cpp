@@ -87,6 +87,11 @@ double terms_summed(const Op& op) {
   return std::max(static_cast<double>(count_of(op.input("x"))) / results, 1.0);
 }
 
+bool takes_exponent(const Op& op) {
+  return op.kind == "softmax" || op.kind == "reduce_log_sum_exp" || op.kind == "exp" ||
+         op.kind == "exp2";
+}
+
 ValuePtr steep_operand(const Op& op) {
   const auto [law, degree] = homogeneity_of(op);
   if (law == Law::Product) return degree < 0 ? op.input("y") : nullptr;

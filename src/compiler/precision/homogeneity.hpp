@@ -33,6 +33,9 @@ double terms_summed(const Op& op);
 /// The operand of which the smallest elements matter as much as the largest, or null.
 ValuePtr steep_operand(const Op& op);
 
+/// Whether it raises e, or 2, to its operand.
+bool takes_exponent(const Op& op);
+
 bool is_float_tensor(const ValuePtr& value);
 
 }  // namespace aneext::compiler

@@ -107,8 +107,9 @@ ValuePtr lift_softmax(Rewriter& rewriter, const Op& op, PassContext& context) {
         x, rewriter.cast(has_vector ? rewriter.reshape(factor, {}) : factor, x->type.dtype));
   };
   weights = times(weights, lift.up);
-  return add_bias_of(rewriter, op, times(multiply_without_bias(rewriter, op, factors), lift.down),
-                     1);
+  context.fitted.push_back(weights);
+  context.fitted.push_back(multiply_without_bias(rewriter, op, factors));
+  return add_bias_of(rewriter, op, times(context.fitted.back(), lift.down), 1);
 }
 
 }  // namespace

@@ -21,30 +21,6 @@ bool only_rearranges(const Op& op) {
   return has_trait(op, Trait::MovesData) && op.has("x") && is_float_tensor(op.input("x"));
 }
 
-// What is added up for a softmax or an `exp`. It must hold true values there, and the very low
-// ones are masks, so it has no range that a scale could serve.
-ValueSet find_exponents(const mil::Block& body) {
-  ValueSet reaching;
-  ValueSet exponents;
-  for (auto at = body.ops.rbegin(); at != body.ops.rend(); ++at) {
-    const Op& op = *at;
-    for (const ValuePtr& mask : operands_in_role(op, Role::Mask)) reaching.insert(mask.get());
-    const auto [law, degree] = homogeneity_of(op);
-    const auto scaled = transforms::as_scaled(&op);
-    const bool keeps_size = law == Law::Power && degree == 1 && terms_summed(op) == 1;
-    const bool passes_on = (keeps_size || (scaled && std::abs(scaled->factor) >= 1.0 / 32)) &&
-                           reaching.contains(op.results[0].get());
-    if (passes_on) exponents.insert(op.results[0].get());
-    if (!passes_on && op.kind != "softmax" && op.kind != "exp" && op.kind != "reduce_log_sum_exp")
-      continue;
-    for (const ValuePtr& operand : operands_in_role(op, Role::Data)) reaching.insert(operand.get());
-  }
-  for (const ValuePtr& param : body.params) {
-    if (reaching.contains(param.get())) exponents.insert(param.get());
-  }
-  return exponents;
-}
-
 struct KeyedValue {
   ValuePtr value;
   std::string key;
@@ -52,8 +28,8 @@ struct KeyedValue {
 };
 
 // A key says which op of the model a value was made for, and which of its kind there it is.
-std::vector<KeyedValue> values_to_measure(const mil::Function& function, const mil::Block& body) {
-  const ValueSet exponents = find_exponents(body);
+std::vector<KeyedValue> values_to_measure(const mil::Function& function, const mil::Block& body,
+                                          const ValueSet& exponents) {
   std::vector<KeyedValue> keyed;
   ValueSet varying;
   const auto add = [&](const ValuePtr& value, std::string key, double terms) {
@@ -103,9 +79,31 @@ Values emit_statistics(mil::Emitter& emitter, const ValuePtr& value, bool with_l
 
 }  // namespace
 
+ValueSet find_exponents(const mil::Block& body) {
+  ValueSet reaching;
+  ValueSet exponents;
+  for (auto at = body.ops.rbegin(); at != body.ops.rend(); ++at) {
+    const Op& op = *at;
+    for (const ValuePtr& mask : operands_in_role(op, Role::Mask)) reaching.insert(mask.get());
+    const auto [law, degree] = homogeneity_of(op);
+    const auto scaled = transforms::as_scaled(&op);
+    const bool keeps_size = law == Law::Power && degree == 1 && terms_summed(op) == 1;
+    const bool passes_on = (keeps_size || (scaled && std::abs(scaled->factor) >= 1.0 / 32)) &&
+                           reaching.contains(op.results[0].get());
+    if (passes_on) exponents.insert(op.results[0].get());
+    if (!passes_on && op.kind != "softmax" && op.kind != "exp" && op.kind != "reduce_log_sum_exp")
+      continue;
+    for (const ValuePtr& operand : operands_in_role(op, Role::Data)) reaching.insert(operand.get());
+  }
+  for (const ValuePtr& param : body.params) {
+    if (reaching.contains(param.get())) exponents.insert(param.get());
+  }
+  return exponents;
+}
+
 mil::MeasuredRanges measure_ranges(const mil::Function& function, const mil::Block& body,
                                    std::vector<mil::ConstantPtr> arguments) {
-  const std::vector<KeyedValue> keyed = values_to_measure(function, body);
+  const std::vector<KeyedValue> keyed = values_to_measure(function, body, find_exponents(body));
   ValueSet steep;
   for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
     if (const ValuePtr operand = steep_operand(*op)) steep.insert(operand.get());
@@ -113,44 +111,29 @@ mil::MeasuredRanges measure_ranges(const mil::Function& function, const mil::Blo
       steep.insert(op->input("x").get());
   }
 
-  // Each value is reduced as soon as it is made, so the run needs little more memory than any.
-  mil::Function probe{.opset = function.opset, .body = {body.params, {}, {}}};
-  for (const mil::Input& input : function.inputs) probe.inputs.push_back({input.name});
-  OpList list;
   auto next = keyed.begin();
-  const auto watch = [&](const Values& values) {
-    for (const ValuePtr& value : values) {
-      if (next == keyed.end() || next->value != value) continue;
-      ++next;
-      probe.outputs.push_back(cat("statistics ", probe.outputs.size()));
-      probe.body.results.push_back(
-          list.concat(emit_statistics(list, value, steep.contains(value.get())), 0));
-    }
-  };
-  watch(body.params);
-  for (const Op& op : body.ops) {
-    list.builder.keep(op);
-    watch(op.results);
-  }
-  probe.body.ops = list.builder.take();
-  if (keyed.empty()) return {};
-
-  const std::vector<mil::ConstantPtr> results = run_function(probe, arguments, {});
+  const mil::Block probe = observed(body, [&](mil::Emitter& emitter, const ValuePtr& value) {
+    if (next == keyed.end() || next->value != value) return ValuePtr{};
+    ++next;
+    return emitter.concat(emit_statistics(emitter, value, steep.contains(value.get())), 0);
+  });
+  const Constants results = run_body(function, probe, std::move(arguments));
   mil::MeasuredRanges ranges;
   for (std::size_t i = 0; i < keyed.size(); ++i) {
     const mil::Constant& found = *results[i];
     const double peak = found.number(0);
     if (!(found.number(1) > 0)) continue;
     ranges[keyed[i].key] = {peak, std::min(found.number(1) / found.number(2), peak),
-                            found.count() > 3 ? found.number(3) : 0, keyed[i].terms};
+                            found.count() > 3 ? found.number(3) : 0, keyed[i].terms, peak};
   }
   return ranges;
 }
 
-ValueMagnitudes look_up_ranges(const mil::Function& function, const mil::Block& body,
-                               const mil::MeasuredRanges& ranges) {
+KnownRanges look_up_ranges(const mil::Function& function, const mil::Block& body,
+                           const mil::MeasuredRanges& ranges) {
   ValueMagnitudes found;
-  for (const KeyedValue& keyed : values_to_measure(function, body)) {
+  const ValueSet exponents = find_exponents(body);
+  for (const KeyedValue& keyed : values_to_measure(function, body, exponents)) {
     const auto measured = ranges.find(keyed.key);
     if (measured == ranges.end()) continue;
     mil::Magnitudes& range = found[keyed.value.get()] = measured->second;
@@ -158,7 +141,7 @@ ValueMagnitudes look_up_ranges(const mil::Function& function, const mil::Block& 
     const double growth = keyed.terms / std::exchange(range.terms, keyed.terms);
     (growth > 1 ? range.peak : range.typical) *= growth;
   }
-  const ValueSet exponents = find_exponents(body);
+  const bool uses_all = found.size() == ranges.size();
   for (const Op& op : body.ops) {
     if (!only_rearranges(op) || !found.contains(op.input("x").get())) continue;
     const mil::Magnitudes range = found.at(op.input("x").get());
@@ -166,7 +149,7 @@ ValueMagnitudes look_up_ranges(const mil::Function& function, const mil::Block& 
       if (is_float_tensor(result) && !exponents.contains(result.get())) found[result.get()] = range;
     }
   }
-  return found;
+  return {std::move(found), uses_all};
 }
 
 mil::Magnitudes magnitudes_of(const mil::Constant& constant) {

@@ -16,9 +16,18 @@ using ValueMagnitudes = std::unordered_map<const mil::Value*, mil::Magnitudes>;
 mil::MeasuredRanges measure_ranges(const mil::Function& function, const mil::Block& body,
                                    std::vector<mil::ConstantPtr> arguments);
 
+struct KnownRanges {
+  ValueMagnitudes values = {};
+  bool uses_all = false;  ///< False if some were measured on a body that other passes made.
+};
+
 /// What `ranges`, which may be of another specialisation, say of the values of `body`.
-ValueMagnitudes look_up_ranges(const mil::Function& function, const mil::Block& body,
-                               const mil::MeasuredRanges& ranges);
+KnownRanges look_up_ranges(const mil::Function& function, const mil::Block& body,
+                           const mil::MeasuredRanges& ranges);
+
+/// What is added up for a softmax or an `exp`. It must hold true values there, and the very low
+/// ones are masks, so it has no range that a scale could serve.
+ValueSet find_exponents(const mil::Block& body);
 
 /// The peak is 0 if it has no data, or only zeros, infinities and masks.
 mil::Magnitudes magnitudes_of(const mil::Constant& constant);

@@ -1,6 +1,7 @@
 #include "compiler/precision/repair.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -8,6 +9,9 @@
 
 #include "backends/layout.hpp"
 #include "backends/registry.hpp"
+#include "compiler/precision/emulation.hpp"
+#include "compiler/precision/judge.hpp"
+#include "compiler/precision/rehearsal.hpp"
 #include "compiler/report/numerics.hpp"
 #include "compiler/work.hpp"
 #include "core/text.hpp"
@@ -16,8 +20,8 @@
 namespace aneext::compiler {
 namespace {
 
-// The relative L2 error that an output may have.
-constexpr double kOutputTolerance = 0.02;
+// What an output may be off by on an input that nobody gave.
+constexpr double kVariationTolerance = 0.03;
 // Each is a compile and an emulated run of the samples.
 constexpr int kMaxPruningTrials = 24;
 
@@ -29,22 +33,117 @@ struct Attempt {
   double tolerance;
   int depth;
 };
-constexpr Attempt kAttempts[] = {{kOutputTolerance, 0},     {kOutputTolerance, 1},
-                                 {kOutputTolerance, 2},     {kOutputTolerance / 2, 4},
-                                 {kOutputTolerance / 4, 8}, {kOutputTolerance / 16, 32}};
+constexpr Attempt kAttempts[] = {{0.02, 0}, {0.02, 1},  {0.02, 2},
+                                 {0.01, 4}, {0.005, 8}, {0.00125, 32}};
+
+/// Arguments for a function, and all that it gives for them in fp32: outputs, and then what goes
+/// into states.
+struct Case {
+  const mil::Function* function;
+  Constants arguments;
+  Constants expected;
+  double tolerance;
+};
+
+/// The samples, each followed by its variations.
+class Trials {
+ public:
+  Trials(std::span<const Sample> samples, Chip chip, bool rehearses) : chip_(chip) {
+    for (const Sample& sample : samples) {
+      Rehearsal rehearsal;
+      if (rehearses)
+        rehearsal = plan_rehearsal(sample.function, target_for(chip), sample.arguments);
+      for (const std::size_t index : rehearsal.near_ties)
+        near_ties.push_back(&sample.function.body.ops[index]);
+      Prepared unfolded{sample.function.body};
+      unfold_states(unfolded);
+      const Runner exact(function_of(sample.function, std::move(unfolded.body)));
+      const auto add = [&](const Constants& arguments, double allowed) {
+        Constants overwritten = arguments;
+        cases_.push_back({&sample.function, arguments, exact.run(overwritten), allowed});
+      };
+      const double tolerance = tolerance_for(sample.function);
+      add(sample.arguments, tolerance);
+      for (const Constants& variation : rehearsal.variations) {
+        add(variation, std::max(tolerance, kVariationTolerance));
+        // It has left the inputs that the model is made for.
+        if (!std::ranges::all_of(cases_.back().expected, is_finite)) cases_.pop_back();
+      }
+    }
+  }
+
+  /// Null if the outputs hold in every case.
+  const Case* first_failure(const mil::Calibration& calibration) const {
+    for (auto first = cases_.begin(); first != cases_.end();) {
+      Compilation compilation(*first->function, chip_, {.calibration = calibration});
+      const auto last = std::find_if(first, cases_.end(), [&](const Case& other) {
+        return other.function != first->function;
+      });
+      if (std::ranges::count(compilation.clusters(), Device::Ane, &Cluster::device) > 0) {
+        const Emulation emulation(compilation);
+        const auto failure = std::find_if_not(
+            first, last, [&](const Case& one) { return holds(compilation, emulation, one); });
+        if (failure != last) return &*failure;
+      }
+      first = last;
+    }
+    return nullptr;
+  }
+
+  std::vector<const Op*> near_ties;
+
+ private:
+  static bool is_finite(const mil::ConstantPtr& constant) {
+    return std::ranges::all_of(constant->floats(), [](float x) { return std::isfinite(x); });
+  }
+
+  static bool holds(Compilation& compilation, const Emulation& emulation, const Case& one) {
+    if (!emulation.inputs_fit(one.arguments)) return false;
+    // Two runs of a random op differ, and a near tie may fall either way. Then each op is judged.
+    if (!draws_random_numbers(*one.function)) {
+      try {
+        const Judgement judgement = judge(*one.function, one.arguments, one.expected,
+                                          emulation.run(one.arguments), one.tolerance);
+        if (judgement.stray) return false;
+        if (!judgement.choices_differ) return true;
+      } catch (const InputError&) {
+        return false;  // The engine's values made an index invalid.
+      }
+    }
+    return find_strays(compilation, one.arguments, one.tolerance).empty();
+  }
+
+  Chip chip_;
+  std::vector<Case> cases_;
+};
 
 class Repair {
  public:
-  Repair(const mil::Calibration& given, std::span<const Sample> samples, Chip chip)
-      : given_(given), samples_(samples), chip_(chip) {}
+  Repair(mil::Calibration given, std::span<const Sample> samples, Chip chip, bool rehearses)
+      : given_(std::move(given)),
+        samples_(samples),
+        chip_(chip),
+        trials_(samples, chip, rehearses) {}
 
   Reasons run() {
+    Reasons ties;
+    for (const Op* op : trials_.near_ties)
+      add(ties, *op,
+          "it leads to a softmax of scores so large that fp16 cannot tell near ones apart");
+    given_.cpu_ops.insert(ties.begin(), ties.end());
+    Reasons moved = mend();
+    moved.merge(ties);
+    return moved;
+  }
+
+ private:
+  Reasons mend() {
     Reasons moved;
-    const Sample* failing = first_failure(moved);
+    const Case* failing = first_failure(moved);
     if (failing == nullptr) return moved;
     // Samples can fail in different places, so an attempt is repeated for the next one.
     for (const Attempt& attempt : kAttempts) {
-      for (const Sample* tried = nullptr; failing != nullptr && failing != tried;) {
+      for (const Case* tried = nullptr; failing != nullptr && failing != tried;) {
         tried = failing;
         if (blame(*failing, attempt, moved)) failing = first_failure(moved);
       }
@@ -59,20 +158,14 @@ class Repair {
     return moved;
   }
 
- private:
   mil::Calibration with(const Reasons& moved) const {
     mil::Calibration calibration = given_;
     calibration.cpu_ops.insert(moved.begin(), moved.end());
     return calibration;
   }
 
-  const Sample* first_failure(const Reasons& moved) const {
-    const mil::Calibration calibration = with(moved);
-    for (const Sample& sample : samples_) {
-      Compilation compilation(sample.function, chip_, calibration);
-      if (!outputs_hold(compilation, sample.arguments, kOutputTolerance)) return &sample;
-    }
-    return nullptr;
+  const Case* first_failure(const Reasons& moved) const {
+    return trials_.first_failure(with(moved));
   }
 
   bool add(Reasons& moved, const Op& op, std::string reason) {
@@ -82,9 +175,9 @@ class Repair {
   }
 
   /// False if it finds nothing new.
-  bool blame(const Sample& sample, Attempt attempt, Reasons& moved) {
-    Compilation compilation(sample.function, chip_, with(moved));
-    const mil::Block& body = sample.function.body;
+  bool blame(const Case& sample, Attempt attempt, Reasons& moved) {
+    Compilation compilation(*sample.function, chip_, {.calibration = with(moved)});
+    const mil::Block& body = sample.function->body;
     const UseDef ir(body);
     bool grew = false;
     for (const Divergence& stray : find_strays(compilation, sample.arguments, attempt.tolerance)) {
@@ -127,9 +220,10 @@ class Repair {
     }
   }
 
-  const mil::Calibration& given_;
+  mil::Calibration given_;
   std::span<const Sample> samples_;
   Chip chip_;
+  Trials trials_;
   std::map<std::string, std::int64_t> work_;
 };
 
@@ -173,8 +267,28 @@ mil::MeasuredRanges measure(const Sample& sample, Chip chip) {
   return measure_ranges(sample.function, prepared.body, sample.arguments);
 }
 
-void keep_strays_on_cpu(mil::Calibration& calibration, std::span<const Sample> samples, Chip chip) {
-  calibration.cpu_ops.merge(Repair(calibration, samples, chip).run());
+bool outputs_hold(const mil::Calibration& calibration, std::span<const Sample> samples, Chip chip) {
+  return Trials(samples, chip, false).first_failure(calibration) == nullptr;
+}
+
+std::string rehearse(const Sample& sample, Chip chip) {
+  const mil::Function& function = sample.function;
+  if (plan_rehearsal(function, target_for(chip), sample.arguments).variations.empty()) return {};
+  const Trials trials({&sample, 1}, chip, true);
+  const mil::Calibration calibration = mil::calibration_in(function.attributes);
+  for (const Op* op : trials.near_ties) {
+    if (op->results.empty() || calibration.cpu_ops.contains(op->results[0]->name)) continue;
+    return cat(trials.near_ties[0]->describe(),
+               " has scores above 1,024, of which fp16 cannot tell near ones apart");
+  }
+  return trials.first_failure(calibration) == nullptr
+             ? ""
+             : "the outputs stray from fp32 on inputs much like those given";
+}
+
+void keep_strays_on_cpu(mil::Calibration& calibration, std::span<const Sample> samples, Chip chip,
+                        bool rehearses) {
+  calibration.cpu_ops.merge(Repair(calibration, samples, chip, rehearses).run());
 }
 
 }  // namespace aneext::compiler

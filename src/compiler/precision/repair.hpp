@@ -31,8 +31,16 @@ std::vector<mil::ConstantPtr> complete_arguments(const mil::Function& function,
 /// Runs it in fp32. Its function must come from one that has been through `mil::name_values`.
 mil::MeasuredRanges measure(const Sample& sample, Chip chip);
 
-/// Emulates the samples under `calibration`. If an output strays from fp32, adds to its `cpu_ops`
-/// as few as it can find that mend all outputs.
-void keep_strays_on_cpu(mil::Calibration& calibration, std::span<const Sample> samples, Chip chip);
+/// Whether the emulation gives the samples' outputs and states right under `calibration`.
+bool outputs_hold(const mil::Calibration& calibration, std::span<const Sample> samples, Chip chip);
+
+/// Why the function, under its own calibration, is not safe for inputs like the sample, as far as a
+/// rehearsal shows; empty if it is.
+std::string rehearse(const Sample& sample, Chip chip);
+
+/// Emulates the samples under `calibration`, and if it `rehearses`, their variations. If an output
+/// strays from fp32, adds to its `cpu_ops` as few as it can find that mend all outputs.
+void keep_strays_on_cpu(mil::Calibration& calibration, std::span<const Sample> samples, Chip chip,
+                        bool rehearses);
 
 }  // namespace aneext::compiler

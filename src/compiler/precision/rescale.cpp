@@ -218,16 +218,16 @@ class Rescaler {
       return exponents;
     }
     const auto total = [&] { return exponents[0] + sign * exponents[1]; };
-    const auto approach = [&](std::size_t side, int wanted, int share) {
-      const int moved = exponents[side] + signs[side] * (wanted - total()) / share;
+    const auto approach = [&](std::size_t side, int wanted) {
+      const int moved = exponents[side] + signs[side] * (wanted - total());
       exponents[side] = window(factors[side]).nearest(moved);
     };
     // A constant takes any scale at no cost, and so can bring back true values.
     const int target = result.settle(total());
     for (const std::size_t side : {0U, 1U}) {
       if (!is_known(factors[side])) continue;
-      if (result.holds(0)) approach(side, 0, 1);
-      if (!result.holds(total())) approach(side, target, 1);
+      if (result.holds(0)) approach(side, 0);
+      if (!result.holds(total())) approach(side, target);
     }
     if (result.holds(total())) return exponents;
 
@@ -246,7 +246,7 @@ class Rescaler {
         if (is_free && room(side) > 0 && !result.holds(total())) {
           const int before = exponents[side];
           const int most = std::max(room(side) / share, 1);
-          approach(side, target, 1);
+          approach(side, target);
           exponents[side] = std::clamp(exponents[side], before - most, before + most);
         }
       }
@@ -368,7 +368,7 @@ class Rescaler {
     const auto found = ranges_.find(value.get());
     if (found == ranges_.end()) return;
     mil::Magnitudes range = found->second;
-    for (double* size : {&range.peak, &range.typical, &range.least})
+    for (double* size : {&range.peak, &range.typical, &range.least, &range.lowest_peak})
       *size = std::ldexp(*size, exponent);
     planned_[held] = {range, exponent, only_rescales};
   }

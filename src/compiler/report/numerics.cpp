@@ -7,52 +7,15 @@
 #include <unordered_map>
 #include <utility>
 
-#include "compiler/layout/port_form.hpp"
-#include "compiler/precision/masks.hpp"
-#include "compiler/precision/trial.hpp"
+#include "compiler/precision/emulation.hpp"
+#include "compiler/precision/judge.hpp"
 #include "compiler/work.hpp"
 #include "core/dtype.hpp"
-#include "core/half.hpp"
-#include "mil/rearrange.hpp"
 
 namespace aneext::compiler {
 namespace {
 
-using Constants = std::vector<mil::ConstantPtr>;
 constexpr double kInfinite = std::numeric_limits<double>::infinity();
-
-struct Difference {
-  double error = 0;
-  double largest = 0;  // Of the finite fp32 values.
-  bool misses_nan = false;
-
-  bool overflows() const { return (std::isinf(error) && !misses_nan) || largest > kHalfMax; }
-};
-
-Difference compare(const mil::Constant& exact, const mil::Constant& emulated) {
-  // A mask can be -inf here. It is saturated before it is used.
-  constexpr float kSurelyMask = -1e9F;
-  const std::vector<float> expected = exact.floats();
-  const std::vector<float> got = emulated.floats();
-  Difference difference;
-  double squared_error = 0;
-  double squared_size = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    if (std::isnan(expected[i]) && !std::isnan(got[i])) {
-      difference.misses_nan = true;
-      squared_error = kInfinite;
-    }
-    if (!std::isfinite(expected[i]) || (expected[i] <= kSurelyMask && got[i] < -kHalfMax)) continue;
-    const double error = static_cast<double>(got[i]) - expected[i];
-    squared_error += std::isnan(error) ? kInfinite : error * error;
-    squared_size += static_cast<double>(expected[i]) * expected[i];
-    difference.largest = std::max<double>(difference.largest, std::abs(expected[i]));
-  }
-  // Where every value should be zero, the error is absolute.
-  difference.error = std::sqrt(
-      squared_error / (squared_size > 0 ? squared_size : static_cast<double>(expected.size()) + 1));
-  return difference;
-}
 
 double rounded(double value) {
   return value >= 100 ? std::round(value) : std::round(value * 10) / 10;
@@ -84,23 +47,6 @@ Note explain_divergence(const Op& op, const Difference& difference, int exponent
               rounded(std::ldexp(difference.largest, -exponent)))};
 }
 
-// The values of the prepared body during one run.
-class Memory {
- public:
-  Constants read(const Values& values) const {
-    Constants contents;
-    for (const ValuePtr& value : values) contents.push_back(contents_.at(value.get()));
-    return contents;
-  }
-  void write(const Values& values, const Constants& contents) {
-    for (std::size_t i = 0; i < values.size(); ++i) contents_[values[i].get()] = contents[i];
-  }
-  void forget(const ValuePtr& value) { contents_.erase(value.get()); }
-
- private:
-  std::unordered_map<const mil::Value*, mil::ConstantPtr> contents_;
-};
-
 class Tracer {
  public:
   Tracer(Compilation& compilation, double tolerance)
@@ -108,14 +54,14 @@ class Tracer {
 
   Numerics run(const Constants& arguments) {
     Constants overwritten = arguments;
-    const Constants expected = run_function(compilation_.source(), overwritten, {});
+    const Constants expected = Runner(compilation_.source()).run(overwritten);
     try {
       Memory exact;
       exact.write(body_.params, arguments);
       Memory emulated = exact;
       trace_ops(exact, emulated);
       if (can_run_whole()) {
-        compare_outputs(expected, run_whole(arguments));
+        compare_outputs(expected, Emulation(compilation_).run(arguments));
       } else {
         compare_outputs(exact.read(body_.results), emulated.read(body_.results));
       }
@@ -125,22 +71,6 @@ class Tracer {
       blame_model(false, cat("with the engine's values the run fails: ", error.what()));
     }
     return numerics_;
-  }
-
-  bool outputs_hold(const Constants& arguments) {
-    if (!can_run_whole()) return strays(arguments).empty();
-    Constants overwritten = arguments;
-    const Constants expected = run_function(compilation_.source(), overwritten, {});
-    try {
-      compare_outputs(expected, run_whole(arguments));
-    } catch (const InputError&) {
-      return false;
-    }
-    if (numerics_.first) return false;
-    // A near tie may fall either way, so a choice is wrong only if some value strays too.
-    return std::ranges::all_of(numerics_.output_errors,
-                               [&](double error) { return error <= tolerance_; }) ||
-           strays(arguments).empty();
   }
 
   std::vector<Divergence> strays(const Constants& arguments) {
@@ -163,20 +93,9 @@ class Tracer {
     return planned.contains(value) ? planned.at(value).exponent : 0;
   }
 
-  Constants run_whole(const Constants& arguments) {
-    Memory memory;
-    memory.write(body_.params, arguments);
-    for (const Cluster& cluster : compilation_.clusters())
-      run_step(cluster, cluster.device, memory);
-    return memory.read(body_.results);
-  }
-
   // Two runs of a random op differ. With nothing for the engine, a model runs as it was written.
   bool can_run_whole() const {
-    bool repeats = true;
-    mil::for_each_op(compilation_.source().body,
-                     [&](const Op& op) { repeats = repeats && !has_trait(op, Trait::Random); });
-    return repeats &&
+    return !draws_random_numbers(compilation_.source()) &&
            std::ranges::count(compilation_.clusters(), Device::Ane, &Cluster::device) > 0;
   }
 
@@ -216,46 +135,6 @@ class Tracer {
     return steps;
   }
 
-  Constants run_on_cpu(const Cluster& step, Constants& arguments) const {
-    const Op& op = compilation_.units()[step.units[0]].op();
-    const bool only_narrows = step.units.size() == 1 && op.kind == "cast" &&
-                              is_float(op.type("x").dtype) && is_float(op.results[0]->type.dtype) &&
-                              arguments.size() == 1;
-    if (only_narrows) return arguments;
-    const auto typed = [](const Values& values) {
-      std::vector<TypedPort> ports;
-      for (const ValuePtr& value : values) ports.push_back({value, value->type.dtype});
-      return ports;
-    };
-    return run_function(compilation_.cpu_function(step, typed(step.inputs), typed(step.outputs)),
-                        arguments, {});
-  }
-
-  Constants run_on_engine(const Cluster& step, Constants& arguments) {
-    Notes notes;
-    const mil::Function function = compilation_.legalize(step, notes);
-    // Some ops have a form for the engine only beside their neighbours.
-    if (std::ranges::any_of(notes,
-                            [](const auto& note) { return note.second.verdict == Verdict::Cpu; })) {
-      return run_on_cpu(step, arguments);
-    }
-    Constants ports;
-    for (const mil::ConstantPtr& argument : arguments) {
-      const PortForm form = port_form(argument->type.shape, compilation_.target()).value();
-      ports.push_back(form.last_axis_is_channels
-                          ? transposed(reshaped(argument, form.in_tensor_order()), {0, 3, 1, 2})
-                          : reshaped(argument, form.shape));
-    }
-    Constants results = run_function(function, ports, compilation_.target().chip);
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      const Shape& shape = shape_of(step.outputs[i]);
-      if (port_form(shape, compilation_.target()).value().last_axis_is_channels)
-        results[i] = transposed(results[i], {0, 2, 3, 1});
-      results[i] = reshaped(results[i], shape);
-    }
-    return results;
-  }
-
   // Inside a rewrite, a negligible term may vanish altogether.
   bool is_inner_step(std::size_t index) const {
     const std::vector<Unit>& units = compilation_.units();
@@ -264,10 +143,7 @@ class Tracer {
   }
 
   void run_step(const Cluster& step, Device device, Memory& memory) {
-    Constants arguments = memory.read(step.inputs);
-    memory.write(step.outputs, device == Device::Ane ? run_on_engine(step, arguments)
-                                                     : run_on_cpu(step, arguments));
-    memory.write(step.inputs, arguments);
+    ClusterRunner(compilation_, step, device).run(memory);
   }
 
   void compare_results(const Cluster& step, const Constants& exact, const Constants& emulated) {
@@ -338,36 +214,10 @@ class Tracer {
   std::vector<Divergence> strays_;
 };
 
-// A run refuses what fp16 cannot hold at a port, however little the outputs would mind.
-bool inputs_fit(const Compilation& compilation, const Constants& arguments) {
-  const mil::Block& body = compilation.prepared().body;
-  const ValueSet masks = find_masks(body);
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const ValuePtr& param = body.params[i];
-    const auto reads = [&](const Cluster& cluster) {
-      return cluster.device == Device::Ane && std::ranges::count(cluster.inputs, param) > 0;
-    };
-    const auto is_refused = [is_mask = masks.contains(param.get())](float x) {
-      return std::isfinite(x) && std::isinf(round_to_half(x)) && !(is_mask && x < 0);
-    };
-    if (std::ranges::any_of(compilation.clusters(), reads) &&
-        std::ranges::any_of(arguments[i]->floats(), is_refused)) {
-      return false;
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
 Numerics trace_numerics(Compilation& compilation, const Constants& arguments, double tolerance) {
   return Tracer(compilation, tolerance).run(arguments);
-}
-
-bool outputs_hold(Compilation& compilation, const Constants& arguments, double tolerance) {
-  if (std::ranges::count(compilation.clusters(), Device::Ane, &Cluster::device) == 0) return true;
-  return inputs_fit(compilation, arguments) &&
-         Tracer(compilation, tolerance).outputs_hold(arguments);
 }
 
 std::vector<Divergence> find_strays(Compilation& compilation, const Constants& arguments,
@@ -390,9 +240,9 @@ Numerics trace_verbatim(const mil::Function& function, Chip chip, const Constant
     }
   }
   Constants overwritten = arguments;
-  const Constants exact = run_function(probe, overwritten, {});
+  const Constants exact = Runner(probe).run(overwritten);
   overwritten = arguments;
-  const Constants emulated = run_function(probe, overwritten, chip);
+  const Constants emulated = Runner(probe, chip).run(overwritten);
 
   Numerics numerics;
   std::unordered_map<const mil::Value*, Difference> strays;

@@ -26,10 +26,6 @@ struct Numerics {
 Numerics trace_numerics(Compilation& compilation, const std::vector<mil::ConstantPtr>& arguments,
                         double tolerance);
 
-/// Whether the segments, run whole, give outputs within `tolerance` of the function's in fp32.
-bool outputs_hold(Compilation& compilation, const std::vector<mil::ConstantPtr>& arguments,
-                  double tolerance);
-
 /// Every op at which the error passes `tolerance`, if those found before it were exact.
 std::vector<Divergence> find_strays(Compilation& compilation,
                                     const std::vector<mil::ConstantPtr>& arguments,

@@ -195,14 +195,21 @@ void describe_program(SegmentReport& segment, const mil::Function& function, con
 
 }  // namespace
 
-Report report_on(const Compilation& compilation, const mil::Block& written) {
+Report report_on(Compilation& compilation, const mil::Block& written) {
   Report report{list_findings(compilation, written)};
   for (const Cluster& cluster : compilation.clusters()) {
     const std::size_t index = report.segments.size();
     SegmentReport& segment = report.segments.emplace_back(
         SegmentReport{cluster.device, explain(compilation, index), cluster.multiply_adds});
-    if (cluster.device == Device::Ane)
-      describe_program(segment, compilation.engine_function(index), compilation.target());
+    if (cluster.device != Device::Ane) continue;
+    const mil::Function& sent = compilation.engine_function(index);
+    Notes known;
+    describe_program(
+        segment,
+        compilation.watches(index).reported.empty() ? sent : compilation.legalize(cluster, known),
+        compilation.target());
+    segment.guard_seconds =
+        estimate_seconds(sent, compilation.target()) - segment.estimated_seconds;
   }
   return report;
 }

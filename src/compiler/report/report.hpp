@@ -23,6 +23,7 @@ struct SegmentReport {
   std::int64_t multiply_adds = 0;
   // These are for engine segments.
   double estimated_seconds = 0;
+  double guard_seconds = 0;  ///< What the watches add. The rest leaves them out.
   std::string mil = {};
   std::vector<Note> warnings = {};
 };
@@ -34,7 +35,7 @@ struct Report {
 
 /// Of the ops of the compilation's source. Their `origin.source` indexes `written`, the body before
 /// it was specialised, where it is set.
-Report report_on(const Compilation& compilation, const mil::Block& written);
+Report report_on(Compilation& compilation, const mil::Block& written);
 
 /// Of `function` handed to Apple's compiler untouched, as one segment. It is left normalised, with
 /// no composite op.

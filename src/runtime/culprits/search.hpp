@@ -44,6 +44,9 @@ class CulpritSearch {
   /// show when it is loaded without these. Throws `DeviceError` if the machine cannot hold a trial.
   std::vector<Culprit> find(const compiler::Excerpts& ops, backends::Inquiry& inquiry);
 
+  /// Whether a search found that the device fails even on a trivial function.
+  bool is_device_broken() const { return device_works_ == false; }
+
  private:
   class Trials;
 

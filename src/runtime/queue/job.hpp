@@ -31,7 +31,10 @@ class Job : public backends::CompletionHandler {
  public:
   Job(std::shared_ptr<RequestState> request, std::optional<EventPoint> wait,
       std::optional<EventPoint> signal)
-      : request_(std::move(request)), wait_(std::move(wait)), signal_(std::move(signal)) {}
+      : core_(request->core),
+        request_(std::move(request)),
+        wait_(std::move(wait)),
+        signal_(std::move(signal)) {}
 
   /// Whether it is too late to cancel.
   bool started() const { return started_.load(); }
@@ -42,6 +45,10 @@ class Job : public backends::CompletionHandler {
 
   /// Tells the user, on the queue's delivery thread.
   virtual void deliver() = 0;
+
+ protected:
+  /// Gives the program's warnings. It throws as `warn` does.
+  void warn_user() const { core_->mailbox.deliver(); }
 
  private:
   friend class Scheduler;
@@ -57,6 +64,7 @@ class Job : public backends::CompletionHandler {
     return step_ < request_->steps.size() ? request_->steps[step_].async_backend() : nullptr;
   }
 
+  const std::shared_ptr<ProgramCore> core_;
   std::shared_ptr<RequestState> request_;
   const std::optional<EventPoint> wait_;
   const std::optional<EventPoint> signal_;

@@ -123,7 +123,10 @@ void Scheduler::abort(Job& job, Status status) {
 
 void Scheduler::end(Job& job, Status status) {
   QueueState& queue = *job.queue_;
-  if (!status.cancelled()) queue.core_->record(!status.ok(), job.engine_nanoseconds_);
+  if (!status.cancelled()) {
+    queue.core_->record(!status.ok(), job.engine_nanoseconds_,
+                        status.ok() && job.request_->guarded.by_cpu);
+  }
   if (!job.footprint().uses.empty()) {
     if (!status.ok()) mark_stale(job);
     for (Job* other : blocked_) std::erase(other->blockers_, &job);

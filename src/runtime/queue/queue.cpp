@@ -20,6 +20,7 @@ class CallbackJob final : public Job {
       : Job(request.impl(), options.wait, options.signal), callback_(std::move(callback)) {}
 
   void deliver() override {
+    warn_user();
     // A ticket must not keep what the callback captured.
     if (const auto callback = std::exchange(callback_, nullptr)) callback(status());
   }

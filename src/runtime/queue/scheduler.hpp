@@ -3,7 +3,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -144,7 +143,6 @@ class Scheduler {
   void leave_line(Job& job);
   bool follows_one_in_line(const Job& job) const;
 
-  static void start_thread(std::function<void()> body);
   void start_streams(const std::shared_ptr<QueueState>& queue, const RequestState& request);
   void await_notice(Lock& lock, SpinCondition& condition, bool spin);
   void serve_stream(QueueState& queue, Stream& stream);

@@ -1,21 +1,15 @@
-#include <pthread.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdio>
-#include <system_error>
 #include <utility>
 
-#include "core/text.hpp"
+#include "runtime/background.hpp"
 #include "runtime/queue/scheduler.hpp"
 
 namespace aneext::runtime {
 
 namespace {
-
-// macOS gives a thread 512 KiB, which is too little for an interpreter's callbacks.
-constexpr std::size_t kThreadStackBytes = std::size_t{16} << 20;
 
 // Waking a thread costs its waker more than a small request does, so a stream spins this long.
 constexpr std::chrono::microseconds kStreamSpin{50};
@@ -37,27 +31,6 @@ void deliver_reporting_errors(Job& job) {
 }
 
 }  // namespace
-
-void Scheduler::start_thread(std::function<void()> body) {
-  using Body = std::function<void()>;
-  auto owned = std::make_unique<Body>(std::move(body));
-  const auto enter = [](void* argument) -> void* {
-    (*std::unique_ptr<Body>(static_cast<Body*>(argument)))();
-    return nullptr;
-  };
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  pthread_attr_setstacksize(&attributes, kThreadStackBytes);
-  pthread_t thread;
-  Body* const argument = owned.release();
-  const int code = pthread_create(&thread, &attributes, enter, argument);
-  pthread_attr_destroy(&attributes);
-  if (code != 0) {
-    owned.reset(argument);
-    fail<Error>("cannot start a thread for the queue: ", std::generic_category().message(code));
-  }
-}
 
 void Scheduler::open(const std::shared_ptr<QueueState>& queue) {
   const Lock held = lock();

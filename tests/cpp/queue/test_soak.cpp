@@ -2,8 +2,11 @@
 #include <malloc.h>
 #endif
 
+#include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include "rig.hpp"
@@ -33,6 +36,25 @@ std::int64_t heap_in_use() {
 #endif
 }
 
+// y = 2 x by way of 4 x, which overflows fp16 from x = 16,384.
+Program overflowing() {
+  return aneext::compile(
+      R"(program(1.3) {
+    func main<ios18>(tensor<fp16, [1, 1, 1, 32]> x) {
+      tensor<fp16, [1, 1, 1, 32]> twice = add(x = x, y = x);
+      tensor<fp16, [1, 1, 1, 32]> large = add(x = twice, y = twice);
+      tensor<fp16, [1, 1, 1, 32]> y = sub(x = large, y = twice);
+    } -> (y);
+  })",
+      {.device = Device::Ane, .allow_cpu = true, .verify = false, .threads = 1, .cache = false});
+}
+
+// One request in a hundred overflows. Half of those have a NaN too, which the engine reads as
+// infinity, so that no new plan puts an end to them.
+constexpr int kTooLarge = 20480;
+bool overflows(std::int64_t number) { return number % 100 == 50; }
+bool has_nan(std::int64_t number) { return number % 200 == 50; }
+
 class Soak {
  public:
   explicit Soak(std::int64_t size) : calls_(static_cast<std::size_t>(size)) {}
@@ -47,6 +69,20 @@ class Soak {
     for (std::thread& thread : threads) thread.join();
     next_ = end;
     for (aneext::Queue& queue : queues_) queue.drain();
+  }
+
+  /// Waits for the plan that the first overflow called for.
+  void settle() const {
+    const Request request = request_of(program_, kTooLarge);
+    const auto warms_up = [&] {
+      try {
+        program_.warm_up({{"x", request.input("x")}});
+      } catch (const aneext::DeviceError&) {
+        return false;  // One of the faults.
+      }
+      return true;
+    };
+    REQUIRE(eventually(warms_up));
   }
 
   /// Opening a queue is what makes a program read the setting.
@@ -68,13 +104,16 @@ class Soak {
     CHECK(failed_ > 0);
     CHECK(program_.stats().runs == calls_.size());
     CHECK(program_.stats().failures == failed_);
+    CHECK(program_.stats().cpu_runs > calls_.size() / 250);
+    CHECK(program_.stats().cpu_runs <= calls_.size() / 100);
+    CHECK(program_.device() == Device::Ane);
     for (const aneext::Queue& queue : queues_) CHECK(queue.in_flight() == 0);
   }
 
  private:
   struct Turn {
     Request request;
-    int x = 0;
+    std::array<float, 32> x = {};
     std::optional<aneext::Ticket> ticket = {};
   };
 
@@ -87,8 +126,9 @@ class Soak {
       if (number >= end) break;
       Turn& turn = turns[i % turns.size()];
       collect(turn);
-      turn.x = static_cast<int>(number % 1021);
-      fill(turn.request.input("x"), turn.x);
+      turn.x.fill(static_cast<float>(overflows(number) ? kTooLarge : number % 1021));
+      if (has_nan(number)) turn.x[7] = std::numeric_limits<float>::quiet_NaN();
+      turn.request.input("x").copy_from(std::span(turn.x));
       turn.ticket = queue.submit(turn.request, [this, number](const Status&) {
         ++calls_[static_cast<std::size_t>(number)];
       });
@@ -100,22 +140,28 @@ class Soak {
     if (!turn.ticket) return;
     if (!turn.ticket->wait().ok()) {
       ++failed_;
-    } else if (read(turn.request.output("y")) != 2 * turn.x) {
-      ++wrong_;
+      return;
     }
+    std::array<float, 32> y;
+    turn.request.output("y").copy_to(std::span(y));
+    const auto is_right = [](float from, float to) {
+      return std::isnan(from) ? std::isnan(to) : to == 2 * from;
+    };
+    if (!std::ranges::equal(turn.x, y, is_right)) ++wrong_;
   }
 
   std::vector<std::atomic<std::uint8_t>> calls_;
   std::atomic<std::int64_t> next_ = 0;
   std::atomic<std::uint64_t> failed_ = 0;
   std::atomic<std::uint64_t> wrong_ = 0;
-  const Program program_ = doubling(Device::Ane);
+  const Program program_ = overflowing();
   std::array<aneext::Queue, 2> queues_{program_.queue(), program_.queue()};
 };
 
 }  // namespace
 
-TEST_CASE_FIXTURE(Rig, "a soak with 1% faults loses nothing, and leaks nothing" * needs_double()) {
+TEST_CASE_FIXTURE(Rig, "a soak with 1% faults and 1% overflows loses nothing, and leaks nothing" *
+                           needs_double()) {
   const std::int64_t size = soak_size();
   set_engine_depth("127");
   Soak soak(size);
@@ -126,6 +172,8 @@ TEST_CASE_FIXTURE(Rig, "a soak with 1% faults loses nothing, and leaks nothing" 
   }
   const auto faults_before = DOUBLE(count)("faults");
 
+  soak.run_until(size / 20);
+  soak.settle();
   soak.run_until(size / 10);
   const auto heap = heap_in_use();
   const auto objects = DOUBLE(count)("objects");

@@ -27,16 +27,18 @@ long allocations_of_runs(const aneext::Program& program, const aneext::RequestOp
   const aneext::Tensor& x = request.inputs()[0].tensor;
   std::size_t count = 1;
   for (const std::int64_t dim : x.shape()) count *= static_cast<std::size_t>(dim);
-  std::vector<float> values(count);
+  std::vector<float> values(count, 0.25F);
+  std::vector<float> results(count);
   program.warm_up();
-  // In a request's first run the double makes the object for its statistics.
+  // A request's first run on the engine is checked, and the double makes an object for it.
+  x.copy_from(std::span(values));
   if (program.device() == aneext::Device::Ane) request.run();
 
   const long before = allocations;
   for (int round = 0; round < 100; ++round) {
     x.copy_from(std::span(values));
     request.run();
-    request.output("y").copy_to(std::span(values));
+    request.output("y").copy_to(std::span(results));
   }
   return allocations - before;
 }

@@ -225,7 +225,7 @@ def test_a_chip_after_m5_is_treated_as_m5(chip, name):
     assert report.chip == name
     assert report.mil == aneext.check(g, "M5").mil != aneext.check(g, "M4").mil
     assert f"{name} is treated as M5" in str(report)
-    y = aneext.compile(g, emulate=chip)(np.ones((1, 1, 1, 20), np.float32))
+    y = aneext.compile(g, emulate=chip, guard=False)(np.ones((1, 1, 1, 20), np.float32))
     np.testing.assert_array_equal(y, np.full((1, 1, 1, 6), 15))
 
 

@@ -89,7 +89,7 @@ def test_every_spelling_of_a_mask_masks(scores_are_fed, spelling, huge):
 
     g = model(build, x=x, keep=keep)
     expected = softmax(np.where(keep, x if scores_are_fed else x @ x, -np.inf))
-    assert_close(aneext.compile(g, emulate="M4")(x, keep), expected, 0.005)
+    assert_close(aneext.compile(g, emulate="M4", guard=False)(x, keep), expected, 0.005)
     if "complement" in spelling or not scores_are_fed:
         assert devices(aneext.check(g)) == ["ane"]
 
@@ -200,7 +200,7 @@ def test_a_product_that_only_copies_or_sums_keeps_small_values(size):
     g = aneext.Graph()
     ports = {name: g.input(name, value.shape, value.dtype) for name, value in feed.items()}
     g.output("y", write(g, **ports))
-    program = aneext.compile(g, emulate="M1")
+    program = aneext.compile(g, emulate="M1", guard=False)
     assert program.placement[-1].reason.startswith("emulates")
     np.testing.assert_array_equal(program(**feed)[3:7], x)
 
@@ -253,7 +253,7 @@ def test_token_ids_never_pass_through_fp16(dtype):
     g = model(build, ids=ids)
     assert devices(aneext.check(g, "M1")) == ["cpu", "ane"]
     expected = table[ids.T.ravel().astype(int) - 1] @ weight.T
-    assert_close(aneext.compile(g, emulate="M1")(ids), expected, 0.002)
+    assert_close(aneext.compile(g, emulate="M1", guard=False)(ids), expected, 0.002)
 
 
 def test_rotary_angles_are_computed_from_exact_positions():
@@ -264,7 +264,7 @@ def test_rotary_angles_are_computed_from_exact_positions():
         p=positions,
         x=x,
     )
-    y = aneext.compile(g, emulate="M4")(positions, x)
+    y = aneext.compile(g, emulate="M4", guard=False)(positions, x)
     assert_close(y, x.clip(0) * np.sin(positions * frequencies), 0.003)
 
 
@@ -291,14 +291,14 @@ def test_a_guard_against_nan_stays_where_no_mask_is_bounded():
         return [g.select(g.not_equal(weights, weights), 0.0, weights), g.relu(x[:1])]
 
     feed = {"x": np.float32([[1, 1], [-np.inf, -np.inf]]), "rows": np.int32([1, 0])}
-    y, _ = aneext.compile(model(build, **feed), emulate="M4")(**feed)
+    y, _ = aneext.compile(model(build, **feed), emulate="M4", guard=False)(**feed)
     assert y.tolist() == [[0, 0], [0.5, 0.5]]
 
 
 def test_a_norm_keeps_an_epsilon_that_is_fed():
     feed = {"x": np.float32([1, 0]), "epsilon": np.float32(3)}
     g = model(lambda g, x, epsilon: g.rsqrt(g.reduce_sum(x * x), epsilon), **feed)
-    assert aneext.compile(g, emulate="M4")(**feed) == 0.5
+    assert aneext.compile(g, emulate="M4", guard=False)(**feed) == 0.5
     assert aneext.check(g).findings[-1].rule == "R3"
 
 
@@ -343,7 +343,7 @@ def test_a_tiny_factor_or_divisor_is_no_epsilon():
     y, _ = on_engine(lambda g, x: x * 1e-9, x=np.float32([60000, 1]))
     np.testing.assert_allclose(y, [6e-5, 0], atol=1e-7)
     x = np.float32([1e-6])
-    y = aneext.compile(model(lambda g, x: x / 1e-10, x=x), emulate="M1")(x)
+    y = aneext.compile(model(lambda g, x: x / 1e-10, x=x), emulate="M1", guard=False)(x)
     np.testing.assert_allclose(y, [1e4], rtol=1e-6)
 
 
@@ -351,7 +351,7 @@ def test_what_follows_a_constant_outside_fp16_stays_on_the_cpu():
     x, weight = np.float32([1, 2]), np.eye(2, dtype=np.float32)
     g = model(lambda g, x: g.linear((x + 1e6) * 1e-3, weight), x=x)
     assert devices(aneext.check(g)) == ["cpu", "ane"]
-    assert aneext.compile(g, emulate="M4")(x).tolist() == [1000, 1000]
+    assert aneext.compile(g, emulate="M4", guard=False)(x).tolist() == [1000, 1000]
 
 
 def test_float_ids_are_compared_exactly():
@@ -359,7 +359,7 @@ def test_float_ids_are_compared_exactly():
         return [g.relu(g.gather(normal(50300, 1), g.cast(ids, "int32"))), g.equal(ids, 50256.0)]
 
     ids = np.float32([50256, 50257, 50250])
-    _, is_padding = aneext.compile(model(build, ids=ids), emulate="M4")(ids)
+    _, is_padding = aneext.compile(model(build, ids=ids), emulate="M4", guard=False)(ids)
     assert is_padding.tolist() == [True, False, False]
 
 
@@ -369,7 +369,7 @@ def test_a_position_that_a_float_state_counts_passes_2048():
     position = g.read_state(state)
     g.write_state(state, position + 1.0)
     g.output("y", g.relu(g.gather(normal(3000), g.cast(position, "int32"))))
-    request = aneext.compile(g, emulate="M4").request()
+    request = aneext.compile(g, emulate="M4", guard=False).request()
     request.states["position"][...] = 2048
     request.run()
     assert request.states["position"][0] == 2049
@@ -388,7 +388,7 @@ def test_positions_stay_exact_when_they_are_chosen_from(form):
         "keep": np.array([True, True]),
         "order": np.int32([0, 1]),
     }
-    y = aneext.compile(model(build, **feed), emulate="M4")(**feed)
+    y = aneext.compile(model(build, **feed), emulate="M4", guard=False)(**feed)
     assert_close(y, np.sin([4097, 4099]), 0.001)
 
 

@@ -93,7 +93,7 @@ def test_only_a_row_of_minus_infinity_is_zeros(width):
     np.testing.assert_allclose(y, softmax(x @ w + mask), atol=3e-3)
 
 
-@pytest.mark.parametrize("options", [{"device": "cpu"}, {"emulate": "M4"}])
+@pytest.mark.parametrize("options", [{"device": "cpu"}, {"emulate": "M4", "guard": False}])
 def test_two_finite_masks_can_add_up_to_minus_infinity(options):
     x, mask = normal(4, 4), additive(np.tri(4, k=-1), LOWEST)
     g = model(lambda g, x: guarded(g, g.softmax(x @ EYE + mask + mask)), x=x)
@@ -112,7 +112,7 @@ def test_masks_that_cancel_are_computed_whole():
     x, rest = normal(4, 4), np.where(EYE, 0, -1e9).astype(np.float32)
     g = model(lambda g, x, keep: g.softmax(x @ EYE + (keep * 1e9 + rest)), x=x, keep=KEEP)
     keep = KEEP - EYE
-    y = aneext.compile(g, emulate="M4")(x, keep)
+    y = aneext.compile(g, emulate="M4", guard=False)(x, keep)
     np.testing.assert_allclose(y, softmax(x + (keep * np.float32(1e9) + rest)), atol=3e-3)
 
 
@@ -148,7 +148,7 @@ def test_a_mask_is_prepared_once_and_costs_one_pass_over_the_scores(dtype):
 MINUS_INFINITY = np.float16(-np.inf)
 
 
-@pytest.mark.parametrize("options", [{"device": "cpu"}, {"emulate": "M1"}])
+@pytest.mark.parametrize("options", [{"device": "cpu"}, {"emulate": "M1", "guard": False}])
 @pytest.mark.parametrize("is_fed", [False, True])
 @pytest.mark.parametrize("attends", [False, True])
 def test_zero_times_the_infinite_factor_of_a_mask_is_zero(attends, is_fed, options):

@@ -47,7 +47,7 @@ def test_a_segment_must_pay_for_its_dispatch(size, segments):
     report = aneext.check(g, "M4")
     assert devices(report) == segments
     assert report.findings[-1].rule == ("R52" if size == 320 else "R51")
-    y = aneext.compile(g, emulate="M4")(X, ORDER)
+    y = aneext.compile(g, emulate="M4", guard=False)(X, ORDER)
     assert_close(y, (X @ WEIGHT.T)[::-1] @ WEIGHT[:size].T)
 
 
@@ -73,7 +73,7 @@ def test_a_value_keeps_fp32_between_cpu_segments():
         return g.gather(found, g.reduce_argmax(g.linear(x, WEIGHT[:2])))
 
     ids = np.int32([1, 1])
-    y = aneext.compile(model(build, x=X, ids=ids), emulate="M1")(X, ids)
+    y = aneext.compile(model(build, x=X, ids=ids), emulate="M1", guard=False)(X, ids)
     assert set(y.ravel()) == {2e6 + 1}
 
 
@@ -191,14 +191,14 @@ def test_a_gradient_of_many_parameters_is_split_at_the_ports():
     gradients = train.grad(g.reduce_sum(h))
     assert devices(assert_proven(gradients, "M4")) == ["ane"] * 3
     x = normal(4)
-    _, *found = aneext.compile(gradients, emulate="M4").run({"x": x}).values()
+    _, *found = aneext.compile(gradients, emulate="M4", guard=False).run({"x": x}).values()
     np.testing.assert_array_equal(found, x * signs.prod(0) / signs)
 
 
 def test_a_test_for_nan_finds_it_or_is_doubted():
     x = np.float32([-1, 1])
     g = model(lambda g, x: g.not_equal(y := g.log(x), y), x=x)
-    assert aneext.compile(g, emulate="M4")(x).tolist() == [True, False]
+    assert aneext.compile(g, emulate="M4", guard=False)(x).tolist() == [True, False]
     late = model(lambda g, x: g.not_equal(y := g.log(g.linear(x, WEIGHT)), y), x=X)
     last = aneext.check(late).findings[-1]
     assert (last.verdict, last.rule) == ("uncertain", "R31")

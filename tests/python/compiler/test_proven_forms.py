@@ -26,7 +26,7 @@ def run(build, chip="M1", **inputs):
     g = model(build, **inputs)
     report = assert_proven(g, chip)
     assert devices(report) == ["ane"], report
-    with aneext.compile(g, emulate=chip, threads=1) as program:
+    with aneext.compile(g, emulate=chip, guard=False, threads=1) as program:
         return program(**inputs), report
 
 

@@ -81,6 +81,6 @@ def test_the_engine_alone_gives_the_answer_of_numpy(gain, recipe, chip):
     g.output("y", value * (1 / size(array)))
     expected = array / size(array)
 
-    program = aneext.compile(g, emulate=chip, samples=[x], threads=1)
+    program = aneext.compile(g, emulate=chip, guard=False, samples=[x], threads=1)
     assert [part.reason for part in program.placement if "emulates" not in part.reason] == []
     assert np.linalg.norm(program(x) - expected) < 0.01 * np.linalg.norm(expected)

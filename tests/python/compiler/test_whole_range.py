@@ -88,4 +88,4 @@ def test_rows_written_at_a_run_time_position_keep_every_value(chip):
     assert devices(aneext.check(g, chip)) == ["cpu", "ane"]
     expected = inputs["x"].copy()
     expected[7:263] = rows
-    np.testing.assert_array_equal(aneext.compile(g, emulate=chip)(**inputs), expected)
+    np.testing.assert_array_equal(aneext.compile(g, emulate=chip, guard=False)(**inputs), expected)

@@ -75,7 +75,7 @@ with compile_affine().queue() as queue:
 @pytest.mark.parametrize("default", [1, 0], ids=["default device", "listed device"])
 def test_the_engine_gets_events_from_either_metal_device(double, default):
     code = """
-with compile_affine().queue() as queue:
+with compile_affine(guard=False).queue() as queue:
     queue.submit(X, signal=(aneext.Event(), 1)).result()
 """
     settings = f"default_metal_device={default}"

@@ -326,7 +326,9 @@ def test_a_wrong_op_stays_on_the_engine_without_verify(double):
     model = Layers(12, {7: MARKS[0]})
     double.plant("wrong", model.pattern(7))
     compile_aloud(model.graph())
-    assert not model.is_right(aneext.compile(model.graph(), device="ane", verify=False))
+    assert not model.is_right(
+        aneext.compile(model.graph(), device="ane", verify=False, guard=False)
+    )
     counts = Counts(double)
     assert model.is_right(compile_aloud(model.graph())[0])
     assert attempts(counts) == 0

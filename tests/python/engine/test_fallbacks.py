@@ -92,7 +92,7 @@ def test_when_both_routes_refuse_the_mil_is_kept(double, cache):
     double.inject("compile_refused", rate=1)
     counts = Counts(double)
     with pytest.raises(aneext.DeviceError, match="CompilationFailure") as raised:
-        compile_affine(cache=cache)
+        compile_affine(cache=cache, guard=False)
     assert counts.refusals == 4  # The program and a trivial one, by each route.
     assert (raised.value.domain, raised.value.code) == ("com.apple.appleneuralengine.compiler", 1)
     kept = Path(re.search(r"report in (.*)$", str(raised.value))[1])

@@ -16,7 +16,7 @@ def unary(build, shape=SHAPE):
 @pytest.mark.parametrize("where", [1, 2, 3], ids=["all", "inputs", "outputs"])
 def test_wrong_strides_are_caught(double, where):
     double.set(wrong_strides=where)
-    assert not is_right(compile_affine(verify=False))
+    assert not is_right(compile_affine(verify=False, guard=False))
     with pytest.raises(aneext.DeviceError, match="verify failed"):
         compile_affine()
     with pytest.warns(RuntimeWarning, match="verify failed"):
@@ -60,7 +60,7 @@ def test_what_the_engine_loses_of_small_terms_is_no_mismatch(double):
     weight = np.random.default_rng(0).normal(0, 2**-14, (64, 64, 1, 1)).astype(np.float16)
     g = unary(lambda g, x: g.conv(x, weight), (1, 64, 1, 32))
     x = np.random.default_rng(1).uniform(-0.5, 0.5, (1, 64, 1, 32)).astype(np.float16)
-    got = aneext.compile(g, device="ane")(x).astype(float)
+    got = aneext.compile(g, device="ane", guard=False)(x).astype(float)
     expected = np.einsum("oi,nihw->nohw", weight[..., 0, 0].astype(float), x)
     assert 0.1 < np.linalg.norm(got - expected) / np.linalg.norm(expected) < 1
 

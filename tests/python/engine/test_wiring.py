@@ -86,7 +86,7 @@ def test_surfaces_grow_when_the_engine_finds_them_too_small(double, code):
 
 
 def test_surfaces_are_locked_at_each_hand_off(double):
-    with compile_affine() as program, program.queue() as queue:
+    with compile_affine(guard=False) as program, program.queue() as queue:
         request = program.request()
         counts = Counts(double)
         request.run()

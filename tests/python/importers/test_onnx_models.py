@@ -79,7 +79,7 @@ def test_the_guard_after_softmax_stays_where_a_row_can_be_all_infinite(folder, h
         y = Where(n, zero, a)"""
     mask = F([[0], [0], [hidden], [0], [0]])
     check(unary(body, w=normal(8, 8), mask=mask, zero=F(0)), folder, X)
-    program = aneext.compile(folder / "model.onnx", emulate="M4")
+    program = aneext.compile(folder / "model.onnx", emulate="M4", guard=False)
     assert [segment.device for segment in aneext.check(folder / "model.onnx").segments] == ["ane"]
     # A finite mask this low rounds the scores away.
     assert (program.run(X)["y"][..., 2, :] == (0 if guarded else 1 / 8)).all()

@@ -31,7 +31,7 @@ def test_the_values_decide_the_shape(kind):
 
 
 @pytest.mark.parametrize("kind", OVERSTATED)
-@pytest.mark.parametrize("options", [{"device": "cpu"}, {"emulate": "M1"}])
+@pytest.mark.parametrize("options", [{"device": "cpu"}, {"emulate": "M1", "guard": False}])
 def test_a_verbatim_program_is_refused(kind, options):
     with pytest.raises(aneext.CompileError, match=f"{kind} .* known only while it runs"):
         aneext.compile(overstating(kind), verbatim=True, **options)

@@ -146,7 +146,7 @@ def test_the_engine_compiler_keeps_the_meaning_of_every_case_in_proven_forms(cas
             continue
         module, inputs = import_model(case.package), case.arrays("inputs")
         expected = aneext.compile(module, device="cpu", threads=1).run(inputs)
-        program = aneext.compile(module, emulate="M1", threads=1)
+        program = aneext.compile(module, emulate="M1", guard=False, threads=1)
         for name, got in program.run(inputs).items():
             want = expected[name].astype(np.float64)
             limit = 0.01 * np.abs(want).max(initial=1)

@@ -13,6 +13,13 @@ from queue_programs import PATIENCE, SHAPE, doubling, eventually, full, request_
 from small_programs import doubling as doubling_text
 
 
+@pytest.fixture(params=[True, False], ids=["aneext signals", "the engine signals"])
+def simulated(double, request):
+    with doubling("ane", guard=request.param) as program:
+        yield program
+        double.reset()
+
+
 def test_an_event_only_rises():
     event = aneext.Event()
     assert event.value == 0 and event.wait(0)
@@ -88,9 +95,9 @@ def test_a_waiter_does_not_hold_up_its_signaller_on_the_engine(simulated, double
         assert value_of(waiter.result(PATIENCE)) == 2
 
 
-def test_the_engine_does_the_waiting_once_it_has_the_signaller(simulated, double):
+def test_the_engine_does_the_waiting_once_it_has_the_signaller(double):
     event = aneext.Event()
-    with simulated.queue() as queue, double.held():
+    with doubling("ane", guard=False).queue() as queue, double.held():
         waiter = queue.submit(full(1), wait=(event, 1))
         queue.submit(full(2), signal=(event, 1))
         double.wait_for("in_flight", 2)

@@ -191,7 +191,7 @@ def test_emulation_rounds_to_fp16_where_the_cpu_does_not(verbatim):
         f"{port} s = add(x = x, y = z);\n{port} y = sub(x = s, y = x);", f"{port} x, {port} z"
     )
     x, z = np.full((1, 1, 1, 2), 2048), np.full((1, 1, 1, 2), 0.25)
-    emulated = aneext.compile(text, emulate="M4", verbatim=verbatim)
+    emulated = aneext.compile(text, emulate="M4", guard=False, verbatim=verbatim)
     assert emulated.device == "cpu" and "emulates the M4" in emulated.placement[0].reason
     assert emulated(x, z).max() == 0
     assert aneext.compile(text, device="cpu", verbatim=verbatim)(x, z).max() == 0.25

@@ -84,7 +84,9 @@ def test_a_carried_position_moves_only_after_the_rows_are_written(device):
 
 
 def test_the_rest_of_the_state_is_not_written(device):
-    program = aneext.compile(cache_model((2, 9, 5), (2, 4, 5)), device=device, allow_cpu=True)
+    program = aneext.compile(
+        cache_model((2, 9, 5), (2, 4, 5)), device=device, allow_cpu=True, guard=False
+    )
     request = program.request()
     # A pass through the engine, which has no NaN, would make it infinite.
     request.states["keys"][:, 8] = np.nan

@@ -24,7 +24,7 @@ def compare(ours, theirs, *arrays, device="cpu", scan=False):
     gradient_graph = train.grad(g.reduce_sum((result * projection).reshape(-1)))
     if device != "cpu" or scan:
         assert_proven(gradient_graph)
-    with aneext.compile(gradient_graph, device=device, allow_cpu=True) as program:
+    with aneext.compile(gradient_graph, device=device, allow_cpu=True, guard=False) as program:
         found = program.run({})
 
     leaves = [torch.tensor(array, requires_grad=True) for array in arrays]

@@ -133,7 +133,7 @@ def test_under_emulation(case, chip):
     g = model(build, **inputs)
     report = aneext.check(g, chip)
     assert devices(report) == ["ane"], report
-    assert_near(aneext.compile(g, emulate=chip)(**inputs), expected, 5e-3)
+    assert_near(aneext.compile(g, emulate=chip, guard=False)(**inputs), expected, 5e-3)
 
 
 def test_on_the_engine(case, engine):
@@ -184,7 +184,8 @@ def test_log_softmax_beside_a_huge_logit():
 
 
 @pytest.mark.parametrize(
-    ("options", "gap", "tolerance"), [({"device": "cpu"}, 30, 1e-5), ({"emulate": "M4"}, 8, 2e-3)]
+    ("options", "gap", "tolerance"),
+    [({"device": "cpu"}, 30, 1e-5), ({"emulate": "M4", "guard": False}, 8, 2e-3)],
 )
 def test_log_softmax_keeps_a_small_loss(options, gap, tolerance):
     x = np.float32([[0, gap, -1], [2, 2, 2]])
@@ -231,7 +232,9 @@ def test_blind_rows_of_a_softmax_under_emulation(form, mask):
     assert devices(aneext.check(g)) == (["ane"] if "product" in form else ["cpu", "ane"])
     masked = np.where(mask, x, -np.inf) if mask.dtype == bool else x + mask
     assert_near(
-        aneext.compile(g, emulate="M4")(x, mask), T(masked).softmax(-1).nan_to_num().numpy(), 3e-3
+        aneext.compile(g, emulate="M4", guard=False)(x, mask),
+        T(masked).softmax(-1).nan_to_num().numpy(),
+        3e-3,
     )
 
 
@@ -255,7 +258,7 @@ def test_a_guarded_mask_of_flags_stays_on_the_engine(causal):
     )
     assert devices(aneext.check(g)) == ["ane"]
     expected = attend(T(Q), T(K), T(V), T(mask_of(inputs["keep"]))).numpy()
-    assert_near(aneext.compile(g, emulate="M4")(**inputs), expected, 5e-3)
+    assert_near(aneext.compile(g, emulate="M4", guard=False)(**inputs), expected, 5e-3)
 
 
 def test_stored_attention_takes_an_empty_cache():

@@ -87,7 +87,7 @@ def test_an_unknown_pass_is_named():
     ("options", "last", "kinds"),
     [
         ({"device": "cpu"}, "chain_elementwise", ["linear"]),
-        ({"emulate": "M4"}, "check_limits", ["transpose", "conv", "mul", "tanh"]),
+        ({"emulate": "M4", "guard": False}, "check_limits", ["transpose", "conv", "mul", "tanh"]),
     ],
 )
 def test_the_ir_is_dumped_after_each_pass(tmp_path, monkeypatch, options, last, kinds):

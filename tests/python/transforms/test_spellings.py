@@ -241,7 +241,9 @@ def programs_of(source, inputs, expected):
     """The engine's ops and the CPU's plan, once both give the right answer."""
     report = aneext.check(source, "M4")
     assert devices(report) == ["ane"], report
-    np.testing.assert_allclose(aneext.compile(source, emulate="M4")(**inputs), expected, atol=0.02)
+    np.testing.assert_allclose(
+        aneext.compile(source, emulate="M4", guard=False)(**inputs), expected, atol=0.02
+    )
     program = aneext.compile(source, device="cpu", threads=1)
     np.testing.assert_allclose(program(**inputs), expected, atol=1e-5)
     return engine_ops(report), working_ops(program, *inputs.values())

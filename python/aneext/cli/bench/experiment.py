@@ -57,12 +57,13 @@ class Bench:
         return max(full // 16, 1) if self.quick else full
 
     def compile(self, source: Graph, *, verbatim: bool = False, cache: bool = False) -> Program:
-        """Without `verify`, whose emulation would take longer than the experiment."""
+        """Without `verify`, which would outlast the experiment, or a guard that runs on the CPU."""
         return compile(
             source,
             device=self.device,
             verbatim=verbatim and self.device == "ane",
             verify=False,
+            guard=False,
             threads=self.threads,
             cache=cache,
         )

@@ -23,7 +23,8 @@ def open_model(arguments: argparse.Namespace) -> Iterator[tuple[Program, Arrays,
     """The program, its inputs, and a description for the report."""
     files = InputFiles(arguments.inputs)
     with contextlib.ExitStack() as stack:
-        program = stack.enter_context(compile_model(arguments))
+        # With the guard, a time could be the CPU's.
+        program = stack.enter_context(compile_model(arguments, guard=False))
         given = files.by_name(program.inputs)
         if unknown := [name for name in given if name not in program.inputs]:
             raise InputError(f"the inputs are {list(program.inputs)}, not {unknown[0]!r}")

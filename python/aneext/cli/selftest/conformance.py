@@ -97,9 +97,9 @@ def requests() -> Observations:
 def cache() -> Observations:
     source = graph(lambda g, x: g.conv(x, weight=kernel(8, 16, 1, 1)))
     x = values(*SHAPE)
-    with compile(source, device="ane") as program:
+    with compile(source, device="ane", guard=False) as program:
         first = program(x)
-    with compile(source, device="ane") as program:
+    with compile(source, device="ane", guard=False) as program:
         same = np.array_equal(program(x), first)
         yield Observation("same result", "correct" if same else "wrong")
         yield Observation("no compile", "correct" if program.stats.cache_hit else "wrong")

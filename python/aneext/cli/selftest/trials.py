@@ -28,8 +28,8 @@ def simulated() -> bool:
 
 
 def on_engine(source: Graph | str, **options: Any) -> Program:
-    """Without `verify`, which would hide how wrong a result is."""
-    return compile(source, device="ane", verify=False, cache=False, **options)
+    """Without `verify` and the guard, which would hide how wrong a result is."""
+    return compile(source, device="ane", verify=False, guard=False, cache=False, **options)
 
 
 def compare(subject: str, got: Sequence[Any], expected: Sequence[Any]) -> Observation:

@@ -88,7 +88,7 @@ FileLock CacheEntry::lock_for_building() const {
     auto lock = in_cache([&] { return FileLock::take(path, FileLock::Mode::ExclusiveIfFree); });
     if (lock) return std::move(*lock);
     if (::access(path.c_str(), F_OK) != 0) fail<CacheError>(quote(folder_), " was deleted");
-    host().check_interrupt();
+    check_interrupt();
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }

@@ -1,4 +1,4 @@
-#include "runtime/specialized_program.hpp"
+#include "runtime/loaded_plan.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -16,11 +16,11 @@ bool is_visible(const compiler::Plan& plan, TensorId id) {
 
 }  // namespace
 
-SpecializedProgram::SpecializedProgram(compiler::Plan loaded, const ParameterValues& values,
-                                       std::shared_ptr<ProgramCore> program)
-    : core(std::move(program)), plan(std::move(loaded)) {
+LoadedPlan::LoadedPlan(compiler::Plan loaded, ParameterValues values)
+    : plan(std::move(loaded)), parameters(std::move(values)) {
+  if (plan.guard) envelope = std::make_unique<Envelope>(*plan.guard, plan.inputs.size());
   for (const compiler::PlanPort& parameter : plan.parameters) {
-    const backends::View& value = values.at(parameter.name);
+    const backends::View& value = parameters.at(parameter.name);
     const auto derive = [&](TensorId id, bool is_mask) {
       shared[id] = allocate_view(plan.tensors[id].layout, plan.tensors[id].allocator);
       parameter_copies_.push_back(
@@ -42,11 +42,11 @@ SpecializedProgram::SpecializedProgram(compiler::Plan loaded, const ParameterVal
   refresh_parameters();
 }
 
-void SpecializedProgram::refresh_parameters() const {
+void LoadedPlan::refresh_parameters() const {
   for (const auto& copy : parameter_copies_) copy->run();
 }
 
-TensorSpec SpecializedProgram::spec(const compiler::PlanPort& port) const {
+TensorSpec LoadedPlan::spec(const compiler::PlanPort& port) const {
   const compiler::PlanTensor& tensor = plan.tensors[port.tensor];
   const bool copied = std::ranges::any_of(plan.steps, [&](const auto& step) {
     const auto* copy = std::get_if<compiler::Copy>(&step);
@@ -56,7 +56,7 @@ TensorSpec SpecializedProgram::spec(const compiler::PlanPort& port) const {
           tensor.layout.strides};
 }
 
-std::string SpecializedProgram::describe_copy(TensorId from, TensorId to) const {
+std::string LoadedPlan::describe_copy(TensorId from, TensorId to) const {
   for (const auto& [role, ports] :
        {std::pair{"input ", &plan.inputs}, {"state ", &plan.states}, {"output ", &plan.outputs}}) {
     for (const compiler::PlanPort& port : *ports) {

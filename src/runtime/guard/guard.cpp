@@ -1,0 +1,269 @@
+#include "runtime/guard/guard.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "compiler/precision/judge.hpp"
+#include "core/host.hpp"
+#include "core/text.hpp"
+
+namespace aneext::runtime {
+namespace {
+
+// Each is a compile, of which a process is reported to get about 119 (R47).
+constexpr int kMostReplannings = 3;
+
+// Inputs that held are kept, so that a later plan suits them too.
+constexpr std::size_t kMostHeldInputs = 8;
+constexpr std::size_t kMostHeldBytes = std::size_t{64} << 20;
+
+constexpr const char* kAvoidTheCost =
+    " To avoid this cost, give compile a few typical inputs as samples.";
+
+std::size_t ops_on_cpu(const LoadedPlan& loaded) {
+  std::size_t count = 0;
+  for (const compiler::Step& step : loaded.plan.steps) {
+    const auto* segment = std::get_if<compiler::Segment>(&step);
+    if (segment != nullptr && segment->device == Device::Cpu) count += segment->ops.size();
+  }
+  return count;
+}
+
+bool is_zeros(const mil::Constant& constant) {
+  return std::ranges::all_of(constant.floats(), [](float x) { return x == 0; });
+}
+
+bool uses_engine(const LoadedPlan& loaded) {
+  return std::ranges::any_of(loaded.plan.steps, [](const compiler::Step& step) {
+    const auto* segment = std::get_if<compiler::Segment>(&step);
+    return segment != nullptr && segment->device != Device::Cpu;
+  });
+}
+
+}  // namespace
+
+class Guard::VerdictStep final : public backends::HostBinding {
+ public:
+  VerdictStep(std::shared_ptr<Guard> guard, const Planned& planned, const PortViews& ports,
+              bool& by_cpu)
+      : route(planned.loaded, ports),
+        guard_(std::move(guard)),
+        function_(planned.function),
+        stands_in_(!uses_engine(*planned.loaded)),
+        by_cpu_(by_cpu) {}
+
+  backends::RunReport run() override {
+    by_cpu_ = stands_in_;
+    if (!route.loaded()->envelope || route.is_admitted()) {
+      route.commit();
+    } else {
+      by_cpu_ = guard_->decide(route, *function_);
+    }
+    return {};
+  }
+
+  Route route;
+
+ private:
+  const std::shared_ptr<Guard> guard_;
+  const std::shared_ptr<const mil::Function> function_;
+  const bool stands_in_;
+  bool& by_cpu_;
+};
+
+Guard::Guard(Planned first, ProgramOptions options, std::shared_ptr<PlanStore> store,
+             std::shared_ptr<ProgramCore> core)
+    : options_(std::move(options)),
+      store_(std::move(store)),
+      core_(std::move(core)),
+      current_(std::move(first)) {}
+
+Planned Guard::current() const {
+  const BriefLock lock;
+  return current_;
+}
+
+bool Guard::is_planning() const {
+  const BriefLock lock;
+  return planning_ && planning_->is_running();
+}
+
+void Guard::await_plan() const {
+  while (is_planning()) {
+    check_interrupt();
+    std::this_thread::sleep_for(std::chrono::microseconds(500));
+  }
+}
+
+void Guard::install(Planned planned) {
+  const BriefLock lock;
+  std::swap(current_, planned);
+  generation_.fetch_add(1, std::memory_order_release);
+}
+
+std::vector<BoundStep> Guard::bind(const PortViews& ports, bool& by_cpu) {
+  auto verdict = std::make_unique<VerdictStep>(shared_from_this(), current(), ports, by_cpu);
+  std::vector<BoundStep> steps = verdict->route.take_steps();
+  steps.push_back({std::move(verdict), nullptr, true});
+  return steps;
+}
+
+bool Guard::decide(const Route& route, const mil::Function& function) {
+  const std::lock_guard lock(mutex_);
+  // A run that went first may have vouched for this one.
+  if (route.is_admitted()) {
+    route.commit();
+    return false;
+  }
+  if (!reference_) reference_.emplace(function, std::nullopt, options_.load);
+  const Inspection inspection(function, *reference_, route);
+  const bool may_plan =
+      !is_planning() && route.loaded() == current().loaded && inspection.is_sample();
+  const bool needs_cause = !options_.allow_cpu || !core_->mailbox.has_warned_of_precision();
+  const Inspection::Verdict verdict =
+      inspection.judge(route, function, options_, may_plan, needs_cause);
+  // Most programs need it once. One that needs it again keeps it.
+  if (++inspections_ == 1 && verdict.vouches) reference_.reset();
+
+  if (verdict.holds && route.is_all_zeros()) {
+    route.loaded()->envelope->admit_zeros();
+    accept(route, inspection, verdict);
+  } else if (verdict.vouches) {
+    accept(route, inspection, verdict);
+  } else if (options_.allow_cpu) {
+    return mend_with_cpu(route, inspection, verdict, may_plan);
+  } else {
+    mend_on_engine(route, inspection, verdict);
+  }
+  return false;
+}
+
+void Guard::accept(const Route& route, const Inspection& inspection,
+                   const Inspection::Verdict& verdict) {
+  if (verdict.vouches) {
+    route.widen_envelope(verdict.error, verdict.room);
+    for (const auto& [name, value] : inspection.given()) held_bytes_ += value->data.size();
+    if (earlier_.empty() || (earlier_.size() < kMostHeldInputs && held_bytes_ <= kMostHeldBytes))
+      earlier_.push_back(inspection.given());
+  }
+  route.commit();
+}
+
+bool Guard::mend_with_cpu(const Route& route, const Inspection& inspection,
+                          const Inspection::Verdict& verdict, bool may_plan) {
+  if (!verdict.holds) {
+    const char* next =
+        may_plan && replannings_ < kMostReplannings
+            ? ", and answers such inputs until the model has been rescaled for them "
+              "and compiled again; program.placement will show any ops that it keeps."
+            : ".";
+    core_->mailbox.post(
+        cat("on the Neural Engine, ", verdict.cause, ". The CPU answered", next,
+            inspection.is_sample() ? kAvoidTheCost : " An input holds NaN or infinity."),
+        WarningKind::Precision);
+  }
+  if (may_plan) plan_in_background(replanning_for(inspection), verdict.cause);
+  if (verdict.holds) {
+    route.commit();
+  } else {
+    inspection.answer(route.ports());
+  }
+  return !verdict.holds;
+}
+
+Replanning Guard::replanning_for(const Inspection& inspection) {
+  ++replannings_;
+  Replanning replanning{*current().function, {inspection.given()}, options_, store_};
+  store_->store_parameters_in(replanning.function);
+  // What follows from zeros, such as an epsilon alone, would stretch the ranges to no purpose.
+  for (const compiler::NamedInputs& earlier : earlier_) {
+    const auto was_blank = [&](const auto& entry) {
+      return is_zeros(*entry.second) && !is_zeros(*inspection.given().at(entry.first));
+    };
+    if (std::ranges::none_of(earlier, was_blank)) replanning.inputs.push_back(earlier);
+  }
+  return replanning;
+}
+
+void Guard::plan_in_background(Replanning replanning, const std::string& cause) {
+  earlier_.push_back(replanning.inputs[0]);
+  auto task = std::make_unique<BackgroundTask>(
+      [replanning = std::move(replanning), cause, gives_up = replannings_ > kMostReplannings,
+       ops_before = ops_on_cpu(*current().loaded), core = core_, self = weak_from_this()] {
+        std::vector<std::string> warnings;
+        std::optional<Planned> planned;
+        std::string reason =
+            cat("it was planned again ", kMostReplannings, " times, and still ", cause);
+        const auto attempt = [&](const auto& work) {
+          try {
+            throw_if_stopped();
+            planned = work();
+          } catch (const std::exception& error) {
+            reason = cat(cause, ", and planning again failed: ", error.what());
+          }
+        };
+        if (!gives_up) attempt([&] { return replanning.widen(warnings); });
+        if (!planned) {
+          attempt([&] { return replanning.leave_to_cpu(reason); });
+          if (!gives_up) warnings.push_back(cat("using the CPU, because ", reason));
+        }
+        const std::shared_ptr<Guard> guard = self.lock();
+        if (!guard || !planned) return;
+        for (std::string& warning : warnings)
+          core->mailbox.post(std::move(warning), WarningKind::General);
+        if (const std::size_t ops = ops_on_cpu(*planned->loaded); ops > ops_before) {
+          core->mailbox.post(
+              cat("on the Neural Engine, ", cause, ". So ", ops - ops_before,
+                  " more op(s) now run on the CPU, as program.placement shows.", kAvoidTheCost),
+              WarningKind::Precision);
+        }
+        guard->install(std::move(*planned));
+      });
+  const BriefLock lock;
+  planning_.swap(task);
+}
+
+// The CPU may not answer, so the run waits for a new plan, and is repeated on that.
+void Guard::mend_on_engine(const Route& route, const Inspection& inspection,
+                           Inspection::Verdict verdict) {
+  std::string obstacle = "rescaling is not enough";
+  if (route.loaded() == current().loaded && inspection.is_sample() &&
+      replannings_ < kMostReplannings) {
+    std::vector<std::string> warnings;
+    try {
+      if (std::optional<Planned> planned = replanning_for(inspection).widen(warnings)) {
+        earlier_.push_back(inspection.given());
+        install(std::move(*planned));
+      }
+    } catch (const Error& error) {
+      obstacle = cat("planning again failed: ", error.what());
+    }
+    for (std::string& warning : warnings)
+      core_->mailbox.post(std::move(warning), WarningKind::General);
+  }
+  if (verdict.holds) return accept(route, inspection, verdict);
+
+  if (const Planned planned = current(); planned.loaded != route.loaded()) {
+    Route again(planned.loaded, route.ports());
+    for (const BoundStep& step : again.take_steps()) step.binding->run();
+    if (!planned.loaded->envelope) return again.commit();
+    verdict = inspection.judge(again, *planned.function, options_, inspection.is_sample(), true);
+    if (verdict.holds) return accept(again, inspection, verdict);
+    return mend_on_engine(again, inspection, verdict);
+  }
+  // A mild drift is no reason to give no answer.
+  if (verdict.error <= compiler::kLargestError) {
+    verdict.vouches = inspection.is_sample() && verdict.room >= compiler::kLeastRoom;
+    return accept(route, inspection, verdict);
+  }
+  if (route.error()) std::rethrow_exception(route.error());
+  fail<DeviceError>("on the Neural Engine, ", verdict.cause,
+                    "; allow_cpu lets the CPU answer, and "
+                    "guard=False gives the engine's own answer (",
+                    obstacle, ")");
+}
+
+}  // namespace aneext::runtime

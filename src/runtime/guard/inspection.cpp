@@ -1,0 +1,129 @@
+#include "runtime/guard/inspection.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/convert.hpp"
+#include "compiler/precision/judge.hpp"
+#include "compiler/precision/survey.hpp"
+#include "core/dtype.hpp"
+#include "core/text.hpp"
+
+namespace aneext::runtime {
+namespace {
+
+// Where the results are choices or random, the error of the values before them is not known.
+constexpr double kAssumedError = 0.005;
+
+mil::ConstantPtr copied(const backends::View& view) {
+  return constant_of(dense_copy(array_of(view), view.layout.dtype, "tensor", ""));
+}
+
+std::string describe_stray(const mil::Function& function, const compiler::Plan& plan,
+                           std::size_t index, double error, const mil::Constant& expected) {
+  const std::size_t outputs = plan.outputs.size();
+  std::string name = index < outputs ? cat("output ", quote(plan.outputs[index].name))
+                                     : cat("state ", quote(plan.states[index - outputs].name));
+  const transforms::UseDef ir(function.body);
+  if (const mil::Op* op = index < outputs ? ir.producer(function.body.results[index]) : nullptr)
+    name = cat(op->describe(), ", which gives ", name, ",");
+  if (std::isinf(error)) return cat(name, " differs from fp32 in what is NaN or infinite");
+  return cat(name, " is off by ", compiler::two_digits(100 * error), "%, at values up to ",
+             compiler::two_digits(compiler::compare(expected, expected).largest));
+}
+
+}  // namespace
+
+Inspection::Inspection(const mil::Function& function, const compiler::Runner& reference,
+                       const Route& route) {
+  const compiler::Plan& plan = route.loaded()->plan;
+  for (std::size_t i = 0; i < plan.inputs.size(); ++i)
+    given_[plan.inputs[i].name] = copied(route.ports().inputs[i]);
+  for (std::size_t i = 0; i < plan.states.size(); ++i)
+    given_[plan.states[i].name] = copied(route.ports().states[i]);
+  compiler::NamedInputs all = given_;
+  for (const auto& [name, view] : route.loaded()->parameters) all[name] = constant_of(view);
+  arguments_ = compiler::complete_arguments(function, all);
+
+  compiler::Constants after = arguments_;
+  try {
+    expected_ = reference.run(after);
+  } catch (const InputError&) {
+    // Bounds that a state's update refuses get the same message whether a run is checked or not.
+    if (!route.error()) route.next_states();
+    throw;
+  }
+  for (std::size_t i = 0; i < after.size(); ++i) {
+    if (function.body.params[i]->type.is_state()) expected_.push_back(after[i]);
+  }
+}
+
+bool Inspection::is_sample() const {
+  return std::ranges::all_of(given_, [](const auto& entry) {
+    return std::ranges::all_of(entry.second->floats(), [](float x) { return x < HUGE_VALF; });
+  });
+}
+
+void Inspection::answer(const PortViews& ports) const {
+  auto next = expected_.begin();
+  for (const auto* views : {&ports.outputs, &ports.states}) {
+    for (const backends::View& view : *views) {
+      const mil::Constant& value = **next++;
+      backends::Conversion(backends::Layout::dense(value.type.dtype, value.type.shape), view.layout)
+          .run(value.data.data(), view.buffer->data());
+    }
+  }
+}
+
+Inspection::Verdict Inspection::judge(const Route& route, const mil::Function& function,
+                                      const ProgramOptions& options, bool may_vouch,
+                                      bool needs_cause) const {
+  const compiler::Plan& plan = route.loaded()->plan;
+  const Chip chip = options.plan.chip.value();
+  Verdict verdict;
+  try {
+    if (route.error()) std::rethrow_exception(route.error());
+    compiler::Constants got;
+    for (const backends::View& output : route.ports().outputs) got.push_back(copied(output));
+    for (const backends::View& state : route.next_states()) got.push_back(constant_of(state));
+    const bool is_random = compiler::draws_random_numbers(function);
+    const compiler::Judgement judgement =
+        is_random ? compiler::Judgement{}
+                  : compiler::judge(function, arguments_, expected_, got,
+                                    compiler::tolerance_for(function));
+    verdict.error = judgement.error;
+    verdict.holds = !judgement.stray;
+    if (const std::optional<std::size_t> index = judgement.stray) {
+      verdict.cause = describe_stray(function, plan, *index, judgement.error, *expected_[*index]);
+    } else if (is_random || judgement.choices_differ) {
+      const compiler::Sample sample{function, arguments_};
+      verdict.error = std::max(verdict.error, kAssumedError);
+      verdict.holds =
+          compiler::outputs_hold(mil::calibration_in(function.attributes), {&sample, 1}, chip);
+      if (!verdict.holds) verdict = {.cause = "values inside the model stray from fp32"};
+    } else if (!std::ranges::any_of(got, [](const auto& x) { return is_float(x->type.dtype); })) {
+      verdict.error = kAssumedError;
+    }
+  } catch (const InputError& error) {
+    verdict = {.cause = error.what()};
+  }
+  if (!may_vouch && (verdict.holds || !needs_cause)) return verdict;
+
+  const std::vector<compiler::Risk>& risks = plan.guard.value().risks;
+  if (!verdict.holds || route.saw_infinity() ||
+      !std::ranges::all_of(risks, &compiler::Risk::is_seen)) {
+    const compiler::Survey survey =
+        compiler::survey(function, chip, risks, arguments_, options.load);
+    verdict.room = survey.overflows ? 0 : survey.room;
+    if (!verdict.holds || verdict.room < compiler::kLeastRoom) {
+      if (!survey.cause.empty()) verdict.cause = survey.cause;
+      return verdict;
+    }
+  }
+  // Only the CPU could mend what a rehearsal finds.
+  if (options.allow_cpu) verdict.cause = compiler::rehearse({function, arguments_}, chip);
+  verdict.vouches = verdict.cause.empty();
+  return verdict;
+}
+
+}  // namespace aneext::runtime

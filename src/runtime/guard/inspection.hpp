@@ -1,0 +1,46 @@
+#pragma once
+
+#include <limits>
+#include <string>
+
+#include "compiler/precision/repair.hpp"
+#include "compiler/precision/trial.hpp"
+#include "runtime/guard/route.hpp"
+#include "runtime/loader.hpp"
+
+namespace aneext::runtime {
+
+/// One run that the envelope did not admit, repeated on the CPU.
+class Inspection {
+ public:
+  /// Throws `InputError` if the model itself refuses the inputs. `reference` runs `function`.
+  Inspection(const mil::Function& function, const compiler::Runner& reference, const Route& route);
+
+  /// The inputs and the states as they were, without the parameters.
+  const compiler::NamedInputs& given() const { return given_; }
+  /// False if those hold NaN or +inf, from which no plan can learn.
+  bool is_sample() const;
+
+  /// Writes the CPU's outputs and states.
+  void answer(const PortViews& ports) const;
+
+  struct Verdict {
+    bool holds = false;    ///< The engine's answer may stand.
+    bool vouches = false;  ///< So may those of runs like this one.
+    double error = std::numeric_limits<double>::infinity();
+    double room = std::numeric_limits<double>::infinity();
+    std::string cause = {};  ///< Why it does not vouch, if that was looked into.
+  };
+
+  /// Of `route`, which has run a plan of `function`. Looking further than the results costs a few
+  /// runs on the CPU, so it is done only if it `may_vouch`, or if they stray and it `needs_cause`.
+  Verdict judge(const Route& route, const mil::Function& function, const ProgramOptions& options,
+                bool may_vouch, bool needs_cause) const;
+
+ private:
+  compiler::NamedInputs given_;
+  compiler::Constants arguments_;
+  compiler::Constants expected_;  ///< The outputs, and then the states.
+};
+
+}  // namespace aneext::runtime

@@ -1,0 +1,50 @@
+#include "runtime/guard/replanning.hpp"
+
+#include <utility>
+
+#include "backends/registry.hpp"
+#include "core/host.hpp"
+#include "core/stopwatch.hpp"
+#include "core/warning.hpp"
+
+namespace aneext::runtime {
+
+std::optional<Planned> Replanning::widen(std::vector<std::string>& warnings) const {
+  const HeldWarnings held(warnings);
+  const Stopwatch watch;
+  const Chip chip = options.plan.chip.value();
+  mil::Calibration calibration = mil::calibration_in(function.attributes);
+  std::vector<compiler::Sample> samples;
+  for (const compiler::NamedInputs& given : inputs) {
+    samples.push_back({function, compiler::complete_arguments(function, given)});
+    mil::widen(calibration.ranges, compiler::measure(samples.back(), chip));
+  }
+  if (options.allow_cpu) {
+    compiler::keep_strays_on_cpu(calibration, samples, chip, true);
+  } else if (!compiler::outputs_hold(calibration, samples, chip)) {
+    return {};
+  }
+
+  auto widened = std::make_shared<mil::Function>(function);
+  mil::set_calibration(widened->attributes, calibration);
+  LoadReport report{.compile_seconds = watch.seconds()};
+  Suspects suspects;
+  // The program's own pool has a lock, which a forked child would wait for in vain.
+  ProgramOptions own = options;
+  own.load.constants = std::make_shared<transforms::ConstantPool>(backends::evaluate);
+  compiler::Plan plan = load_plan(*widened, own, suspects, report);
+  warnings.insert(warnings.end(), report.warnings.begin(), report.warnings.end());
+  throw_if_stopped();
+  return Planned{std::move(widened), store->add(std::move(plan), report, &calibration)};
+}
+
+Planned Replanning::leave_to_cpu(const std::string& reason) const {
+  ProgramOptions on_cpu = options;
+  on_cpu.plan = {.cpu_reason = reason};
+  LoadReport report;
+  Suspects suspects;
+  compiler::Plan plan = load_plan(function, on_cpu, suspects, report);
+  return {std::make_shared<mil::Function>(function), store->add(std::move(plan), report)};
+}
+
+}  // namespace aneext::runtime

@@ -1,0 +1,206 @@
+#include "runtime/guard/route.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <iterator>
+#include <utility>
+
+#include "core/half.hpp"
+
+namespace aneext::runtime {
+namespace {
+
+class ForgivingStep final : public backends::HostBinding {
+ public:
+  ForgivingStep(std::unique_ptr<backends::Binding> step, std::exception_ptr& error, bool is_first)
+      : step_(std::move(step)), error_(error), is_first_(is_first) {}
+
+  backends::RunReport run() override {
+    attempt([&] { step_->run(); });
+    return {};
+  }
+
+  std::vector<backends::OpTiming> profile() override {
+    std::vector<backends::OpTiming> timings;
+    attempt([&] { timings = step_->profile(); });
+    return timings;
+  }
+
+ private:
+  template <class Work>
+  void attempt(const Work& work) {
+    if (error_ && !is_first_) return;
+    error_ = nullptr;
+    try {
+      work();
+    } catch (const InputError&) {
+      error_ = std::current_exception();
+    }
+  }
+
+  std::unique_ptr<backends::Binding> step_;
+  std::exception_ptr& error_;
+  bool is_first_;
+};
+
+bool is_commit(const compiler::Plan& plan, const compiler::Step& step) {
+  const auto* copy = std::get_if<compiler::Copy>(&step);
+  return copy != nullptr
+             ? std::ranges::count(plan.states, copy->to, &compiler::PlanPort::tensor) > 0
+             : std::holds_alternative<compiler::Patches>(step);
+}
+
+float read_half(const std::byte* at) {
+  std::uint16_t bits = 0;
+  std::memcpy(&bits, at, sizeof bits);
+  return half_to_float(bits);
+}
+
+}  // namespace
+
+Route::Route(std::shared_ptr<LoadedPlan> loaded, PortViews ports)
+    : loaded_(std::move(loaded)), ports_(std::move(ports)), storage_(loaded_->plan) {
+  storage_.give_parameters(*loaded_);
+  bind_steps();
+  commits_ = bind_commits(ports_.states);
+  locate_readings();
+}
+
+void Route::bind_steps() {
+  const compiler::Plan& plan = loaded_->plan;
+  std::vector<BoundStep> copies_out;
+  const auto attach = [&](const std::vector<compiler::PlanPort>& ports,
+                          const std::vector<backends::View>& views, bool are_outputs) {
+    for (std::size_t i = 0; i < ports.size(); ++i) {
+      const TensorId id = ports[i].tensor;
+      if (misfit(views[i], plan.tensors[id]).empty() && !plan.tensors[id].is_written_in_place) {
+        storage_.give(id, views[i]);
+      } else if (are_outputs) {
+        copies_out.push_back({bind_copy(storage_.view(id), views[i], ports[i].name)});
+      } else {
+        steps_.push_back({bind_copy(views[i], storage_.view(id), ports[i].name)});
+      }
+    }
+  };
+  attach(plan.inputs, ports_.inputs, false);
+  attach(plan.states, ports_.states, false);
+  attach(plan.outputs, ports_.outputs, true);
+  for (const compiler::Step& step : plan.steps) {
+    if (!is_commit(plan, step)) steps_.push_back(bind_step(*loaded_, step, storage_));
+  }
+  std::ranges::move(copies_out, std::back_inserter(steps_));
+
+  bool is_first = true;
+  for (BoundStep& step : steps_) {
+    if (!loaded_->envelope || step.async_backend() != nullptr) continue;
+    step.binding = std::make_unique<ForgivingStep>(std::move(step.binding), error_,
+                                                   std::exchange(is_first, false));
+  }
+}
+
+std::vector<BoundStep> Route::bind_commits(const std::vector<backends::View>& states) const {
+  const compiler::Plan& plan = loaded_->plan;
+  Storage storage = storage_;
+  std::vector<BoundStep> commits;
+  for (std::size_t i = 0; i < states.size(); ++i) {
+    const TensorId id = plan.states[i].tensor;
+    if (plan.tensors[id].is_written_in_place)
+      commits.push_back({bind_copy(storage.view(id), states[i], plan.states[i].name)});
+    storage.give(id, states[i]);
+  }
+  for (const compiler::Step& step : plan.steps) {
+    if (is_commit(plan, step)) commits.push_back(bind_step(*loaded_, step, storage));
+  }
+  return commits;
+}
+
+void Route::locate_readings() {
+  const compiler::Plan& plan = loaded_->plan;
+  if (!plan.guard) return;
+  // A run makes the next one's states itself, so their growth shows in its own watches.
+  std::vector<TensorId> fed_back;
+  if (std::ranges::all_of(plan.guard->risks, &compiler::Risk::is_seen)) {
+    for (const compiler::PlanPort& state : plan.states) fed_back.push_back(state.tensor);
+    for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
+      if (ports_.is_carried[i]) fed_back.push_back(plan.inputs[i].tensor);
+    }
+  }
+  for (const compiler::PlanWatch& watch : plan.guard->watches) {
+    Reading& reading = readings_.emplace_back();
+    if (const std::optional<TensorId> source = watch.source) {
+      reading.source = storage_.view(*source);
+      reading.is_fed_back = std::ranges::count(fed_back, *source) > 0;
+    }
+    if (!watch.extremes) continue;
+    const backends::View& extremes = storage_.view(*watch.extremes);
+    const std::int64_t stride = extremes.layout.strides[1];
+    reading.high = extremes.buffer->data() + watch.channel * stride;
+    if (watch.has_low) reading.low = reading.high + stride;
+  }
+}
+
+Extremes Route::read(const Reading& reading) {
+  Extremes extremes;
+  if (reading.high != nullptr) extremes.high = read_half(reading.high);
+  if (reading.low != nullptr) extremes.low = read_half(reading.low);
+  // It may only have been rounded to zeros.
+  return extremes.is_zero() && reading.source ? extremes_of(*reading.source) : extremes;
+}
+
+bool Route::holds_news(std::size_t input) const {
+  return !loaded_->envelope->has_seen_input(input) && !extremes_of(ports_.inputs[input]).is_zero();
+}
+
+bool Route::is_all_zeros() const {
+  const auto is_zero = [](const backends::View& view) { return extremes_of(view).is_zero(); };
+  return std::ranges::all_of(ports_.inputs, is_zero) && std::ranges::all_of(ports_.states, is_zero);
+}
+
+bool Route::is_admitted() const {
+  return !error_ && (is_in_envelope() || (loaded_->envelope->admits_zeros() && is_all_zeros()));
+}
+
+bool Route::is_in_envelope() const {
+  const Envelope& envelope = *loaded_->envelope;
+  if (envelope.is_empty()) return false;
+  for (std::size_t i = 0; i < readings_.size(); ++i) {
+    const Extremes extremes = read(readings_[i]);
+    if (!(readings_[i].is_fed_back && extremes.is_finite()) && !envelope.admits(i, extremes))
+      return false;
+  }
+  for (std::size_t i = 0; i < ports_.inputs.size(); ++i) {
+    if (!ports_.is_carried[i] && holds_news(i)) return false;
+  }
+  return true;
+}
+
+bool Route::saw_infinity() const {
+  return std::ranges::any_of(readings_,
+                             [](const Reading& reading) { return !read(reading).is_finite(); });
+}
+
+void Route::widen_envelope(double error, double room) const {
+  Envelope& envelope = *loaded_->envelope;
+  for (std::size_t i = 0; i < readings_.size(); ++i)
+    envelope.widen(i, read(readings_[i]), error, room);
+  for (std::size_t i = 0; i < ports_.inputs.size(); ++i) {
+    if (holds_news(i)) envelope.mark_input_seen(i);
+  }
+  envelope.mark_checked();
+}
+
+void Route::commit() const {
+  for (const BoundStep& step : commits_) step.binding->run();
+}
+
+std::vector<backends::View> Route::next_states() const {
+  std::vector<backends::View> states;
+  states.reserve(ports_.states.size());
+  for (const backends::View& state : ports_.states)
+    states.push_back(dense_copy(array_of(state), state.layout.dtype, "state", ""));
+  for (const BoundStep& step : bind_commits(states)) step.binding->run();
+  return states;
+}
+
+}  // namespace aneext::runtime

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/step_binder.hpp"
+
+namespace aneext::runtime {
+
+/// The tensors that a request shows, in the order of a plan's ports. They outlast any plan.
+struct PortViews {
+  std::vector<backends::View> inputs = {};
+  std::vector<backends::View> outputs = {};
+  std::vector<backends::View> states = {};
+  std::vector<bool> is_carried = {};  ///< For each input.
+};
+
+/// One plan over a request's tensors, copying those that it cannot take as they lie. Its steps
+/// change no state; `commit` does.
+class Route {
+ public:
+  Route(std::shared_ptr<LoadedPlan> loaded, PortViews ports);
+  Route(const Route&) = delete;
+  Route& operator=(const Route&) = delete;
+
+  /// Once. They must not outlive this. In a guarded plan an `InputError` may come of an overflow,
+  /// so they keep it for `error`, and skip the CPU's remaining work.
+  std::vector<BoundStep> take_steps() { return std::move(steps_); }
+
+  // These concern the last run of the steps. None but `next_states` allocates.
+  const std::exception_ptr& error() const { return error_; }
+  bool is_admitted() const;
+  bool is_all_zeros() const;  ///< Its inputs and states.
+  bool saw_infinity() const;
+  void widen_envelope(double error, double room) const;
+  void commit() const;
+  /// What `commit` would leave in the states.
+  std::vector<backends::View> next_states() const;
+
+  const std::shared_ptr<LoadedPlan>& loaded() const { return loaded_; }
+  const PortViews& ports() const { return ports_; }
+
+ private:
+  struct Reading {
+    const std::byte* high = nullptr;  ///< Null if `source` must be read.
+    const std::byte* low = nullptr;
+    std::optional<backends::View> source = {};
+    bool is_fed_back = false;  ///< Only an infinity in it fires the guard.
+  };
+
+  void bind_steps();
+  void locate_readings();
+  std::vector<BoundStep> bind_commits(const std::vector<backends::View>& states) const;
+  bool is_in_envelope() const;
+  bool holds_news(std::size_t input) const;
+  static Extremes read(const Reading& reading);
+
+  const std::shared_ptr<LoadedPlan> loaded_;
+  const PortViews ports_;
+  Storage storage_;
+  std::vector<BoundStep> steps_;
+  std::vector<BoundStep> commits_;
+  std::vector<Reading> readings_;
+  std::exception_ptr error_;
+};
+
+}  // namespace aneext::runtime

@@ -1,0 +1,109 @@
+#include "runtime/plan_store.hpp"
+
+#include <mutex>
+#include <utility>
+
+namespace aneext::runtime {
+namespace {
+
+std::vector<Segment> placement_of(compiler::Plan& plan) {
+  std::vector<Segment> placement;
+  for (const compiler::Segment* segment : plan.segments()) {
+    placement.push_back({segment->backend->device(), {}, segment->reason});
+    for (const compiler::SourceOp& op : segment->ops) placement.back().ops.push_back(op.kind);
+  }
+  return placement;
+}
+
+void merge_calibration(mil::Calibration& into, const mil::Calibration& more) {
+  mil::widen(into.ranges, more.ranges);
+  into.cpu_ops.insert(more.cpu_ops.begin(), more.cpu_ops.end());
+}
+
+}  // namespace
+
+void PlanStore::require_open() const {
+  if (is_closed_) throw Error("the program is closed");
+}
+
+std::shared_ptr<LoadedPlan> PlanStore::add(compiler::Plan plan, const LoadReport& report,
+                                           const mil::Calibration* learned) {
+  const std::lock_guard slow_lock(mutex_);
+  require_open();
+  if (learned != nullptr) merge_calibration(learned_, *learned);
+  auto loaded = std::make_shared<LoadedPlan>(std::move(plan), parameters_.values());
+  // Parameters prove no range: they may have changed since the samples ran.
+  if (loaded->envelope && learned_.ranges.empty() && parameters_.values().empty())
+    loaded->envelope->admit_samples();
+  std::erase_if(living_, [](const auto& other) { return other.expired(); });
+  living_.push_back(loaded);
+  auto placement = std::make_shared<const std::vector<Segment>>(placement_of(loaded->plan));
+
+  const BriefLock lock;
+  placement_.swap(placement);
+  for (const Segment& segment : *placement_) engine_segments_ += segment.device == Device::Ane;
+  compiled_segments_ += report.compiled_segments;
+  stats_.cache_hit = engine_segments_ > 0 && compiled_segments_ == 0;
+  stats_.compile_time += report.compile_seconds;
+  stats_.load_time += report.load_seconds;
+  return loaded;
+}
+
+ParameterValues PlanStore::stage(const NamedArrays& arrays) {
+  const std::lock_guard lock(mutex_);
+  require_open();
+  return parameters_.stage(arrays);
+}
+
+void PlanStore::set_parameters(const ParameterValues& staged) {
+  const std::lock_guard lock(mutex_);
+  require_open();
+  const auto exchange = [&] {
+    parameters_.exchange(staged);
+    for (const std::weak_ptr<LoadedPlan>& living : living_) {
+      const std::shared_ptr<LoadedPlan> loaded = living.lock();
+      if (!loaded) continue;
+      loaded->refresh_parameters();
+      if (loaded->envelope) loaded->envelope->clear();
+    }
+  };
+  try {
+    exchange();
+  } catch (const InputError&) {
+    // A value is too large for the engine's fp16.
+    exchange();
+    throw;
+  }
+}
+
+void PlanStore::store_parameters_in(mil::Function& function) {
+  const std::lock_guard lock(mutex_);
+  require_open();
+  parameters_.store_in(function);
+}
+
+void PlanStore::store_calibration_in(mil::Function& function) {
+  const std::lock_guard lock(mutex_);
+  if (learned_.ranges.empty() && learned_.cpu_ops.empty()) return;
+  mil::Calibration calibration = mil::calibration_in(function.attributes);
+  merge_calibration(calibration, learned_);
+  mil::set_calibration(function.attributes, calibration);
+}
+
+void PlanStore::close() {
+  const std::lock_guard lock(mutex_);
+  is_closed_ = true;
+  parameters_ = Parameters(mil::Function{});
+}
+
+std::shared_ptr<const std::vector<Segment>> PlanStore::placement() const {
+  const BriefLock lock;
+  return placement_;
+}
+
+Stats PlanStore::stats() const {
+  const BriefLock lock;
+  return stats_;
+}
+
+}  // namespace aneext::runtime

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "aneext/program.hpp"
+#include "mil/calibration.hpp"
+#include "runtime/loaded_plan.hpp"
+#include "runtime/loader.hpp"
+#include "runtime/locks.hpp"
+
+namespace aneext::runtime {
+
+/// What all the plans of a program have in common, whether a new shape or a guard made them: the
+/// parameters, the totals, and what runs have shown of its ranges. Safe from many threads.
+class PlanStore {
+ public:
+  explicit PlanStore(const mil::Function& function) : parameters_(function) {}
+
+  /// From now on the plan follows the parameters, and its placement is the program's. `learned` is
+  /// the calibration that a guard made it with; then no sample vouches for later plans.
+  std::shared_ptr<LoadedPlan> add(compiler::Plan plan, const LoadReport& report,
+                                  const mil::Calibration* learned = nullptr);
+
+  /// Checks and converts new values, changing nothing. Throws `InputError`.
+  ParameterValues stage(const NamedArrays& arrays);
+  /// No run may be in flight. Throws `InputError`, changing nothing, if a plan cannot hold a value.
+  void set_parameters(const ParameterValues& staged);
+
+  void store_parameters_in(mil::Function& function);
+  void store_calibration_in(mil::Function& function);
+  void close();
+
+  /// Null until there is a plan.
+  std::shared_ptr<const std::vector<Segment>> placement() const;
+  /// Only what concerns compiling and loading.
+  Stats stats() const;
+
+ private:
+  void require_open() const;
+
+  SlowMutex mutex_;
+  // Guarded by `mutex_`.
+  Parameters parameters_;
+  std::vector<std::weak_ptr<LoadedPlan>> living_;
+  mil::Calibration learned_;
+  bool is_closed_ = false;
+
+  // Guarded by `BriefLock`.
+  std::shared_ptr<const std::vector<Segment>> placement_;
+  Stats stats_;
+  int engine_segments_ = 0;
+  int compiled_segments_ = 0;
+};
+
+}  // namespace aneext::runtime
