@@ -9,7 +9,7 @@
 namespace aneext::compiler {
 
 Excerpts::Excerpts(Compilation& compilation, std::size_t cluster)
-    : compilation_(compilation), cluster_(compilation.clusters()[cluster]) {
+    : compilation_(compilation), index_(cluster), cluster_(compilation.clusters()[cluster]) {
   std::map<std::size_t, std::vector<std::size_t>> by_source;
   for (const std::size_t unit : cluster_.units)
     by_source[compilation.units()[unit].source()].push_back(unit);
@@ -79,6 +79,11 @@ std::optional<backends::Excerpt> Excerpts::cut_out(const Positions& positions) c
                              Notes ignored;
                              return compilation.legalize(source, ignored);
                            }};
+}
+
+std::optional<backends::Excerpt> Excerpts::with_watches() const {
+  if (compilation_.watches(index_).reported.empty()) return std::nullopt;
+  return backends::Excerpt{compilation_.engine_function(index_)};
 }
 
 }  // namespace aneext::compiler

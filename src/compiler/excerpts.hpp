@@ -34,6 +34,9 @@ class Excerpts {
   /// The engine function of just these ops. None if the engine's rules admit no such function.
   std::optional<backends::Excerpt> cut_out(const Positions& positions) const;
 
+  /// The whole segment as it is sent; none if it has no ops of the guard's.
+  std::optional<backends::Excerpt> with_watches() const;
+
  private:
   struct OpUnits {
     std::size_t source;
@@ -41,6 +44,7 @@ class Excerpts {
   };
 
   Compilation& compilation_;
+  const std::size_t index_;
   const Cluster& cluster_;
   std::vector<OpUnits> ops_;
 };

@@ -117,10 +117,26 @@ class PlanBuilder {
       plan_.outputs.push_back({source.outputs[i], tensor});
     }
     add_state_writes();
+    if (plan_.guard) watch_inputs_of_cpu(*plan_.guard);
     return std::move(plan_);
   }
 
  private:
+  // After a logarithm or a softmax on the CPU, the engine's peaks no longer tell an input's size.
+  void watch_inputs_of_cpu(GuardPlan& guard) const {
+    const Prepared& prepared = compilation_.prepared();
+    const ValueSet masks = find_masks(prepared.body);
+    for (const PlanPort& input : plan_.inputs) {
+      const ValuePtr& param = prepared.body.params[input.tensor];
+      if (!is_float_tensor(param) || masks.contains(param.get()) ||
+          read_on_engine_.contains(param.get()))
+        continue;
+      PlanWatch& watch =
+          guard.watches.emplace_back(PlanWatch{.kind = Watch::Kind::Input, .source = input.tensor});
+      if (prepared.planned.contains(param)) watch.planned = prepared.planned.at(param).magnitudes;
+    }
+  }
+
   void add_state_writes() {
     const Prepared& prepared = compilation_.prepared();
     const auto tensor_of = [&](std::size_t i) { return tensor_for_cpu(prepared.body.results[i]); };

@@ -96,10 +96,6 @@ class PlanLoader {
     }
     compilation_.reset();
 
-    if (has_lost_watches_ && failures_.empty()) {
-      report_.warnings.emplace_back(
-          "the Neural Engine fails on the guard's own ops, so the guard watches only the inputs");
-    }
     for (const std::string& failure : failures_)
       report_.warnings.push_back(cat("using the CPU, because ", failure));
     if (!failures_.empty() && std::ranges::none_of(plan.segments(), is_for_engine)) {
@@ -164,7 +160,6 @@ class PlanLoader {
     } catch (const DeviceError& error) {
       const auto* failure = dynamic_cast<const backends::FunctionFailure*>(&error);
       if (failure != nullptr && blame_ops(*failure, index)) return nullptr;
-      if (failure != nullptr && blame_watches(index)) return nullptr;
       // A copy, which lets go of the inquiry.
       if (!options_.may_fall_back) throw DeviceError(error);
       fresh.failure = cat("the Neural Engine failed: ", error.what());
@@ -182,6 +177,15 @@ class PlanLoader {
     if (!compilation_) return false;
     const Blame blame = timed(
         [&] { return find_blame(compiler::Excerpts(*compilation_, cluster), inquiry, search_); });
+    if (blame.blames_watches) {
+      compilation_->stop_reporting();
+      report_.warnings.push_back(
+          cat("the guard watches only the inputs, since the Neural Engine "
+              "fails on the guard's own ops: ",
+              failure.what()));
+      is_outdated_ = true;
+      return true;
+    }
     if (blame.cpu_ops.empty()) return false;
     if (!options_.allow_cpu) {
       throw DeviceError(cat("the Neural Engine fails on ", blame.names,
@@ -192,15 +196,6 @@ class PlanLoader {
                                    ", which the Neural Engine fails on: ", failure.what()));
     culprits_.insert(culprits_.end(), blame.cpu_ops.begin(), blame.cpu_ops.end());
     return true;
-  }
-
-  /// If the model's ops pass every trial, those of the guard may be the cause.
-  bool blame_watches(std::size_t cluster) {
-    if (!compilation_ || search_.is_device_broken() ||
-        compilation_->watches(cluster).reported.empty())
-      return false;
-    compilation_->stop_reporting();
-    return has_lost_watches_ = is_outdated_ = true;
   }
 
   void place(compiler::Segment& segment, const Settled& settled) {
@@ -235,7 +230,6 @@ class PlanLoader {
   std::optional<compiler::Compilation> compilation_;  ///< None for the CPU, or if verbatim.
   CulpritSearch search_;
   std::vector<Settled> settled_;
-  bool has_lost_watches_ = false;
   // Of the latest round.
   bool is_outdated_ = false;
   std::vector<compiler::CpuOps> culprits_;

@@ -68,13 +68,17 @@ void scan_extremes(const backends::Layout& layout, const std::byte* data, std::s
     const std::int64_t count[] = {std::min(kChunk, length - first)};
     Conversion(count, layout.dtype, stride, DType::Float32, kFloatStride)
         .run(data + first * stride[0], numbers);
-    // Most of what is read here is zeros.
-    std::uint32_t bits = 0;
-    for (std::int64_t i = 0; i < count[0]; ++i) bits |= std::bit_cast<std::uint32_t>(numbers[i]);
-    for (std::int64_t i = 0; bits != 0 && i < count[0]; ++i) {
-      extremes.high = std::isnan(numbers[i]) ? HUGE_VALF : std::max(extremes.high, numbers[i]);
-      extremes.low = std::min(extremes.low, numbers[i]);
+    // As integers, which vectorises: floats of one sign are in the order of their bits.
+    std::int32_t highest = 0;
+    std::uint32_t lowest = 0x80000000U;
+    for (std::int64_t i = 0; i < count[0]; ++i) {
+      highest = std::max(highest, std::bit_cast<std::int32_t>(numbers[i]));
+      lowest = std::max(lowest, std::bit_cast<std::uint32_t>(numbers[i]));
     }
+    const auto high = std::bit_cast<float>(highest);
+    const auto low = std::bit_cast<float>(lowest);
+    extremes.high = std::isnan(high) || std::isnan(low) ? HUGE_VALF : std::max(extremes.high, high);
+    extremes.low = std::min(extremes.low, low);
   }
 }
 

@@ -21,8 +21,9 @@ namespace {
 using transforms::Range;
 
 constexpr std::size_t kMostInnerWatches = 32;
-// What the inner watches may read, in elements: a share of the segment's work, but this at least.
-constexpr double kShareOfWork = 0.025;
+// What the watches may read, in elements: a share of the segment's work. The inner ones get this at
+// least.
+constexpr double kShareOfWork = 0.03;
 constexpr double kLeastBudget = 32768;
 // A measured value with less room than this is watched whatever that costs.
 constexpr double kComfortableRoom = 4 * kLeastRoom;
@@ -95,6 +96,12 @@ class WatchChoice::Choice {
     return room_of(op_of(risk), risk, [&](const ValuePtr& value) {
       return planned(value).value_or(mil::Magnitudes{}).peak;
     });
+  }
+
+  bool is_step_of_rewrite(const Risk& risk) const {
+    const std::vector<Unit>& units = whole_.units_;
+    return units[risk.op].multiply_adds == 0 && risk.has_low && risk.op + 1 < units.size() &&
+           units[risk.op + 1].source() == units[risk.op].source();
   }
 
   bool is_mask(const ValuePtr& value) const { return whole_.masks_.contains(value.get()); }
@@ -194,8 +201,9 @@ class WatchChoice::Choice {
   void add_inner_watches(std::vector<Watch>& watches) {
     struct Candidate {
       Watch watch;
-      double risks = 0;
+      double covered = 0;  ///< The elements in which it shows an overflow.
       bool is_needed = false;
+      bool tells_size = false;
 
       double cost() const {
         return static_cast<double>(count_of(watch.value) * (1 + watch.has_low));
@@ -208,10 +216,12 @@ class WatchChoice::Choice {
       if (is_new) candidates.push_back({watch_of(value, Watch::Kind::Inner)});
       return candidates[place->second];
     };
-    for (const ValuePtr& state : states_) ++candidate_for(state).risks;
+    for (const ValuePtr& state : states_)
+      candidate_for(state).covered += static_cast<double>(count_of(state));
     for (const Risk& risk : risks_) {
       Candidate& candidate = candidate_for(witness_of(value_of(risk)));
-      ++candidate.risks;
+      candidate.covered += static_cast<double>(count_of(value_of(risk)));
+      candidate.tells_size |= !is_step_of_rewrite(risk);
       candidate.is_needed |= planned_room(risk).value_or(kComfortableRoom) < kComfortableRoom;
     }
     std::vector<const Candidate*> order;
@@ -220,9 +230,13 @@ class WatchChoice::Choice {
         order.push_back(&candidate);
     }
     std::ranges::stable_sort(order, {}, [](const Candidate* candidate) {
-      return std::pair(!candidate->is_needed, candidate->cost() / candidate->risks);
+      return std::tuple(!candidate->is_needed,
+                        static_cast<double>(count_of(candidate->watch.value)) / candidate->covered,
+                        candidate->cost());
     });
-    double budget = std::max(kShareOfWork * work_, kLeastBudget);
+    double budget = kShareOfWork * work_;
+    for (const Watch& input : watches) budget -= Candidate{input}.cost();
+    budget = std::max(budget, kLeastBudget);
     std::vector<const Candidate*> chosen;
     for (const Candidate* candidate : order) {
       const bool fits = candidate->cost() <= budget && chosen.size() < kMostInnerWatches;
@@ -231,7 +245,11 @@ class WatchChoice::Choice {
       chosen.push_back(candidate);
     }
     std::ranges::sort(chosen);
-    for (const Candidate* candidate : chosen) watches.push_back(candidate->watch);
+    for (const Candidate* candidate : chosen) {
+      Watch& watch = watches.emplace_back(candidate->watch);
+      if (!candidate->tells_size && std::ranges::count(states_, watch.value) == 0)
+        watch.kind = Watch::Kind::Step;
+    }
   }
 
   const WatchChoice& whole_;

@@ -17,6 +17,7 @@ struct Watch {
     Input,    ///< All that follows grows and shrinks with it.
     Inner,    ///< A tensor whose size says how large those near it are.
     Ceiling,  ///< Only its growth matters: it has few elements, or its low ones are masks.
+    Step,     ///< Only its overflow matters: it is a step within one of our rewrites.
   };
 
   ValuePtr value;  ///< Of the prepared body.

@@ -24,7 +24,7 @@ int octaves_below(double limit, double size) {
 }
 
 /// Rounding errors add up as the root of their number, but lost terms can all have one sign (R64).
-double lowest_sum(double terms) { return kProductGrid * std::max(64 * std::sqrt(terms), terms); }
+double lowest_sum(double terms) { return kProductGrid * std::max(512 * std::sqrt(terms), terms); }
 
 // What is left of terms that cancel is the engine's rounding error, a share of their size.
 constexpr double kRoundingShare = 0x1p-7;

@@ -13,6 +13,13 @@ namespace {
 
 using backends::Fault;
 
+constexpr const char* kWatchesFinding = "watches";
+
+struct Findings {
+  std::vector<Culprit> culprits = {};
+  bool blames_watches = false;
+};
+
 // The segment's number of ops, and then a line for each culprit.
 std::string to_findings(const std::vector<Culprit>& culprits, std::size_t ops) {
   if (culprits.empty()) return "";
@@ -42,15 +49,19 @@ std::optional<std::vector<Culprit>> from_findings(const std::string& text, std::
   return culprits;
 }
 
-std::vector<Culprit> recall_or_search(const compiler::Excerpts& ops, backends::Inquiry& inquiry,
-                                      CulpritSearch& search) {
+Findings recall_or_search(const compiler::Excerpts& ops, backends::Inquiry& inquiry,
+                          CulpritSearch& search) {
   if (const std::optional<std::string> earlier = inquiry.earlier_findings()) {
-    if (auto culprits = from_findings(*earlier, ops.size())) return std::move(*culprits);
+    if (*earlier == kWatchesFinding && ops.with_watches()) return {.blames_watches = true};
+    if (auto culprits = from_findings(*earlier, ops.size())) return {std::move(*culprits)};
   }
   try {
     std::vector<Culprit> culprits = search.find(ops, inquiry);
-    inquiry.conclude(to_findings(culprits, ops.size()));
-    return culprits;
+    const auto whole =
+        culprits.empty() && !search.is_device_broken() ? ops.with_watches() : std::nullopt;
+    const bool blames_watches = whole && inquiry.recurs_in(*whole);
+    inquiry.conclude(blames_watches ? kWatchesFinding : to_findings(culprits, ops.size()));
+    return {std::move(culprits), blames_watches};
   } catch (const DeviceError&) {
     // The machine has trouble of its own now, so there is nothing to conclude.
     return {};
@@ -80,9 +91,10 @@ const char* clause_for(Fault fault) {
 }  // namespace
 
 Blame find_blame(const compiler::Excerpts& ops, backends::Inquiry& inquiry, CulpritSearch& search) {
-  Blame blame;
+  const Findings findings = recall_or_search(ops, inquiry, search);
+  Blame blame{.blames_watches = findings.blames_watches};
   std::vector<std::string> names;
-  for (const Culprit& culprit : recall_or_search(ops, inquiry, search)) {
+  for (const Culprit& culprit : findings.culprits) {
     compiler::Positions moved = culprit.positions;
     std::string company;
     if (!culprit.is_minimal) {

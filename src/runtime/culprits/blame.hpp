@@ -14,6 +14,7 @@ namespace aneext::runtime {
 struct Blame {
   std::vector<compiler::CpuOps> cpu_ops = {};  ///< Empty if no op is to blame.
   std::string names = {};
+  bool blames_watches = false;  ///< The segment fails with the guard's ops, and not without them.
 };
 
 /// From the inquiry's earlier findings, or else from a search, which it then remembers.

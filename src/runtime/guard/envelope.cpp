@@ -9,20 +9,13 @@ namespace {
 
 using Kind = compiler::Watch::Kind;
 
-// Bit 0 stands for a peak of zero, and the next ones for octaves from 2^-42 up.
-constexpr int kOctaveOfOne = 43;
-constexpr int kTopOctave = 61;
-constexpr std::uint64_t kZeroPeak = 1;
-constexpr std::uint64_t kMinusInfinity = std::uint64_t{1} << 62;
-constexpr std::uint64_t kOverflow = std::uint64_t{1} << 63;  // It is never admitted.
+// An octave is a float's exponent field, of which the first is a peak of zero. The last is free.
+constexpr int kZeroPeak = 0;
+constexpr int kTopOctave = 254;
+constexpr int kMinusInfinity = 255;
 
-int octave_of(float peak) {
-  const int exponent = static_cast<int>(std::bit_cast<std::uint32_t>(peak) >> 23) - 127;
-  return std::clamp(exponent + kOctaveOfOne, 1, kTopOctave);
-}
-
-std::uint64_t octaves_between(int low, int high) {
-  return (std::uint64_t{2} << std::min(high, kTopOctave)) - (std::uint64_t{1} << std::max(low, 1));
+int octave_of(double peak) {
+  return static_cast<int>(std::bit_cast<std::uint32_t>(static_cast<float>(peak)) >> 23 & 255U);
 }
 
 // An error can grow with the square of a change in size: in the scores of an attention upwards, and
@@ -32,6 +25,17 @@ int reach_for(double error) {
 }
 
 }  // namespace
+
+bool Envelope::Octaves::has(int octave) const {
+  return (words[static_cast<std::size_t>(octave / 64)].load(std::memory_order_relaxed) >>
+              (octave % 64) &
+          1U) != 0;
+}
+
+void Envelope::Octaves::add(int first, int last) {
+  for (int octave = first; octave <= last; ++octave)
+    words[static_cast<std::size_t>(octave / 64)] |= std::uint64_t{1} << (octave % 64);
+}
 
 Envelope::Envelope(const compiler::GuardPlan& plan, std::size_t inputs)
     : plan_(plan), octaves_(plan.watches.size()), inputs_seen_(inputs) {}
@@ -44,8 +48,7 @@ void Envelope::admit_samples() {
       admit(i, watch.planned->lowest_peak, watch.planned->peak, 1, *plan_.room);
     } else {
       // It was zeros in every sample, or it is an exponent.
-      octaves_[i] |=
-          watch.kind == Kind::Ceiling ? kZeroPeak | octaves_between(1, kTopOctave) : kZeroPeak;
+      octaves_[i].add(kZeroPeak, watch.kind == Kind::Ceiling ? kTopOctave : kZeroPeak);
     }
   }
   for (std::atomic<bool>& seen : inputs_seen_) seen.store(true);
@@ -55,25 +58,26 @@ void Envelope::admit_samples() {
 void Envelope::clear() {
   is_empty_.store(true);
   admits_zeros_.store(false);
-  for (std::atomic<std::uint64_t>& octaves : octaves_) octaves.store(0);
+  for (Octaves& octaves : octaves_) {
+    for (std::atomic<std::uint64_t>& word : octaves.words) word.store(0);
+  }
   for (std::atomic<bool>& seen : inputs_seen_) seen.store(false);
 }
 
 bool Envelope::admits(std::size_t watch, Extremes extremes) const {
-  const float peak = extremes.peak();
-  const std::uint64_t needed = (extremes.overflows() ? kOverflow : 0) |
-                               (extremes.has_minus_infinity() ? kMinusInfinity : 0) |
-                               (peak == 0 ? kZeroPeak : std::uint64_t{1} << octave_of(peak));
-  return (needed & ~octaves_[watch].load(std::memory_order_relaxed)) == 0;
+  if (plan_.watches[watch].kind == Kind::Step && extremes.is_finite()) return true;
+  const Octaves& octaves = octaves_[watch];
+  return !extremes.overflows() && octaves.has(octave_of(extremes.peak())) &&
+         (!extremes.has_minus_infinity() || octaves.has(kMinusInfinity));
 }
 
 void Envelope::widen(std::size_t watch, Extremes extremes, double error, double room) {
   if (extremes.overflows()) return;
-  if (extremes.has_minus_infinity()) octaves_[watch] |= kMinusInfinity;
-  if (const float peak = extremes.peak(); peak > 0) {
+  if (extremes.has_minus_infinity()) octaves_[watch].add(kMinusInfinity, kMinusInfinity);
+  if (const float peak = extremes.peak(); octave_of(peak) != kZeroPeak) {
     admit(watch, peak, peak, reach_for(error), room);
   } else {
-    octaves_[watch] |= kZeroPeak;
+    octaves_[watch].add(kZeroPeak, kZeroPeak);
   }
 }
 
@@ -83,11 +87,9 @@ void Envelope::admit(std::size_t watch, double lowest, double highest, int reach
       static_cast<int>(std::clamp(std::log2(room) / 2 - 2, 0.0, double{kTopOctave}));
   const Kind kind = plan_.watches[watch].kind;
   const int rise = kind == Kind::Input ? reach : plan_.minds_growth ? reach + 1 : kTopOctave;
-  const int top = octave_of(static_cast<float>(highest)) + std::min(rise, headroom);
-  const int bottom =
-      octave_of(static_cast<float>(lowest)) - (kind == Kind::Input ? reach : reach + 3);
-  octaves_[watch] |=
-      kind == Kind::Ceiling ? kZeroPeak | octaves_between(1, top) : octaves_between(bottom, top);
+  const int fall = kind == Kind::Input ? reach : reach + 3;
+  octaves_[watch].add(kind == Kind::Ceiling ? kZeroPeak : std::max(octave_of(lowest) - fall, 1),
+                      std::min(octave_of(highest) + std::min(rise, headroom), kTopOctave));
 }
 
 }  // namespace aneext::runtime

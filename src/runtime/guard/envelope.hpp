@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -38,10 +39,17 @@ class Envelope {
   void mark_input_seen(std::size_t input) { inputs_seen_[input].store(true); }
 
  private:
+  struct Octaves {
+    bool has(int octave) const;
+    void add(int first, int last);
+
+    std::array<std::atomic<std::uint64_t>, 4> words = {};
+  };
+
   void admit(std::size_t watch, double lowest, double highest, int reach, double room);
 
   const compiler::GuardPlan& plan_;
-  std::vector<std::atomic<std::uint64_t>> octaves_;  ///< A set for each watch.
+  std::vector<Octaves> octaves_;  ///< For each watch.
   std::vector<std::atomic<bool>> inputs_seen_;
   std::atomic<bool> is_empty_ = true;
   std::atomic<bool> admits_zeros_ = false;

@@ -92,12 +92,12 @@ def test_when_both_routes_refuse_the_mil_is_kept(double, cache):
     double.inject("compile_refused", rate=1)
     counts = Counts(double)
     with pytest.raises(aneext.DeviceError, match="CompilationFailure") as raised:
-        compile_affine(cache=cache, guard=False)
+        compile_affine(cache=cache)
     assert counts.refusals == 4  # The program and a trivial one, by each route.
     assert (raised.value.domain, raised.value.code) == ("com.apple.appleneuralengine.compiler", 1)
     kept = Path(re.search(r"report in (.*)$", str(raised.value))[1])
     with aneext.compile(kept, device="cpu") as refused:
-        assert is_right(lambda x: refused(x.reshape(*(s.shape for s in refused.inputs.values()))))
+        assert is_right(lambda x: refused(x.reshape(refused.inputs["in00"].shape))[0])
     with pytest.warns(RuntimeWarning, match="model.mil"):
         assert is_right(compile_affine(device="auto", cache=cache))
 
