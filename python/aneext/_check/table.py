@@ -56,7 +56,8 @@ def _summary(report: Report) -> Iterator[str]:
             f"{report.estimated_seconds * 1e3:.2f} ms (not a measurement)"
         )
         if report.guard_seconds > 0:
-            yield f"The guard adds an estimated {report.guard_seconds / report.estimated_seconds:.1%}"
+            share = report.guard_seconds / report.estimated_seconds
+            yield f"The guard adds an estimated {share:.1%}"
 
 
 def _segments(report: Report) -> Iterator[str]:
