@@ -16,9 +16,10 @@ struct CompileOptions {
   std::map<std::string, std::span<const std::byte>> weights = {};
   /// `Ane` throws unless there is an engine and every op runs on it.
   Device device = Device::Auto;
-  bool allow_cpu = false;              ///< Lets `Ane` have CPU segments.
-  std::string function = {};           ///< Empty for `main`, or the only function.
-  Shapes shapes = {};                  ///< Fixes free dimensions, by input name.
+  bool allow_cpu = false;     ///< Lets `Ane` have CPU segments.
+  std::string function = {};  ///< Empty for `main`, or the only function.
+  /// Fixes free dimensions, by input name, or as `{"length", {128}}` by a dimension's name.
+  Shapes shapes = {};
   std::optional<DType> io_dtype = {};  ///< The type of every float port.
   std::string emulate = {};  ///< A chip such as "M1", whose numerics the CPU then reproduces.
   bool verbatim = false;     ///< Skips our passes.

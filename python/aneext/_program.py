@@ -12,7 +12,7 @@ from . import _core
 from ._devices import devices
 from ._errors import InputError
 from ._profile import Profile, ProfileEntry
-from ._source import Samples, SourceLike, Weights, read_source
+from ._source import Samples, Shapes, SourceLike, Weights, read_source
 
 if TYPE_CHECKING:
     import numpy as np
@@ -111,7 +111,7 @@ class Program(_core.Program):
 
         return Queue(self, depth=depth, deadline=deadline)
 
-    def specialize(self, shapes: Mapping[str, Sequence[int | None]]) -> Program:
+    def specialize(self, shapes: Shapes) -> Program:
         """A program of its own with these input shapes, compiled now."""
         return Program(self._specialize(shapes), self._options)
 
@@ -145,7 +145,7 @@ def compile(
     device: str = "auto",
     allow_cpu: bool = False,
     function: str | None = None,
-    shapes: Mapping[str, Sequence[int | None]] | None = None,
+    shapes: Shapes | None = None,
     io_dtype: DTypeLike | None = None,
     emulate: str | None = None,
     verbatim: bool = False,
@@ -166,7 +166,7 @@ def compile(
             "ane" raises unless every op runs on the engine. "cpu" is the CPU.
         allow_cpu: Lets "ane" have CPU segments.
         function: Which function of the model; by default `main`, or the only one.
-        shapes: Fixes free dimensions, by input name.
+        shapes: Fixes free dimensions: a shape by an input's name, or a size by a dimension's.
         io_dtype: "float16" or "float32": the type of every float input and output.
         emulate: A chip such as "M1", whose numerics and faults the CPU then reproduces.
         verbatim: Hands the MIL to Apple's compiler, or the emulator, as it is written.

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 
 SourceLike: TypeAlias = "str | bytes | os.PathLike[str] | Graph"
 Weights: TypeAlias = "Mapping[str, bytes | bytearray | memoryview | NDArray[Any]]"
+Shapes: TypeAlias = "Mapping[str, Sequence[int | None] | int]"
 Samples: TypeAlias = "Sequence[ArrayLike | tuple[ArrayLike, ...] | Mapping[str, ArrayLike]]"
 
 
 def read_source(
     source: SourceLike | _core.Module,
     weights: Weights | None = None,
-    shapes: Mapping[str, Sequence[int | None]] | None = None,
+    shapes: Shapes | None = None,
 ) -> _core.Source:
     """Read MIL text, a path to a model of any kind, or a `Graph`."""
     if (text := _text_of(source)) is not None:
@@ -47,7 +48,7 @@ def read_source(
 
 
 def read_structure(
-    source: SourceLike, shapes: Mapping[str, Sequence[int]] | None = None
+    source: SourceLike, shapes: Shapes | None = None
 ) -> tuple[_core.Module, list[str]]:
     """A model, and any warnings. MIL whose weights cannot be read is taken without them."""
     try:

@@ -28,11 +28,17 @@ Shape shape_from_python(py::handle shape, const std::string& what) {
   return dims;
 }
 
-Shapes shapes_from_python(py::handle shapes) {
+Shapes shapes_from_python(py::handle shapes,
+                          const std::function<bool(const std::string&)>& is_input) {
   Shapes result;
   for (const auto& [key, shape] : dict_from_python(shapes, "shapes")) {
     const std::string name = text_from_python(key, "the name of an input");
-    result[name] = shape_from_python(shape, cat("the shape of ", quote(name)));
+    // The size of a dimension comes alone.
+    const bool is_size =
+        !is_input(name) && PyIndex_Check(shape.ptr()) != 0 && PySequence_Check(shape.ptr()) == 0;
+    result[name] = shape_from_python(
+        is_size ? py::object(py::make_tuple(shape)) : py::reinterpret_borrow<py::object>(shape),
+        cat("the shape of ", quote(name)));
   }
   return result;
 }

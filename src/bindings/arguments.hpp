@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "aneext/event.hpp"
 #include "aneext/program.hpp"
@@ -16,7 +19,15 @@ namespace aneext::bindings {
 Shape shape_from_python(py::handle shape, const std::string& what);
 
 /// From a mapping of names to shapes, or None.
-Shapes shapes_from_python(py::handle shapes);
+Shapes shapes_from_python(py::handle shapes,
+                          const std::function<bool(const std::string&)>& is_input);
+
+template <class Port>
+Shapes shapes_from_python(py::handle shapes, const std::vector<Port>& inputs) {
+  return shapes_from_python(shapes, [&](const std::string& name) {
+    return std::ranges::count(inputs, name, &Port::name) > 0;
+  });
+}
 
 /// From "auto", "ane" or "cpu".
 Device device_from_python(py::handle device);

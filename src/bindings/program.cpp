@@ -142,7 +142,7 @@ void bind_program(py::module_& module) {
           Unlocked())
       .def("_specialize",
            [](const Program& self, py::handle shapes) {
-             const Shapes fixed = shapes_from_python(shapes);
+             const Shapes fixed = shapes_from_python(shapes, self.inputs());
              const WithoutGil unlocked;
              return self.specialize(fixed);
            })

@@ -60,7 +60,6 @@ Program compile_source(const Source& source, py::handle device, bool allow_cpu, 
                        bool guard) {
   CompileOptions options{.device = device_from_python(device),
                          .allow_cpu = allow_cpu,
-                         .shapes = shapes_from_python(shapes),
                          .verbatim = verbatim,
                          .verify = verify,
                          .threads = threads,
@@ -69,7 +68,9 @@ Program compile_source(const Source& source, py::handle device, bool allow_cpu, 
   if (!function.is_none()) options.function = text_from_python(function, "function");
   if (!io_dtype.is_none()) options.io_dtype = dtype_from_python(io_dtype);
   if (!emulate.is_none()) options.emulate = text_from_python(emulate, "emulate");
-  options.samples = samples_from_python(source.module->function(options.function), samples);
+  const mil::Function& declared = source.module->function(options.function);
+  options.shapes = shapes_from_python(shapes, declared.inputs);
+  options.samples = samples_from_python(declared, samples);
   options.cpu_ops = cpu_ops_from_python(cpu_ops);
   const WithoutGil unlocked;
   return runtime::compile(source, options);

@@ -51,6 +51,7 @@ Compilation::Compilation(const mil::Function& function, Chip chip,
       options.calibration ? *options.calibration : mil::calibration_in(function.attributes);
   require_static_shapes(function);
   prepared_ = prepare(function, target_, calibration.ranges);
+  if (calibration.is_provisional) prepared_.is_measured = false;
   for (const Op& op : prepared_.body.ops) {
     Unit& unit = units_.emplace_back(Unit{&op});
     const bool is_fixed = lowering_.weights().defines_weights(op);
@@ -214,7 +215,7 @@ mil::Function Compilation::legalize(const Cluster& cluster, Notes& notes,
   };
 
   for (const ValuePtr& input : cluster.inputs) {
-    const PortForm form = port_form(shape_of(input), target_).value();
+    const PortForm form = port_form(input->type, target_).value();
     function.inputs.push_back({port_name("in", body.params.size(), cluster.inputs.size())});
     ValuePtr x = body.params.emplace_back(
         mil::make_value(mil::Type{DType::Float16, form.shape}, function.inputs.back().name));
@@ -229,7 +230,7 @@ mil::Function Compilation::legalize(const Cluster& cluster, Notes& notes,
     for (const Op& op : units_[index].lowered.ops) append(op, index);
   }
   for (const ValuePtr& output : cluster.outputs) {
-    const PortForm form = port_form(shape_of(output), target_).value();
+    const PortForm form = port_form(output->type, target_).value();
     ValuePtr y =
         view(output, {"reshape", {{"x", lowering_.mapped(output)}}}, form.in_tensor_order());
     if (form.last_axis_is_channels) {

@@ -8,6 +8,7 @@
 #include "compiler/compilation.hpp"
 #include "compiler/layout/port_form.hpp"
 #include "compiler/placement.hpp"
+#include "compiler/precision/heads.hpp"
 #include "compiler/precision/homogeneity.hpp"
 #include "core/text.hpp"
 
@@ -117,7 +118,10 @@ class PlanBuilder {
       plan_.outputs.push_back({source.outputs[i], tensor});
     }
     add_state_writes();
-    if (plan_.guard) watch_inputs_of_cpu(*plan_.guard);
+    if (plan_.guard) {
+      watch_inputs_of_cpu(*plan_.guard);
+      watch_outputs(*plan_.guard);
+    }
     return std::move(plan_);
   }
 
@@ -134,6 +138,19 @@ class PlanBuilder {
       PlanWatch& watch =
           guard.watches.emplace_back(PlanWatch{.kind = Watch::Kind::Input, .source = input.tensor});
       if (prepared.planned.contains(param)) watch.planned = prepared.planned.at(param).magnitudes;
+    }
+  }
+
+  void watch_outputs(GuardPlan& guard) const {
+    const Prepared& prepared = compilation_.prepared();
+    const UseDef ir(prepared.body);
+    const std::vector<bool> telling = find_outputs_of_telling_size(compilation_.source());
+    for (std::size_t i = 0; i < telling.size(); ++i) {
+      if (!telling[i]) continue;
+      PlanWatch& watch = guard.watches.emplace_back(
+          PlanWatch{.kind = Watch::Kind::Output, .source = plan_.outputs[i].tensor});
+      const auto planned = prepared.planned.find(ir.producer(prepared.body.results[i])->input("x"));
+      if (planned != prepared.planned.end()) watch.planned = planned->second.magnitudes;
     }
   }
 
@@ -156,7 +173,7 @@ class PlanBuilder {
     const auto own = own_.find(value.get());
     const bool shares = own != own_.end() && value->type.dtype == DType::Float16;
     const TensorId id = shares ? own->second : add_tensor(plan_, DType::Float16, shape_of(value));
-    PortForm form = port_form(shape_of(value), compilation_.target()).value();
+    PortForm form = port_form(value->type, compilation_.target()).value();
     plan_.tensors[id].engine_shape = std::move(form.shape);
     plan_.tensors[id].last_axis_is_channels = form.last_axis_is_channels;
     return surfaces_[value.get()] = id;
@@ -203,7 +220,7 @@ class PlanBuilder {
     const auto add = [&](const Watch& watch) -> PlanWatch& {
       PlanWatch& added =
           guard.watches.emplace_back(PlanWatch{watch.kind, watch.has_low, watch.planned});
-      if (std::ranges::count(cluster.inputs, watch.value) > 0)
+      if (watch.kind != Watch::Kind::Floor && std::ranges::count(cluster.inputs, watch.value) > 0)
         added.source = tensor_for_cpu(watch.value);
       return added;
     };

@@ -26,7 +26,7 @@ struct PlanTensor {
   backends::Layout layout;  ///< In its own shape. Dense, until `fix_layout`.
   /// The rank-4 shape that every engine port gives it; empty if none reshapes it.
   Shape engine_shape = {};
-  /// The engine holds the last axis as channels, because it is too long to be a row.
+  /// The engine holds the last axis as channels, because it is too long or too short for a row.
   bool last_axis_is_channels = false;
   bool is_written_in_place = false;  ///< A state that a CPU segment among others changes.
 

@@ -20,6 +20,7 @@ constexpr const char* kMagnitudesKey = "calibration_magnitudes";
 constexpr const char* kCpuOpsKey = "calibration_cpu_ops";
 constexpr const char* kReasonsKey = "calibration_cpu_reasons";
 constexpr std::int64_t kMagnitudeFields = 4;
+constexpr const char* kProvisionalKey = "calibration_is_provisional";
 constexpr const char* kLowestPeaksKey = "calibration_lowest_peaks";
 
 double lesser_known(double a, double b) { return a > 0 && b > 0 ? std::min(a, b) : a + b; }
@@ -72,7 +73,7 @@ Calibration calibration_in(const std::vector<Attribute>& attributes) {
   const bool has_lowest_peaks = &lowest_peaks != &kAbsent;
   require(!has_lowest_peaks || (lowest_peaks.type == Type{DType::Float32, {std::ssize(keys)}} &&
                                 lowest_peaks.has_data()));
-  Calibration calibration;
+  Calibration calibration{.is_provisional = &entry(kProvisionalKey) != &kAbsent};
   std::int64_t at = 0;
   const auto next = [&] {
     const double number = numbers.number(at++);
@@ -97,7 +98,8 @@ Calibration calibration_in(const std::vector<Attribute>& attributes) {
 void set_calibration(std::vector<Attribute>& attributes, const Calibration& calibration) {
   std::erase_if(attributes, [](const Attribute& entry) {
     return entry.name == kMeasuredKey || entry.name == kMagnitudesKey || entry.name == kCpuOpsKey ||
-           entry.name == kReasonsKey || entry.name == kLowestPeaksKey;
+           entry.name == kReasonsKey || entry.name == kLowestPeaksKey ||
+           entry.name == kProvisionalKey;
   });
   if (!calibration.ranges.empty()) {
     std::vector<std::string> keys;
@@ -115,6 +117,8 @@ void set_calibration(std::vector<Attribute>& attributes, const Calibration& cali
          make_constant(DType::Float32, {std::ssize(keys), kMagnitudeFields}, numbers)});
     attributes.push_back({kMeasuredKey, string_tensor(std::move(keys))});
   }
+  if (calibration.is_provisional)
+    attributes.push_back({kProvisionalKey, bool_value(true)->constant});
   if (!calibration.cpu_ops.empty()) {
     std::vector<std::string> ops;
     std::vector<std::string> reasons;

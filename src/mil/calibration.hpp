@@ -28,6 +28,8 @@ struct Calibration {
   MeasuredRanges ranges = {};
   /// Why an op stays on the CPU, by the name of its first result.
   std::map<std::string, std::string> cpu_ops = {};
+  /// Some of it comes from runs that strayed, and no plan made with it has been judged as a whole.
+  bool is_provisional = false;
 };
 
 /// Gives every value the name under which it is saved, which no other has.

@@ -104,7 +104,7 @@ void Lease::give_back() noexcept {
   if (!request_ || request_->in_flight.load(std::memory_order_acquire)) return;
   const BriefLock lock;
   auto& idle = specialized_->idle_requests;
-  if (idle.size() < kIdleRequests) idle.push_back(std::move(request_));
+  if (idle.size() < kIdleRequests && !request_->is_outdated()) idle.push_back(std::move(request_));
 }
 
 }  // namespace aneext::runtime

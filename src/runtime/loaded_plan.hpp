@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -29,6 +30,7 @@ struct LoadedPlan {
   const ParameterValues parameters;
   std::unordered_map<TensorId, backends::View> shared;  ///< The parameters, and their conversions.
   std::unique_ptr<Envelope> envelope;                   ///< Set if the plan is guarded.
+  std::atomic<bool> is_replaced = false;                ///< By its guard, with a new one.
 
  private:
   std::vector<std::unique_ptr<backends::Binding>> parameter_copies_;

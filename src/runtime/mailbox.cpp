@@ -1,27 +1,33 @@
 #include "runtime/mailbox.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "runtime/locks.hpp"
 
 namespace aneext::runtime {
 
-void Mailbox::post(std::string message, WarningKind kind) {
+void Mailbox::post(std::string message, WarningKind kind, const void* address) {
   if (kind == WarningKind::Precision && has_warned_of_precision_.exchange(true)) return;
   const BriefLock lock;
-  mail_.emplace_back(std::move(message), kind);
+  mail_.push_back({std::move(message), kind, address});
   has_mail_.store(true);
 }
 
-void Mailbox::deliver_all() {
+void Mailbox::deliver_all(const void* address) {
   for (;;) {
-    std::pair<std::string, WarningKind> next;
+    Letter next;
     {
       const BriefLock lock;
-      has_mail_.store(mail_.size() > 1);
-      if (mail_.empty()) return;
-      next = std::move(mail_.front());
-      mail_.pop_front();
+      const auto found = std::ranges::find_if(mail_, [&](const Letter& letter) {
+        return letter.address == nullptr || letter.address == address;
+      });
+      if (found == mail_.end()) return;
+      next = std::move(*found);
+      mail_.erase(found);
+      has_mail_.store(!mail_.empty());
     }
-    warn(next.first, next.second);
+    warn(next.message, next.kind);
   }
 }
 

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <string>
-#include <utility>
+#include <vector>
 
 #include "core/warning.hpp"
 
@@ -13,21 +12,27 @@ namespace aneext::runtime {
 /// so it waits here for a thread that holds no lock and no slot.
 class Mailbox {
  public:
-  /// Drops every warning about precision but the first.
-  void post(std::string message, WarningKind kind);
+  /// Drops every warning about precision but the first. With an `address`, it is for one request.
+  void post(std::string message, WarningKind kind, const void* address = nullptr);
   bool has_warned_of_precision() const { return has_warned_of_precision_.load(); }
 
   /// Throws as `warn` does.
-  void deliver() {
-    if (has_mail_.load(std::memory_order_relaxed)) deliver_all();
+  void deliver(const void* address) {
+    if (has_mail_.load(std::memory_order_relaxed)) deliver_all(address);
   }
 
  private:
-  void deliver_all();
+  struct Letter {
+    std::string message;
+    WarningKind kind = WarningKind::General;
+    const void* address = nullptr;
+  };
+
+  void deliver_all(const void* address);
 
   std::atomic<bool> has_mail_ = false;
   std::atomic<bool> has_warned_of_precision_ = false;
-  std::deque<std::pair<std::string, WarningKind>> mail_;  ///< Guarded by `BriefLock`.
+  std::vector<Letter> mail_;  ///< Guarded by `BriefLock`.
 };
 
 }  // namespace aneext::runtime

@@ -17,6 +17,7 @@ std::vector<Segment> placement_of(compiler::Plan& plan) {
 
 void merge_calibration(mil::Calibration& into, const mil::Calibration& more) {
   mil::widen(into.ranges, more.ranges);
+  into.is_provisional = into.is_provisional || more.is_provisional;
   into.cpu_ops.insert(more.cpu_ops.begin(), more.cpu_ops.end());
 }
 
@@ -33,8 +34,7 @@ std::shared_ptr<LoadedPlan> PlanStore::add(compiler::Plan plan, const LoadReport
   if (learned != nullptr) merge_calibration(learned_, *learned);
   auto loaded = std::make_shared<LoadedPlan>(std::move(plan), parameters_.values());
   // Parameters prove no range: they may have changed since the samples ran.
-  if (loaded->envelope && learned_.ranges.empty() && parameters_.values().empty())
-    loaded->envelope->admit_samples();
+  if (loaded->envelope && parameters_.values().empty()) loaded->envelope->admit_samples();
   std::erase_if(living_, [](const auto& other) { return other.expired(); });
   living_.push_back(loaded);
   auto placement = std::make_shared<const std::vector<Segment>>(placement_of(loaded->plan));
@@ -63,8 +63,9 @@ void PlanStore::set_parameters(const ParameterValues& staged) {
     for (const std::weak_ptr<LoadedPlan>& living : living_) {
       const std::shared_ptr<LoadedPlan> loaded = living.lock();
       if (!loaded) continue;
-      loaded->refresh_parameters();
+      // A last run on a plan that has been replaced is then checked, with the new values.
       if (loaded->envelope) loaded->envelope->clear();
+      if (!loaded->is_replaced) loaded->refresh_parameters();
     }
   };
   try {
@@ -84,7 +85,7 @@ void PlanStore::store_parameters_in(mil::Function& function) {
 
 void PlanStore::store_calibration_in(mil::Function& function) {
   const std::lock_guard lock(mutex_);
-  if (learned_.ranges.empty() && learned_.cpu_ops.empty()) return;
+  if (!learned_.is_provisional) return;
   mil::Calibration calibration = mil::calibration_in(function.attributes);
   merge_calibration(calibration, learned_);
   mil::set_calibration(function.attributes, calibration);

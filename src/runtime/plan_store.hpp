@@ -18,7 +18,7 @@ class PlanStore {
   explicit PlanStore(const mil::Function& function) : parameters_(function) {}
 
   /// From now on the plan follows the parameters, and its placement is the program's. `learned` is
-  /// the calibration that a guard made it with; then no sample vouches for later plans.
+  /// the calibration that a guard made it with, which later plans get too.
   std::shared_ptr<LoadedPlan> add(compiler::Plan plan, const LoadReport& report,
                                   const mil::Calibration* learned = nullptr);
 

@@ -15,13 +15,13 @@ void warm_up(const Lease& lease) {
     request.run(false);
     for (const NamedTensor& state : request.states) zero_view(state.tensor.view());
     if (guard != nullptr) guard->await_plan();
-  } while (guard != nullptr && guard->generation() != request.guarded.generation);
+  } while (request.is_outdated());
+  request.warn_user();
 }
 
 void warm_up_unguarded(const Lease& lease) {
   RequestState& request = *lease.request();
-  const Guard* guard = request.guarded.guard;
-  if (guard != nullptr && guard->generation() != request.guarded.generation) request.follow_guard();
+  if (request.is_outdated()) request.follow_guard();
   const Slots::Run slot(request.core->slots, request.footprint);
   for (const BoundStep& step : request.steps) {
     if (!step.is_verdict) step.binding->run();

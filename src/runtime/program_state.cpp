@@ -1,6 +1,7 @@
 #include "runtime/program_state.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "core/stopwatch.hpp"
@@ -10,7 +11,7 @@
 namespace aneext::runtime {
 namespace {
 
-// The whole machine can hold about 126 engine programs.
+// The whole machine can hold about 126 engine programs. Each has its own weights, emulated or not.
 constexpr std::size_t kMaxEngineSpecializations = 8;
 constexpr std::size_t kMaxCpuSpecializations = 32;
 
@@ -188,8 +189,9 @@ std::shared_ptr<SpecializedProgram> ProgramState::find_or_load(
 void ProgramState::make_room() {
   std::shared_ptr<SpecializedProgram> evicted;  // Unloaded after the lock is released.
   const BriefLock lock;
-  if (specializations_.size() < (uses_engine_ ? kMaxEngineSpecializations : kMaxCpuSpecializations))
-    return;
+  const std::size_t most =
+      options_.engine != nullptr ? kMaxEngineSpecializations : kMaxCpuSpecializations;
+  if (specializations_.size() < most) return;
   const auto oldest = std::ranges::min_element(specializations_, {}, &SpecializedProgram::last_use);
   evicted = std::move(*oldest);
   specializations_.erase(oldest);
@@ -208,6 +210,12 @@ std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Special
   make_room();
   compiler::Plan made = load_plan(function, options_, suspects_, report);
   const std::shared_ptr<LoadedPlan> loaded = store_->add(std::move(made), report);
+  if (report.compiled_segments > 0 && ++shapes_compiled_ == kMaxEngineSpecializations + 1) {
+    report.warnings.push_back(cat(
+        "this program has been compiled for the Neural Engine at ", shapes_compiled_,
+        " sets of shapes, each while a call waited, and it keeps only ", kMaxEngineSpecializations,
+        "; pad the inputs to a few lengths, or use the device \"cpu\""));
+  }
   const compiler::Plan& plan = loaded->plan;
   auto specialized = std::make_shared<SpecializedProgram>(
       SpecializedProgram{core, fixed, {plan.tensors, plan.inputs, plan.outputs, plan.states}});
@@ -216,8 +224,17 @@ std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Special
   for (const compiler::PlanPort& port : plan.outputs)
     specialized->outputs.push_back(loaded->spec(port));
   if (plan.guard) {
-    specialized->guard = std::make_shared<Guard>(
-        Planned{std::make_shared<const mil::Function>(function), loaded}, options_, store_, core);
+    // The pool's requests would keep the old plan loaded.
+    const auto empty_pool = [weak = std::weak_ptr(specialized)] {
+      const std::shared_ptr<SpecializedProgram> owner = weak.lock();
+      std::vector<std::shared_ptr<RequestState>> dropped;
+      const BriefLock lock;
+      if (owner) std::ranges::move(owner->idle_requests, std::back_inserter(dropped));
+      if (owner) owner->idle_requests.clear();
+    };
+    specialized->guard =
+        std::make_shared<Guard>(Planned{std::make_shared<const mil::Function>(function), loaded},
+                                options_, store_, core, empty_pool);
   } else {
     specialized->plan = loaded;
   }

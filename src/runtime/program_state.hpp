@@ -73,6 +73,7 @@ class ProgramState {
   mil::Function function_;
   ProgramOptions options_;
   Suspects suspects_;
+  std::size_t shapes_compiled_ = 0;  ///< By Apple's compiler.
 
   // Guarded by `BriefLock`.
   std::vector<std::shared_ptr<SpecializedProgram>> specializations_;

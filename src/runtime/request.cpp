@@ -37,13 +37,17 @@ void RequestState::begin() {
     core->slots.require_open();  // `close` marks each idle request for a moment.
     fail<InputError>("the request is in flight; wait for it, or use another");
   }
-  if (guarded.guard == nullptr || guarded.guard->generation() == guarded.generation) return;
+  if (!is_outdated()) return;
   try {
     follow_guard();
   } catch (const std::exception&) {
     end();
     throw;
   }
+}
+
+bool RequestState::is_outdated() const {
+  return guarded.guard != nullptr && guarded.guard->generation() != guarded.generation;
 }
 
 void RequestState::follow_guard() {
@@ -67,7 +71,7 @@ void RequestState::run(bool counts) {
     }
     if (counts) core->record(false, engine_time, guarded.by_cpu);
   }
-  core->mailbox.deliver();
+  warn_user();
 }
 
 }  // namespace runtime

@@ -28,6 +28,13 @@ struct RequestState {
   /// Marks it, takes a slot, runs every step, and then gives the program's warnings.
   void run(bool counts = true);
 
+  /// Whether its guard has replaced the plan of its steps.
+  bool is_outdated() const;
+
+  /// Gives the program's warnings, but for those about runs of other requests. Throws as `warn`
+  /// does.
+  void warn_user() const { core->mailbox.deliver(&guarded.by_cpu); }
+
   /// Puts the steps of the guard's present plan before the carries.
   void follow_guard();
 

@@ -52,19 +52,19 @@ std::pair<std::intptr_t, std::intptr_t> address_range(const ArrayRef& array) {
 }
 
 void scan_extremes(const backends::Layout& layout, const std::byte* data, std::size_t axis,
-                   Extremes& extremes) {
+                   float enough, Extremes& extremes) {
   const bool is_flat = layout.shape.empty() || (axis == 0 && layout.is_dense());
   if (!is_flat && axis + 1 < layout.shape.size()) {
-    for (std::int64_t i = 0; i < layout.shape[axis]; ++i)
-      scan_extremes(layout, data + i * layout.strides[axis], axis + 1, extremes);
+    for (std::int64_t i = 0; i < layout.shape[axis] && extremes.peak() < enough; ++i)
+      scan_extremes(layout, data + i * layout.strides[axis], axis + 1, enough, extremes);
     return;
   }
-  constexpr std::int64_t kChunk = 256;
+  constexpr std::int64_t kChunk = 128;
   static constexpr std::int64_t kFloatStride[] = {sizeof(float)};
   const std::int64_t length = is_flat ? element_count(layout.shape) : layout.shape[axis];
   const std::int64_t stride[] = {is_flat ? bit_width(layout.dtype) / 8 : layout.strides[axis]};
   float numbers[kChunk];
-  for (std::int64_t first = 0; first < length; first += kChunk) {
+  for (std::int64_t first = 0; first < length && extremes.peak() < enough; first += kChunk) {
     const std::int64_t count[] = {std::min(kChunk, length - first)};
     Conversion(count, layout.dtype, stride, DType::Float32, kFloatStride)
         .run(data + first * stride[0], numbers);
@@ -84,9 +84,9 @@ void scan_extremes(const backends::Layout& layout, const std::byte* data, std::s
 
 }  // namespace
 
-Extremes extremes_of(const View& view) {
+Extremes extremes_of(const View& view, float enough) {
   Extremes extremes;
-  scan_extremes(view.layout, view.buffer->data(), 0, extremes);
+  scan_extremes(view.layout, view.buffer->data(), 0, enough, extremes);
   return extremes;
 }
 

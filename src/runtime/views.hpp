@@ -51,8 +51,8 @@ struct Extremes {
   }
 };
 
-/// Reads every element, and allocates nothing.
-Extremes extremes_of(const backends::View& view);
+/// It allocates nothing, and may stop reading once the peak is `enough`.
+Extremes extremes_of(const backends::View& view, float enough = HUGE_VALF);
 
 /// Whether the ranges of addresses that the two span have a byte in common.
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);

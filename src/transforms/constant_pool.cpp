@@ -12,9 +12,11 @@
 namespace aneext::transforms {
 namespace {
 
+constexpr std::int64_t kSmallCount = 256;
+
 // Each specialisation makes its small constants anew, so their addresses say nothing.
 bool goes_by_content(const mil::Constant& constant) {
-  return constant.has_data() && constant.type.is_tensor() && constant.count() <= 256;
+  return constant.has_data() && constant.type.is_tensor() && constant.count() <= kSmallCount;
 }
 
 std::vector<mil::ConstantPtr> compute(const mil::Op& op, Evaluator evaluator) {
@@ -44,7 +46,9 @@ bool is_rearrangement(const mil::Op& op) {
 }
 
 std::vector<mil::ConstantPtr> ConstantPool::evaluate(const mil::Op& op) {
-  bool is_small = true;
+  // A large result needs an identity, or what is derived from it would get a new recipe each time.
+  bool is_small = std::ranges::all_of(
+      op.results, [](const mil::ValuePtr& result) { return count_of(result) <= kSmallCount; });
   mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
     is_small = is_small && goes_by_content(*value->constant);
   });

@@ -1,6 +1,7 @@
 #include "transforms/specialize.hpp"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -234,14 +235,55 @@ class Specializer {
   int depth_ = 0;
 };
 
-void require_input(const mil::Function& function, const std::string& name) {
+void require_input(const mil::Function& function, const std::string& name,
+                   const std::string& more = {}) {
   std::vector<std::string> names;
   for (const mil::Input& input : function.inputs) {
     if (input.name == name) return;
     names.push_back(quote(input.name));
   }
   fail<InputError>("there is no input ", quote(name), "; the model has ",
-                   names.empty() ? "none" : join(names));
+                   names.empty() ? "none" : join(names), more);
+}
+
+bool names_dimension(const mil::Function& function, const std::string& name) {
+  const auto has_it = [&](const mil::Input& input) {
+    return std::ranges::count(input.dim_names, name) > 0;
+  };
+  return !name.empty() && std::ranges::any_of(function.inputs, has_it) &&
+         std::ranges::count(function.inputs, name, &mil::Input::name) == 0;
+}
+
+void require_shape_name(const mil::Function& function, const std::string& name,
+                        const Shape& shape) {
+  if (names_dimension(function, name)) {
+    if (shape.size() != 1 || shape[0] < 0)
+      fail<InputError>("the dimension ", quote(name), " takes one size, not ", shape);
+    return;
+  }
+  std::set<std::string> dimensions;
+  for (const mil::Input& input : function.inputs) {
+    for (const std::string& dimension : input.dim_names) {
+      if (!dimension.empty()) dimensions.insert(quote(dimension));
+    }
+  }
+  require_input(function, name,
+                dimensions.empty() ? ""
+                                   : cat(", and the dimensions ",
+                                         join(std::vector(dimensions.begin(), dimensions.end()))));
+}
+
+void fix_named_dims(mil::Type& type, const mil::Input& input, const mil::Function& function,
+                    const Specialization& fixed) {
+  for (std::size_t axis = 0; axis < input.dim_names.size(); ++axis) {
+    const auto given = fixed.shapes.find(input.dim_names[axis]);
+    if (given == fixed.shapes.end() || !names_dimension(function, given->first)) continue;
+    if (const std::int64_t size = type.shape[axis]; size != kFreeDim && size != given->second[0]) {
+      fail<InputError>("the dimension ", quote(given->first), " is ", size, " in input ",
+                       quote(input.name), ", not ", given->second[0]);
+    }
+    type.shape[axis] = given->second[0];
+  }
 }
 
 void fix_shape(mil::Type& type, const std::string& name, const Shape& shape) {
@@ -253,6 +295,9 @@ void fix_shape(mil::Type& type, const std::string& name, const Shape& shape) {
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] != kFreeDim) type.shape[axis] = shape[axis];
   }
+}
+
+void require_room(const mil::Type& type, const std::string& name) {
   try {
     if (is_static(type.shape)) byte_size(type.dtype, type.shape);
   } catch (const CompileError& error) {
@@ -264,7 +309,7 @@ void fix_shape(mil::Type& type, const std::string& name, const Shape& shape) {
 
 mil::Function specialize(const mil::Function& function, const Specialization& fixed,
                          ConstantPool& pool) {
-  for (const auto& entry : fixed.shapes) require_input(function, entry.first);
+  for (const auto& entry : fixed.shapes) require_shape_name(function, entry.first, entry.second);
   for (const auto& entry : fixed.values) require_input(function, entry.first);
 
   mil::Function result = function;
@@ -280,6 +325,8 @@ mil::Function specialize(const mil::Function& function, const Specialization& fi
     const std::string& name = function.inputs[i].name;
     mil::Type type = source.params[i]->type;
     if (fixed.shapes.contains(name)) fix_shape(type, name, fixed.shapes.at(name));
+    fix_named_dims(type, function.inputs[i], function, fixed);
+    if (type != source.params[i]->type) require_room(type, name);
     const auto value = fixed.values.find(name);
     if (value != fixed.values.end()) fix_shape(type, name, value->second->type.shape);
     result.body.params.push_back(specializer.retype(source.params[i], type));

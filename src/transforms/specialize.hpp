@@ -11,7 +11,8 @@
 namespace aneext::transforms {
 
 struct Specialization {
-  std::map<std::string, Shape> shapes = {};  ///< By input name.
+  /// By input name. One size alone, under the name of a dimension, fixes that in every input.
+  std::map<std::string, Shape> shapes = {};
   /// Values for inputs that `shape_inputs` names. They stay inputs, which nothing reads.
   std::map<std::string, mil::ConstantPtr> values = {};
 };

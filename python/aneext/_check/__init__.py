@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _core
 from .._errors import InputError
-from .._source import Samples, SourceLike, Weights, mil_of, read_source, read_structure
+from .._source import Samples, Shapes, SourceLike, Weights, mil_of, read_source, read_structure
 from .outcome import describe_call, describe_repair
 from .report import VERDICTS, Divergence, Finding, Report, Segment
 from .rules import rules
@@ -24,7 +24,7 @@ def check(
     inputs: Mapping[str, Any] | None = None,
     weights: Weights | None = None,
     function: str | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Shapes | None = None,
     tolerance: float = 0.1,
     verbatim: bool = False,
     samples: Samples | None = None,

@@ -27,7 +27,7 @@ def describe_call(
     if not holds and guarded:
         yield (
             "A call",
-            "gets the CPU's answer and a PrecisionWarning, and the model is planned again",
+            "gets the CPU's answer, and a PrecisionWarning",
         )
     elif not holds:
         yield "A call", "gives that answer with no warning, since nothing guards it"

@@ -69,10 +69,16 @@ class Builder:
         *,
         is_state: bool = False,
         strict_dims: bool = True,
+        sizes: Mapping[str, int] | None = None,
     ) -> Value:
+        """`sizes` fixes named dimensions, which keep their names."""
         try:
             self._check_name(name, self.inputs)
             dims, dim_names = _split_shape(shape)
+            if sizes and dim_names:
+                dims = [
+                    sizes.get(n, dim) if n else dim for n, dim in zip(dim_names, dims, strict=True)
+                ]
             variable = IrValue.variable(dtype_name(dtype), dims, name, is_state)
         except CompileError as error:
             raise self._explained("state" if is_state else "input", error) from None

@@ -37,7 +37,7 @@ def handles(path: str | os.PathLike[str]) -> bool:
 
 
 def import_model(
-    path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int | None]] | None = None
+    path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int | None] | int] | None = None
 ) -> Module:
     """Read an `.mlpackage` or an `.onnx` file. Its weights stay mapped from the disk.
 

@@ -130,7 +130,7 @@ py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py
   const mil::Function& declared =
       module.function(name.is_none() ? "" : text_from_python(name, "function"));
   const Arguments given = read_arguments(declared, inputs);
-  CompileOptions options{.shapes = shapes_from_python(shapes),
+  CompileOptions options{.shapes = shapes_from_python(shapes, declared.inputs),
                          .samples = samples_from_python(declared, samples),
                          .cpu_ops = cpu_ops_from_python(cpu_ops),
                          .guard = guard};

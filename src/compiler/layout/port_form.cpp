@@ -24,15 +24,29 @@ std::optional<PortForm> deal_axes(Dims leading, std::int64_t last, bool as_chann
   return std::nullopt;
 }
 
+// Each row takes a multiple of 64 bytes (R7).
+double padded_bytes(const PortForm& form) {
+  const Dims shape = form.shape;
+  return static_cast<double>(element_count(shape.first(3))) *
+         static_cast<double>(ceil_div(shape[3], 32) * 64);
+}
+
 }  // namespace
 
-std::optional<PortForm> port_form(const Shape& shape, const Target& target) {
+std::optional<PortForm> port_form(const mil::Type& type, const Target& target) {
+  constexpr double kWorthSaving = 1 << 20;
+  const Shape& shape = type.shape;
   const std::int64_t last = shape.empty() ? 1 : shape.back();
   const Dims leading = Dims(shape).first(shape.empty() ? 0 : shape.size() - 1);
   for (const std::int64_t extent : {target.extent, target.likely_extent}) {
-    for (const bool as_channels : {false, true}) {
-      if (auto form = deal_axes(leading, last, as_channels, extent)) return form;
-    }
+    const std::optional<PortForm> in_rows = deal_axes(leading, last, false, extent);
+    std::optional<PortForm> in_channels = deal_axes(leading, last, true, extent);
+    if (!in_rows && !in_channels) continue;
+    // Rows as short as a pixel are mostly padding. But an fp16 port is the user's own surface, so
+    // it keeps the rows that a new `Tensor` has.
+    const bool saves = in_rows && in_channels && type.dtype != DType::Float16 &&
+                       padded_bytes(*in_rows) > 2 * padded_bytes(*in_channels) + kWorthSaving;
+    return in_rows && !saves ? in_rows : in_channels;
   }
   return std::nullopt;
 }

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "compiler/rules/target.hpp"
+#include "mil/type.hpp"
 
 namespace aneext::compiler {
 
@@ -17,8 +18,8 @@ struct PortForm {
   }
 };
 
-/// It depends on nothing but the shape and the chip, so any two segments can share a surface. None
+/// It depends on nothing but the type and the chip, so any two segments can share a surface. None
 /// if the engine cannot hold such a tensor.
-std::optional<PortForm> port_form(const Shape& shape, const Target& target);
+std::optional<PortForm> port_form(const mil::Type& type, const Target& target);
 
 }  // namespace aneext::compiler

@@ -80,7 +80,7 @@ void Lowering::check_port(const Op& op, const ValuePtr& value) const {
     refuse(Rule::Fp16Ports, "it ", is_result ? "gives " : "reads ", type.dtype,
            ", and the engine computes in fp16");
   }
-  if (!port_form(type.shape, target_)) {
+  if (!port_form(type, target_)) {
     refuse(Rule::Extent, "the shape ", type.shape, " is past the engine's limits");
   }
 }

@@ -70,7 +70,7 @@ void ClusterRunner::run(Memory& memory) const {
 Constants ClusterRunner::run_on_engine(const Runner& runner, const Constants& arguments) const {
   Constants ports;
   for (const mil::ConstantPtr& argument : arguments) {
-    const PortForm form = port_form(argument->type.shape, target_).value();
+    const PortForm form = port_form(cluster_.inputs[ports.size()]->type, target_).value();
     ports.push_back(form.last_axis_is_channels
                         ? transposed(reshaped(argument, form.in_tensor_order()), {0, 3, 1, 2})
                         : reshaped(argument, form.shape));
@@ -78,7 +78,7 @@ Constants ClusterRunner::run_on_engine(const Runner& runner, const Constants& ar
   Constants results = runner.run(ports);
   for (std::size_t i = 0; i < results.size(); ++i) {
     const Shape& shape = shape_of(cluster_.outputs[i]);
-    if (port_form(shape, target_).value().last_axis_is_channels)
+    if (port_form(cluster_.outputs[i]->type, target_).value().last_axis_is_channels)
       results[i] = transposed(results[i], {0, 2, 3, 1});
     results[i] = reshaped(results[i], shape);
   }

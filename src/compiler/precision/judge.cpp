@@ -4,9 +4,7 @@
 #include <limits>
 #include <vector>
 
-#include "compiler/precision/factors.hpp"
-#include "compiler/precision/homogeneity.hpp"
-#include "compiler/precision/measure.hpp"
+#include "compiler/precision/heads.hpp"
 #include "compiler/work.hpp"
 #include "core/dtype.hpp"
 
@@ -18,45 +16,6 @@ constexpr double kInfiniteError = std::numeric_limits<double>::infinity();
 
 mil::ConstantPtr rounded_to_half(const mil::Constant& constant) {
   return mil::make_constant(DType::Float16, constant.type.shape, constant.floats());
-}
-
-// A model's head sums many terms to one score, which is near zero for some inputs. Its error is no
-// larger there, so it is measured against the size that such a sum has when nothing cancels by
-// chance. 0 if the output is no such score, nor the sigmoid of one.
-double usual_size(const mil::Function& function, std::size_t output, double largest,
-                  const Constants& arguments) {
-  constexpr double kShare = 0.125;
-  const transforms::UseDef ir(function.body);
-  const auto skip_views_and_biases = [&](const ValuePtr& value) {
-    const Op* op = ir.producer(value);
-    while (op != nullptr && op->has("x") &&
-           (has_trait(*op, Trait::MovesData) || op->kind == "cast" || op->kind == "add")) {
-      if (op->kind == "add" && !op->known("x") && !op->known("y")) break;
-      op = ir.producer(op->input(op->kind == "add" && op->known("x") ? "y" : "x"));
-    }
-    return op;
-  };
-  const Op* head = skip_views_and_biases(function.body.results[output]);
-  const bool is_probability = head != nullptr && head->kind == "sigmoid";
-  if (is_probability) head = skip_views_and_biases(head->input("x"));
-  if (head == nullptr || homogeneity_of(*head).law != Law::Product ||
-      terms_summed(*head) < kManyElements) {
-    return 0;
-  }
-  const Values factors = factors_of_product(*head);
-  const Op* weights = ir.producer(factors[1]);
-  if (!factors[1]->constant && (weights == nullptr || !weights->is_constexpr())) return 0;
-  // A probability may be off by 0.01, but by no more than a fifth of itself.
-  if (is_probability) return std::min(0.2, 4 * largest);
-
-  double size = kShare * std::sqrt(terms_summed(*head));
-  if (factors[1]->constant) size *= magnitudes_of(*factors[1]->constant).typical;
-  const mil::Block probe = observed(function.body, [&](mil::Emitter& e, const ValuePtr& value) {
-    if (std::ranges::count(factors, value) == 0) return ValuePtr{};
-    return e.reduce("reduce_mean", e.apply("abs", value), first_axes(rank_of(value)));
-  });
-  for (const mil::ConstantPtr& mean : run_body(function, probe, arguments)) size *= mean->number();
-  return std::isfinite(size) ? size : 0;
 }
 
 }  // namespace
@@ -125,17 +84,21 @@ Judgement judge(const mil::Function& function, const Constants& arguments,
     double error = difference.error;
     // The error of a few numbers varies much from one input to the next.
     const bool is_few = got[i]->count() < kManyElements;
-    const double allowed = is_few ? kLargestError : tolerance;
-    if (is_few && is_output && error > allowed && std::isfinite(error) && difference.size > 0) {
+    double allowed = is_few ? kLargestError : tolerance;
+    if (is_output && error > allowed && std::isfinite(error) && difference.size > 0) {
       const double usual = usual_size(function, i, difference.largest, arguments) *
                            std::sqrt(static_cast<double>(got[i]->count()));
-      error *= difference.size / std::max(difference.size, usual);
+      if (usual > difference.size) {
+        error *= difference.size / usual;
+        allowed = kLargestError;
+      }
     }
     if (difference.differs_in_infinities) error = kInfiniteError;
     judgement.error = std::max(judgement.error, error);
     if (error <= std::max(allowed, worst)) continue;
     worst = error;
     judgement.stray = i;
+    judgement.error_of_stray = difference.differs_in_infinities ? error : difference.error;
   }
   return judgement;
 }

@@ -38,6 +38,7 @@ Difference compare(const mil::Constant& exact, const mil::Constant& got);
 struct Judgement {
   double error = 0;                       ///< The largest of any float result.
   std::optional<std::size_t> stray = {};  ///< The worst of those that are off by too much.
+  double error_of_stray = 0;              ///< With no leeway for a value near zero.
   bool choices_differ = false;  ///< An integer or bool result is off, perhaps by a near tie.
 };
 

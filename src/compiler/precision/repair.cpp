@@ -231,15 +231,18 @@ class Repair {
 
 mil::Function specialize_for(const mil::Function& function, std::map<std::string, Shape> shapes,
                              const NamedInputs& inputs) {
-  for (const auto& [name, value] : inputs) shapes[name] = value->type.shape;
-  if (shapes.empty()) shapes = transforms::default_shapes(function);
+  if (shapes.empty() && inputs.empty()) shapes = transforms::default_shapes(function);
+  for (const auto& entry : inputs) shapes.erase(entry.first);
   transforms::ConstantPool pool(backends::evaluate);
-  mil::Function shaped = transforms::specialize(function, {std::move(shapes)}, pool);
+  const mil::Function shaped = transforms::specialize(function, {std::move(shapes)}, pool);
+  // Shapes and values go in together, as in a call: the shapes may not suit a branch that the
+  // values rule out.
   transforms::Specialization fixed;
+  for (const auto& [name, value] : inputs) fixed.shapes[name] = value->type.shape;
   for (const std::string& name : transforms::shape_inputs(shaped)) {
     if (inputs.contains(name)) fixed.values[name] = inputs.at(name);
   }
-  return fixed.values.empty() ? shaped : transforms::specialize(shaped, fixed, pool);
+  return inputs.empty() ? shaped : transforms::specialize(shaped, fixed, pool);
 }
 
 std::vector<mil::ConstantPtr> complete_arguments(const mil::Function& function,

@@ -20,6 +20,7 @@ namespace {
 
 using transforms::Range;
 
+constexpr double kLeastNormal = 0x1p-14;
 constexpr std::size_t kMostInnerWatches = 32;
 // What the watches may read, in elements: a share of the segment's work. The inner ones get this at
 // least.
@@ -51,7 +52,10 @@ class WatchChoice::Choice {
       if (is_float_tensor(input)) ranges_.assume(input, Range::between(-kHalfMax, kHalfMax));
       add_input(input);
     }
-    for (const std::size_t index : cluster.units) find_risks(index);
+    for (const std::size_t index : cluster.units) {
+      find_risks(index);
+      add_floor(whole.units_[index].op());
+    }
     for (auto index = cluster.units.rbegin(); index != cluster.units.rend(); ++index)
       follow_infinities(whole.units_[*index].op());
   }
@@ -77,6 +81,7 @@ class WatchChoice::Choice {
       const std::optional<double> room = planned_room(risk);
       watches.room = room ? std::optional(std::min(*watches.room, *room)) : std::nullopt;
     }
+    if (reports) watches.reported.insert(watches.reported.end(), floors_.begin(), floors_.end());
     watches.risks = std::move(risks_);
     return watches;
   }
@@ -159,6 +164,29 @@ class WatchChoice::Choice {
       (reads_fed && is_local && !reads_computed ? fed_ : computed_).insert(value.get());
       if (reads_bytes) add_input(value);
     }
+  }
+
+  // Silence or padding leaves a spectrum's peak as it is, and its logarithm far off.
+  void add_floor(const Op& op) {
+    const ValuePtr x = steep_operand(op);
+    if (!x || x->constant || (op.has("epsilon") && scalar_of(op.input("epsilon")) >= kLeastNormal))
+      return;
+    const Op* producer = whole_.ir_.producer(x);
+    const bool is_ours = producer != nullptr && producer->origin.source == op.origin.source &&
+                         homogeneity_of(op).law != Law::Logarithm;
+    const Range range = ranges_.of(x);
+    if (is_ours || !is_computed(x) || range.low >= kLeastNormal ||
+        std::ranges::count(floors_, x, &Watch::value) > 0) {
+      return;
+    }
+    const bool is_signed =
+        range.low < 0 && (op.kind == "real_div" || op.kind == "inverse" || op.kind == "pow");
+    floors_.push_back(
+        {.value = x, .kind = Watch::Kind::Floor, .has_low = false, .is_signed = is_signed});
+  }
+
+  bool is_computed(const ValuePtr& value) const {
+    return fed_.contains(value.get()) || computed_.contains(value.get());
   }
 
   /// Whether an infinity in any operand is one in the result, or else does no harm there.
@@ -256,6 +284,7 @@ class WatchChoice::Choice {
   const Cluster& cluster_;
   transforms::Ranges ranges_{whole_.ir_};
   std::vector<Watch> inputs_;
+  std::vector<Watch> floors_;
   Values states_;
   std::vector<Risk> risks_;
   ValueSet risky_;
@@ -288,14 +317,20 @@ ValuePtr emit_extremes(mil::Emitter& emitter, const std::vector<Watch>& watches,
                        const std::function<ValuePtr(const ValuePtr&)>& mapped) {
   Values parts;
   for (const Watch& watch : watches) {
-    const ValuePtr x = mapped(watch.value);
+    ValuePtr x = mapped(watch.value);
+    const bool is_floor = watch.kind == Watch::Kind::Floor;
+    if (is_floor) {
+      // An element counts for up to 2^-8, so that the sum of millions stays finite.
+      if (watch.is_signed) x = emitter.apply("abs", x);
+      x = emitter.scale(emitter.apply("sub", kLeastNormal, emitter.clip(x, 0, kLeastNormal)), 64);
+    }
     const auto report = [&](const char* kind) {
       Axes axes = first_axes(rank_of(x));
       std::erase_if(axes, [&](std::int64_t axis) { return shape_of(x)[axis] == 1; });
       parts.push_back(
           emitter.reshape(axes.empty() ? x : emitter.reduce(kind, x, axes), {1, 1, 1, 1}));
     };
-    report("reduce_max");
+    report(is_floor ? "reduce_sum" : "reduce_max");
     if (watch.has_low) report("reduce_min");
   }
   while (parts.size() > 1) {

@@ -18,12 +18,15 @@ struct Watch {
     Inner,    ///< A tensor whose size says how large those near it are.
     Ceiling,  ///< Only its growth matters: it has few elements, or its low ones are masks.
     Step,     ///< Only its overflow matters: it is a step within one of our rewrites.
+    Floor,    ///< Of the operand of a logarithm or a divisor: how much of it is subnormal.
+    Output,   ///< Only a tiny peak matters.
   };
 
   ValuePtr value;  ///< Of the prepared body.
   Kind kind = Kind::Inner;
   bool has_low = true;  ///< Whether its lowest element is reported, after its highest.
   std::optional<mil::Magnitudes> planned = {};
+  bool is_signed = false;  ///< Of a floor: negative elements are as good as positive ones.
 };
 
 /// A value of the prepared body that no range keeps from overflowing.
@@ -43,6 +46,9 @@ struct Watches {
   /// How many times its measured peak each unseen risk can be. None if one was not measured.
   std::optional<double> room = {};
 };
+
+/// A tensor with this peak is well clear of the subnormal numbers.
+inline constexpr float kSoundPeak = 0x1p-7F;
 
 /// An unseen risk needs this much room.
 inline constexpr double kLeastRoom = 16;

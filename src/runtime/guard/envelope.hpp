@@ -11,8 +11,8 @@
 
 namespace aneext::runtime {
 
-/// The runs of one plan whose answers need no check: those in which each watched peak lies in an
-/// octave near one that a sample or a checked run had. Safe from many threads, with no lock.
+/// The runs of one plan whose answers need no check: those in which each watched peak lies
+/// near one that a sample or a checked run had. Safe from many threads, with no lock.
 class Envelope {
  public:
   /// Nothing is admitted at first. `plan` must outlive this.
@@ -39,17 +39,17 @@ class Envelope {
   void mark_input_seen(std::size_t input) { inputs_seen_[input].store(true); }
 
  private:
-  struct Octaves {
-    bool has(int octave) const;
+  struct Bands {
+    bool has(int band) const;
     void add(int first, int last);
 
-    std::array<std::atomic<std::uint64_t>, 4> words = {};
+    std::array<std::atomic<std::uint64_t>, 16> words = {};
   };
 
-  void admit(std::size_t watch, double lowest, double highest, int reach, double room);
+  void admit(std::size_t watch, double lowest, double highest, double reach, double room);
 
   const compiler::GuardPlan& plan_;
-  std::vector<Octaves> octaves_;  ///< For each watch.
+  std::vector<Bands> bands_;  ///< For each watch.
   std::vector<std::atomic<bool>> inputs_seen_;
   std::atomic<bool> is_empty_ = true;
   std::atomic<bool> admits_zeros_ = false;

@@ -60,7 +60,7 @@ class Guard::VerdictStep final : public backends::HostBinding {
     if (!route.loaded()->envelope || route.is_admitted()) {
       route.commit();
     } else {
-      by_cpu_ = guard_->decide(route, *function_);
+      by_cpu_ = guard_->decide(route, *function_, &by_cpu_);
     }
     return {};
   }
@@ -75,10 +75,11 @@ class Guard::VerdictStep final : public backends::HostBinding {
 };
 
 Guard::Guard(Planned first, ProgramOptions options, std::shared_ptr<PlanStore> store,
-             std::shared_ptr<ProgramCore> core)
+             std::shared_ptr<ProgramCore> core, std::function<void()> on_new_plan)
     : options_(std::move(options)),
       store_(std::move(store)),
       core_(std::move(core)),
+      on_new_plan_(std::move(on_new_plan)),
       current_(std::move(first)) {}
 
 Planned Guard::current() const {
@@ -99,9 +100,13 @@ void Guard::await_plan() const {
 }
 
 void Guard::install(Planned planned) {
-  const BriefLock lock;
-  std::swap(current_, planned);
-  generation_.fetch_add(1, std::memory_order_release);
+  {
+    const BriefLock lock;
+    std::swap(current_, planned);
+    generation_.fetch_add(1, std::memory_order_release);
+  }
+  planned.loaded->is_replaced.store(true);
+  on_new_plan_();
 }
 
 std::vector<BoundStep> Guard::bind(const PortViews& ports, bool& by_cpu) {
@@ -111,7 +116,7 @@ std::vector<BoundStep> Guard::bind(const PortViews& ports, bool& by_cpu) {
   return steps;
 }
 
-bool Guard::decide(const Route& route, const mil::Function& function) {
+bool Guard::decide(const Route& route, const mil::Function& function, const void* request) {
   const std::lock_guard lock(mutex_);
   // A run that went first may have vouched for this one.
   if (route.is_admitted()) {
@@ -126,15 +131,15 @@ bool Guard::decide(const Route& route, const mil::Function& function) {
   const Inspection::Verdict verdict =
       inspection.judge(route, function, options_, may_plan, needs_cause);
   // Most programs need it once. One that needs it again keeps it.
-  if (++inspections_ == 1 && verdict.vouches) reference_.reset();
+  if (!route.is_all_zeros() && ++inspections_ == 1 && verdict.vouches) reference_.reset();
 
   if (verdict.holds && route.is_all_zeros()) {
     route.loaded()->envelope->admit_zeros();
-    accept(route, inspection, verdict);
+    route.commit();
   } else if (verdict.vouches) {
     accept(route, inspection, verdict);
   } else if (options_.allow_cpu) {
-    return mend_with_cpu(route, inspection, verdict, may_plan);
+    return mend_with_cpu(route, inspection, verdict, may_plan, request);
   } else {
     mend_on_engine(route, inspection, verdict);
   }
@@ -153,7 +158,7 @@ void Guard::accept(const Route& route, const Inspection& inspection,
 }
 
 bool Guard::mend_with_cpu(const Route& route, const Inspection& inspection,
-                          const Inspection::Verdict& verdict, bool may_plan) {
+                          const Inspection::Verdict& verdict, bool may_plan, const void* request) {
   if (!verdict.holds) {
     const char* next =
         may_plan && replannings_ < kMostReplannings
@@ -162,8 +167,9 @@ bool Guard::mend_with_cpu(const Route& route, const Inspection& inspection,
             : ".";
     core_->mailbox.post(
         cat("on the Neural Engine, ", verdict.cause, ". The CPU answered", next,
-            inspection.is_sample() ? kAvoidTheCost : " An input holds NaN or infinity."),
-        WarningKind::Precision);
+            inspection.is_sample() ? kAvoidTheCost
+                                   : cat(" No new plan can help, since ", inspection.flaw(), ".")),
+        WarningKind::Precision, request);
   }
   if (may_plan) plan_in_background(replanning_for(inspection), verdict.cause);
   if (verdict.holds) {
@@ -175,7 +181,6 @@ bool Guard::mend_with_cpu(const Route& route, const Inspection& inspection,
 }
 
 Replanning Guard::replanning_for(const Inspection& inspection) {
-  ++replannings_;
   Replanning replanning{*current().function, {inspection.given()}, options_, store_};
   store_->store_parameters_in(replanning.function);
   // What follows from zeros, such as an epsilon alone, would stretch the ranges to no purpose.
@@ -190,30 +195,28 @@ Replanning Guard::replanning_for(const Inspection& inspection) {
 
 void Guard::plan_in_background(Replanning replanning, const std::string& cause) {
   earlier_.push_back(replanning.inputs[0]);
+  ++replannings_;
   auto task = std::make_unique<BackgroundTask>(
       [replanning = std::move(replanning), cause, gives_up = replannings_ > kMostReplannings,
        ops_before = ops_on_cpu(*current().loaded), core = core_, self = weak_from_this()] {
         std::vector<std::string> warnings;
         std::optional<Planned> planned;
-        std::string reason =
-            cat("it was planned again ", kMostReplannings, " times, and still ", cause);
-        const auto attempt = [&](const auto& work) {
-          try {
-            throw_if_stopped();
-            planned = work();
-          } catch (const std::exception& error) {
-            reason = cat(cause, ", and planning again failed: ", error.what());
-          }
-        };
-        if (!gives_up) attempt([&] { return replanning.widen(warnings); });
-        if (!planned) {
-          attempt([&] { return replanning.leave_to_cpu(reason); });
-          if (!gives_up) warnings.push_back(cat("using the CPU, because ", reason));
+        try {
+          throw_if_stopped();
+          planned = gives_up
+                        ? replanning.leave_to_cpu(cat("it was planned again ", kMostReplannings,
+                                                      " times, and still ", cause))
+                        : replanning.widen(warnings);
+        } catch (const std::exception& error) {
+          warnings.push_back(
+              cat("the CPU goes on answering for the Neural Engine, since planning again failed: ",
+                  error.what()));
         }
         const std::shared_ptr<Guard> guard = self.lock();
-        if (!guard || !planned) return;
+        if (!guard) return;
         for (std::string& warning : warnings)
           core->mailbox.post(std::move(warning), WarningKind::General);
+        if (!planned) return;
         if (const std::size_t ops = ops_on_cpu(*planned->loaded); ops > ops_before) {
           core->mailbox.post(
               cat("on the Neural Engine, ", cause, ". So ", ops - ops_before,
@@ -229,12 +232,18 @@ void Guard::plan_in_background(Replanning replanning, const std::string& cause) 
 // The CPU may not answer, so the run waits for a new plan, and is repeated on that.
 void Guard::mend_on_engine(const Route& route, const Inspection& inspection,
                            Inspection::Verdict verdict) {
-  std::string obstacle = "rescaling is not enough";
+  std::string obstacle = !inspection.is_sample() ? inspection.flaw()
+                         : replannings_ < kMostReplannings
+                             ? "rescaling is not enough"
+                             : cat("the model has been planned again ", kMostReplannings, " times");
   if (route.loaded() == current().loaded && inspection.is_sample() &&
       replannings_ < kMostReplannings) {
     std::vector<std::string> warnings;
+    // A failure that raises uses up no plan. One that nobody hears of must not recur for ever.
+    replannings_ += verdict.holds;
     try {
       if (std::optional<Planned> planned = replanning_for(inspection).widen(warnings)) {
+        replannings_ += !verdict.holds;
         earlier_.push_back(inspection.given());
         install(std::move(*planned));
       }

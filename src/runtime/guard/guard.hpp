@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,7 +21,7 @@ namespace aneext::runtime {
 class Guard : public std::enable_shared_from_this<Guard> {
  public:
   Guard(Planned first, ProgramOptions options, std::shared_ptr<PlanStore> store,
-        std::shared_ptr<ProgramCore> core);
+        std::shared_ptr<ProgramCore> core, std::function<void()> on_new_plan);
 
   /// It rises when the plan is replaced.
   std::uint64_t generation() const { return generation_.load(std::memory_order_acquire); }
@@ -29,7 +30,8 @@ class Guard : public std::enable_shared_from_this<Guard> {
   void await_plan() const;
 
   /// Steps that run the present plan on `ports`, and end with its verdict. They keep the plan and
-  /// this alive. Each run leaves in `by_cpu` whether the CPU answered in the engine's place.
+  /// this alive. Each run leaves in `by_cpu` whether the CPU answered in the engine's place, and
+  /// the warning about that is addressed to `&by_cpu`.
   std::vector<BoundStep> bind(const PortViews& ports, bool& by_cpu);
 
  private:
@@ -40,9 +42,9 @@ class Guard : public std::enable_shared_from_this<Guard> {
   void install(Planned planned);
 
   /// Leaves right outputs and states in the route's ports, or throws. True if they are the CPU's.
-  bool decide(const Route& route, const mil::Function& function);
+  bool decide(const Route& route, const mil::Function& function, const void* request);
   bool mend_with_cpu(const Route& route, const Inspection& inspection,
-                     const Inspection::Verdict& verdict, bool may_plan);
+                     const Inspection::Verdict& verdict, bool may_plan, const void* request);
   void mend_on_engine(const Route& route, const Inspection& inspection,
                       Inspection::Verdict verdict);
   void accept(const Route& route, const Inspection& inspection, const Inspection::Verdict& verdict);
@@ -52,6 +54,7 @@ class Guard : public std::enable_shared_from_this<Guard> {
   const ProgramOptions options_;
   const std::shared_ptr<PlanStore> store_;
   const std::shared_ptr<ProgramCore> core_;
+  const std::function<void()> on_new_plan_;
   std::atomic<std::uint64_t> generation_ = 0;
 
   // Guarded by `BriefLock`.

@@ -56,12 +56,15 @@ Inspection::Inspection(const mil::Function& function, const compiler::Runner& re
   for (std::size_t i = 0; i < after.size(); ++i) {
     if (function.body.params[i]->type.is_state()) expected_.push_back(after[i]);
   }
-}
-
-bool Inspection::is_sample() const {
-  return std::ranges::all_of(given_, [](const auto& entry) {
-    return std::ranges::all_of(entry.second->floats(), [](float x) { return x < HUGE_VALF; });
-  });
+  const auto has_nan = [](const mil::ConstantPtr& value) {
+    return std::ranges::any_of(value->floats(), [](float x) { return std::isnan(x); });
+  };
+  if (route.is_all_zeros() && std::ranges::any_of(expected_, has_nan))
+    flaw_ = "the inputs are all zeros, for which the model gives NaN";
+  for (const auto& [name, value] : given_) {
+    if (!std::ranges::all_of(value->floats(), [](float x) { return x < HUGE_VALF; }))
+      flaw_ = cat(quote(name), " holds NaN or infinity");
+  }
 }
 
 void Inspection::answer(const PortViews& ports) const {
@@ -94,7 +97,8 @@ Inspection::Verdict Inspection::judge(const Route& route, const mil::Function& f
     verdict.error = judgement.error;
     verdict.holds = !judgement.stray;
     if (const std::optional<std::size_t> index = judgement.stray) {
-      verdict.cause = describe_stray(function, plan, *index, judgement.error, *expected_[*index]);
+      verdict.cause =
+          describe_stray(function, plan, *index, judgement.error_of_stray, *expected_[*index]);
     } else if (is_random || judgement.choices_differ) {
       const compiler::Sample sample{function, arguments_};
       verdict.error = std::max(verdict.error, kAssumedError);

@@ -18,8 +18,9 @@ class Inspection {
 
   /// The inputs and the states as they were, without the parameters.
   const compiler::NamedInputs& given() const { return given_; }
-  /// False if those hold NaN or +inf, from which no plan can learn.
-  bool is_sample() const;
+  /// Why no plan can learn from those, as a clause; empty if one can.
+  const std::string& flaw() const { return flaw_; }
+  bool is_sample() const { return flaw_.empty(); }
 
   /// Writes the CPU's outputs and states.
   void answer(const PortViews& ports) const;
@@ -39,6 +40,7 @@ class Inspection {
 
  private:
   compiler::NamedInputs given_;
+  std::string flaw_;
   compiler::Constants arguments_;
   compiler::Constants expected_;  ///< The outputs, and then the states.
 };

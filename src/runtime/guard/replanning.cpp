@@ -14,6 +14,7 @@ std::optional<Planned> Replanning::widen(std::vector<std::string>& warnings) con
   const Stopwatch watch;
   const Chip chip = options.plan.chip.value();
   mil::Calibration calibration = mil::calibration_in(function.attributes);
+  calibration.is_provisional = true;
   std::vector<compiler::Sample> samples;
   for (const compiler::NamedInputs& given : inputs) {
     samples.push_back({function, compiler::complete_arguments(function, given)});
@@ -32,6 +33,8 @@ std::optional<Planned> Replanning::widen(std::vector<std::string>& warnings) con
   // The program's own pool has a lock, which a forked child would wait for in vain.
   ProgramOptions own = options;
   own.load.constants = std::make_shared<transforms::ConstantPool>(backends::evaluate);
+  // The present plan is a better fallback than the CPU alone.
+  own.may_fall_back = false;
   compiler::Plan plan = load_plan(*widened, own, suspects, report);
   warnings.insert(warnings.end(), report.warnings.begin(), report.warnings.end());
   throw_if_stopped();

@@ -120,7 +120,8 @@ void Route::locate_readings() {
   if (!plan.guard) return;
   // A run makes the next one's states itself, so their growth shows in its own watches.
   std::vector<TensorId> fed_back;
-  if (std::ranges::all_of(plan.guard->risks, &compiler::Risk::is_seen)) {
+  if (!plan.guard->minds_growth &&
+      std::ranges::all_of(plan.guard->risks, &compiler::Risk::is_seen)) {
     for (const compiler::PlanPort& state : plan.states) fed_back.push_back(state.tensor);
     for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
       if (ports_.is_carried[i]) fed_back.push_back(plan.inputs[i].tensor);
@@ -128,6 +129,7 @@ void Route::locate_readings() {
   }
   for (const compiler::PlanWatch& watch : plan.guard->watches) {
     Reading& reading = readings_.emplace_back();
+    reading.is_output = watch.kind == compiler::Watch::Kind::Output;
     if (const std::optional<TensorId> source = watch.source) {
       reading.source = storage_.view(*source);
       reading.is_fed_back = std::ranges::count(fed_back, *source) > 0;
@@ -141,6 +143,11 @@ void Route::locate_readings() {
 }
 
 Extremes Route::read(const Reading& reading) {
+  if (reading.is_output && reading.source) {
+    const Extremes found = extremes_of(*reading.source, compiler::kSoundPeak);
+    // An infinity there is for the other watches to judge.
+    return {found.is_finite() ? found.peak() : compiler::kSoundPeak};
+  }
   Extremes extremes;
   if (reading.high != nullptr) extremes.high = read_half(reading.high);
   if (reading.low != nullptr) extremes.low = read_half(reading.low);
@@ -166,8 +173,9 @@ bool Route::is_in_envelope() const {
   if (envelope.is_empty()) return false;
   for (std::size_t i = 0; i < readings_.size(); ++i) {
     const Extremes extremes = read(readings_[i]);
-    if (!(readings_[i].is_fed_back && extremes.is_finite()) && !envelope.admits(i, extremes))
-      return false;
+    const bool has_only_grown =
+        readings_[i].is_fed_back && extremes.is_finite() && extremes.peak() >= compiler::kSoundPeak;
+    if (!has_only_grown && !envelope.admits(i, extremes)) return false;
   }
   for (std::size_t i = 0; i < ports_.inputs.size(); ++i) {
     if (!ports_.is_carried[i] && holds_news(i)) return false;

@@ -48,7 +48,8 @@ class Route {
     const std::byte* high = nullptr;  ///< Null if `source` must be read.
     const std::byte* low = nullptr;
     std::optional<backends::View> source = {};
-    bool is_fed_back = false;  ///< Only an infinity in it fires the guard.
+    bool is_fed_back = false;  ///< It may grow without a check.
+    bool is_output = false;
   };
 
   void bind_steps();

@@ -32,6 +32,7 @@ class Job : public backends::CompletionHandler {
   Job(std::shared_ptr<RequestState> request, std::optional<EventPoint> wait,
       std::optional<EventPoint> signal)
       : core_(request->core),
+        address_(&request->guarded.by_cpu),
         request_(std::move(request)),
         wait_(std::move(wait)),
         signal_(std::move(signal)) {}
@@ -48,7 +49,7 @@ class Job : public backends::CompletionHandler {
 
  protected:
   /// Gives the program's warnings. It throws as `warn` does.
-  void warn_user() const { core_->mailbox.deliver(); }
+  void warn_user() const { core_->mailbox.deliver(address_); }
 
  private:
   friend class Scheduler;
@@ -65,6 +66,7 @@ class Job : public backends::CompletionHandler {
   }
 
   const std::shared_ptr<ProgramCore> core_;
+  const void* const address_;  ///< Of its request in the mailbox.
   std::shared_ptr<RequestState> request_;
   const std::optional<EventPoint> wait_;
   const std::optional<EventPoint> signal_;

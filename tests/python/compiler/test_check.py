@@ -235,3 +235,13 @@ def test_every_rule_has_a_known_source_and_is_in_the_manual():
     assert tags == set(sources())
     command = [sys.executable, ROOT / "scripts" / "rule_docs.py", "--check"]
     assert subprocess.run(command, check=False).returncode == 0, "run scripts/rule_docs.py"
+
+
+def test_inputs_need_not_suit_a_branch_that_they_do_not_take():
+    g = aneext.Graph()
+    x, wide = g.input("x", (None,)), g.input("wide", (), "bool")
+    branches = (lambda: x.reshape(8, -1)[:2], lambda: x.reshape(3, -1)[:2])
+    g.output("y", g.cond(wide, *branches))
+    feed = {"x": np.arange(8, dtype=np.float32), "wide": True}
+    assert aneext.compile(g, emulate="M4")(**feed).tolist() == [[0], [1]]
+    assert aneext.check(g, inputs=feed).output_errors == {"y": 0}

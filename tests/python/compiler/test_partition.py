@@ -215,3 +215,14 @@ def test_a_cache_takes_bounds_of_any_integer_type(engine):
         request.inputs[name][...] = value
     request.run()
     assert np.asarray(request.states["cache"]).tolist() == [[0, 0], [1, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("options", [{"emulate": "M1"}, {"device": "ane"}], ids=str)
+def test_rows_as_short_as_a_pixel_are_not_padded(dtype, options, engine):
+    frame = np.random.default_rng(0).integers(0, 256, (240, 320, 3)).astype(dtype)
+    weights = np.float32([0.25, 0.5, 2])
+    g = model(lambda g, x: x.astype("float32") * weights, x=frame)
+    assert "[1, 3, 240, 320]> in00" in aneext.check(g).mil
+    np.testing.assert_array_equal(aneext.compile(g, **options)(frame), frame * weights)
+    assert aneext.check(g, inputs={"x": frame}).output_errors == {"y0": 0}

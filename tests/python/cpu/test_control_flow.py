@@ -113,3 +113,25 @@ def test_a_write_leaves_the_earlier_list_as_it_was():
     for index, message in [(3, "can hold 3 elements"), (-1, "negative")]:
         with pytest.raises(aneext.InputError, match=message):
             program(x, np.array(index, np.int32))
+
+
+@pytest.mark.parametrize("also_reads", [False, True])
+def test_a_loop_that_scatters_into_its_variables(also_reads):
+    """One that nothing else reads is written in place, even while the two change places."""
+    g = aneext.Graph()
+    x = g.input("x", (5, 3))
+
+    def body(i, a, b):
+        row = g.gather(x, i[None])
+        filled = g.scatter(a, i[None], row, 0, "add")
+        return i + 1, b + a if also_reads else b, filled
+
+    _, *results = g.while_loop(lambda i, *_: i < 5, body, [0, x, x * 2])
+    g.output("y", g.stack([*results, x], 0))
+    values = np.arange(15, dtype=np.float32).reshape(5, 3)
+    a, b = values, values * 2
+    for i in range(5):
+        filled = a.copy()
+        filled[i] += values[i]
+        a, b = b + a if also_reads else b, filled
+    np.testing.assert_array_equal(aneext.compile(g, device="cpu")(values), [a, b, values])

@@ -4,6 +4,7 @@ import json
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 
 import aneext
@@ -113,3 +114,47 @@ def test_a_manifest_with_too_few_names_is_refused(tmp_path):
     manifest.write_text(text.replace('[2]>(["batch", ""])', '[1]>(["batch"])'), "utf-8")
     with pytest.raises(aneext.CompileError, match='does not name the 2 dimensions of "a"'):
         on_cpu(tmp_path)
+
+
+def two_inputs():
+    g = aneext.Graph()
+    g.output("y", g.input("x", ("batch", "length", 2)) * g.input("mask", (1, "length", 1)))
+    return g
+
+
+@pytest.mark.parametrize("size", [5, np.int64(5), (5,)])
+def test_shapes_fix_a_dimension_by_its_name(size):
+    half = aneext.compile(two_inputs(), device="cpu", shapes={"length": size})
+    assert [spec.shape for spec in half.inputs.values()] == [(None, 5, 2), (1, 5, 1)]
+    whole = half.specialize({"batch": 3, "length": 5})
+    assert whole.outputs["y"].shape == (3, 5, 2)
+    assert (whole(np.full((3, 5, 2), 2), np.full((1, 5, 1), 3)) == 6).all()
+    assert aneext.check(two_inputs(), shapes={"length": size, "batch": 1}).verdict == "accepted"
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ({"lenght": 5}, 'no input "lenght".* and the dimensions "batch", "length"'),
+        ({"length": (1, 5)}, r'"length" takes one size, not \(1, 5\)'),
+        ({"length": -2}, "takes one size"),
+        ({"length": 5, "x": (1, 4, 2)}, '"length" is 4 in input "x", not 5'),
+        ({"length": 2**40, "batch": 2**40}, 'input "x"'),
+    ],
+)
+def test_a_wrong_name_or_size_is_named(shapes, message):
+    with pytest.raises(aneext.InputError, match=message):
+        aneext.compile(two_inputs(), device="cpu", shapes=shapes)
+
+
+def test_a_size_by_name_decides_a_branch_that_changes_the_rank(tmp_path):
+    text = """<ir_version: 9, opset_import: ["": 16]>
+    g (float[n,2] x) => (float[2] y) <int64 one = {1}, int64 first = {0}, int64[1] axis = {0}> {
+      shape = Shape(x)  rows = Gather(shape, first)  single = Equal(rows, one)
+      y = If(single) <then_branch = a () => (float[2] u) { u = Squeeze(x, axis) },
+                      else_branch = b () => (float[n,2] v) { v = Neg(x) }>
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    for rows, expected in ((1, [1, 1]), (2, [[-1, -1]] * 2)):
+        program = aneext.compile(tmp_path / "m.onnx", device="cpu", shapes={"n": rows})
+        assert program(np.ones((rows, 2))).tolist() == expected

@@ -129,3 +129,13 @@ def test_fixed_in_steps():
     assert program.outputs["y"].shape == (2, None)
     assert program.specialize({"x": (None, 5)}).outputs["y"].shape == (2, 5)
     assert program(np.ones((2, 7))).shape == (2, 7)
+
+
+def test_a_program_that_keeps_compiling_for_the_engine_says_so_once(double):
+    program = aneext.compile(FREE, device="ane", cache=False)
+    for rows in range(1, 9):
+        program(random((rows, 3)))
+    with pytest.warns(RuntimeWarning, match="at 9 sets of shapes") as caught:
+        for rows in range(9, 13):
+            program(random((rows, 3)))
+    assert len(caught) == 1

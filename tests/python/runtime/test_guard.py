@@ -357,9 +357,7 @@ def test_a_value_too_large_to_watch_is_bounded_from_the_input():
     program = aneext.compile(g, emulate="M4")
     program.warm_up(np.sign(normal(256, 1024, seed=1)) * 5)
     x = weight[:256] / 8 * 5
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", aneext.PrecisionWarning)
-        np.testing.assert_allclose(program(x), np.tanh(x @ weight.T / 65536), atol=0.01)
+    np.testing.assert_allclose(quietly(program, x), np.tanh(x @ weight.T / 65536), atol=0.01)
 
 
 def test_a_score_near_zero_is_no_reason_to_leave_the_engine():
@@ -384,6 +382,127 @@ def test_large_scores_leave_the_engine_before_a_near_tie_comes():
     assert error_of(program(x), np.tile(expected, (8, 1))) < 0.01
     assert "linear" in program.placement[-1].ops
     assert program.placement[-1].reason.startswith("emulates")
+
+
+def quietly(program, *arrays):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", aneext.PrecisionWarning)
+        return program(*arrays)
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_silence_under_a_logarithm_is_right_though_the_peak_is_as_before(sampled):
+    g = graph_of(lambda g, x: g.log(g.maximum(x * x, 1e-10)), (64, 256))
+    full = abs(normal(64, 256)) + 0.1
+    padded = full * (np.arange(256) < 192)
+    program = aneext.compile(g, emulate="M4", samples=[full] if sampled else None)
+    assert error_of(program(full), np.log(full * full)) < 0.01
+    with warns():
+        assert error_of(program(padded), np.log(np.maximum(padded * padded, 1e-10))) < 1e-5
+
+
+def test_the_logarithm_of_a_sigmoid_is_right_in_its_tail():
+    program = aneext.compile(graph_of(lambda g, x: g.log(g.sigmoid(x))), emulate="M4")
+    x = sized(1)
+    x[0, 0] = 10
+    assert error_of(program(x), -np.logaddexp(0, -x)) < 0.01
+    x[0, 0] = -10
+    assert error_of(quietly(program, x), -np.logaddexp(0, -x)) < 0.01
+
+
+def test_an_output_that_vanishes_is_checked():
+    program = aneext.compile(graph_of(lambda g, x: g.exp(x * x * -0.5)), emulate="M4")
+    near = np.linspace(-8, 8, 256).reshape(SHAPE)
+    assert error_of(program(near), np.exp(near * near * -0.5)) < 0.01
+    far = 7 + abs(near) / 8
+    with warns():
+        assert error_of(program(far), np.exp(far * far * -0.5)) < 1e-5
+
+
+def test_an_input_that_fades_is_right_all_the_way():
+    g = graph_of(lambda g, x: g.rms_norm(x @ x.transpose(1, 0), epsilon=1e-30), (256, 256))
+    program = aneext.compile(g, emulate="M4")
+    for step in range(20):
+        x = normal(256, 256, seed=step) * 0.05 / 1.3**step
+        product = x.astype(np.float64) @ x.T
+        expected = product / np.sqrt((product**2).mean(-1, keepdims=True))
+        assert error_of(quietly(program, x), expected) < 0.05, step
+
+
+@pytest.mark.parametrize("logit", [-7, -10, -15])
+def test_a_probability_near_zero_is_no_fault(engine, logit):
+    g = graph_of(lambda g, x: g.sigmoid(g.linear(x, WEIGHT / 4) + logit))
+    got = aneext.compile(g, device=engine, cache=False)(sized(1))
+    np.testing.assert_allclose(got, 1 / (1 + np.exp(-logit - sized(1) @ WEIGHT.T / 4)), atol=0.001)
+
+
+@pytest.mark.parametrize(("kind", "size"), [("sin", 3000), ("tanh", 1e-8)])
+def test_a_state_that_the_user_sets_is_checked(kind, size):
+    g = aneext.Graph()
+    state = g.state("h", SHAPE, "float32")
+    g.output("y", getattr(g, kind)(g.read_state(state)))
+    g.write_state(state, g.input("x", SHAPE))
+    request = aneext.compile(g, emulate="M4").request()
+    request.inputs["x"][...] = request.states["h"][...] = sized(1)
+    request.run()
+    request.states["h"][...] = h = sized(1, 1) * np.float32(size * 1.0001)
+    with warns():
+        request.run()
+    assert error_of(request.outputs["y"], getattr(np, kind)(h.astype(np.float64))) < 1e-3
+
+
+def test_what_the_guard_learned_spares_a_copy_no_check(double):
+    double.plant("wrong", "conv")
+    program = aneext.compile(hidden_overflow(), verify=False, cache=False)
+    with warns():
+        program.warm_up(sized(1))
+    for copy in (pickle.loads(pickle.dumps(program)), program.specialize({})):
+        with warns(), copy:
+            assert error_of(copy(sized(1)), normed(sized(1))) < 1e-5
+
+
+@pytest.mark.parametrize("options", [{"device": "ane"}, {}], ids=["ane", "auto"])
+def test_a_passing_fault_while_planning_again_costs_no_more_than_that_attempt(double, options):
+    program = aneext.compile(hidden_overflow(), cache=False, **options)
+    double.inject("load_no_resources", rate=1)
+    if options:
+        for _ in range(4):
+            with pytest.raises(aneext.DeviceError, match="planning again failed"):
+                program(sized(1000))
+    else:
+        with pytest.warns(RuntimeWarning) as caught:
+            program.warm_up(sized(1000))
+        assert "planning again failed" in str(caught[-1].message)
+    double.reset()
+    program.warm_up(sized(1000))
+    assert 1e-5 < error_of(program(sized(1000)), normed(sized(1000))) < 0.01
+    assert is_on_engine(program)
+
+
+def test_a_replaced_plan_is_unloaded(double):
+    before = double.count("programs")
+    program = aneext.compile(hidden_overflow(), cache=False)
+    with program.queue() as queue:
+        assert len(list(queue.map([sized(1)] * 20))) == 20
+    with warns():
+        program.warm_up(sized(1000))
+    assert double.count("programs") == before + 1
+
+
+def test_zeros_that_give_nan_change_no_plan():
+    g = graph_of(lambda g, x: g.linear(x / g.sqrt(g.reduce_sum(x * x, [1], True)), WEIGHT))
+    program = aneext.compile(g, emulate="M4")
+    with warns("all zeros"):
+        assert np.isnan(program(sized(0))).all()
+    program.warm_up(sized(0))
+    assert is_on_engine(program)
+
+
+def test_a_warning_that_is_an_error_fails_the_future_that_it_is_about():
+    with aneext.compile(hidden_overflow(), emulate="M4").queue() as queue:
+        futures = [queue.submit(sized(size)) for size in (1, 1, 1000)]
+    assert [type(future.exception()).__name__ for future in futures[:2]] == ["NoneType"] * 2
+    assert isinstance(futures[2].exception(), aneext.PrecisionWarning)
 
 
 def test_a_program_that_only_moves_fp16_values_needs_no_guard():

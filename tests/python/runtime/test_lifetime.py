@@ -169,6 +169,7 @@ def run_script(body):
 def test_forked_children_work_or_advise_spawn(device):
     """Other threads are in the middle of runs and compiles at each fork."""
     output = run_script(f"""
+import warnings; warnings.filterwarnings("ignore", "this program has been compiled")
 program = aneext.compile({doubling((None, 512))!r}, device={device!r}, threads=2)
 def work():
     for rows in range(10**9):

@@ -33,6 +33,26 @@ for request in requests:
     assert request.outputs["y"][0] == 1 / 1024
 """
 
+MANY_EMULATED_SHAPES = """
+g.output("y", g.linear(g.input("x", (None, 1024)), weight=np.ones((1024, 1024), np.float32)))
+program = aneext.compile(g, emulate="M4", guard=False, threads=1)
+for rows in range(1, 33):
+    assert (program(np.ones((rows, 1024))) == 1024).all()
+    if rows == 10:
+        before = megabytes()
+"""
+
+RECOMPILING = """
+x = g.input("x", (None, 8))
+positions = g.range_1d(end=g.shape(x)[0], start=0, step=1)
+g.output("y", x + g.gather(np.ones((400, 8), "f4"), positions))
+program = aneext.compile(g, device="cpu", threads=1)
+for call in range(4000):
+    assert program(np.ones((300 + call % 40, 8), "f4"))[-1, -1] == 2
+    if call == 100:
+        before = megabytes()
+"""
+
 MANY_SHAPES = """
 g.output("y", g.linear(g.input("x", (None, 1024)), weight=np.ones((1024, 1024), np.float32)))
 program = aneext.compile(g, device="cpu")
@@ -55,10 +75,20 @@ assert program(np.zeros((1024, 1))) == 40 / 1024
 """
 
 
+def growth_of(work):
+    script = START + work + "print(megabytes() - before)"
+    done = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True)
+    return float(done.stdout)
+
+
 @pytest.mark.parametrize(
-    "work", [MANY_REQUESTS, MANY_SHAPES, MANY_LAYERS], ids=["scratch", "weights", "layers"]
+    "work",
+    [MANY_REQUESTS, MANY_SHAPES, MANY_LAYERS, MANY_EMULATED_SHAPES],
+    ids=["scratch", "weights", "layers", "emulated weights"],
 )
 def test_forty_users_of_four_megabytes_do_not_take_forty_times_that(work):
-    script = START + work + "print(megabytes() - before)"
-    grown = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True)
-    assert float(grown.stdout) < 24
+    assert growth_of(work) < 24
+
+
+def test_compiling_the_same_shapes_again_takes_no_more_memory():
+    assert growth_of(RECOMPILING) < 4

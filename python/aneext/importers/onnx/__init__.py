@@ -11,7 +11,7 @@ from ._converter import Converter
 from ._file import ModelFile
 
 
-def read(path: Path, shapes: Mapping[str, Sequence[int | None]]) -> Module:
+def read(path: Path, shapes: Mapping[str, Sequence[int | None] | int]) -> Module:
     try:
         return Converter(ModelFile(path)).convert(shapes)
     except CompileError as error:

@@ -21,7 +21,7 @@ from ._clamped import Clamped
 from ._context import Context
 from ._definitions import definition
 from ._file import ModelFile
-from ._ports import check_output, input_shape, port_type, type_code
+from ._ports import check_output, dimension_sizes, input_shape, port_type, type_code
 from ._registry import LOWERINGS
 from ._structure import (
     DEEPEST,
@@ -62,7 +62,7 @@ class Converter:
         self._clamped = Clamped(self._g)
         self._node_count = 0
 
-    def convert(self, shapes: Mapping[str, Sequence[int | None]]) -> Module:
+    def convert(self, shapes: Mapping[str, Sequence[int | None] | int]) -> Module:
         model, g = self._file.model, self._g
         opset = default_opset(model.opset_import, NEWEST_OPSET)
         refuse_unsupported(model, self._functions, opset)
@@ -72,11 +72,12 @@ class Converter:
         g.has_float64 = TensorProto.DOUBLE in map(type_code, ports)
         scope = _Scope(ChainMap(), opset, {})
         weights = {tensor.name for tensor in model.graph.initializer}
+        sizes = dimension_sizes(shapes, {port.name for port in model.graph.input})
         for port in model.graph.input:
             if port.name not in weights:
                 with _about(f"input {port.name!r}"):
                     dtype, shape = port_type(port), input_shape(port, shapes.get(port.name))
-                    value = g.input(port.name, shape, dtype, strict_dims=False)
+                    value = g.input(port.name, shape, dtype, strict_dims=False, sizes=sizes)
                     scope.values[port.name] = self._unsigned.typed(value, type_code(port))
         for port, value in zip(model.graph.output, self._graph(model.graph, scope), strict=True):
             with _about(f"output {port.name!r}"):

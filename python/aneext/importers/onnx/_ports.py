@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Set
 from typing import Any
 
+import numpy as np
 from onnx import ValueInfoProto
 
 from ..._errors import CompileError
@@ -24,6 +26,13 @@ def check_output(port: ValueInfoProto) -> None:
     """An output may leave its type out."""
     if port.type.WhichOneof("value") not in (None, "tensor_type") or type_code(port):
         port_type(port)
+
+
+def dimension_sizes(shapes: Mapping[str, Any], inputs: Set[str]) -> dict[str, int]:
+    """The entries of `shapes` that may fix a dimension by its name."""
+    sizes = {name: np.ravel(size) for name, size in shapes.items() if name not in inputs}
+    whole = {name: x for name, x in sizes.items() if x.size == 1 and x.dtype.kind in "iu"}
+    return {name: x.item() for name, x in whole.items() if x.item() >= 0}
 
 
 def input_shape(port: ValueInfoProto, wanted: Any) -> list[int | str | None]:

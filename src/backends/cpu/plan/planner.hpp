@@ -75,6 +75,15 @@ class Planner {
   void count_reads(const mil::Op& op, int change);
   bool is_defined(const mil::ValuePtr& value) const { return placed_.contains(value); }
 
+  /// For a parameter of a loop's body, before that is planned. If only one op reads it, it has no
+  /// views, and that op may leave its result in the loop's variable.
+  void mark_loop_variable(const mil::ValuePtr& value) {
+    if (pending_reads_[value.get()] == 1) read_once_.insert(value.get());
+  }
+  bool may_overwrite(const mil::ValuePtr& value) const {
+    return read_once_.contains(value.get()) && !needed_later(value);
+  }
+
   /// Moves a value into memory of its own.
   void detach(const mil::ValuePtr& value);
 
@@ -108,6 +117,7 @@ class Planner {
   double work_ = 0;  ///< Roughly, in multiply-adds.
   std::unordered_map<mil::ValuePtr, Placed> placed_;
   std::unordered_set<const mil::Value*> half_outputs_;
+  std::unordered_set<const mil::Value*> read_once_;
   std::vector<mil::ValuePtr> copied_;  ///< The owners of the copies made in runs, in order.
   std::unordered_map<const mil::Value*, std::int64_t> pending_reads_;
   std::unordered_map<std::uint32_t, std::vector<mil::ValuePtr>> state_views_;

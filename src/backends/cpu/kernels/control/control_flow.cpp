@@ -103,6 +103,7 @@ void plan_while_loop(OpContext& context) {
       planner.define(block.params[index], variables[index]);
       // The condition must leave the variables as they are; the body may use them up.
       planner.hold(block.params[index], &block == &condition ? 1 : 0);
+      if (&block == &body) planner.mark_loop_variable(block.params[index]);
     }
   }
 

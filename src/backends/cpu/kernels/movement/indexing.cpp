@@ -8,6 +8,7 @@
 #include "backends/cpu/kernels/integers.hpp"
 #include "backends/cpu/kernels/movement/picks.hpp"
 #include "backends/cpu/kernels/registry.hpp"
+#include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "backends/cpu/weights/readers.hpp"
 #include "core/dtype.hpp"
@@ -147,8 +148,11 @@ void plan_scatter(OpContext& context) {
   const Slot data = context.input("data");
   const Slot indices = context.input("indices");
   const Slot updates = context.input("updates");
-  const Slot y = context.output();
-  if (data.storage != updates.storage && data.storage != indices.storage)
+  // A loop that fills a row in each step must not copy all the rows each time.
+  const bool updates_variable = context.planner().may_overwrite(context.op().input("data"));
+  if (updates_variable) context.alias(0, context.op().input("data"));
+  const Slot y = updates_variable ? data : context.output();
+  if (!updates_variable && data.storage != updates.storage && data.storage != indices.storage)
     context.allow_in_place(y, data);
   const std::size_t bytes = byte_size(DType::Float32, context.output_shape());
   const bool floats = is_float(dtype);
