@@ -33,6 +33,9 @@ struct CompileOptions {
   /// Checks the first input on the CPU and watches every run, so that fp16's range gives no wrong
   /// answer. Without it, the answer is the engine's own.
   bool guard = true;
+  /// `compile` and new shapes do not wait for the engine's program. The CPU answers until it is
+  /// loaded.
+  bool background = false;
 };
 
 /// Compiles and loads MIL text, a `.mil` file, or a folder with `model.mil`. Throws `ParseError`,

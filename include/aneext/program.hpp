@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -88,6 +89,10 @@ class Program {
 
   /// Runs on a real input, which pays for its check too, and waits for any plan that it calls for.
   void warm_up(const Tensors& inputs) const;
+
+  /// Waits until no compile goes on in the background; false if `timeout` passes first. Throws what
+  /// `compile` would have, if one failed.
+  bool ready(std::optional<Seconds> timeout = {}) const;
 
   /// Times one run on `inputs`, after another that warms it up.
   std::vector<ProfileEntry> profile(const Tensors& inputs) const;

@@ -155,6 +155,7 @@ def compile(
     samples: Samples | None = None,
     cpu_ops: Sequence[str] = (),
     guard: bool = True,
+    background: bool = False,
 ) -> Program:
     """Compile and load a model.
 
@@ -180,6 +181,8 @@ def compile(
             glob patterns. One that matches nothing raises.
         guard: Checks the first input on the CPU and watches every run, so that fp16's range gives
             no wrong answer. False gives the engine's own answer.
+        background: This call and new shapes do not wait for the engine's program. The CPU answers
+            until it is loaded, which `Program.ready` waits for.
     """
     # These stay with the program, for pickling. The others are part of its function.
     options = {
@@ -191,6 +194,7 @@ def compile(
         "threads": _thread_count(threads),
         "cache": bool(cache),
         "guard": bool(guard),
+        "background": bool(background),
     }
     model = read_source(source, weights, shapes)
     loaded = model.compile(

@@ -159,6 +159,16 @@ void bind_program(py::module_& module) {
       .def("warm_up", &warm_up_program, py::arg("inputs") = py::none(),
            "Run once, uncounted, so that the first real run pays for nothing extra. Only real "
            "`inputs`, as an array, a tuple or a dict, pay for the guard's first check too.")
+      .def(
+          "ready",
+          [](const Program& self, py::handle timeout) {
+            const std::optional<Seconds> seconds = timeout_from_python(timeout);
+            const WithoutGil unlocked;
+            return self.ready(seconds);
+          },
+          py::arg("timeout") = py::none(),
+          "Wait until no compile goes on in the background. Return False if `timeout` seconds pass "
+          "first. Raises what `compile` would have, if one failed.")
       .def("close", &Program::close, Unlocked(),
            "Wait for the work in flight, and unload the program. Tensors stay valid.");
   static PyMethodDef run{"run", run_program, METH_O,

@@ -57,14 +57,15 @@ Source source_from_saved_files(py::handle saved) {
 Program compile_source(const Source& source, py::handle device, bool allow_cpu, py::handle function,
                        py::handle shapes, py::handle io_dtype, py::handle emulate, bool verbatim,
                        bool verify, int threads, bool cache, py::handle samples, py::handle cpu_ops,
-                       bool guard) {
+                       bool guard, bool background) {
   CompileOptions options{.device = device_from_python(device),
                          .allow_cpu = allow_cpu,
                          .verbatim = verbatim,
                          .verify = verify,
                          .threads = threads,
                          .cache = cache,
-                         .guard = guard};
+                         .guard = guard,
+                         .background = background};
   if (!function.is_none()) options.function = text_from_python(function, "function");
   if (!io_dtype.is_none()) options.io_dtype = dtype_from_python(io_dtype);
   if (!emulate.is_none()) options.emulate = text_from_python(emulate, "emulate");
@@ -91,7 +92,7 @@ void bind_source(py::module_& module) {
            py::arg("function") = py::none(), py::arg("shapes") = py::none(),
            py::arg("io_dtype") = py::none(), py::arg("emulate"), py::arg("verbatim"),
            py::arg("verify"), py::arg("threads"), py::arg("cache"), py::arg("samples") = py::none(),
-           py::arg("cpu_ops") = py::none(), py::arg("guard") = true);
+           py::arg("cpu_ops") = py::none(), py::arg("guard") = true, py::arg("background") = false);
 }
 
 }  // namespace aneext::bindings

@@ -26,6 +26,9 @@ void check_options(const CompileOptions& options) {
   if (options.verbatim && !(options.samples.empty() && options.cpu_ops.empty())) {
     fail<InputError>("samples and cpu_ops change the program, so they cannot go with verbatim");
   }
+  if (options.verbatim && options.background) {
+    fail<InputError>("background lets the CPU answer, so it cannot go with verbatim");
+  }
   if (!options.emulate.empty() && options.device == Device::Ane) {
     fail<InputError>("emulate runs on the CPU, so it cannot go with the device \"ane\"");
   }
@@ -33,6 +36,7 @@ void check_options(const CompileOptions& options) {
 
 ProgramOptions resolve(const CompileOptions& options) {
   ProgramOptions resolved{
+      .background = options.background,
       .may_fall_back = options.device == Device::Auto && options.emulate.empty(),
       .allow_cpu = options.allow_cpu || options.device != Device::Ane,
       .plan = {.verbatim = options.verbatim, .guard = options.guard},

@@ -22,10 +22,10 @@ constexpr double kQuickBuildSeconds = 100e-6;
 
 std::size_t bytes_to_fill(const SpecializedProgram& specialized) {
   std::size_t bytes = 0;
-  for (const auto& port : specialized.ports.inputs)
-    bytes += specialized.ports.tensors[port.tensor].layout.size;
-  for (const auto& port : specialized.ports.states)
-    bytes += specialized.ports.tensors[port.tensor].layout.size;
+  for (const auto& port : specialized.ports->inputs)
+    bytes += specialized.ports->tensors[port.tensor].layout.size;
+  for (const auto& port : specialized.ports->states)
+    bytes += specialized.ports->tensors[port.tensor].layout.size;
   return bytes;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "compiler/plan.hpp"
@@ -12,9 +13,14 @@ namespace aneext::runtime {
 /// The checked options of `compile`, and the caches that a program's specialisations share.
 struct ProgramOptions {
   bool uses_engine() const { return engine != nullptr && engine->device() != Device::Cpu; }
+  /// The same options, but with the whole model on the CPU.
+  ProgramOptions on_cpu(std::string reason) const {
+    return {.plan = {.cpu_reason = std::move(reason)}, .load = load};
+  }
 
-  bool may_fall_back = true;                  ///< The CPU takes what fails with no op to blame.
-  bool allow_cpu = true;                      ///< The plan may have CPU segments.
+  bool background = false;    ///< The CPU stands in while the engine's plan is loaded.
+  bool may_fall_back = true;  ///< The CPU takes what fails with no op to blame.
+  bool allow_cpu = true;      ///< The plan may have CPU segments.
   const backends::Backend* engine = nullptr;  ///< Real or emulated. Set if `plan.chip` is.
   compiler::PlanOptions plan = {};
   backends::LoadOptions load = {};

@@ -65,7 +65,7 @@ void PlanStore::set_parameters(const ParameterValues& staged) {
       if (!loaded) continue;
       // A last run on a plan that has been replaced is then checked, with the new values.
       if (loaded->envelope) loaded->envelope->clear();
-      if (!loaded->is_replaced) loaded->refresh_parameters();
+      if (!loaded->is_replaced || !loaded->envelope) loaded->refresh_parameters();
     }
   };
   try {

@@ -5,6 +5,7 @@
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "runtime/guard/guard.hpp"
+#include "runtime/queue/waiting.hpp"
 
 namespace aneext::runtime {
 
@@ -14,7 +15,7 @@ void warm_up(const Lease& lease) {
   do {
     request.run(false);
     for (const NamedTensor& state : request.states) zero_view(state.tensor.view());
-    if (guard != nullptr) guard->await_plan();
+    if (guard != nullptr) poll_until([&] { return !guard->is_planning(); });
   } while (request.is_outdated());
   request.warn_user();
 }

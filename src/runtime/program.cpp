@@ -89,6 +89,8 @@ std::vector<ProfileEntry> Program::profile(const Tensors& inputs) const {
 
 void Program::save(const std::string& folder) const { mil::save(impl_->snapshot(), folder); }
 
+bool Program::ready(std::optional<Seconds> timeout) const { return impl_->ready(timeout); }
+
 void Program::close() const { impl_->close(); }
 
 }  // namespace aneext

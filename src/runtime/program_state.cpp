@@ -1,12 +1,12 @@
 #include "runtime/program_state.hpp"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 #include "core/stopwatch.hpp"
 #include "core/warning.hpp"
 #include "runtime/names.hpp"
+#include "runtime/queue/waiting.hpp"
 
 namespace aneext::runtime {
 namespace {
@@ -82,9 +82,9 @@ const std::shared_ptr<SpecializedProgram>* ProgramState::find_by_shapes(
   if (!by_shapes_) return nullptr;
   for (const std::shared_ptr<SpecializedProgram>& specialized : specializations_) {
     const auto fits = [&](const ArrayRef& array, const compiler::PlanPort& port) {
-      return std::ranges::equal(array.shape, specialized->ports.tensors[port.tensor].layout.shape);
+      return std::ranges::equal(array.shape, specialized->ports->tensors[port.tensor].layout.shape);
     };
-    if (std::ranges::equal(arrays, specialized->ports.inputs, fits)) {
+    if (std::ranges::equal(arrays, specialized->ports->inputs, fits)) {
       specialized->last_use = ++clock_;
       return &specialized;
     }
@@ -208,35 +208,14 @@ std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Special
   const mil::Function& function = is_fixed_ ? function_ : fixed_function;
   report.compile_seconds = watch.seconds();
   make_room();
-  compiler::Plan made = load_plan(function, options_, suspects_, report);
-  const std::shared_ptr<LoadedPlan> loaded = store_->add(std::move(made), report);
+  std::shared_ptr<SpecializedProgram> specialized =
+      load_specialized(function, {options_, store_, core}, suspects_, report);
+  specialized->fixed = fixed;
   if (report.compiled_segments > 0 && ++shapes_compiled_ == kMaxEngineSpecializations + 1) {
     report.warnings.push_back(cat(
         "this program has been compiled for the Neural Engine at ", shapes_compiled_,
         " sets of shapes, each while a call waited, and it keeps only ", kMaxEngineSpecializations,
         "; pad the inputs to a few lengths, or use the device \"cpu\""));
-  }
-  const compiler::Plan& plan = loaded->plan;
-  auto specialized = std::make_shared<SpecializedProgram>(
-      SpecializedProgram{core, fixed, {plan.tensors, plan.inputs, plan.outputs, plan.states}});
-  for (const compiler::PlanPort& port : plan.inputs)
-    specialized->inputs.push_back(loaded->spec(port));
-  for (const compiler::PlanPort& port : plan.outputs)
-    specialized->outputs.push_back(loaded->spec(port));
-  if (plan.guard) {
-    // The pool's requests would keep the old plan loaded.
-    const auto empty_pool = [weak = std::weak_ptr(specialized)] {
-      const std::shared_ptr<SpecializedProgram> owner = weak.lock();
-      std::vector<std::shared_ptr<RequestState>> dropped;
-      const BriefLock lock;
-      if (owner) std::ranges::move(owner->idle_requests, std::back_inserter(dropped));
-      if (owner) owner->idle_requests.clear();
-    };
-    specialized->guard =
-        std::make_shared<Guard>(Planned{std::make_shared<const mil::Function>(function), loaded},
-                                options_, store_, core, empty_pool);
-  } else {
-    specialized->plan = loaded;
   }
 
   const BriefLock lock;
@@ -276,6 +255,28 @@ void ProgramState::set_parameters(const NamedArrays& arrays) {
   const Slots::Pause pause(core->slots);
   require_open();
   store_->set_parameters(staged);
+}
+
+bool ProgramState::ready(std::optional<Seconds> timeout) {
+  const Clock::time_point until = time_after(timeout);
+  std::vector<std::weak_ptr<SpecializedProgram>> loaded;
+  {
+    const BriefLock lock;
+    loaded.assign(specializations_.begin(), specializations_.end());
+  }
+  // It holds none of them while it sleeps, so that closing still stops their compiles.
+  const auto is_planning = [](const std::weak_ptr<SpecializedProgram>& weak) {
+    const std::shared_ptr<SpecializedProgram> specialized = weak.lock();
+    if (!specialized || !specialized->guard) return false;
+    if (specialized->guard->is_planning()) return true;
+    specialized->guard->throw_if_failed();
+    return false;
+  };
+  const bool has_ended =
+      poll_until([&] { return std::ranges::none_of(loaded, is_planning); }, until);
+  require_open();
+  core->mailbox.deliver(nullptr);
+  return has_ended;
 }
 
 void ProgramState::close() {

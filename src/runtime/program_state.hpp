@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,6 +40,7 @@ class ProgramState {
 
   std::shared_ptr<ProgramState> specialize(const Shapes& shapes);
   void set_parameters(const NamedArrays& arrays);
+  bool ready(std::optional<Seconds> timeout);
   void close();
 
   Device device() const;

@@ -55,11 +55,17 @@ bool is_brief(const compiler::Plan& plan) {
   return plan.steps.size() <= kMaxSteps && std::ranges::all_of(plan.steps, is_brief_step);
 }
 
+std::shared_ptr<const compiler::Plan> ports_now(const SpecializedProgram& specialized) {
+  const BriefLock lock;
+  return specialized.ports;
+}
+
 class RequestBuilder {
  public:
   explicit RequestBuilder(const SpecializedProgram& specialized)
       : specialized_(specialized),
-        plan_(specialized.ports),
+        ports_(ports_now(specialized)),
+        plan_(*ports_),
         inputs_(plan_.inputs),
         outputs_(plan_.outputs),
         states_(plan_.states),
@@ -72,7 +78,10 @@ class RequestBuilder {
   void bind(const std::map<std::string, Tensor>& given) {
     for (const auto& [name, tensor] : given) {
       const auto [id, written] = find_port(name);
-      if (const std::string cause = misfit(tensor.view(), plan_.tensors[id]); !cause.empty())
+      const compiler::PlanTensor& storage = plan_.tensors[id];
+      const compiler::PlanTensor wanted =
+          specialized_.ports_follow_plan ? compiler::PlanTensor{storage.layout} : storage;
+      if (const std::string cause = misfit(tensor.view(), wanted); !cause.empty())
         fail<InputError>("cannot bind ", quote(name), ": ", cause);
       storage_.give(id, tensor.view());
       bound_.push_back({&name, &tensor, id, written});
@@ -231,6 +240,7 @@ class RequestBuilder {
   }
 
   const SpecializedProgram& specialized_;
+  const std::shared_ptr<const compiler::Plan> ports_;
   const compiler::Plan& plan_;
   Ports inputs_;
   Ports outputs_;

@@ -15,8 +15,9 @@ namespace aneext::runtime {
 struct SpecializedProgram {
   std::shared_ptr<ProgramCore> core;
   transforms::Specialization fixed = {};  ///< What was given to make it.
-  /// The tensors and ports of its first plan, which every request has whatever plan it runs.
-  compiler::Plan ports = {};
+  /// Its first plan only stands in. So a new request gets the ports of the present one, and copies
+  /// a bound tensor that those cannot share.
+  bool ports_follow_plan = false;
   std::vector<TensorSpec> inputs = {};
   std::vector<TensorSpec> outputs = {};
   // One of these is set. A guard has the plan, which it may replace.
@@ -24,9 +25,24 @@ struct SpecializedProgram {
   std::shared_ptr<Guard> guard = {};
 
   // Guarded by `BriefLock`.
+  /// The tensors and ports, without the steps, of a new request, which keeps them whatever plan it
+  /// runs.
+  std::shared_ptr<const compiler::Plan> ports = {};
   std::vector<std::shared_ptr<RequestState>> idle_requests = {};
   bool builds_quickly = false;  ///< Whether a new one costs little.
   std::uint64_t last_use = 0;
 };
+
+/// What the specialisations of one program share.
+struct ProgramParts {
+  const ProgramOptions& options;
+  std::shared_ptr<PlanStore> store;
+  std::shared_ptr<ProgramCore> core;
+};
+
+/// Of a function of fixed shapes. Throws as `load_plan` does.
+std::shared_ptr<SpecializedProgram> load_specialized(const mil::Function& function,
+                                                     const ProgramParts& parts, Suspects& suspects,
+                                                     LoadReport& report);
 
 }  // namespace aneext::runtime

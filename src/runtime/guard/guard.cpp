@@ -1,9 +1,7 @@
 #include "runtime/guard/guard.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 #include "compiler/precision/judge.hpp"
@@ -75,7 +73,7 @@ class Guard::VerdictStep final : public backends::HostBinding {
 };
 
 Guard::Guard(Planned first, ProgramOptions options, std::shared_ptr<PlanStore> store,
-             std::shared_ptr<ProgramCore> core, std::function<void()> on_new_plan)
+             std::shared_ptr<ProgramCore> core, std::function<void(const LoadedPlan&)> on_new_plan)
     : options_(std::move(options)),
       store_(std::move(store)),
       core_(std::move(core)),
@@ -92,24 +90,56 @@ bool Guard::is_planning() const {
   return planning_ && planning_->is_running();
 }
 
-void Guard::await_plan() const {
-  while (is_planning()) {
-    check_interrupt();
-    std::this_thread::sleep_for(std::chrono::microseconds(500));
+void Guard::throw_if_failed() const {
+  std::exception_ptr failure;
+  {
+    const BriefLock lock;
+    failure = failure_;
   }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Guard::start(std::function<void()> planning) {
+  auto task = std::make_unique<BackgroundTask>(std::move(planning));
+  const BriefLock lock;
+  planning_.swap(task);
+}
+
+void Guard::load_in_background() {
+  start([replanning = Replanning{*current().function, {}, options_, store_},
+         self = weak_from_this()] {
+    std::vector<std::string> warnings;
+    Planned planned;
+    std::exception_ptr failure;
+    try {
+      planned = replanning.load(warnings);
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    const std::shared_ptr<Guard> guard = self.lock();
+    if (!guard || stop_flag->load()) return;
+    for (std::string& warning : warnings)
+      guard->core_->mailbox.post(std::move(warning), WarningKind::General);
+    if (!failure) return guard->install(std::move(planned));
+    const BriefLock lock;
+    guard->failure_ = failure;
+    guard->generation_.fetch_add(1, std::memory_order_release);
+  });
 }
 
 void Guard::install(Planned planned) {
+  const std::shared_ptr<LoadedPlan> next = planned.loaded;
   {
     const BriefLock lock;
     std::swap(current_, planned);
     generation_.fetch_add(1, std::memory_order_release);
   }
   planned.loaded->is_replaced.store(true);
-  on_new_plan_();
+  on_new_plan_(*next);
 }
 
 std::vector<BoundStep> Guard::bind(const PortViews& ports, bool& by_cpu) {
+  throw_if_failed();
   auto verdict = std::make_unique<VerdictStep>(shared_from_this(), current(), ports, by_cpu);
   std::vector<BoundStep> steps = verdict->route.take_steps();
   steps.push_back({std::move(verdict), nullptr, true});
@@ -196,37 +226,33 @@ Replanning Guard::replanning_for(const Inspection& inspection) {
 void Guard::plan_in_background(Replanning replanning, const std::string& cause) {
   earlier_.push_back(replanning.inputs[0]);
   ++replannings_;
-  auto task = std::make_unique<BackgroundTask>(
-      [replanning = std::move(replanning), cause, gives_up = replannings_ > kMostReplannings,
-       ops_before = ops_on_cpu(*current().loaded), core = core_, self = weak_from_this()] {
-        std::vector<std::string> warnings;
-        std::optional<Planned> planned;
-        try {
-          throw_if_stopped();
-          planned = gives_up
-                        ? replanning.leave_to_cpu(cat("it was planned again ", kMostReplannings,
-                                                      " times, and still ", cause))
-                        : replanning.widen(warnings);
-        } catch (const std::exception& error) {
-          warnings.push_back(
-              cat("the CPU goes on answering for the Neural Engine, since planning again failed: ",
-                  error.what()));
-        }
-        const std::shared_ptr<Guard> guard = self.lock();
-        if (!guard) return;
-        for (std::string& warning : warnings)
-          core->mailbox.post(std::move(warning), WarningKind::General);
-        if (!planned) return;
-        if (const std::size_t ops = ops_on_cpu(*planned->loaded); ops > ops_before) {
-          core->mailbox.post(
-              cat("on the Neural Engine, ", cause, ". So ", ops - ops_before,
-                  " more op(s) now run on the CPU, as program.placement shows.", kAvoidTheCost),
-              WarningKind::Precision);
-        }
-        guard->install(std::move(*planned));
-      });
-  const BriefLock lock;
-  planning_.swap(task);
+  start([replanning = std::move(replanning), cause, gives_up = replannings_ > kMostReplannings,
+         ops_before = ops_on_cpu(*current().loaded), core = core_, self = weak_from_this()] {
+    std::vector<std::string> warnings;
+    std::optional<Planned> planned;
+    try {
+      throw_if_stopped();
+      planned = gives_up ? replanning.leave_to_cpu(cat("it was planned again ", kMostReplannings,
+                                                       " times, and still ", cause))
+                         : replanning.widen(warnings);
+    } catch (const std::exception& error) {
+      warnings.push_back(
+          cat("the CPU goes on answering for the Neural Engine, since planning again failed: ",
+              error.what()));
+    }
+    const std::shared_ptr<Guard> guard = self.lock();
+    if (!guard) return;
+    for (std::string& warning : warnings)
+      core->mailbox.post(std::move(warning), WarningKind::General);
+    if (!planned) return;
+    if (const std::size_t ops = ops_on_cpu(*planned->loaded); ops > ops_before) {
+      core->mailbox.post(
+          cat("on the Neural Engine, ", cause, ". So ", ops - ops_before,
+              " more op(s) now run on the CPU, as program.placement shows.", kAvoidTheCost),
+          WarningKind::Precision);
+    }
+    guard->install(std::move(*planned));
+  });
 }
 
 // The CPU may not answer, so the run waits for a new plan, and is repeated on that.

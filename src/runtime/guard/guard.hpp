@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -21,13 +22,16 @@ namespace aneext::runtime {
 class Guard : public std::enable_shared_from_this<Guard> {
  public:
   Guard(Planned first, ProgramOptions options, std::shared_ptr<PlanStore> store,
-        std::shared_ptr<ProgramCore> core, std::function<void()> on_new_plan);
+        std::shared_ptr<ProgramCore> core, std::function<void(const LoadedPlan&)> on_new_plan);
 
   /// It rises when the plan is replaced.
   std::uint64_t generation() const { return generation_.load(std::memory_order_acquire); }
 
-  /// Waits, with no lock held, until no plan is being made.
-  void await_plan() const;
+  /// For a first plan that only stands in: starts to load the one that the options ask for.
+  void load_in_background();
+  bool is_planning() const;
+  /// Throws what that threw, if it failed. So does `bind` from then on.
+  void throw_if_failed() const;
 
   /// Steps that run the present plan on `ports`, and end with its verdict. They keep the plan and
   /// this alive. Each run leaves in `by_cpu` whether the CPU answered in the engine's place, and
@@ -38,7 +42,6 @@ class Guard : public std::enable_shared_from_this<Guard> {
   class VerdictStep;
 
   Planned current() const;
-  bool is_planning() const;
   void install(Planned planned);
 
   /// Leaves right outputs and states in the route's ports, or throws. True if they are the CPU's.
@@ -49,16 +52,18 @@ class Guard : public std::enable_shared_from_this<Guard> {
                       Inspection::Verdict verdict);
   void accept(const Route& route, const Inspection& inspection, const Inspection::Verdict& verdict);
   Replanning replanning_for(const Inspection& inspection);
+  void start(std::function<void()> planning);
   void plan_in_background(Replanning replanning, const std::string& cause);
 
   const ProgramOptions options_;
   const std::shared_ptr<PlanStore> store_;
   const std::shared_ptr<ProgramCore> core_;
-  const std::function<void()> on_new_plan_;
+  const std::function<void(const LoadedPlan&)> on_new_plan_;
   std::atomic<std::uint64_t> generation_ = 0;
 
   // Guarded by `BriefLock`.
   Planned current_;
+  std::exception_ptr failure_;
   std::unique_ptr<BackgroundTask> planning_;
 
   SlowMutex mutex_;

@@ -8,6 +8,20 @@
 #include "core/warning.hpp"
 
 namespace aneext::runtime {
+namespace {
+
+compiler::Plan load_apart(const mil::Function& function, ProgramOptions options, LoadReport& report,
+                          std::vector<std::string>& warnings) {
+  // The program's own pool has a lock, which a forked child would wait for in vain.
+  options.load.constants = std::make_shared<transforms::ConstantPool>(backends::evaluate);
+  Suspects suspects;
+  compiler::Plan plan = load_plan(function, options, suspects, report);
+  warnings.insert(warnings.end(), report.warnings.begin(), report.warnings.end());
+  throw_if_stopped();
+  return plan;
+}
+
+}  // namespace
 
 std::optional<Planned> Replanning::widen(std::vector<std::string>& warnings) const {
   const HeldWarnings held(warnings);
@@ -29,25 +43,23 @@ std::optional<Planned> Replanning::widen(std::vector<std::string>& warnings) con
   auto widened = std::make_shared<mil::Function>(function);
   mil::set_calibration(widened->attributes, calibration);
   LoadReport report{.compile_seconds = watch.seconds()};
-  Suspects suspects;
-  // The program's own pool has a lock, which a forked child would wait for in vain.
-  ProgramOptions own = options;
-  own.load.constants = std::make_shared<transforms::ConstantPool>(backends::evaluate);
+  ProgramOptions strict = options;
   // The present plan is a better fallback than the CPU alone.
-  own.may_fall_back = false;
-  compiler::Plan plan = load_plan(*widened, own, suspects, report);
-  warnings.insert(warnings.end(), report.warnings.begin(), report.warnings.end());
-  throw_if_stopped();
+  strict.may_fall_back = false;
+  compiler::Plan plan = load_apart(*widened, std::move(strict), report, warnings);
   return Planned{std::move(widened), store->add(std::move(plan), report, &calibration)};
 }
 
-Planned Replanning::leave_to_cpu(const std::string& reason) const {
-  ProgramOptions on_cpu = options;
-  on_cpu.plan = {.cpu_reason = reason};
+Planned Replanning::load(std::vector<std::string>& warnings) const {
+  const HeldWarnings held(warnings);
   LoadReport report;
-  Suspects suspects;
-  compiler::Plan plan = load_plan(function, on_cpu, suspects, report);
+  compiler::Plan plan = load_apart(function, options, report, warnings);
   return {std::make_shared<mil::Function>(function), store->add(std::move(plan), report)};
+}
+
+Planned Replanning::leave_to_cpu(const std::string& reason) const {
+  std::vector<std::string> none;
+  return Replanning{function, {}, options.on_cpu(reason), store}.load(none);
 }
 
 }  // namespace aneext::runtime

@@ -15,7 +15,7 @@ struct Planned {
   std::shared_ptr<LoadedPlan> loaded;
 };
 
-/// All that planning again needs, so that it can go on whatever becomes of the program.
+/// All that making another plan needs, so that it can go on whatever becomes of the program.
 struct Replanning {
   mil::Function function;                     ///< With the present values of its parameters.
   std::vector<compiler::NamedInputs> inputs;  ///< The new plan must get each of these right.
@@ -25,6 +25,9 @@ struct Replanning {
   /// With the ranges widened over `inputs`. None if that needs the CPU, and the options forbid it.
   /// Throws as `load_plan` does.
   std::optional<Planned> widen(std::vector<std::string>& warnings) const;
+
+  /// As the function stands. Throws as `load_plan` does.
+  Planned load(std::vector<std::string>& warnings) const;
 
   Planned leave_to_cpu(const std::string& reason) const;
 };

@@ -1,6 +1,7 @@
 #include "runtime/queue/waiting.hpp"
 
 #include <cmath>
+#include <thread>
 
 #include "aneext/error.hpp"
 
@@ -21,6 +22,15 @@ Clock::time_point time_after(std::optional<Seconds> timeout) {
   if (*timeout > kMaxTimeout) return kNever;
   if (timeout->count() <= 0) return Clock::time_point::min();
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(*timeout);
+}
+
+bool poll_until(FunctionRef<bool> is_done, Clock::time_point until) {
+  while (!is_done()) {
+    if (Clock::now() >= until) return false;
+    check_interrupt();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return true;
 }
 
 bool in_callback() { return thread_delivers; }
