@@ -36,6 +36,9 @@ struct CompileOptions {
   /// `compile` and new shapes do not wait for the engine's program. The CPU answers until it is
   /// loaded.
   bool background = false;
+  /// Sizes by the name of a free dimension. Each is compiled now; a call is padded with zeros to
+  /// the next, and its outputs trimmed. It throws if that changes the model's answers.
+  Buckets buckets = {};
 };
 
 /// Compiles and loads MIL text, a `.mil` file, or a folder with `model.mil`. Throws `ParseError`,

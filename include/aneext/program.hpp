@@ -23,6 +23,7 @@ class ProgramState;
 }
 
 using Shapes = std::map<std::string, Shape>;
+using Buckets = std::map<std::string, std::vector<std::int64_t>>;
 using Tensors = std::map<std::string, Tensor>;
 
 /// A run of ops on one device.

@@ -155,6 +155,7 @@ def compile(
     samples: Samples | None = None,
     cpu_ops: Sequence[str] = (),
     guard: bool = True,
+    buckets: Mapping[str, Sequence[int]] | None = None,
     background: bool = False,
 ) -> Program:
     """Compile and load a model.
@@ -181,6 +182,8 @@ def compile(
             glob patterns. One that matches nothing raises.
         guard: Checks the first input on the CPU and watches every run, so that fp16's range gives
             no wrong answer. False gives the engine's own answer.
+        buckets: Sizes by the name of a free dimension. Each is compiled now; a call is padded with
+            zeros to the next, and its outputs trimmed. A model that padding changes raises.
         background: This call and new shapes do not wait for the engine's program. The CPU answers
             until it is loaded, which `Program.ready` waits for.
     """
@@ -203,6 +206,7 @@ def compile(
         io_dtype=io_dtype,
         samples=samples,
         cpu_ops=cpu_ops,
+        buckets=buckets,
         **options,
     )
     return Program(loaded, options)

@@ -57,7 +57,7 @@ Source source_from_saved_files(py::handle saved) {
 Program compile_source(const Source& source, py::handle device, bool allow_cpu, py::handle function,
                        py::handle shapes, py::handle io_dtype, py::handle emulate, bool verbatim,
                        bool verify, int threads, bool cache, py::handle samples, py::handle cpu_ops,
-                       bool guard, bool background) {
+                       bool guard, bool background, py::handle buckets) {
   CompileOptions options{.device = device_from_python(device),
                          .allow_cpu = allow_cpu,
                          .verbatim = verbatim,
@@ -71,6 +71,10 @@ Program compile_source(const Source& source, py::handle device, bool allow_cpu, 
   if (!emulate.is_none()) options.emulate = text_from_python(emulate, "emulate");
   const mil::Function& declared = source.module->function(options.function);
   options.shapes = shapes_from_python(shapes, declared.inputs);
+  for (const auto& [key, sizes] : dict_from_python(buckets, "buckets")) {
+    const std::string name = text_from_python(key, "the name of a dimension");
+    options.buckets[name] = shape_from_python(sizes, cat("the buckets of ", quote(name)));
+  }
   options.samples = samples_from_python(declared, samples);
   options.cpu_ops = cpu_ops_from_python(cpu_ops);
   const WithoutGil unlocked;
@@ -92,7 +96,8 @@ void bind_source(py::module_& module) {
            py::arg("function") = py::none(), py::arg("shapes") = py::none(),
            py::arg("io_dtype") = py::none(), py::arg("emulate"), py::arg("verbatim"),
            py::arg("verify"), py::arg("threads"), py::arg("cache"), py::arg("samples") = py::none(),
-           py::arg("cpu_ops") = py::none(), py::arg("guard") = true, py::arg("background") = false);
+           py::arg("cpu_ops") = py::none(), py::arg("guard") = true, py::arg("background") = false,
+           py::arg("buckets") = py::none());
 }
 
 }  // namespace aneext::bindings

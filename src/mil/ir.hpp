@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -116,6 +117,8 @@ struct Function {
   std::vector<Input> inputs = {};         ///< One for each of `body.params`, states included.
   std::vector<std::string> outputs = {};  ///< The user's name for each of `body.results`.
   std::vector<Attribute> attributes = {};
+  /// The sizes to which calls are padded, by the name of a free dimension.
+  std::map<std::string, std::vector<std::int64_t>> buckets = {};
 };
 
 struct Module {

@@ -45,6 +45,13 @@ std::vector<ModelFile> manifest_files(const Function& function) {
   }
   entries.push_back({"inputs", string_tensor(std::move(inputs))});
   entries.push_back({"outputs", string_tensor(function.outputs)});
+  // A reader that passes over these gives the same answers.
+  std::vector<std::string> bucketed;
+  for (const auto& [dimension, sizes] : function.buckets) {
+    entries.push_back({cat("buckets_", bucketed.size()), ints_value(sizes)->constant});
+    bucketed.push_back(dimension);
+  }
+  if (!bucketed.empty()) entries.push_back({"bucketed_dims", string_tensor(std::move(bucketed))});
   const std::size_t uncalibrated = entries.size();
   set_calibration(entries, calibration_in(function.attributes));
   if (entries.size() > uncalibrated) {
@@ -95,6 +102,14 @@ Module Manifest::apply(Module module) const {
     }
     function.inputs[i] = {inputs[i], initial, {}, !loose};
     if (dims) function.inputs[i].dim_names = dims->strings;
+  }
+  const ConstantPtr bucketed = find("bucketed_dims");
+  for (std::size_t i = 0; bucketed && i < bucketed->strings.size(); ++i) {
+    const ConstantPtr sizes = find(cat("buckets_", i));
+    if (!sizes || !sizes->type.is_tensor() || sizes->type.dtype != DType::Int32 ||
+        !sizes->has_data())
+      fail(file_, " does not give the buckets of ", quote(bucketed->strings[i]));
+    function.buckets[bucketed->strings[i]] = sizes->integers();
   }
   set_calibration(function.attributes, calibration_in(entries_));
   return module;

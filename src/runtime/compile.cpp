@@ -6,6 +6,7 @@
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "mil/walk.hpp"
+#include "runtime/buckets.hpp"
 #include "runtime/program_state.hpp"
 #include "runtime/samples.hpp"
 #include "runtime/source.hpp"
@@ -26,6 +27,8 @@ void check_options(const CompileOptions& options) {
   if (options.verbatim && !(options.samples.empty() && options.cpu_ops.empty())) {
     fail<InputError>("samples and cpu_ops change the program, so they cannot go with verbatim");
   }
+  if (options.verbatim && !options.buckets.empty())
+    fail<InputError>("buckets need free dimensions, so they cannot go with verbatim");
   if (options.verbatim && options.background) {
     fail<InputError>("background lets the CPU answer, so it cannot go with verbatim");
   }
@@ -71,6 +74,7 @@ mil::Function unchanged_function(mil::Function function, const Shapes& shapes) {
   if (!shapes.empty())
     fail<InputError>("shapes changes the program, so it cannot go with verbatim");
   mil::normalize(function.body);
+  function.buckets = {};
   mil::set_calibration(function.attributes, {});
   return function;
 }
@@ -90,6 +94,8 @@ Program compile(const Source& source, const CompileOptions& options) {
     function = transforms::specialize(given, {.shapes = options.shapes}, *resolved.load.constants);
     if (options.io_dtype)
       function = transforms::with_io_dtype(std::move(function), *options.io_dtype);
+    set_buckets(function, options.buckets);
+    require_padding_to_be_harmless(function, resolved.load);
     // A guard may calibrate it later, and a calibration goes by names.
     if (options.guard && resolved.plan.chip) mil::name_values(function);
     calibrate(function, options.samples, options.cpu_ops, resolved.plan.chip, resolved.allow_cpu);

@@ -40,9 +40,10 @@ std::shared_ptr<RequestState> pop_idle_request(SpecializedProgram& specialized) 
 
 // Delegating lets the destructor give the request back if `fill` throws.
 Lease::Lease(ProgramState& program, std::span<const ArrayRef> inputs) : Lease() {
-  specialized_ = program.specialized_for(inputs);
+  ProgramState::Call call = program.prepare_call(inputs);
+  specialized_ = std::move(call.specialized);
   take();
-  fill(inputs);
+  fill(inputs, std::move(call.trimmed_shapes));
 }
 
 Lease::Lease(std::shared_ptr<SpecializedProgram> specialized)
@@ -92,10 +93,16 @@ void Lease::take() {
   specialized_->builds_quickly |= building.seconds() < kQuickBuildSeconds;
 }
 
-void Lease::fill(std::span<const ArrayRef> inputs) {
+void Lease::fill(std::span<const ArrayRef> inputs,
+                 std::shared_ptr<const std::vector<Shape>> trimmed_shapes) {
+  request_->trimmed_shapes = std::move(trimmed_shapes);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const NamedTensor& port = request_->inputs[i];
-    write_view(inputs[i], port.tensor.view(), "input", port.name);
+    if (request_->trimmed_shapes) {
+      write_padded(inputs[i], port.tensor.view(), port.name);
+    } else {
+      write_view(inputs[i], port.tensor.view(), "input", port.name);
+    }
   }
   for (const NamedTensor& state : request_->states) zero_view(state.tensor.view());
 }

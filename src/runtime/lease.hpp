@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "runtime/request_state.hpp"
 #include "runtime/views.hpp"
@@ -36,7 +37,8 @@ class Lease {
 
  private:
   void take();
-  void fill(std::span<const ArrayRef> inputs);
+  void fill(std::span<const ArrayRef> inputs,
+            std::shared_ptr<const std::vector<Shape>> trimmed_shapes = {});
   void give_back() noexcept;
 
   std::shared_ptr<SpecializedProgram> specialized_;

@@ -36,10 +36,12 @@ Tensors Program::run(const Tensors& inputs) const {
   request.run();
   Tensors results;
   for (std::size_t i = 0; i < request.outputs.size(); ++i) {
-    const Tensor& output = request.outputs[i].tensor;
-    const Tensor result(output.shape(), request.result_dtypes[i], Device::Cpu);
-    backends::Conversion(output.view().layout, result.view().layout)
-        .run(output.data(), result.data());
+    const runtime::ArrayRef output = request.result(i);
+    const Tensor result(Shape(output.shape.begin(), output.shape.end()), request.result_dtypes[i],
+                        Device::Cpu);
+    backends::Conversion(output.shape, output.dtype, output.strides, result.dtype(),
+                         result.strides())
+        .run(output.data, result.data());
     results.emplace(request.outputs[i].name, result);
   }
   return results;

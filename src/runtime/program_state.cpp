@@ -5,6 +5,7 @@
 
 #include "core/stopwatch.hpp"
 #include "core/warning.hpp"
+#include "runtime/buckets.hpp"
 #include "runtime/names.hpp"
 #include "runtime/queue/waiting.hpp"
 
@@ -48,6 +49,9 @@ ProgramState::ProgramState(mil::Function function, ProgramOptions options, doubl
       function_(std::move(function)),
       options_(std::move(options)) {
   describe_ports();
+  const std::vector<Shapes> buckets = bucket_shapes(function_);
+  buckets_ = buckets.size();
+  for (const Shapes& shapes : buckets) find_or_load({shapes});
   if (!is_fixed_) return;
   const std::shared_ptr<SpecializedProgram> specialized = find_or_load({});
   inputs = specialized->inputs;
@@ -92,11 +96,10 @@ const std::shared_ptr<SpecializedProgram>* ProgramState::find_by_shapes(
   return nullptr;
 }
 
-std::shared_ptr<SpecializedProgram> ProgramState::specialized_for(
-    std::span<const ArrayRef> arrays) {
+ProgramState::Call ProgramState::prepare_call(std::span<const ArrayRef> arrays) {
   {
     const BriefLock lock;
-    if (const std::shared_ptr<SpecializedProgram>* found = find_by_shapes(arrays)) return *found;
+    if (const std::shared_ptr<SpecializedProgram>* found = find_by_shapes(arrays)) return {*found};
   }
   require_open();
   transforms::Specialization fixed;
@@ -114,7 +117,35 @@ std::shared_ptr<SpecializedProgram> ProgramState::specialized_for(
     const std::size_t index = find_name(inputs, name);
     fixed.values[name] = constant_of(dense_copy(arrays[index], inputs[index].dtype, "input", name));
   }
-  return find_or_load(fixed);
+  return buckets_ > 0 ? prepare_padded_call(fixed.shapes) : Call{find_or_load(fixed)};
+}
+
+ProgramState::Call ProgramState::prepare_padded_call(const Shapes& shapes) {
+  constexpr std::size_t kMostPaddings = 4096;
+  Padding padding;
+  {
+    const BriefLock lock;
+    if (const auto known = paddings_.find(shapes); known != paddings_.end())
+      padding = known->second;
+  }
+  if (!padding.trimmed_shapes) {
+    const std::lock_guard slow_lock(mutex_);
+    require_open();
+    padding.padded = padded_shapes(function_, shapes);
+    padding.trimmed_shapes = std::make_shared<const std::vector<Shape>>(
+        output_shapes(function_, shapes, *options_.load.constants));
+    const BriefLock lock;
+    if (paddings_.size() >= kMostPaddings) paddings_.clear();
+    paddings_.emplace(shapes, padding);
+  }
+  Call call{find_or_load({padding.padded}), padding.trimmed_shapes};
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Shape& shape = (*call.trimmed_shapes)[i];
+    if (is_static(shape) && fits_inside(shape, call.specialized->outputs[i].shape)) continue;
+    fail<InputError>("output ", quote(outputs[i].name), " of the shape ", shape,
+                     " cannot be cut from its bucket's ", call.specialized->outputs[i].shape);
+  }
+  return call;
 }
 
 std::shared_ptr<SpecializedProgram> ProgramState::specialized_for(const Tensors& bound) {
@@ -191,7 +222,7 @@ void ProgramState::make_room() {
   const BriefLock lock;
   const std::size_t most =
       options_.engine != nullptr ? kMaxEngineSpecializations : kMaxCpuSpecializations;
-  if (specializations_.size() < most) return;
+  if (specializations_.size() < std::max(most, buckets_)) return;
   const auto oldest = std::ranges::min_element(specializations_, {}, &SpecializedProgram::last_use);
   evicted = std::move(*oldest);
   specializations_.erase(oldest);
@@ -211,11 +242,12 @@ std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Special
   std::shared_ptr<SpecializedProgram> specialized =
       load_specialized(function, {options_, store_, core}, suspects_, report);
   specialized->fixed = fixed;
-  if (report.compiled_segments > 0 && ++shapes_compiled_ == kMaxEngineSpecializations + 1) {
-    report.warnings.push_back(cat(
-        "this program has been compiled for the Neural Engine at ", shapes_compiled_,
-        " sets of shapes, each while a call waited, and it keeps only ", kMaxEngineSpecializations,
-        "; pad the inputs to a few lengths, or use the device \"cpu\""));
+  if (report.compiled_segments > 0 &&
+      ++shapes_compiled_ == std::max(kMaxEngineSpecializations, buckets_) + 1) {
+    report.warnings.push_back(cat("this program has been compiled for the Neural Engine at ",
+                                  shapes_compiled_,
+                                  " sets of shapes, more than it keeps, and calls have waited for "
+                                  "that; give compile buckets, or use the device \"cpu\""));
   }
 
   const BriefLock lock;
@@ -246,6 +278,7 @@ std::shared_ptr<ProgramState> ProgramState::specialize(const Shapes& shapes) {
       transforms::specialize(function, {.shapes = shapes}, *options.load.constants);
   // A verbatim program has no free dimension, so its shapes needed only checking.
   if (!options.plan.verbatim) function = std::move(specialised);
+  set_buckets(function, {});
   return std::make_shared<ProgramState>(std::move(function), std::move(options), watch.seconds());
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,8 +24,14 @@ class ProgramState {
   /// Loads `function` now if its shapes are fixed. `seconds` were already spent compiling it.
   ProgramState(mil::Function function, ProgramOptions options, double seconds);
 
-  /// The specialisation for a call's arrays, in declared order, compiled if need be.
-  std::shared_ptr<SpecializedProgram> specialized_for(std::span<const ArrayRef> arrays);
+  struct Call {
+    std::shared_ptr<SpecializedProgram> specialized;
+    /// Of the outputs, if the arrays are to be padded to a bucket.
+    std::shared_ptr<const std::vector<Shape>> trimmed_shapes = {};
+  };
+
+  /// For a call's arrays, in declared order. It compiles if need be.
+  Call prepare_call(std::span<const ArrayRef> arrays);
 
   /// The specialisation for a request with these bound tensors.
   std::shared_ptr<SpecializedProgram> specialized_for(const Tensors& bound);
@@ -61,11 +68,13 @@ class ProgramState {
   std::shared_ptr<SpecializedProgram> load(const transforms::Specialization& fixed,
                                            LoadReport& report);
   void make_room();
+  Call prepare_padded_call(const Shapes& shapes);
 
   std::vector<std::string> shape_inputs_;
   Shapes default_shapes_;
-  bool is_fixed_ = true;   ///< One specialisation serves every call.
-  bool by_shapes_ = true;  ///< The shapes of the inputs say which serves a call.
+  bool is_fixed_ = true;     ///< One specialisation serves every call.
+  bool by_shapes_ = true;    ///< The shapes of the inputs say which serves a call.
+  std::size_t buckets_ = 0;  ///< How many combinations there are.
   const bool uses_engine_;
   const double seconds_before_;
   const std::shared_ptr<PlanStore> store_;
@@ -80,6 +89,11 @@ class ProgramState {
   // Guarded by `BriefLock`.
   std::vector<std::shared_ptr<SpecializedProgram>> specializations_;
   std::uint64_t clock_ = 0;
+  struct Padding {
+    Shapes padded;
+    std::shared_ptr<const std::vector<Shape>> trimmed_shapes;
+  };
+  std::map<Shapes, Padding> paddings_;  ///< By the shapes of a call.
 };
 
 }  // namespace aneext::runtime

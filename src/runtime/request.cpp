@@ -46,6 +46,12 @@ void RequestState::begin() {
   }
 }
 
+ArrayRef RequestState::result(std::size_t output) const {
+  ArrayRef array = array_of(outputs[output].tensor.view());
+  if (trimmed_shapes) array.shape = (*trimmed_shapes)[output];
+  return array;
+}
+
 bool RequestState::is_outdated() const {
   return guarded.guard != nullptr && guarded.guard->generation() != guarded.generation;
 }

@@ -28,6 +28,9 @@ struct RequestState {
   /// Marks it, takes a slot, runs every step, and then gives the program's warnings.
   void run(bool counts = true);
 
+  /// An output of a leased request, without what padding added.
+  ArrayRef result(std::size_t output) const;
+
   /// Whether its guard has replaced the plan of its steps.
   bool is_outdated() const;
 
@@ -54,6 +57,9 @@ struct RequestState {
   } guarded;
   Footprint footprint;  ///< Empty for a leased request.
   std::atomic<bool> in_flight = false;
+
+  /// Set by a lease whose inputs were padded to a bucket.
+  std::shared_ptr<const std::vector<Shape>> trimmed_shapes;
 
   // These never change once the request is built.
   std::vector<NamedTensor> inputs;

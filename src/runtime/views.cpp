@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "backends/convert.hpp"
@@ -117,6 +118,17 @@ void write_view(const ArrayRef& from, const View& to, const char* role, const st
   } catch (const InputError& error) {
     fail<InputError>(role, " ", quote(name), ": ", error.what());
   }
+}
+
+void write_padded(const ArrayRef& from, const View& to, const std::string& name) {
+  zero_view(to);
+  View corner = to;
+  corner.layout.shape.assign(from.shape.begin(), from.shape.end());
+  write_view(from, corner, "input", name);
+}
+
+bool fits_inside(Dims inner, Dims outer) {
+  return std::ranges::equal(inner, outer, std::less_equal());
 }
 
 View dense_copy(const ArrayRef& from, DType dtype, const char* role, const std::string& name) {

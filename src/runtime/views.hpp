@@ -32,6 +32,12 @@ void zero_view(const backends::View& view);
 void write_view(const ArrayRef& from, const backends::View& to, const char* role,
                 const std::string& name);
 
+/// As `write_view` for an input, into the first corner of a larger tensor. The rest becomes zeros.
+void write_padded(const ArrayRef& from, const backends::View& to, const std::string& name);
+
+/// Whether `inner` has the rank of `outer`, and no longer axis.
+bool fits_inside(Dims inner, Dims outer);
+
 /// A new dense tensor of `dtype`, written as by `write_view`.
 backends::View dense_copy(const ArrayRef& from, DType dtype, const char* role,
                           const std::string& name);

@@ -109,7 +109,7 @@ runtime::Lease Payload::lease() const {
 py::object copy_outputs(const runtime::RequestState& request, bool by_name) {
   const std::vector<NamedTensor>& outputs = request.outputs;
   const auto copy = [&](std::size_t i) {
-    return copy_to_array(runtime::array_of(outputs[i].tensor.view()), request.result_dtypes[i]);
+    return copy_to_array(request.result(i), request.result_dtypes[i]);
   };
   if (by_name) {
     py::dict results;

@@ -61,6 +61,7 @@ def test_inputs_that_disagree_are_the_callers_error():
         aneext.compile(g, device="cpu")(np.ones(2), np.ones(3))
 
 
+@pytest.mark.filterwarnings("ignore:this program has been compiled")
 def test_the_engine_keeps_the_eight_used_last(double):
     before = double.count("programs")
     program = aneext.compile(FREE)

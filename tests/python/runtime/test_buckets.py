@@ -1,0 +1,137 @@
+"""`buckets=`: calls are padded to a few sizes. Expected values are NumPy's, with no padding."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import aneext
+from engine_cases import Counts
+from engine_checks import normal
+
+BUCKETS = {"length": (16, 4, 9)}
+
+
+def attention():
+    g = aneext.Graph()
+    x, keep = g.input("x", ("batch", "length", 8)), g.input("keep", ("batch", 1, "length"), "int32")
+    y = g.attention(x, x, x, keep > 0)
+    g.output("y", y)
+    g.output("first", y[:, 0])
+    return g
+
+
+def feed(length, batch=1):
+    return {"x": normal(batch, length, 8), "keep": np.ones((batch, 1, length), np.int32)}
+
+
+def assert_right(results, x):
+    weights = np.exp(x @ x.swapaxes(1, 2) / 8**0.5)
+    expected = weights / weights.sum(-1, keepdims=True) @ x
+    assert results["y"].shape == x.shape
+    np.testing.assert_allclose(results["y"], expected, atol=0.01)
+    np.testing.assert_allclose(results["first"], expected[:, 0], atol=0.01)
+
+
+def over_length(build, *trailing):
+    g = aneext.Graph()
+    g.output("y", build(g, g.input("x", (*trailing, "length"))))
+    return g
+
+
+def test_every_length_is_right_with_no_further_compile(double):
+    program = aneext.compile(attention(), buckets=BUCKETS, cache=False)
+    counts = Counts(double)
+    feeds = [feed(length) for length in (*range(16, 0, -1), 3, 4, 3)]
+    with program.queue() as queue:
+        for results in (map(program.run, feeds), queue.map(feeds)):
+            for result, inputs in zip(results, feeds, strict=True):
+                assert_right(result, inputs["x"])
+    assert (counts.compiles, counts.evaluations, program.stats.cpu_runs) == (0, 2 * len(feeds), 0)
+
+
+def test_buckets_are_saved_pickled_and_kept_by_specialize(tmp_path):
+    program = aneext.compile(attention(), device="cpu", buckets=BUCKETS)
+    program.save(tmp_path)
+    copies = [aneext.compile(tmp_path, device="cpu"), pickle.loads(pickle.dumps(program))]
+    for copy in (*copies, program.specialize({"batch": 2})):
+        assert_right(copy.run(feed(5, 2)), feed(5, 2)["x"])
+        with pytest.raises(aneext.InputError, match='"length" is 17, past its last bucket of 16'):
+            copy.run(feed(17, 2))
+    assert_right(program.specialize({"length": 20}).run(feed(20)), feed(20)["x"])
+
+
+def test_a_mask_of_floats_passes_the_comparison():
+    g = aneext.Graph()
+    x, keep = g.input("x", ("batch", "length", 8)), g.input("keep", ("batch", 1, "length"))
+    y = g.attention(x, x, x, (1 - keep) * -1e4)
+    g.output("y", y)
+    g.output("first", y[:, 0])
+    program = aneext.compile(g, device="cpu", buckets=BUCKETS, shapes={"batch": 2})
+    assert_right(program.run(feed(5, 2)), feed(5, 2)["x"])
+
+
+def test_padding_hides_no_disagreement_between_inputs():
+    program = aneext.compile(attention(), device="cpu", buckets=BUCKETS)
+    with pytest.raises(aneext.InputError, match='"length" is 5 in input "x", but 6'):
+        program(feed(5)["x"], feed(6)["keep"])
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(st.integers(1, 4), st.integers(1, 3), st.lists(st.integers(4, 24), min_size=1, max_size=4))
+def test_outputs_of_other_lengths_are_trimmed(width, stride, lengths):
+    kernel = normal(1, 1, width)
+    g = over_length(lambda g, x: g.conv(x, kernel, strides=[stride], pad_type="valid"), 1, 1)
+    program = aneext.compile(g, device="cpu", buckets={"length": (8, 24)})
+    for length in lengths:
+        x = normal(1, 1, length)
+        expected = np.correlate(x[0, 0], kernel[0, 0])[::stride]
+        np.testing.assert_allclose(program(x)[0, 0], expected, atol=1e-5, strict=True)
+
+
+def summed_into_a_state(g, x):
+    g.write_state(g.state("total", (1,), "float32"), g.reduce_sum(x + 1, [0], True))
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda g, x: g.reduce_mean(x, [0]),
+        lambda g, x: g.reduce_min(x, [0]),
+        lambda g, x: g.reduce_max(x, [0]),
+        lambda g, x: g.softmax(x, 0),
+        lambda g, x: g.reverse(x, [0]),
+        lambda g, x: g.concat([x, x], 0),
+        summed_into_a_state,
+    ],
+    ids=["mean", "min", "max", "softmax", "reverse", "concat", "state"],
+)
+@pytest.mark.parametrize("sizes", [(4,), (512,)], ids=str)
+def test_a_model_that_padding_changes_raises(build, sizes):
+    with pytest.raises(aneext.InputError, match=r'cannot pad "length" with zeros.* changes by'):
+        aneext.compile(over_length(build), device="cpu", buckets={"length": sizes})
+
+
+def test_an_output_whose_length_depends_on_values_raises():
+    with pytest.raises(aneext.InputError, match='depends on the values of "x"'):
+        aneext.compile(over_length(lambda g, x: g.non_zero(x)), buckets={"length": (4,)})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"buckets": {"width": (4,)}}, 'no input has a free dimension named "width"'),
+        ({"buckets": BUCKETS, "shapes": {"length": 4}}, "no input has a free dimension"),
+        ({"buckets": {"length": ()}}, "must be positive sizes"),
+        ({"buckets": {"length": (0, 4)}}, "must be positive sizes"),
+        ({"buckets": {"length": 4}}, "must be a sequence of integers"),
+        ({"buckets": {"length": range(1, 34)}}, "32 combinations"),
+        ({"buckets": BUCKETS, "verbatim": True}, "verbatim"),
+    ],
+)
+def test_wrong_buckets(options, message):
+    with pytest.raises(aneext.InputError, match=message):
+        aneext.compile(attention(), device="cpu", **options)
