@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "mil/walk.hpp"
 #include "runtime/buckets.hpp"
+#include "runtime/padding_check.hpp"
 #include "runtime/program_state.hpp"
 #include "runtime/samples.hpp"
 #include "runtime/source.hpp"
@@ -95,7 +96,7 @@ Program compile(const Source& source, const CompileOptions& options) {
     if (options.io_dtype)
       function = transforms::with_io_dtype(std::move(function), *options.io_dtype);
     set_buckets(function, options.buckets);
-    require_padding_to_be_harmless(function, resolved.load);
+    check_padding(function, resolved.load);
     // A guard may calibrate it later, and a calibration goes by names.
     if (options.guard && resolved.plan.chip) mil::name_values(function);
     calibrate(function, options.samples, options.cpu_ops, resolved.plan.chip, resolved.allow_cpu);

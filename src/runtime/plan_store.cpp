@@ -1,7 +1,11 @@
 #include "runtime/plan_store.hpp"
 
+#include <unistd.h>
+
 #include <mutex>
 #include <utility>
+
+#include "runtime/queue/waiting.hpp"
 
 namespace aneext::runtime {
 namespace {
@@ -22,6 +26,14 @@ void merge_calibration(mil::Calibration& into, const mil::Calibration& more) {
 }
 
 }  // namespace
+
+PlanStore::Turn::Turn(PlanStore& store) : store_(store) {
+  const long process = getpid();
+  poll_until([&] {
+    throw_if_stopped();
+    return store.compiling_process_.exchange(process) != process;
+  });
+}
 
 void PlanStore::require_open() const {
   if (is_closed_) throw Error("the program is closed");

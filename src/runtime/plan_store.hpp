@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -31,6 +32,19 @@ class PlanStore {
   void store_calibration_in(mil::Function& function);
   void close();
 
+  /// Background compiles take turns, so that one whose shape has been dropped never starts. The
+  /// wait ends by throwing if this thread is to stop.
+  class Turn {
+   public:
+    explicit Turn(PlanStore& store);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() { store_.compiling_process_.store(0); }
+
+   private:
+    PlanStore& store_;
+  };
+
   /// Null until there is a plan.
   std::shared_ptr<const std::vector<Segment>> placement() const;
   /// Only what concerns compiling and loading.
@@ -39,6 +53,7 @@ class PlanStore {
  private:
   void require_open() const;
 
+  std::atomic<long> compiling_process_ = 0;  ///< A forked child does not wait for its parent.
   SlowMutex mutex_;
   // Guarded by `mutex_`.
   Parameters parameters_;

@@ -7,6 +7,7 @@
 #include "core/warning.hpp"
 #include "runtime/buckets.hpp"
 #include "runtime/names.hpp"
+#include "runtime/padding_check.hpp"
 #include "runtime/queue/waiting.hpp"
 
 namespace aneext::runtime {
@@ -51,7 +52,14 @@ ProgramState::ProgramState(mil::Function function, ProgramOptions options, doubl
   describe_ports();
   const std::vector<Shapes> buckets = bucket_shapes(function_);
   buckets_ = buckets.size();
-  for (const Shapes& shapes : buckets) find_or_load({shapes});
+  for (const Shapes& shapes : buckets) {
+    try {
+      find_or_load({shapes});
+    } catch (const InputError&) {
+      // The size of 1 for another free dimension was our guess.
+      if (!has_unbucketed_dims(function_)) throw;
+    }
+  }
   if (!is_fixed_) return;
   const std::shared_ptr<SpecializedProgram> specialized = find_or_load({});
   inputs = specialized->inputs;
@@ -117,10 +125,11 @@ ProgramState::Call ProgramState::prepare_call(std::span<const ArrayRef> arrays) 
     const std::size_t index = find_name(inputs, name);
     fixed.values[name] = constant_of(dense_copy(arrays[index], inputs[index].dtype, "input", name));
   }
-  return buckets_ > 0 ? prepare_padded_call(fixed.shapes) : Call{find_or_load(fixed)};
+  return buckets_ > 0 ? prepare_padded_call(fixed.shapes, arrays) : Call{find_or_load(fixed)};
 }
 
-ProgramState::Call ProgramState::prepare_padded_call(const Shapes& shapes) {
+ProgramState::Call ProgramState::prepare_padded_call(const Shapes& shapes,
+                                                     std::span<const ArrayRef> arrays) {
   constexpr std::size_t kMostPaddings = 4096;
   Padding padding;
   {
@@ -145,7 +154,29 @@ ProgramState::Call ProgramState::prepare_padded_call(const Shapes& shapes) {
     fail<InputError>("output ", quote(outputs[i].name), " of the shape ", shape,
                      " cannot be cut from its bucket's ", call.specialized->outputs[i].shape);
   }
+  if (padding.padded != shapes) check_first_padding(*call.specialized, arrays);
   return call;
+}
+
+// Made-up inputs can miss what real ones show, such as a length that is given as a number.
+void ProgramState::check_first_padding(SpecializedProgram& specialized,
+                                       std::span<const ArrayRef> arrays) {
+  const std::uint64_t version = parameter_version_.load();
+  if (const BriefLock lock; specialized.padding_checked_at == version) return;
+  compiler::NamedInputs given;
+  bool is_blank = true;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const backends::View copy = dense_copy(arrays[i], inputs[i].dtype, "input", inputs[i].name);
+    is_blank = is_blank && extremes_of(copy).is_zero();
+    given[inputs[i].name] = constant_of(copy);
+  }
+  if (is_blank) return;
+  const mil::Function function = snapshot();
+  const std::lock_guard slow_lock(mutex_);
+  require_open();
+  check_padding(function, given, options_.load);
+  const BriefLock lock;
+  specialized.padding_checked_at = version;
 }
 
 std::shared_ptr<SpecializedProgram> ProgramState::specialized_for(const Tensors& bound) {
@@ -242,12 +273,11 @@ std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Special
   std::shared_ptr<SpecializedProgram> specialized =
       load_specialized(function, {options_, store_, core}, suspects_, report);
   specialized->fixed = fixed;
-  if (report.compiled_segments > 0 &&
+  if ((report.compiled_segments > 0 || (options_.background && uses_engine_)) &&
       ++shapes_compiled_ == std::max(kMaxEngineSpecializations, buckets_) + 1) {
-    report.warnings.push_back(cat("this program has been compiled for the Neural Engine at ",
-                                  shapes_compiled_,
-                                  " sets of shapes, more than it keeps, and calls have waited for "
-                                  "that; give compile buckets, or use the device \"cpu\""));
+    report.warnings.push_back(cat(
+        "this program has been compiled for the Neural Engine at ", shapes_compiled_,
+        " sets of shapes, more than it keeps; give compile buckets, or use the device \"cpu\""));
   }
 
   const BriefLock lock;
@@ -288,6 +318,7 @@ void ProgramState::set_parameters(const NamedArrays& arrays) {
   const Slots::Pause pause(core->slots);
   require_open();
   store_->set_parameters(staged);
+  ++parameter_version_;
 }
 
 bool ProgramState::ready(std::optional<Seconds> timeout) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -68,13 +69,15 @@ class ProgramState {
   std::shared_ptr<SpecializedProgram> load(const transforms::Specialization& fixed,
                                            LoadReport& report);
   void make_room();
-  Call prepare_padded_call(const Shapes& shapes);
+  Call prepare_padded_call(const Shapes& shapes, std::span<const ArrayRef> arrays);
+  void check_first_padding(SpecializedProgram& specialized, std::span<const ArrayRef> arrays);
 
   std::vector<std::string> shape_inputs_;
   Shapes default_shapes_;
   bool is_fixed_ = true;     ///< One specialisation serves every call.
   bool by_shapes_ = true;    ///< The shapes of the inputs say which serves a call.
   std::size_t buckets_ = 0;  ///< How many combinations there are.
+  std::atomic<std::uint64_t> parameter_version_ = 1;
   const bool uses_engine_;
   const double seconds_before_;
   const std::shared_ptr<PlanStore> store_;

@@ -164,10 +164,13 @@ class RequestBuilder {
           {bind_copy(view(carry.from), view(carry.to), cat("input ", quote(carry.input)))});
     }
     if (specialized_.guard) {
-      request->guarded = {
-          .guard = specialized_.guard.get(),
-          .ports = {views_at(plan_.inputs), views_at(plan_.outputs), views_at(plan_.states)},
-          .carries = carried_.size()};
+      request->guarded = {.guard = specialized_.guard.get(),
+                          .ports = {views_at(plan_.inputs),
+                                    views_at(plan_.outputs),
+                                    views_at(plan_.states),
+                                    {},
+                                    &request->trimmed_shapes},
+                          .carries = carried_.size()};
       for (const compiler::PlanPort& input : plan_.inputs)
         request->guarded.ports.is_carried.push_back(
             std::ranges::count(carried_, input.tensor, &Carry::to) > 0);

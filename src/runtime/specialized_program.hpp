@@ -31,6 +31,7 @@ struct SpecializedProgram {
   std::vector<std::shared_ptr<RequestState>> idle_requests = {};
   bool builds_quickly = false;  ///< Whether a new one costs little.
   std::uint64_t last_use = 0;
+  std::uint64_t padding_checked_at = 0;  ///< The version of the parameters; 0 for never.
 };
 
 /// What the specialisations of one program share.

@@ -112,15 +112,19 @@ void Guard::load_in_background() {
     Planned planned;
     std::exception_ptr failure;
     try {
+      const PlanStore::Turn turn(*replanning.store);
       planned = replanning.load(warnings);
-    } catch (const std::exception&) {
+    } catch (const std::exception& error) {
       failure = std::current_exception();
+      if (replanning.options.may_fall_back)
+        warnings.push_back(cat("using the CPU, because ", error.what()));
     }
     const std::shared_ptr<Guard> guard = self.lock();
     if (!guard || stop_flag->load()) return;
     for (std::string& warning : warnings)
       guard->core_->mailbox.post(std::move(warning), WarningKind::General);
     if (!failure) return guard->install(std::move(planned));
+    if (replanning.options.may_fall_back) return;
     const BriefLock lock;
     guard->failure_ = failure;
     guard->generation_.fetch_add(1, std::memory_order_release);

@@ -8,6 +8,7 @@
 #include "compiler/precision/survey.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
+#include "mil/rearrange.hpp"
 
 namespace aneext::runtime {
 namespace {
@@ -89,16 +90,24 @@ Inspection::Verdict Inspection::judge(const Route& route, const mil::Function& f
     compiler::Constants got;
     for (const backends::View& output : route.ports().outputs) got.push_back(copied(output));
     for (const backends::View& state : route.next_states()) got.push_back(constant_of(state));
+    compiler::Constants expected = expected_;
+    const std::shared_ptr<const std::vector<Shape>>& trimmed = *route.ports().trimmed_shapes;
+    for (std::size_t i = 0; trimmed && i < trimmed->size(); ++i) {
+      const Shape& shape = (*trimmed)[i];
+      for (mil::ConstantPtr* result : {&expected[i], &got[i]}) {
+        if (element_count(shape) > 0) *result = mil::sliced(*result, Shape(shape.size()), shape);
+      }
+    }
     const bool is_random = compiler::draws_random_numbers(function);
-    const compiler::Judgement judgement =
-        is_random ? compiler::Judgement{}
-                  : compiler::judge(function, arguments_, expected_, got,
-                                    compiler::tolerance_for(function));
+    const compiler::Judgement judgement = is_random
+                                              ? compiler::Judgement{}
+                                              : compiler::judge(function, arguments_, expected, got,
+                                                                compiler::tolerance_for(function));
     verdict.error = judgement.error;
     verdict.holds = !judgement.stray;
     if (const std::optional<std::size_t> index = judgement.stray) {
       verdict.cause =
-          describe_stray(function, plan, *index, judgement.error_of_stray, *expected_[*index]);
+          describe_stray(function, plan, *index, judgement.error_of_stray, *expected[*index]);
     } else if (is_random || judgement.choices_differ) {
       const compiler::Sample sample{function, arguments_};
       verdict.error = std::max(verdict.error, kAssumedError);

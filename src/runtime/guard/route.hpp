@@ -16,6 +16,8 @@ struct PortViews {
   std::vector<backends::View> outputs = {};
   std::vector<backends::View> states = {};
   std::vector<bool> is_carried = {};  ///< For each input.
+  /// The request's own, which says in each run how much of each output is no padding.
+  const std::shared_ptr<const std::vector<Shape>>* trimmed_shapes = nullptr;
 };
 
 /// One plan over a request's tensors, copying those that it cannot take as they lie. Its steps

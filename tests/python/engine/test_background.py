@@ -106,6 +106,28 @@ def test_the_device_decides_what_a_failure_means(double):
             attempt()
 
 
+def test_shapes_that_are_dropped_while_they_wait_are_never_compiled(double):
+    program = aneext.compile(doubling((None, 3)), background=True, cache=False)
+    double.set(compile_seconds=0.05)
+    counts = Counts(double)
+    with pytest.warns(RuntimeWarning, match="give compile buckets"):
+        for rows in range(1, 101):
+            program(np.ones((rows, 3)))
+    assert program.ready(30)
+    assert 8 <= counts.compiles < 50
+
+
+def test_auto_stays_on_the_cpu_with_a_parameter_that_the_engine_cannot_hold(double):
+    g = aneext.Graph()
+    g.output("y", g.input("x", (4,)) * g.parameter("gain", np.float32(1)))
+    double.set(compile_seconds=0.3)
+    program = aneext.compile(g, background=True, cache=False)
+    program.set_parameters({"gain": 1e6})
+    with pytest.warns(RuntimeWarning, match="using the CPU.*does not fit float16"):
+        assert program.ready()
+    assert (program(np.ones(4)) == 1e6).all()
+
+
 def test_closing_ends_a_wait(double):
     double.set(compile_seconds=0.5)
     program = compile_affine(background=True, cache=False)

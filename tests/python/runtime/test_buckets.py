@@ -105,14 +105,52 @@ def summed_into_a_state(g, x):
         lambda g, x: g.softmax(x, 0),
         lambda g, x: g.reverse(x, [0]),
         lambda g, x: g.concat([x, x], 0),
+        lambda g, x: g.reduce_mean(x[:3], [0]),
+        lambda g, x: g.reduce_argmax(g.reduce_mean(x, [0], True) * np.float32([1, 2]), 0),
         summed_into_a_state,
     ],
-    ids=["mean", "min", "max", "softmax", "reverse", "concat", "state"],
+    ids=["mean", "min", "max", "softmax", "reverse", "concat", "first three", "choice", "state"],
 )
 @pytest.mark.parametrize("sizes", [(4,), (512,)], ids=str)
 def test_a_model_that_padding_changes_raises(build, sizes):
-    with pytest.raises(aneext.InputError, match=r'cannot pad "length" with zeros.* changes by'):
+    with pytest.raises(aneext.InputError, match=r'cannot pad input "x" with zeros.* changes by'):
         aneext.compile(over_length(build), device="cpu", buckets={"length": sizes})
+
+
+def test_padding_that_lands_in_the_middle_raises():
+    with pytest.raises(aneext.InputError, match="changes by"):
+        aneext.compile(over_length(lambda g, x: x.reshape(-1), "batch"), buckets={"length": (8,)})
+
+
+def test_a_real_call_shows_what_made_up_inputs_do_not():
+    g = aneext.Graph()
+    a, b = (g.input(name, ("length",)) for name in "ab")
+    g.output("y", g.reduce_mean((a - b) * g.parameter("gain", np.float32(0)), [0]))
+    program = aneext.compile(g, device="cpu", buckets={"length": (8,)})
+    assert program(np.ones(5), np.zeros(5)) == 0
+    program.set_parameters({"gain": 1})
+    assert program(np.ones(8), np.zeros(8)) == 1
+    assert program(np.zeros(5), np.zeros(5)) == 0
+    for _ in range(2):
+        with pytest.raises(aneext.InputError, match=r"from \(5,\) to \(8,\).* changes by"):
+            program(np.ones(5), np.zeros(5))
+
+
+def test_the_guard_judges_only_what_is_no_padding():
+    program = aneext.compile(
+        over_length(lambda g, x: x - 300), emulate="M1", buckets={"length": (32,)}
+    )
+    x = 300 + normal(20) * np.float32(0.2)
+    with pytest.warns(aneext.PrecisionWarning):
+        np.testing.assert_allclose(program(x), x - 300, atol=1e-4)
+
+
+def test_another_free_dimension_need_not_take_a_size_of_one():
+    g = over_length(
+        lambda g, x: g.conv(x, np.ones((1, 1, 3, 3), "f4"), pad_type="valid"), 1, 1, "rows"
+    )
+    program = aneext.compile(g, device="cpu", buckets={"length": (16,)})
+    np.testing.assert_array_equal(program(np.ones((1, 1, 4, 5))), np.full((1, 1, 2, 3), 9))
 
 
 def test_an_output_whose_length_depends_on_values_raises():
