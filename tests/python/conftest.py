@@ -4,6 +4,7 @@ So `device="auto"` means the engine, and a test that means the CPU says `device=
 """
 
 import gc
+import signal
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,14 @@ def _private_settings(tmp_path_factory):
         patch.setenv("ANEEXT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ANEEXT_DOUBLE_CACHE", str(tmp_path_factory.mktemp("daemon")))
         yield
+
+
+@pytest.fixture
+def ctrl_c():
+    """Makes SIGINT raise, which it does not in a suite that a shell started in the background."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

@@ -287,7 +287,7 @@ def test_findings_are_kept_for_good_once_two_searches_agree(double):
         age_verdicts()
 
 
-def test_ctrl_c_ends_a_search_before_its_next_compile(double):
+def test_ctrl_c_ends_a_search_before_its_next_compile(double, ctrl_c):
     def interrupt():
         double.wait_for("blocked", 1)  # The trivial program's first run.
         signal.raise_signal(signal.SIGINT)

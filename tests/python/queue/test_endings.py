@@ -80,16 +80,12 @@ WAITS = {
 
 
 @pytest.mark.parametrize("wait", WAITS)
-def test_ctrl_c_ends_a_wait(program, gate, wait):
+def test_ctrl_c_ends_a_wait(program, gate, wait, ctrl_c):
     queue = program.queue()
     futures = [queue.submit(full(i), wait=(gate, 1)) for i in range(127)]
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.02, os.kill, [os.getpid(), signal.SIGINT]).start()
-            WAITS[wait](program, queue, futures[0], gate)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.02, os.kill, [os.getpid(), signal.SIGINT]).start()
+        WAITS[wait](program, queue, futures[0], gate)
     assert queue.in_flight == 127
     gate.signal(1)
     assert [value_of(future.result()) for future in futures] == list(range(0, 254, 2))
