@@ -239,7 +239,8 @@ def report_double(double: Any, seconds: float) -> None:
         added = (statistics.median(ours) - statistics.median(direct)) / 1e9
         print(f"Simulated: request.run() adds {duration(added)} to the selector, at p50.")
 
-        double.set(service_seconds=SERVICE_SECONDS)
+        # Queued results have new memory, in which the guard would find no answer.
+        double.set(compute=1, service_seconds=SERVICE_SECONDS)
         with program.queue() as queue:
             stream = our_streams(queue)["submit, result"]
             stream(256)
