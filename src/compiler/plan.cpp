@@ -84,14 +84,14 @@ class PlanBuilder {
         }
       }
     }
-    const ValueSet masks = find_masks(body);
+    masks_ = find_masks(body);
     for (TensorId id = 0; id < body.params.size(); ++id) {
       const ValuePtr& param = body.params[id];
       own_[param.get()] = id;
       plan_.tensors[id].is_written_in_place = param->type.is_state();
       if (!read_on_engine_.contains(param.get())) continue;
       const TensorId surface = add_surface(param);
-      if (surface != id) plan_.steps.emplace_back(Copy{id, surface, masks.contains(param.get())});
+      if (surface != id) plan_.steps.emplace_back(Copy{id, surface, masks_.contains(param.get())});
     }
   }
 
@@ -129,10 +129,9 @@ class PlanBuilder {
   // After a logarithm or a softmax on the CPU, the engine's peaks no longer tell an input's size.
   void watch_inputs_of_cpu(GuardPlan& guard) const {
     const Prepared& prepared = compilation_.prepared();
-    const ValueSet masks = find_masks(prepared.body);
     for (const PlanPort& input : plan_.inputs) {
       const ValuePtr& param = prepared.body.params[input.tensor];
-      if (!is_float_tensor(param) || masks.contains(param.get()) ||
+      if (!is_float_tensor(param) || masks_.contains(param.get()) ||
           read_on_engine_.contains(param.get()))
         continue;
       PlanWatch& watch =
@@ -248,6 +247,7 @@ class PlanBuilder {
 
   const Compilation& compilation_;
   Plan plan_;
+  ValueSet masks_;
   ValueSet read_on_cpu_;
   ValueSet read_on_engine_;
   std::unordered_map<const mil::Value*, TensorId> own_;

@@ -50,26 +50,14 @@ class Trials {
  public:
   Trials(std::span<const Sample> samples, Chip chip, bool rehearses) : chip_(chip) {
     for (const Sample& sample : samples) {
-      Rehearsal rehearsal;
-      if (rehearses)
-        rehearsal = plan_rehearsal(sample.function, target_for(chip), sample.arguments);
-      for (const std::size_t index : rehearsal.near_ties)
-        near_ties.push_back(&sample.function.body.ops[index]);
-      Prepared unfolded{sample.function.body};
-      unfold_states(unfolded);
-      const Runner exact(function_of(sample.function, std::move(unfolded.body)));
-      const auto add = [&](const Constants& arguments, double allowed) {
-        Constants overwritten = arguments;
-        cases_.push_back({&sample.function, arguments, exact.run(overwritten), allowed});
-      };
-      const double tolerance = tolerance_for(sample.function);
-      add(sample.arguments, tolerance);
-      for (const Constants& variation : rehearsal.variations) {
-        add(variation, std::max(tolerance, kVariationTolerance));
-        // It has left the inputs that the model is made for.
-        if (!std::ranges::all_of(cases_.back().expected, is_finite)) cases_.pop_back();
-      }
+      add_cases(sample, rehearses
+                            ? plan_rehearsal(sample.function, target_for(chip), sample.arguments)
+                            : Rehearsal{});
     }
+  }
+
+  Trials(const Sample& sample, Chip chip, const Rehearsal& rehearsal) : chip_(chip) {
+    add_cases(sample, rehearsal);
   }
 
   /// Null if the outputs hold in every case.
@@ -93,6 +81,25 @@ class Trials {
   std::vector<const Op*> near_ties;
 
  private:
+  void add_cases(const Sample& sample, const Rehearsal& rehearsal) {
+    for (const std::size_t index : rehearsal.near_ties)
+      near_ties.push_back(&sample.function.body.ops[index]);
+    Prepared unfolded{sample.function.body};
+    unfold_states(unfolded);
+    const Runner exact(function_of(sample.function, std::move(unfolded.body)));
+    const auto add = [&](const Constants& arguments, double allowed) {
+      Constants overwritten = arguments;
+      cases_.push_back({&sample.function, arguments, exact.run(overwritten), allowed});
+    };
+    const double tolerance = tolerance_for(sample.function);
+    add(sample.arguments, tolerance);
+    for (const Constants& variation : rehearsal.variations) {
+      add(variation, std::max(tolerance, kVariationTolerance));
+      // It has left the inputs that the model is made for.
+      if (!std::ranges::all_of(cases_.back().expected, is_finite)) cases_.pop_back();
+    }
+  }
+
   static bool is_finite(const mil::ConstantPtr& constant) {
     return std::ranges::all_of(constant->floats(), [](float x) { return std::isfinite(x); });
   }
@@ -276,8 +283,9 @@ bool outputs_hold(const mil::Calibration& calibration, std::span<const Sample> s
 
 std::string rehearse(const Sample& sample, Chip chip) {
   const mil::Function& function = sample.function;
-  if (plan_rehearsal(function, target_for(chip), sample.arguments).variations.empty()) return {};
-  const Trials trials({&sample, 1}, chip, true);
+  const Rehearsal rehearsal = plan_rehearsal(function, target_for(chip), sample.arguments);
+  if (rehearsal.variations.empty()) return {};
+  const Trials trials(sample, chip, rehearsal);
   const mil::Calibration calibration = mil::calibration_in(function.attributes);
   for (const Op* op : trials.near_ties) {
     if (op->results.empty() || calibration.cpu_ops.contains(op->results[0]->name)) continue;

@@ -21,11 +21,10 @@ constexpr std::size_t kMostHeldBytes = std::size_t{64} << 20;
 constexpr const char* kAvoidTheCost =
     " To avoid this cost, give compile a few typical inputs as samples.";
 
-std::size_t ops_on_cpu(const LoadedPlan& loaded) {
+std::size_t ops_on_cpu(LoadedPlan& loaded) {
   std::size_t count = 0;
-  for (const compiler::Step& step : loaded.plan.steps) {
-    const auto* segment = std::get_if<compiler::Segment>(&step);
-    if (segment != nullptr && segment->device == Device::Cpu) count += segment->ops.size();
+  for (const compiler::Segment* segment : loaded.plan.segments()) {
+    if (segment->device == Device::Cpu) count += segment->ops.size();
   }
   return count;
 }
@@ -34,10 +33,9 @@ bool is_zeros(const mil::Constant& constant) {
   return std::ranges::all_of(constant.floats(), [](float x) { return x == 0; });
 }
 
-bool uses_engine(const LoadedPlan& loaded) {
-  return std::ranges::any_of(loaded.plan.steps, [](const compiler::Step& step) {
-    const auto* segment = std::get_if<compiler::Segment>(&step);
-    return segment != nullptr && segment->device != Device::Cpu;
+bool uses_engine(LoadedPlan& loaded) {
+  return std::ranges::any_of(loaded.plan.segments(), [](const compiler::Segment* segment) {
+    return segment->device != Device::Cpu;
   });
 }
 
