@@ -27,6 +27,25 @@ void for_each_operand(const Op& op, const std::function<void(const ValuePtr&)>& 
   }
 }
 
+void for_each_outer_operand(const Op& op, const std::function<void(const ValuePtr&)>& visit) {
+  std::unordered_set<const Value*> inner;
+  const auto add_params = [&](const Op& owner) {
+    for (const Block& block : owner.blocks) {
+      for (const ValuePtr& param : block.params) inner.insert(param.get());
+    }
+  };
+  add_params(op);
+  for (const Block& block : op.blocks) {
+    for_each_op(block, [&](const Op& nested) {
+      add_params(nested);
+      for (const ValuePtr& result : nested.results) inner.insert(result.get());
+    });
+  }
+  for_each_operand(op, [&](const ValuePtr& value) {
+    if (!inner.contains(value.get())) visit(value);
+  });
+}
+
 void for_each_op(const Block& block, const std::function<void(const Op&)>& visit) {
   for (const Op& op : block.ops) {
     visit(op);

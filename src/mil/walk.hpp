@@ -10,6 +10,9 @@ namespace aneext::mil {
 /// Visits everything that `op` reads: its arguments, and the operands and results of its blocks.
 void for_each_operand(const Op& op, const std::function<void(const ValuePtr&)>& visit);
 
+/// The same, but for the values that its blocks define themselves.
+void for_each_outer_operand(const Op& op, const std::function<void(const ValuePtr&)>& visit);
+
 /// Visits the ops of `block` and of the blocks inside them, each before those that it contains.
 void for_each_op(const Block& block, const std::function<void(const Op&)>& visit);
 

@@ -8,6 +8,7 @@
 
 #include "core/shape.hpp"
 #include "core/text.hpp"
+#include "transforms/shape_sources.hpp"
 #include "transforms/specialize.hpp"
 
 namespace aneext::runtime {

@@ -53,6 +53,13 @@ Lease::Lease(std::shared_ptr<SpecializedProgram> specialized)
   fill({});
 }
 
+Lease Lease::unfilled(std::shared_ptr<SpecializedProgram> specialized) {
+  Lease lease;
+  lease.specialized_ = std::move(specialized);
+  lease.take();
+  return lease;
+}
+
 Lease Lease::if_quick(ProgramState& program, std::span<const ArrayRef> inputs) {
   Lease lease;
   {

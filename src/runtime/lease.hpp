@@ -24,6 +24,9 @@ class Lease {
   /// A request of `specialized` that holds zeros.
   explicit Lease(std::shared_ptr<SpecializedProgram> specialized);
 
+  /// A request of `specialized` that holds whatever its last run left.
+  static Lease unfilled(std::shared_ptr<SpecializedProgram> specialized);
+
   /// As the first constructor, where that is sure to be quick: small arrays, and a request at hand
   /// or cheap to build. Otherwise the lease is empty.
   static Lease if_quick(ProgramState& program, std::span<const ArrayRef> inputs);

@@ -10,12 +10,15 @@
 // From a function of fixed shapes to a plan whose segments are loaded where the options allow.
 namespace aneext::runtime {
 
+/// A stage's number, after those of the stages that it lies in. Empty for a whole program.
+using StagePath = std::vector<std::size_t>;
+
 /// The checked options of `compile`, and the caches that a program's specialisations share.
 struct ProgramOptions {
   bool uses_engine() const { return engine != nullptr && engine->device() != Device::Cpu; }
   /// The same options, but with the whole model on the CPU.
   ProgramOptions on_cpu(std::string reason) const {
-    return {.plan = {.cpu_reason = std::move(reason)}, .load = load};
+    return {.plan = {.cpu_reason = std::move(reason)}, .load = load, .stage = stage};
   }
 
   bool background = false;    ///< The CPU stands in while the engine's plan is loaded.
@@ -24,6 +27,7 @@ struct ProgramOptions {
   const backends::Backend* engine = nullptr;  ///< Real or emulated. Set if `plan.chip` is.
   compiler::PlanOptions plan = {};
   backends::LoadOptions load = {};
+  StagePath stage = {};  ///< What is being loaded.
 };
 
 struct LoadReport {

@@ -14,6 +14,14 @@ void Mailbox::post(std::string message, WarningKind kind, const void* address) {
   has_mail_.store(true);
 }
 
+void Mailbox::forward(const void* from, const void* to) {
+  if (!has_mail_.load()) return;
+  const BriefLock lock;
+  for (Letter& letter : mail_) {
+    if (letter.address == from) letter.address = to;
+  }
+}
+
 void Mailbox::deliver_all(const void* address) {
   for (;;) {
     Letter next;

@@ -16,6 +16,9 @@ class Mailbox {
   void post(std::string message, WarningKind kind, const void* address = nullptr);
   bool has_warned_of_precision() const { return has_warned_of_precision_.load(); }
 
+  /// Gives what is for one request to another.
+  void forward(const void* from, const void* to);
+
   /// Throws as `warn` does.
   void deliver(const void* address) {
     if (has_mail_.load(std::memory_order_relaxed)) deliver_all(address);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
@@ -39,7 +40,8 @@ void PlanStore::require_open() const {
   if (is_closed_) throw Error("the program is closed");
 }
 
-std::shared_ptr<LoadedPlan> PlanStore::add(compiler::Plan plan, const LoadReport& report,
+std::shared_ptr<LoadedPlan> PlanStore::add(compiler::Plan plan, const StagePath& stage,
+                                           const LoadReport& report,
                                            const mil::Calibration* learned) {
   const std::lock_guard slow_lock(mutex_);
   require_open();
@@ -49,16 +51,35 @@ std::shared_ptr<LoadedPlan> PlanStore::add(compiler::Plan plan, const LoadReport
   if (loaded->envelope && parameters_.values().empty()) loaded->envelope->admit_samples();
   std::erase_if(living_, [](const auto& other) { return other.expired(); });
   living_.push_back(loaded);
-  auto placement = std::make_shared<const std::vector<Segment>>(placement_of(loaded->plan));
+  set_placement(stage, placement_of(loaded->plan));
 
   const BriefLock lock;
-  placement_.swap(placement);
-  for (const Segment& segment : *placement_) engine_segments_ += segment.device == Device::Ane;
+  for (const Segment& segment : stages_.at(stage))
+    engine_segments_ += segment.device == Device::Ane;
   compiled_segments_ += report.compiled_segments;
   stats_.cache_hit = engine_segments_ > 0 && compiled_segments_ == 0;
   stats_.compile_time += report.compile_seconds;
   stats_.load_time += report.load_seconds;
   return loaded;
+}
+
+void PlanStore::place(const StagePath& stage, std::vector<Segment> segments) {
+  const std::lock_guard lock(mutex_);
+  set_placement(stage, std::move(segments));
+}
+
+void PlanStore::set_placement(const StagePath& stage, std::vector<Segment> segments) {
+  // It replaces the stages that it lies in, and those that lie in it.
+  std::erase_if(stages_, [&](const auto& other) {
+    const auto [mine, theirs] = std::ranges::mismatch(stage, other.first);
+    return mine == stage.end() || theirs == other.first.end();
+  });
+  stages_[stage] = std::move(segments);
+  std::vector<Segment> all;
+  for (const auto& entry : stages_) all.insert(all.end(), entry.second.begin(), entry.second.end());
+  auto placement = std::make_shared<const std::vector<Segment>>(std::move(all));
+  const BriefLock lock;
+  placement_.swap(placement);
 }
 
 ParameterValues PlanStore::stage(const NamedArrays& arrays) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -18,10 +19,14 @@ class PlanStore {
  public:
   explicit PlanStore(const mil::Function& function) : parameters_(function) {}
 
-  /// From now on the plan follows the parameters, and its placement is the program's. `learned` is
-  /// the calibration that a guard made it with, which later plans get too.
-  std::shared_ptr<LoadedPlan> add(compiler::Plan plan, const LoadReport& report,
+  /// From now on the plan follows the parameters, and its placement is that of `stage`. `learned`
+  /// is the calibration that a guard made it with, which later plans get too.
+  std::shared_ptr<LoadedPlan> add(compiler::Plan plan, const StagePath& stage,
+                                  const LoadReport& report,
                                   const mil::Calibration* learned = nullptr);
+
+  /// For a stage that has no plan yet.
+  void place(const StagePath& stage, std::vector<Segment> segments);
 
   /// Checks and converts new values, changing nothing. Throws `InputError`.
   ParameterValues stage(const NamedArrays& arrays);
@@ -52,6 +57,7 @@ class PlanStore {
 
  private:
   void require_open() const;
+  void set_placement(const StagePath& stage, std::vector<Segment> segments);
 
   std::atomic<long> compiling_process_ = 0;  ///< A forked child does not wait for its parent.
   SlowMutex mutex_;
@@ -59,6 +65,7 @@ class PlanStore {
   Parameters parameters_;
   std::vector<std::weak_ptr<LoadedPlan>> living_;
   mil::Calibration learned_;
+  std::map<StagePath, std::vector<Segment>> stages_;
   bool is_closed_ = false;
 
   // Guarded by `BriefLock`.

@@ -1,13 +1,23 @@
 #include "runtime/profile.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "runtime/guard/guard.hpp"
 #include "runtime/queue/waiting.hpp"
+#include "runtime/stages/staged_step.hpp"
 
 namespace aneext::runtime {
+namespace {
+
+StagedStep* stages_of(const RequestState& request) {
+  return request.steps.empty() ? nullptr
+                               : dynamic_cast<StagedStep*>(request.steps[0].binding.get());
+}
+
+}  // namespace
 
 void warm_up(const Lease& lease) {
   RequestState& request = *lease.request();
@@ -17,6 +27,8 @@ void warm_up(const Lease& lease) {
     for (const NamedTensor& state : request.states) zero_view(state.tensor.view());
     if (guard != nullptr) poll_until([&] { return !guard->is_planning(); });
   } while (request.is_outdated());
+  if (const StagedStep* stages = stages_of(request))
+    poll_until([guards = stages->guards()] { return !any_is_planning(guards); });
   request.warn_user();
 }
 
@@ -37,7 +49,7 @@ std::vector<ProfileEntry> profile(const Lease& lease) {
   std::vector<ProfileEntry> entries;
   int segments = 0;
   double start = 0;  // The time spent on `entries` is no part of the run.
-  for (const BoundStep& step : request.steps) {
+  const auto time_step = [&](const BoundStep& step) {
     const Stopwatch watch;
     std::vector<backends::OpTiming> ops = step.binding->profile();
     double duration = watch.seconds();
@@ -58,6 +70,12 @@ std::vector<ProfileEntry> profile(const Lease& lease) {
                          static_cast<double>(op.nanoseconds) * 1e-9});
     }
     start += duration;
+    return backends::RunReport{};
+  };
+  if (StagedStep* stages = stages_of(request)) {
+    stages->run_with(time_step);
+  } else {
+    std::ranges::for_each(request.steps, time_step);
   }
   return entries;
 }

@@ -9,12 +9,11 @@
 #include "runtime/names.hpp"
 #include "runtime/padding_check.hpp"
 #include "runtime/queue/waiting.hpp"
+#include "runtime/stages/staged_step.hpp"
 
 namespace aneext::runtime {
 namespace {
 
-// The whole machine can hold about 126 engine programs. Each has its own weights, emulated or not.
-constexpr std::size_t kMaxEngineSpecializations = 8;
 constexpr std::size_t kMaxCpuSpecializations = 32;
 
 TensorSpec declared_spec(const char* role, const std::string& name, const mil::Type& type) {
@@ -36,17 +35,13 @@ void require_shape(const char* role, const TensorSpec& spec, Dims shape) {
   }
 }
 
-bool same_specialization(const transforms::Specialization& a, const transforms::Specialization& b) {
-  const auto content = [](const auto& value) { return value.second->data.text(); };
-  return a.shapes == b.shapes && std::ranges::equal(a.values, b.values, {}, content, content);
-}
-
 }  // namespace
 
 ProgramState::ProgramState(mil::Function function, ProgramOptions options, double seconds)
     : uses_engine_(options.uses_engine()),
       seconds_before_(seconds),
       store_(std::make_shared<PlanStore>(function)),
+      loader_(std::make_shared<StageLoader>(options, store_, core)),
       function_(std::move(function)),
       options_(std::move(options)) {
   describe_ports();
@@ -78,14 +73,8 @@ void ProgramState::describe_ports() {
         declared_spec("output", function_.outputs[i], function_.body.results[i]->type));
   }
   if (options_.plan.verbatim) return;
-  shape_inputs_ = transforms::shape_inputs(function_);
-  for (const std::string& name : shape_inputs_) {
-    if (find_name(inputs, name) == inputs.size()) {
-      fail("a shape depends on the values of ", quote(name), ", which is a state or a parameter");
-    }
-  }
   default_shapes_ = transforms::default_shapes(function_);
-  by_shapes_ = shape_inputs_.empty() && all_static(states);
+  by_shapes_ = all_static(states);
   is_fixed_ = by_shapes_ && all_static(inputs);
 }
 
@@ -120,10 +109,6 @@ ProgramState::Call ProgramState::prepare_call(std::span<const ArrayRef> arrays) 
     if (is_static(state.shape)) continue;
     fail<InputError>("the state ", quote(state.name), " has the free shape ", state.shape,
                      "; fix it with shapes or specialize");
-  }
-  for (const std::string& name : shape_inputs_) {
-    const std::size_t index = find_name(inputs, name);
-    fixed.values[name] = constant_of(dense_copy(arrays[index], inputs[index].dtype, "input", name));
   }
   return buckets_ > 0 ? prepare_padded_call(fixed.shapes, arrays) : Call{find_or_load(fixed)};
 }
@@ -181,10 +166,6 @@ void ProgramState::check_first_padding(SpecializedProgram& specialized,
 
 std::shared_ptr<SpecializedProgram> ProgramState::specialized_for(const Tensors& bound) {
   require_open();
-  if (!shape_inputs_.empty()) {
-    fail<InputError>("a request has fixed shapes, but this program's depend on the values of ",
-                     quote(shape_inputs_[0]), "; call it with arrays");
-  }
   transforms::Specialization fixed;
   for (const auto& [role, specs] : {std::pair{"input", &inputs}, {"state", &states}}) {
     for (const TensorSpec& spec : *specs) {
@@ -225,7 +206,7 @@ std::vector<std::shared_ptr<SpecializedProgram>> ProgramState::specializations_t
 std::shared_ptr<SpecializedProgram> ProgramState::find(const transforms::Specialization& fixed) {
   const BriefLock lock;
   for (const std::shared_ptr<SpecializedProgram>& specialized : specializations_) {
-    if (!same_specialization(specialized->fixed, fixed)) continue;
+    if (specialized->fixed != fixed) continue;
     specialized->last_use = ++clock_;
     return specialized;
   }
@@ -270,8 +251,8 @@ std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Special
   const mil::Function& function = is_fixed_ ? function_ : fixed_function;
   report.compile_seconds = watch.seconds();
   make_room();
-  std::shared_ptr<SpecializedProgram> specialized =
-      load_specialized(function, {options_, store_, core}, suspects_, report);
+  std::shared_ptr<SpecializedProgram> specialized = loader_->load(function, report);
+  if (specialized->stages) specialized = take_requests(std::move(specialized), function, loader_);
   specialized->fixed = fixed;
   if ((report.compiled_segments > 0 || (options_.background && uses_engine_)) &&
       ++shapes_compiled_ == std::max(kMaxEngineSpecializations, buckets_) + 1) {
@@ -323,21 +304,18 @@ void ProgramState::set_parameters(const NamedArrays& arrays) {
 
 bool ProgramState::ready(std::optional<Seconds> timeout) {
   const Clock::time_point until = time_after(timeout);
-  std::vector<std::weak_ptr<SpecializedProgram>> loaded;
+  std::vector<std::shared_ptr<SpecializedProgram>> loaded;
   {
     const BriefLock lock;
-    loaded.assign(specializations_.begin(), specializations_.end());
+    loaded = specializations_;
   }
+  std::vector<std::weak_ptr<Guard>> guards;
+  for (const std::shared_ptr<SpecializedProgram>& one : loaded)
+    std::ranges::move(loader_->guards(one->whole ? *one->whole->first : *one),
+                      std::back_inserter(guards));
   // It holds none of them while it sleeps, so that closing still stops their compiles.
-  const auto is_planning = [](const std::weak_ptr<SpecializedProgram>& weak) {
-    const std::shared_ptr<SpecializedProgram> specialized = weak.lock();
-    if (!specialized || !specialized->guard) return false;
-    if (specialized->guard->is_planning()) return true;
-    specialized->guard->throw_if_failed();
-    return false;
-  };
-  const bool has_ended =
-      poll_until([&] { return std::ranges::none_of(loaded, is_planning); }, until);
+  loaded.clear();
+  const bool has_ended = poll_until([&] { return !any_is_planning(guards); }, until);
   require_open();
   core->mailbox.deliver(nullptr);
   return has_ended;
@@ -351,6 +329,7 @@ void ProgramState::close() {
   const std::lock_guard slow_lock(mutex_);
   function_ = {};
   options_ = {};
+  loader_->close();
   store_->close();
   const BriefLock lock;
   specializations.swap(specializations_);

@@ -14,6 +14,7 @@
 #include "runtime/locks.hpp"
 #include "runtime/plan_store.hpp"
 #include "runtime/specialized_program.hpp"
+#include "runtime/stages/staged_program.hpp"
 #include "runtime/views.hpp"
 
 namespace aneext::runtime {
@@ -72,7 +73,6 @@ class ProgramState {
   Call prepare_padded_call(const Shapes& shapes, std::span<const ArrayRef> arrays);
   void check_first_padding(SpecializedProgram& specialized, std::span<const ArrayRef> arrays);
 
-  std::vector<std::string> shape_inputs_;
   Shapes default_shapes_;
   bool is_fixed_ = true;     ///< One specialisation serves every call.
   bool by_shapes_ = true;    ///< The shapes of the inputs say which serves a call.
@@ -81,12 +81,12 @@ class ProgramState {
   const bool uses_engine_;
   const double seconds_before_;
   const std::shared_ptr<PlanStore> store_;
+  const std::shared_ptr<StageLoader> loader_;
 
   SlowMutex mutex_;
   // Guarded by `mutex_`.
   mil::Function function_;
   ProgramOptions options_;
-  Suspects suspects_;
   std::size_t shapes_compiled_ = 0;  ///< By Apple's compiler.
 
   // Guarded by `BriefLock`.

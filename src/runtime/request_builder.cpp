@@ -5,6 +5,7 @@
 
 #include "core/dtype.hpp"
 #include "runtime/names.hpp"
+#include "runtime/stages/staged_step.hpp"
 #include "runtime/views.hpp"
 
 namespace aneext::runtime {
@@ -154,8 +155,13 @@ class RequestBuilder {
     });
   }
 
-  std::shared_ptr<RequestState> build() {
+  std::shared_ptr<RequestState> build(bool is_pooled) {
     auto request = std::make_shared<RequestState>(specialized_.core);
+    if (specialized_.whole) {
+      request->steps.push_back({std::make_unique<StagedStep>(
+          specialized_.whole, *request, views_at(plan_.inputs), views_at(plan_.states),
+          is_pooled ? std::vector<backends::View>{} : views_at(plan_.outputs))});
+    }
     for (const compiler::Step* step : steps_)
       request->steps.push_back(bind_step(*specialized_.plan, *step, storage_));
     // A patch can read an input, so the carries, which overwrite inputs, come last.
@@ -258,11 +264,19 @@ class RequestBuilder {
 
 std::shared_ptr<RequestState> build_request(const std::shared_ptr<SpecializedProgram>& specialized,
                                             const RequestOptions& options) {
+  for (const TensorSpec& output : specialized->outputs) {
+    if (is_static(output.shape)) continue;
+    fail<InputError>(
+        "a request has fixed shapes, but those of this program depend on the values of a run: "
+        "output ",
+        quote(output.name), " is ", output.shape,
+        "; call the program, or submit arrays to its queue");
+  }
   RequestBuilder builder(*specialized);
   builder.bind(options.bind);
   builder.carry(options.carry);
   builder.refuse_aliasing();
-  std::shared_ptr<RequestState> request = builder.build();
+  std::shared_ptr<RequestState> request = builder.build(false);
   request->footprint = builder.footprint();
   request->specialized = specialized;
   return request;
@@ -271,8 +285,8 @@ std::shared_ptr<RequestState> build_request(const std::shared_ptr<SpecializedPro
 std::shared_ptr<RequestState> build_pooled_request(const SpecializedProgram& specialized) {
   RequestBuilder builder(specialized);
   // The CPU may have to repeat a guarded run, and to give what fp16 cannot hold.
-  if (!specialized.guard) builder.skip_port_conversions();
-  return builder.build();
+  if (specialized.plan) builder.skip_port_conversions();
+  return builder.build(true);
 }
 
 }  // namespace aneext::runtime

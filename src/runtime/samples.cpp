@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/names.hpp"
+#include "runtime/stages/walk.hpp"
 #include "runtime/views.hpp"
 
 namespace aneext::runtime {
@@ -46,11 +47,23 @@ void calibrate(mil::Function& function, const std::vector<Tensors>& samples,
   const std::vector<Chip> chips =
       chip ? std::vector{*chip} : std::vector{parse_chip("M1"), parse_chip("M4")};
   std::vector<compiler::Sample> read;
+  const auto add = [&](compiler::Sample sample) {
+    mil::widen(calibration.ranges, compiler::measure(sample, chips[0]));
+    read.push_back(std::move(sample));
+  };
   bool shows_anything = samples.empty();
   for (std::size_t i = 0; i < samples.size(); ++i) {
     try {
-      read.push_back(read_sample(function, samples[i], shows_anything));
-      mil::widen(calibration.ranges, compiler::measure(read.back(), chips[0]));
+      compiler::Sample whole = read_sample(function, samples[i], shows_anything);
+      const transforms::CutOptions options{true, allow_cpu};
+      if (!transforms::cut_into_stages(whole.function, options)) {
+        add(std::move(whole));
+        continue;
+      }
+      walk_stages(whole, options, [&](compiler::Sample& stage, const std::string& cpu_reason) {
+        if (cpu_reason.empty()) add(stage);
+        return compiler::Runner(stage.function).run(stage.arguments);
+      });
     } catch (const InputError& error) {
       fail<InputError>("samples[", i, "]: ", error.what());
     }

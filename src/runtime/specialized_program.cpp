@@ -32,7 +32,8 @@ std::shared_ptr<SpecializedProgram> load_specialized(const mil::Function& functi
   ProgramOptions first = options;
   if (defers) first = options.on_cpu("the Neural Engine's program is being compiled");
   compiler::Plan plan = load_plan(function, first, suspects, report);
-  const std::shared_ptr<LoadedPlan> loaded = parts.store->add(std::move(plan), report);
+  const std::shared_ptr<LoadedPlan> loaded =
+      parts.store->add(std::move(plan), options.stage, report);
 
   auto specialized = std::make_shared<SpecializedProgram>(SpecializedProgram{
       .core = parts.core, .ports_follow_plan = defers, .ports = ports_of(loaded->plan)});

@@ -11,6 +11,12 @@
 
 namespace aneext::runtime {
 
+struct StagedProgram;
+struct StagedWhole;
+
+// The whole machine can hold about 126 engine programs. Each has its own weights, emulated or not.
+inline constexpr std::size_t kMaxEngineSpecializations = 8;
+
 /// A program for one set of shapes.
 struct SpecializedProgram {
   std::shared_ptr<ProgramCore> core;
@@ -23,6 +29,8 @@ struct SpecializedProgram {
   // One of these is set. A guard has the plan, which it may replace.
   std::shared_ptr<LoadedPlan> plan = {};
   std::shared_ptr<Guard> guard = {};
+  std::shared_ptr<const StagedProgram> stages = {};
+  std::shared_ptr<StagedWhole> whole = {};  ///< In place of `stages`, where it takes requests.
 
   // Guarded by `BriefLock`.
   /// The tensors and ports, without the steps, of a new request, which keeps them whatever plan it

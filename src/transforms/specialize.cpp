@@ -1,6 +1,7 @@
 #include "transforms/specialize.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <unordered_map>
 #include <utility>
@@ -15,6 +16,7 @@
 #include "mil/walk.hpp"
 #include "transforms/fold.hpp"
 #include "transforms/passes.hpp"
+#include "transforms/shape_sources.hpp"
 
 namespace aneext::transforms {
 namespace {
@@ -73,7 +75,7 @@ void drop_reference_tensor(mil::Op& op) {
 
 class Specializer {
  public:
-  explicit Specializer(ConstantPool& pool) : folder_(pool) {}
+  Specializer(const Specialization& fixed, ConstantPool& pool) : fixed_(fixed), folder_(pool) {}
 
   void replace(const mil::ValuePtr& value, mil::ValuePtr by) {
     current_[value.get()] = std::move(by);
@@ -155,6 +157,33 @@ class Specializer {
     return types;
   }
 
+  // A branch that the shapes do not suit stays as it is, and raises only if a run takes it. The
+  // results then have the types of the other; otherwise none are returned.
+  std::vector<mil::Type> rewrite_branches(const mil::Op& cond, mil::Op& op) {
+    const int depth = depth_;
+    std::optional<std::size_t> unsuited;
+    for (std::size_t i = 0; i < cond.blocks.size(); ++i) {
+      try {
+        op.blocks.push_back(rewrite_block(cond.blocks[i], {}));
+      } catch (const CompileError&) {
+        if (unsuited || std::ranges::none_of(cond.blocks[i].ops, has_free_results)) throw;
+        depth_ = depth;
+        unsuited = i;
+        mil::Op branch{.kind = cond.kind, .blocks = {cond.blocks[i]}};
+        mil::Substitution outer;
+        mil::for_each_outer_operand(
+            branch, [&](const mil::ValuePtr& value) { outer[value] = look_up({value})[0]; });
+        mil::substitute(branch, outer);
+        op.blocks.push_back(std::move(branch.blocks[0]));
+      }
+    }
+    std::vector<mil::Type> types;
+    if (!unsuited) return types;
+    for (const mil::ValuePtr& result : op.blocks[1 - *unsuited].results)
+      types.push_back(result->type);
+    return types;
+  }
+
   bool inline_known_branch(const mil::Op& cond, const mil::Op& op, std::vector<mil::Op>& out) {
     if (op.kind != "cond" || cond.blocks.size() != 2 || op.known("pred") == nullptr) return false;
     const mil::Block& taken = cond.blocks[op.flag("pred") ? 0 : 1];
@@ -204,11 +233,15 @@ class Specializer {
     std::vector<mil::Type> types;
     if (op.kind == "while_loop" && source.blocks.size() == 2) {
       types = rewrite_loop(source, op);
+    } else if (op.kind == "cond" && source.blocks.size() == 2) {
+      types = rewrite_branches(source, op);
     } else {
       for (const mil::Block& block : source.blocks) op.blocks.push_back(rewrite_block(block, {}));
     }
     try {
       if (types.empty()) types = mil::infer_types(op);
+      if (op.kind == "non_zero" && fixed_.counts.contains(source.results[0]))
+        types[0].shape[0] = fixed_.counts.at(source.results[0]);
       if (types.size() != source.results.size()) {
         fail("it has ", types.size(), " results, not ", source.results.size());
       }
@@ -228,6 +261,7 @@ class Specializer {
     if (folded.empty()) out.push_back(std::move(op));
   }
 
+  const Specialization& fixed_;
   Folder folder_;
   std::unordered_map<const mil::Value*, mil::ValuePtr> current_;
   // A loop is rewritten until its shapes settle, so nested ones multiply the work.
@@ -307,6 +341,12 @@ void require_room(const mil::Type& type, const std::string& name) {
 
 }  // namespace
 
+bool Specialization::operator==(const Specialization& other) const {
+  const auto content = [](const auto& value) { return value.second->data.text(); };
+  return shapes == other.shapes && counts == other.counts &&
+         std::ranges::equal(values, other.values, {}, content, content);
+}
+
 mil::Function specialize(const mil::Function& function, const Specialization& fixed,
                          ConstantPool& pool) {
   for (const auto& entry : fixed.shapes) require_shape_name(function, entry.first, entry.second);
@@ -319,7 +359,7 @@ mil::Function specialize(const mil::Function& function, const Specialization& fi
   mil::remove_dead_ops(source);
   zero_infinite_mask_factors(source, true);
 
-  Specializer specializer(pool);
+  Specializer specializer(fixed, pool);
   result.body = {};
   for (std::size_t i = 0; i < source.params.size(); ++i) {
     const std::string& name = function.inputs[i].name;
@@ -341,13 +381,14 @@ mil::Function specialize(const mil::Function& function, const Specialization& fi
   const bool anything_given = !fixed.shapes.empty() || !fixed.values.empty();
   if (anything_given) check_flexible_shapes(result);
   mil::check_named_dims(result);
-  const bool anything_changed = result.body.params != source.params || !fixed.values.empty();
+  const bool by_values = !fixed.values.empty() || !fixed.counts.empty();
+  const bool anything_changed = result.body.params != source.params || by_values;
   try {
     result.body = specializer.rewrite_body(source, result.body.params);
   } catch (const CompileError& error) {
     if (!anything_changed) throw;
     fail<InputError>("the model does not take inputs of these ",
-                     fixed.values.empty() ? "shapes" : "shapes and values", ": ", error.what());
+                     by_values ? "shapes and values" : "shapes", ": ", error.what());
   }
   mil::remove_dead_ops(result.body);
   if (fix_list_shapes(result.body)) return specialize(result, {}, pool);

@@ -13,8 +13,13 @@ namespace aneext::transforms {
 struct Specialization {
   /// By input name. One size alone, under the name of a dimension, fixes that in every input.
   std::map<std::string, Shape> shapes = {};
-  /// Values for inputs that `shape_inputs` names. They stay inputs, which nothing reads.
+  /// Values for inputs. They stay inputs, which nothing reads.
   std::map<std::string, mil::ConstantPtr> values = {};
+  /// How many elements a `non_zero` will find, by its result. Its kernel checks that.
+  std::map<mil::ValuePtr, std::int64_t> counts = {};
+
+  /// Values are compared by content.
+  bool operator==(const Specialization& other) const;
 };
 
 /// Fixes the given shapes and values, infers every type again, folds what is then known, and drops
@@ -23,10 +28,6 @@ struct Specialization {
 /// the function, or its `FlexibleShapeInformation`, does not admit.
 mil::Function specialize(const mil::Function& function, const Specialization& fixed,
                          ConstantPool& pool);
-
-/// The inputs on whose values some shape depends, such as the operand of `non_zero` or the target
-/// of a `reshape`, in declared order. Each distinct value needs a specialisation of its own.
-std::vector<std::string> shape_inputs(const mil::Function& function);
 
 /// The `DefaultShapes` of the function's `FlexibleShapeInformation`, by input name.
 std::map<std::string, Shape> default_shapes(const mil::Function& function);

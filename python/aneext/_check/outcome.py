@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from .report import Finding, Report
@@ -38,17 +39,27 @@ def describe_call(
 def describe_repair(before: Report, after: Report) -> Iterator[tuple[str, str]]:
     """Rows for the table. `after` is the report with the inputs among the samples."""
     rescaled = [finding for finding in after.findings if _RESCALED in finding.message]
-    moved = [
-        new
-        for old, new in zip(before.findings, after.findings, strict=True)
-        if after.segments[new.segment].device == "cpu" != before.segments[old.segment].device
-    ]
+    # After a random op, two reports need not list the same ops.
+    there_before = Counter(map(_identity, _on_cpu(before)))
+    moved = []
+    for finding in _on_cpu(after):
+        there_before[_identity(finding)] -= 1
+        if there_before[_identity(finding)] < 0:
+            moved.append(finding)
     yield "As a sample", f"with these inputs among the samples, {largest_error(after)}"
     if rescaled:
         yield "Rescaled", _listed(rescaled)
     if moved:
         reasons = dict.fromkeys(after.segments[finding.segment].reason for finding in moved)
         yield "To the CPU", f"{_listed(moved)}, because of {'; '.join(list(reasons)[:_SHOWN])}"
+
+
+def _on_cpu(report: Report) -> list[Finding]:
+    return [f for f in report.findings if report.segments[f.segment].device == "cpu"]
+
+
+def _identity(finding: Finding) -> tuple[str, str, int | None]:
+    return finding.op, finding.name, finding.line
 
 
 def _listed(findings: list[Finding]) -> str:

@@ -10,25 +10,20 @@
 #include <vector>
 
 #include "aneext/compile.hpp"
-#include "backends/registry.hpp"
 #include "bindings/arguments.hpp"
 #include "bindings/arrays.hpp"
 #include "bindings/samples.hpp"
 #include "bindings/without_gil.hpp"
-#include "compiler/report/numerics.hpp"
-#include "compiler/report/report.hpp"
 #include "compiler/rules/rules.hpp"
 #include "mil/parser.hpp"
 #include "mil/printer.hpp"
+#include "runtime/check.hpp"
 #include "runtime/names.hpp"
-#include "runtime/samples.hpp"
-#include "transforms/specialize.hpp"
 
 namespace aneext::bindings {
 namespace {
 
 using Arguments = compiler::NamedInputs;
-using compiler::complete_arguments;
 
 Arguments read_arguments(const mil::Function& function, py::handle inputs) {
   Arguments arguments;
@@ -66,63 +61,6 @@ py::object numerics_row(const compiler::Numerics& numerics, const mil::Function&
   return py::make_tuple(py::make_tuple(op, first.overflows, note_row(first.note)), errors);
 }
 
-struct Checked {
-  compiler::Report report = {};
-  std::optional<compiler::Numerics> numerics = {};
-  /// Whether a guard would let the engine's answer stand, and why it would still plan again.
-  std::optional<std::pair<bool, std::string>> call = {};
-};
-
-// With a tolerance, it traces the numerics on `given`.
-Checked check_compiled(mil::Function written, Chip chip, CompileOptions options,
-                       const Arguments& given, std::optional<double> tolerance) {
-  for (std::size_t i = 0; i < written.body.ops.size(); ++i) written.body.ops[i].origin.source = i;
-  mil::Function calibrated = written;
-  if (!options.samples.empty() || !options.cpu_ops.empty()) {
-    transforms::ConstantPool pool(backends::evaluate);
-    calibrated = transforms::specialize(written, {options.shapes}, pool);
-    runtime::calibrate(calibrated, options.samples, options.cpu_ops, chip);
-  }
-  if (!options.samples.empty() && options.shapes.empty() && given.empty()) {
-    for (const auto& [name, tensor] : options.samples[0]) options.shapes[name] = tensor.shape();
-  }
-  const mil::Function function =
-      compiler::specialize_for(calibrated, std::move(options.shapes), given);
-  compiler::Compilation compilation(function, chip, {.guard = options.guard});
-  Checked checked{compiler::report_on(compilation, written.body)};
-  if (tolerance) {
-    const compiler::Sample sample{function, complete_arguments(function, given)};
-    checked.numerics = compiler::trace_numerics(compilation, sample.arguments, *tolerance);
-    const bool holds =
-        compiler::outputs_hold(mil::calibration_in(function.attributes), {&sample, 1}, chip);
-    checked.call = {holds, holds ? compiler::rehearse(sample, chip) : ""};
-  }
-  return checked;
-}
-
-Checked check_verbatim(mil::Function function, Chip chip, const Arguments& given,
-                       std::optional<double> tolerance) {
-  for (std::size_t i = 0; i < function.inputs.size(); ++i) {
-    const std::string& name = function.inputs[i].name;
-    const Shape& shape = function.body.params[i]->type.shape;
-    if (!is_static(shape)) {
-      fail<InputError>("verbatim needs fixed shapes, but the input ", quote(name),
-                       " has the shape ", shape);
-    }
-    if (given.contains(name) && given.at(name)->type.shape != shape) {
-      fail<InputError>("input ", quote(name), " has the shape ", shape, ", not ",
-                       given.at(name)->type.shape);
-    }
-  }
-  Checked checked{compiler::report_verbatim(function, compiler::target_for(chip))};
-  // A program that is refused has no values on the engine.
-  if (tolerance && checked.report.segments[0].device == Device::Ane) {
-    checked.numerics =
-        compiler::trace_verbatim(function, chip, complete_arguments(function, given), *tolerance);
-  }
-  return checked;
-}
-
 py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py::handle name,
                        py::handle shapes, py::handle inputs, double tolerance, bool verbatim,
                        py::handle samples, py::handle cpu_ops, bool guard) {
@@ -136,11 +74,11 @@ py::tuple check_module(const mil::Module& module, py::handle chip_name_given, py
                          .guard = guard};
   const auto traced = inputs.is_none() ? std::nullopt : std::optional(tolerance);
 
-  Checked checked;
+  runtime::Checked checked;
   {
     const WithoutGil unlocked;
-    checked = verbatim ? check_verbatim(declared, chip, given, traced)
-                       : check_compiled(declared, chip, std::move(options), given, traced);
+    checked = verbatim ? runtime::check_verbatim(declared, chip, given, traced)
+                       : runtime::check_compiled(declared, chip, std::move(options), given, traced);
   }
 
   py::list finding_rows;

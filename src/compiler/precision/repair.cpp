@@ -242,13 +242,8 @@ mil::Function specialize_for(const mil::Function& function, std::map<std::string
   for (const auto& entry : inputs) shapes.erase(entry.first);
   transforms::ConstantPool pool(backends::evaluate);
   const mil::Function shaped = transforms::specialize(function, {std::move(shapes)}, pool);
-  // Shapes and values go in together, as in a call: the shapes may not suit a branch that the
-  // values rule out.
   transforms::Specialization fixed;
   for (const auto& [name, value] : inputs) fixed.shapes[name] = value->type.shape;
-  for (const std::string& name : transforms::shape_inputs(shaped)) {
-    if (inputs.contains(name)) fixed.values[name] = inputs.at(name);
-  }
   return inputs.empty() ? shaped : transforms::specialize(shaped, fixed, pool);
 }
 

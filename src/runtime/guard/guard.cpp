@@ -97,6 +97,16 @@ void Guard::throw_if_failed() const {
   if (failure) std::rethrow_exception(failure);
 }
 
+bool any_is_planning(const std::vector<std::weak_ptr<Guard>>& guards) {
+  return std::ranges::any_of(guards, [](const std::weak_ptr<Guard>& weak) {
+    const std::shared_ptr<Guard> guard = weak.lock();
+    if (!guard) return false;
+    if (guard->is_planning()) return true;
+    guard->throw_if_failed();
+    return false;
+  });
+}
+
 void Guard::start(std::function<void()> planning) {
   auto task = std::make_unique<BackgroundTask>(std::move(planning));
   const BriefLock lock;

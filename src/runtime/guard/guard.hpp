@@ -27,6 +27,9 @@ class Guard : public std::enable_shared_from_this<Guard> {
   /// It rises when the plan is replaced.
   std::uint64_t generation() const { return generation_.load(std::memory_order_acquire); }
 
+  /// How many runs it has checked on the CPU.
+  int inspections() const { return inspections_.load(); }
+
   /// For a first plan that only stands in: starts to load the one that the options ask for.
   void load_in_background();
   bool is_planning() const;
@@ -60,6 +63,7 @@ class Guard : public std::enable_shared_from_this<Guard> {
   const std::shared_ptr<ProgramCore> core_;
   const std::function<void(const LoadedPlan&)> on_new_plan_;
   std::atomic<std::uint64_t> generation_ = 0;
+  std::atomic<int> inspections_ = 0;
 
   // Guarded by `BriefLock`.
   Planned current_;
@@ -69,11 +73,13 @@ class Guard : public std::enable_shared_from_this<Guard> {
   SlowMutex mutex_;
   // Guarded by `mutex_`.
   std::optional<compiler::Runner> reference_;  ///< The CPU's copy of the model.
-  int inspections_ = 0;
   int replannings_ = 0;
   /// The inputs that called for a plan, and the first few that were checked and held.
   std::vector<compiler::NamedInputs> earlier_;
   std::size_t held_bytes_ = 0;
 };
+
+/// Throws what the background compile of one of them threw.
+bool any_is_planning(const std::vector<std::weak_ptr<Guard>>& guards);
 
 }  // namespace aneext::runtime

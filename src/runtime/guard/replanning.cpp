@@ -47,14 +47,16 @@ std::optional<Planned> Replanning::widen(std::vector<std::string>& warnings) con
   // The present plan is a better fallback than the CPU alone.
   strict.may_fall_back = false;
   compiler::Plan plan = load_apart(*widened, std::move(strict), report, warnings);
-  return Planned{std::move(widened), store->add(std::move(plan), report, &calibration)};
+  return Planned{std::move(widened),
+                 store->add(std::move(plan), options.stage, report, &calibration)};
 }
 
 Planned Replanning::load(std::vector<std::string>& warnings) const {
   const HeldWarnings held(warnings);
   LoadReport report;
   compiler::Plan plan = load_apart(function, options, report, warnings);
-  return {std::make_shared<mil::Function>(function), store->add(std::move(plan), report)};
+  return {std::make_shared<mil::Function>(function),
+          store->add(std::move(plan), options.stage, report)};
 }
 
 Planned Replanning::leave_to_cpu(const std::string& reason) const {

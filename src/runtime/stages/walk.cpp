@@ -1,0 +1,55 @@
+#include "runtime/stages/walk.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "backends/registry.hpp"
+
+namespace aneext::runtime {
+
+compiler::Constants walk_stages(compiler::Sample& whole, const transforms::CutOptions& options,
+                                const StageVisitor& visit, const std::string& cpu_reason) {
+  std::optional<transforms::Stages> cut = transforms::cut_into_stages(whole.function, options);
+  if (!cut) return visit(whole, cpu_reason);
+  compiler::Constants slots = whole.arguments;
+  slots.resize(cut->slots);
+  for (transforms::Stage& stage : cut->stages) {
+    compiler::Sample part;
+    for (const std::size_t slot : stage.inputs) part.arguments.push_back(slots[slot]);
+    compiler::Constants results;
+    if (stage.is_free()) {
+      transforms::ConstantPool pool(backends::evaluate);
+      part.function = transforms::specialize(
+          stage.function, stage.fixed_by([&](std::size_t slot) { return slots[slot]; }), pool);
+      const bool leaves_engine = options.for_engine && !stage.options.for_engine;
+      results = walk_stages(part, stage.options, visit, leaves_engine ? stage.cause : cpu_reason);
+    } else {
+      part.function = std::move(stage.function);
+      results = visit(part, cpu_reason);
+    }
+    for (std::size_t i = 0; i < stage.inputs.size(); ++i)
+      slots[stage.inputs[i]] = part.arguments[i];
+    for (std::size_t i = 0; i < stage.outputs.size(); ++i) slots[stage.outputs[i]] = results[i];
+  }
+  std::copy_n(slots.begin(), whole.arguments.size(), whole.arguments.begin());
+  compiler::Constants outputs;
+  for (const std::size_t slot : cut->results) outputs.push_back(slots[slot]);
+  return outputs;
+}
+
+compiler::Constants replay(compiler::Sample whole, const Choices& choices,
+                           const backends::LoadOptions& options) {
+  return walk_stages(whole, {}, [&](compiler::Sample& stage, const std::string&) {
+    compiler::Constants results =
+        compiler::Runner(stage.function, {}, options).run(stage.arguments);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const std::string& name = stage.function.outputs[i];
+      if (choices.count(name) == 1 && choices.find(name)->second->type == results[i]->type)
+        results[i] = choices.find(name)->second;
+    }
+    return results;
+  });
+}
+
+}  // namespace aneext::runtime

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "transforms/use_def.hpp"
+
+// Which values decide shapes.
+namespace aneext::transforms {
+
+/// Whether `op`, or one inside it, gives a result whose shape is not known.
+bool has_free_results(const mil::Op& op);
+
+/// The operands whose values such an op waits for. For a loop they are those that its body reads
+/// from outside, and for a `cond`, its predicate.
+mil::Values deciding_operands(const mil::Op& op);
+
+/// The inputs on whose values some shape depends, in declared order.
+std::vector<std::string> shape_inputs(const mil::Function& function);
+
+/// The *settings* of a body: its short vectors of inputs, such as a sample rate or a target shape,
+/// and what it computes from them number by number. A caller uses few distinct ones.
+ValueSet find_settings(const mil::Function& function);
+
+}  // namespace aneext::transforms
