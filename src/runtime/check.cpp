@@ -64,12 +64,14 @@ class Checker {
 
   void add_without_values(const transforms::Stages& cut) {
     for (const transforms::Stage& stage : cut.stages) {
-      if (!stage.is_free()) {
+      if (!stage.cpu_reason.empty()) {
+        append(report_uncompiled(stage.function, Device::Cpu, stage.cpu_reason));
+      } else if (stage.is_free()) {
+        append(report_uncompiled(stage.function, Device::Ane, stage.cause));
+      } else {
         add_stage(stage.function, nullptr);
-        continue;
       }
-      const Device device = stage.options.for_engine ? Device::Ane : Device::Cpu;
-      append(report_uncompiled(stage.function, device, stage.cause));
+      if (!stage.is_free()) continue;
       checked.report.segments.back().warnings.push_back(
           {compiler::Verdict::Uncertain, compiler::Rule::StaticShapes,
            cat(stage.cause, ", so the work after it is judged and counted only with inputs")});

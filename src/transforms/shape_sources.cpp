@@ -1,8 +1,10 @@
 #include "transforms/shape_sources.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <string_view>
 
+#include "core/dtype.hpp"
 #include "core/shape.hpp"
 #include "mil/op_table.hpp"
 #include "mil/walk.hpp"
@@ -80,6 +82,34 @@ std::vector<std::string> shape_inputs(const mil::Function& function) {
     }
   }
   return names;
+}
+
+const mil::Op* find_rounded_size(const mil::Block& body) {
+  constexpr std::int64_t kFewElements = 4;
+  ValueSet activations;
+  for (const mil::Op& op : body.ops) {
+    bool follows = has_trait(op, mil::Trait::Contracts);
+    mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
+      follows = follows || activations.contains(value.get());
+    });
+    if (!follows || op.kind == "shape") continue;
+    for (const mil::ValuePtr& result : op.results) activations.insert(result.get());
+  }
+  ValueSet needed;
+  const auto is_needed = [&](const mil::ValuePtr& value) { return needed.contains(value.get()); };
+  for (const mil::Op& op : std::views::reverse(body.ops)) {
+    if (op.kind == "shape" || op.kind == "non_zero") continue;
+    if (op.blocks.empty() && has_free_results(op)) mark_deciding_arguments(op, needed);
+    if (std::ranges::none_of(op.results, is_needed)) continue;
+    mil::for_each_operand(op, [&](const mil::ValuePtr& value) { needed.insert(value.get()); });
+    const bool rounds = op.kind == "ceil" || op.kind == "floor" || op.kind == "round" ||
+                        (op.kind == "cast" && is_float(op.type("x").dtype) &&
+                         is_integer(op.results[0]->type.dtype));
+    if (rounds && activations.contains(op.input("x").get()) &&
+        (is_free(op.results[0]) || element_count(op.shape("x")) > kFewElements))
+      return &op;
+  }
+  return nullptr;
 }
 
 ValueSet find_settings(const mil::Function& function) {

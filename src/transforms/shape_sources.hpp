@@ -18,6 +18,10 @@ mil::Values deciding_operands(const mil::Op& op);
 /// The inputs on whose values some shape depends, in declared order.
 std::vector<std::string> shape_inputs(const mil::Function& function);
 
+/// An op that rounds several of a model's activations to make a size, as a speech model does its
+/// durations; or null. In fp16, one of them would often fall the other way.
+const mil::Op* find_rounded_size(const mil::Block& body);
+
 /// The *settings* of a body: its short vectors of inputs, such as a sample rate or a target shape,
 /// and what it computes from them number by number. A caller uses few distinct ones.
 ValueSet find_settings(const mil::Function& function);

@@ -86,7 +86,13 @@ class Cutter {
       Stage stage = extract(part);
       if (part == Part::Middle) {
         stage.cause = cause(*first);
-        stage.options.for_engine = options_.for_engine && has_few_variants;
+        if (options_.for_engine && !has_few_variants) stage.cpu_reason = stage.cause;
+      }
+      if (part == Part::Head && options_.for_engine) {
+        if (const mil::Op* op = find_rounded_size(function_.body)) {
+          stage.cpu_reason = cat("a length comes from what ", op->describe(),
+                                 " rounds, and fp16 would often change it");
+        }
       }
       if (stage.is_free() || !stage.function.body.ops.empty() || !stage.outputs.empty())
         cut_.stages.insert(cut_.stages.begin(), std::move(stage));
@@ -284,7 +290,7 @@ class Cutter {
   }
 
   Stage extract(Part part) {
-    Stage stage{.function = {function_.name, function_.opset}, .options = options_};
+    Stage stage{.function = {function_.name, function_.opset}};
     mil::Function& function = stage.function;
     mil::set_calibration(function.attributes, mil::calibration_in(function_.attributes));
     std::set<std::string> names;

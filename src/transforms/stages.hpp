@@ -23,7 +23,8 @@ struct Stage {
   mil::Function function = {};
   std::vector<std::size_t> inputs = {};
   std::vector<std::size_t> outputs = {};
-  CutOptions options = {};
+  /// Why it stays off the engine that the whole is cut for; otherwise empty.
+  std::string cpu_reason = {};
 
   /// Says what has to wait for a value. Empty if the shapes are fixed.
   std::string cause = {};

@@ -66,23 +66,20 @@ std::shared_ptr<const StagedProgram> StageLoader::load_stages(transforms::Stages
                                                               const ProgramOptions& options,
                                                               LoadReport& report) {
   StagedProgram program{std::move(cut), options.stage};
-  const auto free = std::ranges::find_if(program.cut.stages, &transforms::Stage::is_free);
-  if (!free->options.for_engine) {
-    if (!options.allow_cpu) {
-      fail("some ops cannot run on the Neural Engine; allow_cpu lets the CPU run them:\n  ",
-           free->cause);
-    }
-    program.cpu_reason = options.engine != nullptr ? free->cause : options.plan.cpu_reason;
+  for (const transforms::Stage& stage : program.cut.stages) {
+    if (options.allow_cpu || stage.cpu_reason.empty()) continue;
+    fail("some ops cannot run on the Neural Engine; allow_cpu lets the CPU run them:\n  ",
+         stage.cpu_reason);
   }
   for (const transforms::Stage& stage : program.cut.stages) {
-    ProgramOptions own = options;
+    ProgramOptions own = stage.cpu_reason.empty() ? options : options.on_cpu(stage.cpu_reason);
     own.stage = path_of(options.stage, program.loaded.size());
     std::shared_ptr<SpecializedProgram>& loaded = program.loaded.emplace_back();
     if (stage.is_free()) {
-      const bool on_engine = stage.options.for_engine;
-      Segment segment{on_engine ? options.engine->device() : Device::Cpu,
-                      {},
-                      on_engine ? cat("not compiled yet: ", stage.cause) : program.cpu_reason};
+      if (own.engine == nullptr) program.cpu_reason = own.plan.cpu_reason;
+      Segment segment{Device::Cpu, {}, program.cpu_reason};
+      if (own.engine != nullptr)
+        segment = {own.engine->device(), {}, cat("not compiled yet: ", stage.cause)};
       for (const mil::Op& op : stage.function.body.ops) segment.ops.push_back(op.kind);
       store_->place(own.stage, {std::move(segment)});
       continue;

@@ -17,16 +17,17 @@ compiler::Constants walk_stages(compiler::Sample& whole, const transforms::CutOp
   for (transforms::Stage& stage : cut->stages) {
     compiler::Sample part;
     for (const std::size_t slot : stage.inputs) part.arguments.push_back(slots[slot]);
+    const std::string& reason = stage.cpu_reason.empty() ? cpu_reason : stage.cpu_reason;
     compiler::Constants results;
     if (stage.is_free()) {
       transforms::ConstantPool pool(backends::evaluate);
       part.function = transforms::specialize(
           stage.function, stage.fixed_by([&](std::size_t slot) { return slots[slot]; }), pool);
-      const bool leaves_engine = options.for_engine && !stage.options.for_engine;
-      results = walk_stages(part, stage.options, visit, leaves_engine ? stage.cause : cpu_reason);
+      results = walk_stages(part, {options.for_engine && reason.empty(), options.allow_cpu}, visit,
+                            reason);
     } else {
       part.function = std::move(stage.function);
-      results = visit(part, cpu_reason);
+      results = visit(part, reason);
     }
     for (std::size_t i = 0; i < stage.inputs.size(); ++i)
       slots[stage.inputs[i]] = part.arguments[i];

@@ -185,6 +185,29 @@ def test_a_loop_can_decide_a_shape(tmp_path):
     check(model, tmp_path, *({"x": np.array(x, np.float32)} for x in (1, 20, 0.01)))
 
 
+def test_suppression_takes_its_limit_and_thresholds_from_inputs(tmp_path):
+    model = parse(
+        """(float[1,40,4] boxes, float[1,3,40] scores, int64[1] most, float[1] iou, float[1] least)
+        => (int64[n,3] y) { y = NonMaxSuppression(boxes, scores, most, iou, least) }"""
+    )
+    given = {"boxes": np.sort(normal(1, 40, 4)), "scores": normal(1, 3, 40)}
+    feeds = [
+        {**given, "most": np.array([most]), "iou": np.float32([iou]), "least": np.float32([least])}
+        for most, iou, least in [(5, 0.5, 0), (50, 0.1, -1), (50, 0.7, given["scores"][0, 1, 2])]
+    ]
+    check(model, tmp_path, *feeds)
+
+
+def test_a_length_from_many_rounded_activations_is_exact():
+    g = aneext.Graph()
+    durations = g.ceil(g.abs(g.linear(g.input("x", (32, 64)), W)) * 20)
+    g.output("y", g.range_1d(g.reduce_sum(durations).astype("int32"), 0, 1))
+    program = aneext.compile(g, emulate="M4")
+    for x in (normal(32, 64, seed=seed) for seed in range(3)):
+        assert len(program(x)) == np.ceil(np.abs(x @ W.T) * 20).sum()
+    assert "ceil" in aneext.check(g).segments[0].reason
+
+
 def test_a_later_stage_that_magnifies_rounding_is_noticed():
     g = aneext.Graph()
     h = g.linear(g.input("x", (32, 64)), W) + 3000

@@ -30,15 +30,19 @@ def non_max_suppression(
     # MIL gives a box one class, so each class of each image becomes an image.
     classes, count = g.dim(scores, 1), g.dim(scores, 2)
     images = g.dim(scores, 0) * classes
-    boxes = g.reshaped(g.tile(boxes, g.vector(1, classes, 1)), images, count, 4).transpose(0, 2, 1)
-    scores = g.reshaped(scores, images, 1, count)
+    boxes = g.reshaped(g.tile(boxes, g.vector(1, classes, 1)), images, count, 4)
+    scores = g.reshaped(scores, images, count, 1)
     most = g.scalar(most)
     limit = g.maximum(g.minimum(most, count), 1)
     overlap = 0.0 if overlap is None else g.scalar(overlap)
-    _, best, indices = g.several("non_maximum_suppression", boxes, scores, overlap, limit)
+    threshold = -np.inf if least is None else g.scalar(least)
+    _, best, indices, _ = g.several(
+        "non_maximum_suppression", boxes, scores, overlap, limit, False, threshold
+    )
     kept = (indices >= 0) & (most > 0)
+    # MIL keeps a score that equals the threshold, and ONNX does not.
     if least is not None:
-        kept &= best[:, 0] > g.scalar(least)
+        kept &= best[:, :, 0] > threshold
     places = g.non_zero(kept)
     return g.stack(
         [places[:, 0] // classes, places[:, 0] % classes, g.gather_nd(indices, places)], 1

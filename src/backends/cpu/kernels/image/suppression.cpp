@@ -41,13 +41,16 @@ struct BoxTable {
 struct Suppression {
   BoxTable boxes;
   BoxTable scores;
-  float least_score;
-  float most_overlap;
+  Slot score_threshold;  ///< May be null.
+  Slot iou_threshold;
   std::int64_t most_boxes;
   bool per_class;
 
   /// Leaves the boxes that survive at the front of `list`, best first, and counts them.
   std::int64_t select(const Frame& frame, std::int64_t image, Candidate* list) const {
+    const float least_score =
+        score_threshold ? *frame.at(score_threshold) : -std::numeric_limits<float>::infinity();
+    const float most_overlap = *frame.at(iou_threshold);
     std::int64_t count = 0;
     for (std::int64_t box = 0; box < boxes.boxes; ++box) {
       std::int64_t label = 0;
@@ -99,9 +102,8 @@ void plan_suppression(OpContext& context) {
   const std::int64_t most = op.integer("max_boxes");
   const Suppression rule{{context.input("boxes"), count, 4, boxes_last},
                          {context.input("scores"), count, classes, boxes_last},
-                         boxes_last ? -std::numeric_limits<float>::infinity()
-                                    : static_cast<float>(op.number("score_threshold")),
-                         static_cast<float>(op.number("iou_threshold")),
+                         context.input("score_threshold"),
+                         context.input("iou_threshold"),
                          most,
                          op.flag("per_class_suppression")};
   const BoxTable boxes{context.output(0), most, 4, boxes_last};
