@@ -1,8 +1,8 @@
 # The C++ library, aneext::aneext.
 
-aneext_sources(front_end src/mil/*.cpp src/transforms/*.cpp src/compiler/*.cpp src/backends/ane/*.cpp)
+aneext_sources(front_end src/compiler/*.cpp src/backends/ane/*.cpp)
 list(FILTER front_end EXCLUDE REGEX "/src/backends/ane/driver/")
-aneext_sources(sources src/core/*.cpp src/backends/*.cpp src/runtime/*.cpp)
+aneext_sources(sources src/core/*.cpp src/mil/*.cpp src/transforms/*.cpp src/backends/*.cpp src/runtime/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/backends/(ane|cpu/microkernels)/")
 
 # Without an engine, one file stands in for the whole driver and says why.
@@ -22,7 +22,8 @@ target_include_directories(aneext INTERFACE
 target_compile_options(aneext PRIVATE "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
 target_link_libraries(aneext PUBLIC Threads::Threads ${CMAKE_DL_LIBS} ${ANEEXT_OBJC_LIBRARIES})
 
-# Code that runs once per compile is built for size, which also builds faster.
+# Code that only compiles for the engine is built for size, which also builds faster. The IR and
+# its transforms are not: on the CPU they run at each call with new shapes.
 add_library(aneext_front_end OBJECT ${front_end})
 aneext_configure_target(aneext_front_end)
 target_compile_options(aneext_front_end PRIVATE $<$<CONFIG:Release>:-Os>)

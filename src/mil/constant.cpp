@@ -119,6 +119,11 @@ std::int64_t Constant::integer(std::int64_t index) const {
     const double value = number(index);
     return std::isnan(value) ? 0 : static_cast<std::int64_t>(std::clamp(value, -0x1p62, 0x1p62));
   }
+  if (type.dtype == DType::Int32) {
+    std::int32_t value = 0;
+    std::memcpy(&value, data.data() + index * 4, sizeof value);
+    return value;
+  }
   const int width = bit_width(type.dtype);
   const std::uint64_t bits = load_bits(data.data(), width, index);
   if (type.dtype == DType::Bool) return bits != 0 ? 1 : 0;

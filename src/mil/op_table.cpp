@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <string>
-#include <unordered_map>
 
 #include "mil/ops/schema.hpp"
 
@@ -104,6 +103,31 @@ struct DefaultOperand {
   }
 };
 
+// Every pass asks about every op, so this hashes only a name's length and three of its letters.
+class OpIndex {
+ public:
+  OpIndex() {
+    for (const OpSchema& row : op_table()) rows_[slot_of(row.name)] = &row;
+  }
+
+  const OpSchema* operator[](std::string_view name) const {
+    return name.empty() ? nullptr : rows_[slot_of(name)];
+  }
+
+ private:
+  std::size_t slot_of(std::string_view name) const {
+    std::size_t slot = name.size();
+    for (const char letter : {name.front(), name[name.size() / 2], name.back()})
+      slot = slot * 31 + static_cast<unsigned char>(letter);
+    for (;; ++slot) {
+      slot %= rows_.size();
+      if (rows_[slot] == nullptr || rows_[slot]->name == name) return slot;
+    }
+  }
+
+  std::array<const OpSchema*, 1024> rows_{};
+};
+
 }  // namespace
 
 std::span<const OpSchema> op_table() {
@@ -113,13 +137,8 @@ std::span<const OpSchema> op_table() {
 }
 
 const OpSchema* find_op(std::string_view name) {
-  static const auto* const index = [] {
-    auto* rows = new std::unordered_map<std::string_view, const OpSchema*>;
-    for (const OpSchema& row : op_table()) rows->emplace(row.name, &row);
-    return rows;
-  }();
-  const auto found = index->find(name);
-  return found == index->end() ? nullptr : found->second;
+  static const auto* const index = new OpIndex;
+  return (*index)[name];
 }
 
 bool has_trait(const Op& op, Trait traits) {
@@ -151,6 +170,17 @@ void fill_defaults(Op& op) {
       op.args.emplace_back(std::string(parameter.name), value);
     }
   }
+}
+
+bool has_defaults(const Op& op) {
+  const OpSchema* schema = find_op(op.kind);
+  if (schema == nullptr) return false;
+  return op.args.size() == schema->parameters.size() ||
+         std::ranges::all_of(schema->parameters, [&](const Parameter& parameter) {
+           return op.has(parameter.name) ||
+                  (!parameter.required &&
+                   std::holds_alternative<std::monostate>(parameter.default_value));
+         });
 }
 
 std::vector<Type> infer_types(const Op& op) {

@@ -115,6 +115,9 @@ Values operands_in_role(const Op& op, Role role);
 /// argument, or a missing one.
 void fill_defaults(Op& op);
 
+/// Whether `op` is in the table, and `fill_defaults` would add nothing to it.
+bool has_defaults(const Op& op);
+
 /// Checks the arguments of an op whose defaults are filled in, and gives its result types; it
 /// ignores `op.results`. Throws `CompileError` with the cause alone: callers add the place.
 /// Kernels rely on these checks for the consistency of static shapes and constant arguments.

@@ -41,6 +41,10 @@ void require_within_limits(const Type& type) {
   if (type.rank() > limits::kRank) {
     fail("a rank of ", type.rank(), " passes the limit of ", limits::kRank);
   }
+  if (is_static(type.shape)) {
+    byte_size(type.dtype, type.shape);
+    return;
+  }
   Shape smallest = type.shape;
   std::ranges::replace(smallest, kFreeDim, std::int64_t{1});
   byte_size(type.dtype, smallest);

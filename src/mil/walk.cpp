@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/pointer_map.hpp"
 #include "mil/op_table.hpp"
 
 namespace aneext::mil {
@@ -15,17 +16,36 @@ void replace_values(Values& values, const Substitution& replacements) {
   }
 }
 
-}  // namespace
+/// What is read by the ops that a backward sweep has kept.
+class LiveValues {
+ public:
+  explicit LiveValues(const Block& block) {
+    live_.reserve(block.ops.size());
+    for (const ValuePtr& value : block.results) live_[value.get()] = true;
+    // Only a `const` op defines a constant.
+    skips_constants_ = std::ranges::none_of(block.ops, [](const Op& op) {
+      return std::ranges::any_of(op.results,
+                                 [](const ValuePtr& value) { return !!value->constant; });
+    });
+  }
 
-void for_each_operand(const Op& op, const std::function<void(const ValuePtr&)>& visit) {
-  for (const Argument& argument : op.args) {
-    for (const ValuePtr& value : argument.values) visit(value);
+  bool needs(const Op& op) const {
+    const auto is_live = [&](const ValuePtr& value) { return live_.find(value.get()) != nullptr; };
+    return std::ranges::any_of(op.results, is_live) || writes_state(op);
   }
-  for (const Block& block : op.blocks) {
-    for (const Op& inner : block.ops) for_each_operand(inner, visit);
-    for (const ValuePtr& value : block.results) visit(value);
+
+  void add_operands(const Op& op) {
+    for_each_operand(op, [&](const ValuePtr& value) {
+      if (!skips_constants_ || !value->constant) live_[value.get()] = true;
+    });
   }
-}
+
+ private:
+  PointerMap<Value, bool> live_;
+  bool skips_constants_ = false;
+};
+
+}  // namespace
 
 void for_each_outer_operand(const Op& op, const std::function<void(const ValuePtr&)>& visit) {
   std::unordered_set<const Value*> inner;
@@ -76,23 +96,16 @@ bool writes_state(const Op& op) {
 }
 
 void remove_dead_ops(Block& block) {
-  std::unordered_set<const Value*> live;
-  const auto mark = [&](const ValuePtr& value) { live.insert(value.get()); };
-  const auto is_live = [&](const ValuePtr& value) { return live.contains(value.get()); };
-  for (const ValuePtr& value : block.results) mark(value);
-
-  std::vector<Op> kept;
-  kept.reserve(block.ops.size());
+  LiveValues live(block);
+  auto kept = block.ops.rbegin();
   for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
-    if (std::ranges::none_of(op->results, is_live) && !writes_state(*op)) {
-      continue;
-    }
+    if (!live.needs(*op)) continue;
     for (Block& inner : op->blocks) remove_dead_ops(inner);
-    for_each_operand(*op, mark);
-    kept.push_back(std::move(*op));
+    live.add_operands(*op);
+    if (kept != op) *kept = std::move(*op);
+    ++kept;
   }
-  std::ranges::reverse(kept);
-  block.ops = std::move(kept);
+  block.ops.erase(block.ops.begin(), kept.base());
 }
 
 void normalize(Block& block) {
@@ -101,6 +114,16 @@ void normalize(Block& block) {
     fill_defaults(op);
     for (Block& inner : op.blocks) normalize(inner);
   }
+}
+
+bool is_tidy(const Block& block) {
+  LiveValues live(block);
+  for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
+    if (!live.needs(*op) || !has_defaults(*op) || !std::ranges::all_of(op->blocks, is_tidy))
+      return false;
+    live.add_operands(*op);
+  }
+  return true;
 }
 
 }  // namespace aneext::mil

@@ -8,7 +8,16 @@
 namespace aneext::mil {
 
 /// Visits everything that `op` reads: its arguments, and the operands and results of its blocks.
-void for_each_operand(const Op& op, const std::function<void(const ValuePtr&)>& visit);
+template <class Visit>
+void for_each_operand(const Op& op, const Visit& visit) {
+  for (const Argument& argument : op.args) {
+    for (const ValuePtr& value : argument.values) visit(value);
+  }
+  for (const Block& block : op.blocks) {
+    for (const Op& inner : block.ops) for_each_operand(inner, visit);
+    for (const ValuePtr& value : block.results) visit(value);
+  }
+}
 
 /// The same, but for the values that its blocks define themselves.
 void for_each_outer_operand(const Op& op, const std::function<void(const ValuePtr&)>& visit);
@@ -31,5 +40,8 @@ void remove_dead_ops(Block& block);
 
 /// The form that passes and backends work on: no `const` ops, and every default filled in.
 void normalize(Block& block);
+
+/// Whether `normalize` and `remove_dead_ops` would leave `block` as it is.
+bool is_tidy(const Block& block);
 
 }  // namespace aneext::mil

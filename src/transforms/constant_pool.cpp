@@ -13,6 +13,8 @@ namespace aneext::transforms {
 namespace {
 
 constexpr std::int64_t kSmallCount = 256;
+// Of recipes, in each of two generations.
+constexpr std::size_t kMaxRecipeBytes = std::size_t{8} << 20;
 
 // Each specialisation makes its small constants anew, so their addresses say nothing.
 bool goes_by_content(const mil::Constant& constant) {
@@ -39,6 +41,12 @@ std::vector<mil::ConstantPtr> compute(const mil::Op& op, Evaluator evaluator) {
 }
 
 }  // namespace
+
+std::string content_of(const mil::Constant& constant) {
+  std::string text = cat(constant.type.dtype, constant.type.shape, '=', constant.data.text());
+  for (const std::string& string : constant.strings) text += quote(string);
+  return text;
+}
 
 bool is_rearrangement(const mil::Op& op) {
   return has_trait(op, mil::Trait::Reshapes) ||
@@ -71,11 +79,7 @@ std::vector<mil::ConstantPtr> ConstantPool::evaluate(const mil::Op& op) {
 }
 
 std::string ConstantPool::identity(const mil::ConstantPtr& constant) {
-  if (goes_by_content(*constant)) {
-    std::string text = cat(mil::to_string(constant->type), '=', constant->data.text());
-    for (const std::string& string : constant->strings) text += quote(string);
-    return text;
-  }
+  if (goes_by_content(*constant)) return content_of(*constant);
   const std::lock_guard lock(mutex_);
   // Another constant may have had this address.
   Known& known = constants_[constant.get()];
@@ -90,10 +94,22 @@ std::string ConstantPool::identity(const mil::Op& op, std::size_t result,
     for (const mil::ValuePtr& value : argument.values)
       recipe += cat(' ', argument.name, ':', identify(value));
   }
+  return number_for(std::move(recipe));
+}
+
+std::string ConstantPool::number_for(std::string recipe) {
   const std::lock_guard lock(mutex_);
-  std::size_t& number = recipes_[std::move(recipe)];
-  if (number == 0) number = ++numbers_;
-  return cat('#', number, ';');
+  if (recipe_bytes_ > kMaxRecipeBytes) {
+    older_recipes_ = std::exchange(recipes_, {});
+    recipe_bytes_ = 0;
+  }
+  const auto [entry, is_new] = recipes_.try_emplace(std::move(recipe));
+  if (is_new) {
+    const auto older = older_recipes_.find(entry->first);
+    entry->second = older != older_recipes_.end() ? older->second : ++numbers_;
+    recipe_bytes_ += entry->first.size() + sizeof *entry;
+  }
+  return cat('#', entry->second, ';');
 }
 
 std::shared_ptr<const void> ConstantPool::derive(const std::string& key, const Make& make) {

@@ -43,17 +43,25 @@ class ConstantPool {
     std::string identity;
   };
 
+  std::string number_for(std::string recipe);
   void drop_expired_entries();
 
   Evaluator evaluator_;
   std::recursive_mutex mutex_;
-  /// Kept for good, so that a chain of folds still finds its end when its middle has been freed.
+  /// They outlast their results, so that a chain of folds still finds its end when its middle has
+  /// been freed. Every new shape adds some, so those that a whole generation has not used are
+  /// dropped.
   std::unordered_map<std::string, std::size_t> recipes_;
+  std::unordered_map<std::string, std::size_t> older_recipes_;
+  std::size_t recipe_bytes_ = 0;
   std::unordered_map<const mil::Constant*, Known> constants_;
   std::unordered_map<std::string, std::weak_ptr<const void>> derived_;
   std::size_t numbers_ = 0;
   std::size_t sweep_at_ = 64;
 };
+
+/// An identity for a constant of any size, which costs as much as reading it.
+std::string content_of(const mil::Constant& constant);
 
 /// Whether the pool evaluates `op` by moving bytes in their own type, or by sharing them.
 bool is_rearrangement(const mil::Op& op);

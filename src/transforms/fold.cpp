@@ -1,9 +1,11 @@
 #include "transforms/fold.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/shape.hpp"
 #include "mil/op_table.hpp"
+#include "transforms/fold_integers.hpp"
 
 namespace aneext::transforms {
 namespace {
@@ -68,6 +70,7 @@ std::vector<mil::ConstantPtr> Folder::fold(const mil::Op& op) {
     return pool_.evaluate({op.kind, {*op.find("x")}, op.results});
   }
   if (!reads_only_known_tensors(op) || !can_afford(op)) return {};
+  if (mil::ConstantPtr integers = fold_integers(op)) return {std::move(integers)};
   return pool_.evaluate(op);
 }
 

@@ -8,7 +8,7 @@
 
 namespace aneext::transforms {
 
-void LazyConstants::add(const mil::Op& op) {
+void LazyConstants::add(const mil::Op& op, const mil::ValuePtr& by_content) {
   Definition made{&op};
   mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
     if (const Definition* operand = find(value)) {
@@ -17,8 +17,9 @@ void LazyConstants::add(const mil::Op& op) {
     }
   });
   for (std::size_t i = 0; i < op.results.size(); ++i) {
-    made.identity =
-        pool_.identity(op, i, [&](const mil::ValuePtr& value) { return identity(value); });
+    made.identity = pool_.identity(op, i, [&](const mil::ValuePtr& value) {
+      return value == by_content ? content_of(*value->constant) : identity(value);
+    });
     made.max_elements = std::max(made.max_elements, count_of(op.results[i]));
     definitions_[op.results[i].get()] = made;
   }

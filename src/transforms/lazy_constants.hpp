@@ -25,7 +25,8 @@ class LazyConstants {
   explicit LazyConstants(ConstantPool& pool) : pool_(pool) {}
 
   /// Records an op that reads only values that this contains. It must outlive this.
-  void add(const mil::Op& op);
+  /// `by_content` is a constant operand that each specialisation makes anew.
+  void add(const mil::Op& op, const mil::ValuePtr& by_content = nullptr);
 
   /// True for a plain constant too.
   bool contains(const mil::ValuePtr& value) const { return value->constant || find(value); }

@@ -78,8 +78,12 @@ ValueSet find_fed_values(const mil::Block& block) {
 
 }  // namespace
 
+bool has_infinite_factors(const mil::Block& block) {
+  return std::ranges::any_of(block.ops, has_infinite_factor);
+}
+
 void zero_infinite_mask_factors(mil::Block& block, bool only_if_folded) {
-  if (std::ranges::none_of(block.ops, has_infinite_factor)) return;
+  if (!has_infinite_factors(block)) return;
   ValueSet masks = find_terms_of_scores(block);
   if (only_if_folded) {
     for (const mil::Value* fed : find_fed_values(block)) masks.erase(fed);

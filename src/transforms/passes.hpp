@@ -15,6 +15,8 @@ void canonicalize(mil::Block& block);
 /// before a converter narrowed it. `canonicalize` does this, and `specialize` for what it will
 /// fold.
 void zero_infinite_mask_factors(mil::Block& block, bool only_if_folded = false);
+/// False if that would change nothing.
+bool has_infinite_factors(const mil::Block& block);
 
 /// Replaces spelled-out activations, norms, softmaxes, attention and rotary embeddings by one op
 /// each, so that a device sees the same op whatever the front end. Every device runs it after

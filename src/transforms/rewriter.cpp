@@ -1,7 +1,6 @@
 #include "transforms/rewriter.hpp"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 namespace aneext::transforms {
@@ -9,27 +8,42 @@ namespace aneext::transforms {
 void Rewriter::run(mil::Block& block, const Pattern& pattern) {
   Rewriter rewriter;
   rewriter.count_uses(block);
+  rewriter.ops_.reserve(block.ops.size());
   bool changed = false;
   for (Op& op : block.ops) {
-    if (!rewriter.replacements_.empty()) mil::substitute(op, rewriter.replacements_);
+    if (!rewriter.replacements_.empty()) rewriter.update_operands(op);
     rewriter.current_ = &op;
     rewriter.origin_.reset();
     if (const ValuePtr replacement = pattern(rewriter, op)) rewriter.replace({replacement});
     changed = changed || rewriter.current_ == nullptr;
-    if (rewriter.current_ != nullptr) rewriter.append(std::move(op));
+    if (rewriter.current_ != nullptr) rewriter.append(op);
   }
-  for (ValuePtr& result : block.results) {
-    if (rewriter.replacements_.contains(result)) result = rewriter.replacements_.at(result);
-  }
-  block.ops.assign(std::make_move_iterator(rewriter.ops_.begin()),
-                   std::make_move_iterator(rewriter.ops_.end()));
-  if (changed || !rewriter.unused_.empty()) mil::remove_dead_ops(block);
+  if (!changed && rewriter.emitted_.empty()) return;
+  rewriter.update(block.results);
+  std::vector<Op> ops;
+  ops.reserve(rewriter.ops_.size());
+  for (Op* op : rewriter.ops_) ops.push_back(std::move(*op));
+  block.ops = std::move(ops);
+  mil::remove_dead_ops(block);
 }
 
-const Op& Rewriter::append(Op op) {
-  const Op& kept = ops_.emplace_back(std::move(op));
-  for (const ValuePtr& result : kept.results) values_[result.get()].producer = &kept;
-  return kept;
+void Rewriter::update(Values& values) {
+  for (ValuePtr& value : values) {
+    if (const ValuePtr* replacement = replacements_.find(value.get())) value = *replacement;
+  }
+}
+
+void Rewriter::update_operands(Op& op) {
+  for (mil::Argument& argument : op.args) update(argument.values);
+  for (mil::Block& block : op.blocks) {
+    for (Op& inner : block.ops) update_operands(inner);
+    update(block.results);
+  }
+}
+
+void Rewriter::append(Op& op) {
+  ops_.push_back(&op);
+  for (const ValuePtr& result : op.results) values_[result.get()].producer = &op;
 }
 
 ValuePtr Rewriter::emit(std::string kind, std::vector<mil::Argument> args) {
@@ -40,7 +54,8 @@ ValuePtr Rewriter::emit(std::string kind, std::vector<mil::Argument> args) {
 
 ValuePtr Rewriter::insert(Op op) {
   op.origin = origin_ ? *origin_ : current_->origin;
-  const Op& kept = append(std::move(op));
+  Op& kept = emitted_.emplace_back(std::move(op));
+  append(kept);
   unused_.insert(&kept);
   return kept.results[0];
 }
@@ -49,7 +64,7 @@ void Rewriter::replace(const Values& replacements) {
   const Op& op = *std::exchange(current_, nullptr);
   for (std::size_t i = 0; i < op.results.size(); ++i) {
     const std::size_t uses = std::exchange(values_[op.results[i].get()].uses, 0);
-    if (replacements[i] != op.results[i]) replacements_[op.results[i]] = replacements[i];
+    if (replacements[i] != op.results[i]) replacements_[op.results[i].get()] = replacements[i];
     add_uses(replacements[i], static_cast<std::ptrdiff_t>(uses));
   }
   mil::for_each_operand(op, [&](const ValuePtr& value) { add_uses(value, -1); });
@@ -57,10 +72,10 @@ void Rewriter::replace(const Values& replacements) {
 
 // An op that gains its first use, or loses its last, passes that on to its operands.
 void Rewriter::add_uses(const ValuePtr& value, std::ptrdiff_t change) {
-  std::vector<std::pair<const mil::Value*, std::ptrdiff_t>> pending = {{value.get(), change}};
-  while (!pending.empty()) {
-    const auto [changed, by] = pending.back();
-    pending.pop_back();
+  pending_.emplace_back(value.get(), change);
+  while (!pending_.empty()) {
+    const auto [changed, by] = pending_.back();
+    pending_.pop_back();
     if (changed->constant) continue;
     Entry& entry = values_[changed];
     entry.uses += static_cast<std::size_t>(by);
@@ -71,15 +86,14 @@ void Rewriter::add_uses(const ValuePtr& value, std::ptrdiff_t change) {
     if (is_used ? unused_.erase(op) == 0 : !unused_.insert(op).second) continue;
     mil::for_each_operand(*op, [&](const ValuePtr& operand) {
       // A fused op's block can yield the op's own result.
-      if (operand != op->results[0]) pending.emplace_back(operand.get(), is_used ? 1 : -1);
+      if (operand != op->results[0]) pending_.emplace_back(operand.get(), is_used ? 1 : -1);
     });
   }
 }
 
 Op Rewriter::extract(const ValuePtr& value) {
   // The op is one of `ops_`. What stays behind has no results, and so is dead.
-  return std::exchange(const_cast<Op&>(*std::exchange(values_.at(value.get()).producer, nullptr)),
-                       {});
+  return std::exchange(const_cast<Op&>(*std::exchange(values_[value.get()].producer, nullptr)), {});
 }
 
 }  // namespace aneext::transforms

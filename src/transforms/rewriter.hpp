@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "mil/emitter.hpp"
@@ -41,12 +42,17 @@ class Rewriter final : public mil::Emitter, public UseDef {
 
  private:
   Rewriter() = default;
-  const Op& append(Op op);
+  void append(Op& op);
+  void update_operands(Op& op);
+  void update(Values& values);
   void add_uses(const ValuePtr& value, std::ptrdiff_t change);
 
-  std::deque<Op> ops_;
+  std::vector<Op*> ops_;  ///< In order. Each is still in the block, or else in `emitted_`.
+  std::deque<Op> emitted_;
   std::unordered_set<const Op*> unused_;
-  mil::Substitution replacements_;
+  /// The block's ops keep the keys alive.
+  PointerMap<mil::Value, ValuePtr> replacements_;
+  std::vector<std::pair<const mil::Value*, std::ptrdiff_t>> pending_;  ///< For `add_uses`.
   const Op* current_ = nullptr;  ///< Null once it is replaced.
   std::optional<mil::Origin> origin_;
 };

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <optional>
 #include <set>
-#include <unordered_map>
 #include <utility>
 
 #include "core/dtype.hpp"
+#include "core/pointer_map.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "mil/builder.hpp"
@@ -16,6 +16,7 @@
 #include "mil/walk.hpp"
 #include "transforms/fold.hpp"
 #include "transforms/passes.hpp"
+#include "transforms/shape_memo.hpp"
 #include "transforms/shape_sources.hpp"
 
 namespace aneext::transforms {
@@ -37,7 +38,8 @@ mil::Type with_declared_dims(mil::Type inferred, const mil::Type& declared) {
 
 // Where values alone decide a shape, a fixed declaration would go unchecked. Left free, the shape
 // is found from the values of each call.
-mil::Type result_type(const mil::Op& op, const mil::Type& inferred, const mil::Type& declared) {
+mil::Type result_type(const mil::Op& op, mil::Type inferred, const mil::Type& declared) {
+  if (inferred.is_tensor() && is_static(inferred.shape)) return inferred;
   mil::Type type = with_declared_dims(inferred, declared);
   if (type == inferred || !type.is_tensor() || !is_static(type.shape) ||
       mil::has_trait(op, mil::Trait::ChecksShape)) {
@@ -84,7 +86,7 @@ class Specializer {
   /// Gives `value` the type `type` from here on.
   mil::ValuePtr retype(const mil::ValuePtr& value, mil::Type type) {
     if (type == value->type) {
-      current_.erase(value.get());
+      forget(value);
       return value;
     }
     return current_[value.get()] = mil::make_value(std::move(type), value->name);
@@ -92,7 +94,9 @@ class Specializer {
 
   mil::Block rewrite_body(const mil::Block& body, std::vector<mil::ValuePtr> params) {
     mil::for_each_op(body, [&](const mil::Op&) { visits_left_ += kVisitsOfAnOp; });
-    std::unordered_map<const mil::Value*, const mil::Op*> last_reader;
+    current_.reserve(body.ops.size() + body.params.size());
+    PointerMap<mil::Value, const mil::Op*> last_reader;
+    last_reader.reserve(body.ops.size() + body.params.size());
     for (const mil::Op& op : body.ops) {
       mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
         if (!value->constant) last_reader[value.get()] = &op;
@@ -106,7 +110,7 @@ class Specializer {
       rewrite(op, result.ops);
       // Frees each step of a chain of folded weights as soon as the next one exists.
       mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
-        if (!value->constant && last_reader[value.get()] == &op) current_.erase(value.get());
+        if (!value->constant && last_reader[value.get()] == &op) forget(value);
       });
     }
     result.results = look_up(body.results);
@@ -114,12 +118,20 @@ class Specializer {
   }
 
  private:
-  std::vector<mil::ValuePtr> look_up(std::vector<mil::ValuePtr> values) const {
-    for (mil::ValuePtr& value : values) {
-      const auto found = current_.find(value.get());
-      if (found != current_.end()) value = found->second;
-    }
-    return values;
+  void forget(const mil::ValuePtr& value) {
+    if (mil::ValuePtr* found = current_.find(value.get())) *found = nullptr;
+  }
+
+  const mil::ValuePtr& look_up(const mil::ValuePtr& value) const {
+    const mil::ValuePtr* found = current_.find(value.get());
+    return found != nullptr && *found ? *found : value;
+  }
+
+  mil::Values look_up(const mil::Values& values) const {
+    mil::Values found;
+    found.reserve(values.size());
+    for (const mil::ValuePtr& value : values) found.push_back(look_up(value));
+    return found;
   }
 
   mil::Block rewrite_block(const mil::Block& block, const std::vector<mil::Type>& param_types) {
@@ -172,7 +184,7 @@ class Specializer {
         mil::Op branch{.kind = cond.kind, .blocks = {cond.blocks[i]}};
         mil::Substitution outer;
         mil::for_each_outer_operand(
-            branch, [&](const mil::ValuePtr& value) { outer[value] = look_up({value})[0]; });
+            branch, [&](const mil::ValuePtr& value) { outer[value] = look_up(value); });
         mil::substitute(branch, outer);
         op.blocks.push_back(std::move(branch.blocks[0]));
       }
@@ -225,8 +237,14 @@ class Specializer {
 
   void rewrite(const mil::Op& source, std::vector<mil::Op>& out) {
     if (--visits_left_ < 0) fail("the shapes of the nested loops do not settle");
-    mil::Op op{source.kind, source.args, {}, {}, source.attributes, source.origin};
-    for (mil::Argument& argument : op.args) argument.values = look_up(std::move(argument.values));
+    mil::ValuePtr* const memo =
+        memo_.entry(source, [&](const mil::ValuePtr& value) -> auto& { return *look_up(value); });
+    if (memo != nullptr && *memo) return replace(source.results[0], *memo);
+
+    mil::Op op{source.kind, {}, {}, {}, source.attributes, source.origin};
+    op.args.reserve(source.args.size());
+    for (const mil::Argument& argument : source.args)
+      op.args.emplace_back(argument.name, look_up(argument.values));
     if (inline_known_branch(source, op, out)) return;
     if (op.kind == "matmul") keep_product_dtype(op, source.results[0]->type.dtype, out);
 
@@ -247,7 +265,7 @@ class Specializer {
       }
       for (std::size_t i = 0; i < types.size(); ++i) {
         const mil::ValuePtr& result = source.results[i];
-        op.results.push_back(retype(result, result_type(op, types[i], result->type)));
+        op.results.push_back(retype(result, result_type(op, std::move(types[i]), result->type)));
       }
     } catch (const CompileError& error) {
       fail(op.describe(), ": ", error.what());
@@ -258,16 +276,32 @@ class Specializer {
     for (std::size_t i = 0; i < folded.size(); ++i) {
       replace(source.results[i], mil::make_value(folded[i], source.results[i]->name));
     }
-    if (folded.empty()) out.push_back(std::move(op));
+    if (folded.empty()) {
+      out.push_back(std::move(op));
+    } else if (memo != nullptr && ShapeMemo::is_small(*folded[0])) {
+      *memo = look_up(source.results[0]);
+    }
   }
 
   const Specialization& fixed_;
+  ShapeMemo memo_;
   Folder folder_;
-  std::unordered_map<const mil::Value*, mil::ValuePtr> current_;
+  PointerMap<mil::Value, mil::ValuePtr> current_;
   // A loop is rewritten until its shapes settle, so nested ones multiply the work.
   std::int64_t visits_left_ = 50'000;
   int depth_ = 0;
 };
+
+// None if `body` will do as it is, as what `specialize` has made mostly does.
+std::optional<mil::Block> prepare(const mil::Block& body) {
+  if (mil::is_tidy(body) && !may_narrow_indices(body) && !has_infinite_factors(body)) return {};
+  mil::Block prepared = body;
+  mil::normalize(prepared);
+  mil::for_each_block(prepared, keep_indices_wide);
+  mil::remove_dead_ops(prepared);
+  zero_infinite_mask_factors(prepared, true);
+  return prepared;
+}
 
 void require_input(const mil::Function& function, const std::string& name,
                    const std::string& more = {}) {
@@ -352,15 +386,13 @@ mil::Function specialize(const mil::Function& function, const Specialization& fi
   for (const auto& entry : fixed.shapes) require_shape_name(function, entry.first, entry.second);
   for (const auto& entry : fixed.values) require_input(function, entry.first);
 
-  mil::Function result = function;
-  mil::Block source = std::move(result.body);
-  mil::normalize(source);
-  mil::for_each_block(source, keep_indices_wide);
-  mil::remove_dead_ops(source);
-  zero_infinite_mask_factors(source, true);
+  const std::optional<mil::Block> prepared = prepare(function.body);
+  const mil::Block& source = prepared ? *prepared : function.body;
 
   Specializer specializer(fixed, pool);
-  result.body = {};
+  // A binding names every member, so that a new one cannot be left behind.
+  const auto& [title, opset, body, inputs, outputs, attributes, buckets] = function;
+  mil::Function result{title, opset, {}, inputs, outputs, attributes, buckets};
   for (std::size_t i = 0; i < source.params.size(); ++i) {
     const std::string& name = function.inputs[i].name;
     mil::Type type = source.params[i]->type;

@@ -49,5 +49,7 @@ bool fix_list_shapes(mil::Block& body);
 /// coremltools casts indices to 16 bits where the table is short enough, which would wrap a token
 /// id that is far out of range into it. Bypasses those casts, so that the lookup raises.
 void keep_indices_wide(mil::Block& block);
+/// False if that would change nothing, in `block` or in those inside it.
+bool may_narrow_indices(const mil::Block& block);
 
 }  // namespace aneext::transforms

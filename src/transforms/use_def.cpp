@@ -13,7 +13,8 @@ UseDef::UseDef(const mil::Block& block) {
 }
 
 void UseDef::count_uses(const mil::Block& block) {
-  values_.reserve(block.ops.size());
+  // With room for what a pass emits.
+  values_.reserve(block.ops.size() * 5 / 4 + block.params.size());
   const auto count = [&](const ValuePtr& value) {
     if (!value->constant) ++values_[value.get()].uses;
   };
@@ -22,14 +23,14 @@ void UseDef::count_uses(const mil::Block& block) {
 }
 
 const Op* UseDef::producer(const ValuePtr& value, std::string_view kind) const {
-  const auto found = values_.find(value.get());
-  const Op* op = found == values_.end() ? nullptr : found->second.producer;
+  const Entry* entry = values_.find(value.get());
+  const Op* op = entry == nullptr ? nullptr : entry->producer;
   return op != nullptr && (kind.empty() || op->kind == kind) ? op : nullptr;
 }
 
 const Op* UseDef::sole_producer(const ValuePtr& value, std::string_view kind) const {
   const Op* op = producer(value, kind);
-  return op != nullptr && values_.at(value.get()).uses <= 1 ? op : nullptr;
+  return op != nullptr && values_.find(value.get())->uses <= 1 ? op : nullptr;
 }
 
 ValuePtr UseDef::uncast(ValuePtr value) const {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/pointer_map.hpp"
 #include "mil/ir.hpp"
 
 namespace aneext::transforms {
@@ -41,7 +42,7 @@ class UseDef {
   UseDef() = default;
   void count_uses(const mil::Block& block);
 
-  std::unordered_map<const mil::Value*, Entry> values_;
+  PointerMap<mil::Value, Entry> values_;
 };
 
 }  // namespace aneext::transforms

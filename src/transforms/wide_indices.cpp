@@ -1,8 +1,19 @@
 #include "mil/op_table.hpp"
+#include "mil/walk.hpp"
 #include "transforms/specialize.hpp"
 #include "transforms/use_def.hpp"
 
 namespace aneext::transforms {
+
+bool may_narrow_indices(const mil::Block& block) {
+  bool found = false;
+  mil::for_each_op(block, [&](const Op& op) {
+    if (op.results.size() != 1) return;
+    const DType dtype = op.results[0]->type.dtype;
+    found = found || dtype == DType::Int16 || dtype == DType::UInt16;
+  });
+  return found;
+}
 
 void keep_indices_wide(mil::Block& block) {
   const UseDef ir(block);

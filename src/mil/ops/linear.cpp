@@ -7,7 +7,7 @@
 namespace aneext::mil::ops {
 namespace {
 
-Shape batch_of(const Shape& matrices) { return {matrices.begin(), matrices.end() - 2}; }
+Dims batch_of(const Shape& matrices) { return Dims(matrices).first(matrices.size() - 2); }
 
 Types infer_linear(const Op& op) {
   Shape shape = ranked(op, "x", 1, limits::kRank);
@@ -32,10 +32,11 @@ Shape matrix_operand(const Op& op, std::string_view name, std::string_view trans
 Types infer_matmul(const Op& op) {
   const Shape x = matrix_operand(op, "x", "transpose_x");
   const Shape y = matrix_operand(op, "y", "transpose_y");
-  if (!shapes_compatible(Shape{x.back()}, Shape{y[y.size() - 2]})) {
+  if (!shapes_compatible(Dims(x).last(1), Dims(y).last(2).first(1))) {
     fail("the inner dimensions of ", x, " and ", y, " differ");
   }
   Shape shape = broadcast_shapes(batch_of(x), batch_of(y));
+  shape.reserve(shape.size() + 2);
   if (op.type("x").rank() > 1) shape.push_back(x[x.size() - 2]);
   if (op.type("y").rank() > 1) shape.push_back(y.back());
   // Since ios17 a constant operand can have another dtype; the result has that of the variable.

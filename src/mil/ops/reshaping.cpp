@@ -1,17 +1,18 @@
 #include <algorithm>
+#include <utility>
 
 #include "mil/ops/schema.hpp"
 
 namespace aneext::mil::ops {
 namespace {
 
-Types reshaped(const Op& op, const Shape& shape) {
+Types reshaped(const Op& op, Shape shape) {
   const std::int64_t from = element_count(op.shape("x"));
   const std::int64_t to = element_count(shape);
   if (from != to && from != kFreeDim && to != kFreeDim) {
     fail("a tensor of shape ", op.shape("x"), " cannot take the shape ", shape);
   }
-  return like_x(op, shape);
+  return like_x(op, std::move(shape));
 }
 
 Types infer_reshape(const Op& op) {
@@ -35,7 +36,7 @@ Types infer_reshape(const Op& op) {
       fail("a tensor of shape ", x, " cannot take the shape ", given);
     *rest = count / others;
   }
-  return reshaped(op, shape);
+  return reshaped(op, std::move(shape));
 }
 
 std::int64_t listed_integer(const Op& op, std::string_view name, std::size_t index) {

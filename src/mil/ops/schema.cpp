@@ -155,8 +155,13 @@ DType dtype_argument(const Op& op, std::string_view name) {
   return *dtype;
 }
 
-Types like_x(const Op& op, Shape shape) { return {{op.type("x").dtype, std::move(shape)}}; }
+Types like_x(const Op& op, Shape shape) {
+  // A braced list would copy the shape.
+  Types types;
+  types.push_back({op.type("x").dtype, std::move(shape)});
+  return types;
+}
 
-Types same_as_x(const Op& op) { return {op.type("x")}; }
+Types same_as_x(const Op& op) { return Types(1, op.type("x")); }
 
 }  // namespace aneext::mil::ops

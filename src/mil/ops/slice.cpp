@@ -45,6 +45,7 @@ std::vector<SliceRule> slice_rules(const Op& op) {
   const Shape end = ops::integer_list(op, "end_mask", rank, 0);
   const Shape squeeze = ops::integer_list(op, "squeeze_mask", rank, 0);
   std::vector<SliceRule> rules;
+  rules.reserve(rank);
   for (std::size_t axis = 0; axis < rank; ++axis) {
     if (strides[axis] == 0 && squeeze[axis] == 0) fail("the stride of axis ", axis, " is 0");
     rules.push_back({strides[axis], begin[axis] != 0, end[axis] != 0, squeeze[axis] != 0});
@@ -77,6 +78,7 @@ std::vector<AxisSlice> slice_axes(const Op& op) {
   const Shape begins = slice_bound(op, "begin");
   const Shape ends = slice_bound(op, "end");
   std::vector<AxisSlice> slices;
+  slices.reserve(x.size());
   for (const SliceRule& rule : slice_rules(op)) {
     const std::size_t axis = slices.size();
     const bool known = x[axis] != kFreeDim && (rule.begin_mask || op.known("begin") != nullptr) &&

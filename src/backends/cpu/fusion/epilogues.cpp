@@ -29,7 +29,7 @@ mil::ValuePtr replace_with_product(Rewriter& rewriter, const mil::Op& op, mil::O
   rewriter.set_origin(product.origin);
   const Shape& shape = shape_of(op.results[0]);
   if (shape_of(product.results[0]) == shape)
-    return rewriter.insert({product.kind, product.args, op.results});
+    return rewriter.insert({std::move(product.kind), std::move(product.args), op.results});
   product.results = {mil::make_value(product.results[0]->type)};
   return rewriter.reshape(rewriter.insert(std::move(product)), shape);
 }

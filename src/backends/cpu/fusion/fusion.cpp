@@ -1,5 +1,6 @@
 #include "backends/cpu/fusion/fusion.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "backends/cpu/fusion/patterns.hpp"
@@ -22,11 +23,13 @@ mil::ValuePtr lower_composite(Rewriter& rewriter, const mil::Op& op) {
   return rewriter.insert(std::move(fused));
 }
 
+bool is_float_cast(const mil::Op& op) {
+  return op.kind == "cast" && is_float(op.type("x").dtype) && transforms::has_float_result(op);
+}
+
 // A run holds every float type as fp32.
 mil::ValuePtr drop_float_cast(Rewriter& /*rewriter*/, const mil::Op& op) {
-  return op.kind == "cast" && is_float(op.type("x").dtype) && transforms::has_float_result(op)
-             ? op.input("x")
-             : nullptr;
+  return is_float_cast(op) ? op.input("x") : nullptr;
 }
 
 }  // namespace
@@ -36,12 +39,16 @@ void fuse(mil::Block& block) {
   transforms::dump_ir("canonicalize", block);
   transforms::raise(block);
   transforms::dump_ir("raise", block);
-  const auto run = [&](std::string_view name, const Rewriter::Pattern& pattern) {
-    mil::for_each_block(block, [&](mil::Block& each) { Rewriter::run(each, pattern); });
+  const auto run = [&](std::string_view name, const Rewriter::Pattern& pattern,
+                       bool (*may_match)(const mil::Op&) = nullptr) {
+    mil::for_each_block(block, [&](mil::Block& each) {
+      if (may_match == nullptr || std::ranges::any_of(each.ops, may_match))
+        Rewriter::run(each, pattern);
+    });
     transforms::dump_ir(name, block);
   };
-  run("lower_composites", lower_composite);
-  run("drop_float_casts", drop_float_cast);
+  run("lower_composites", lower_composite, mil::is_composite);
+  run("drop_float_casts", drop_float_cast, is_float_cast);
   run("fuse_epilogues", fuse_epilogue);
   run("chain_elementwise", chain_elementwise);
 }

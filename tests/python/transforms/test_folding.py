@@ -1,0 +1,120 @@
+"""Arithmetic on shapes, which is folded without a backend, and once for ops that repeat."""
+
+import operator
+
+import numpy as np
+import pytest
+
+import aneext
+
+TABLE = np.arange(24, dtype=np.int32).reshape(2, 3, 4) - 7
+COLUMN = np.int32([[3], [5], [-2]])
+SHAPES = [(3, 5, 2, 4), (5, 3, 3, 1), (3, 5, 2, 4)]
+
+COMPARISONS = {
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
+ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+}
+
+
+def assert_folds(build, expected):
+    """Both take the input's shape, and give a list. All are folded in one program."""
+    g = aneext.Graph()
+    for index, y in enumerate(build(g, g.shape(g.input("x", (None,) * 4)))):
+        g.output(f"y{index}", y)
+    program = aneext.compile(g, device="cpu")
+    for shape in SHAPES:
+        outputs = program.run({"x": np.zeros(shape, np.float32)}).values()
+        for actual, wanted in zip(outputs, expected(np.int32(shape)), strict=True):
+            np.testing.assert_array_equal(actual, wanted, strict=True)
+    assert set(program.placement[0].ops) <= {"identity"}
+
+
+def test_elementwise_ops_broadcast():
+    ops = ARITHMETIC | COMPARISONS
+    others = (COLUMN, TABLE, np.int32(3))
+    assert_folds(
+        lambda g, s: [getattr(g, kind)(s, other) for kind in ops for other in others],
+        lambda s: [apply(s, other) for apply in ops.values() for other in others],
+    )
+
+
+def test_logic():
+    def cases(both, either, where, s):
+        p, q = s > COLUMN, s < 4
+        return [both(p, q), either(p, q), where(p, s, TABLE), where(p, TABLE, s)]
+
+    assert_folds(
+        lambda g, s: cases(g.logical_and, g.logical_or, g.select, s),
+        lambda s: cases(np.logical_and, np.logical_or, np.where, s),
+    )
+
+
+def test_slices():
+    keys = [np.s_[1], np.s_[0], np.s_[:, ::-1], np.s_[:, 1:, ::2], np.s_[-1, :, 3:0:-2]]
+    keys += [np.s_[..., 2], np.s_[1, 2, 3]]
+    assert_folds(
+        lambda g, s: [(s + TABLE)[key] for key in keys],
+        lambda s: [(s + TABLE)[key] for key in keys],
+    )
+
+
+def test_joins():
+    def cases(concat, stack, s):
+        t = s * TABLE
+        joined = [concat([t, TABLE, t], axis) for axis in (0, 1, -1)]
+        joined += [concat([t[:, :1], t], 1), concat([s, s[:2]], 0), concat([s[:2], s], 0)]
+        return joined + [stack([t, TABLE], axis) for axis in range(4)] + [stack([s[1], s[0]], 0)]
+
+    assert_folds(
+        lambda g, s: cases(g.concat, g.stack, s), lambda s: cases(np.concatenate, np.stack, s)
+    )
+
+
+def test_gathers_tiles_and_ranges():
+    picks = np.int32([[3, 0], [1, 1]])
+    assert_folds(
+        lambda g, s: [
+            g.gather(s, picks),
+            g.gather(s, -picks),
+            g.gather(s + COLUMN, picks, axis=1),
+            g.tile(s + COLUMN, reps=[2, 3]),
+            g.range_1d(start=s[0], end=-4, step=-2),
+            g.range_1d(start=-4, end=s[0], step=2),
+        ],
+        lambda s: [
+            s[picks],
+            s[-picks],
+            (s + COLUMN)[:, picks],
+            np.tile(s + COLUMN, (2, 3)),
+            np.arange(s[0], -4, -2, np.int32),
+            np.arange(-4, s[0], 2, np.int32),
+        ],
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda g, s: s * 2**30, "does not fit in int32"),
+        (lambda g, s: g.gather(np.int32([7, 8]), s), "index 2 is out of range"),
+    ],
+)
+def test_a_bad_value_raises(build, message):
+    g = aneext.Graph()
+    g.output("y", build(g, g.shape(g.input("x", (None,)))))
+    program = aneext.compile(g, device="cpu")
+    program(np.zeros(1))
+    with pytest.raises(aneext.InputError, match=message):
+        program(np.zeros(2))
