@@ -14,6 +14,7 @@
 #include "aneext/error.hpp"
 #include "backends/buffer.hpp"
 #include "backends/fence.hpp"
+#include "backends/scratch_pool.hpp"
 #include "core/chip.hpp"
 #include "mil/ir.hpp"
 #include "transforms/constant_pool.hpp"
@@ -73,6 +74,13 @@ class Binding {
     return {};
   }
 
+  /// Makes runs read an input at `data`, aligned to its element and in the layout that was bound,
+  /// until `restore_ports`. False if the device cannot.
+  virtual bool borrow_input(std::size_t /*input*/, const void* /*data*/) { return false; }
+  /// Makes them write an output to new memory, likewise. Null if the device cannot.
+  virtual std::shared_ptr<Buffer> divert_output(std::size_t /*output*/) { return nullptr; }
+  virtual void restore_ports() noexcept {}
+
   /// Starts a run. The engine returns once it has accepted it; the CPU runs it before returning.
   /// Every outcome, a refusal included, goes to `completion`, which like this binding must live
   /// until `released`. Fences need `Backend::takes_fences`.
@@ -128,6 +136,7 @@ struct ModelText {
 struct LoadOptions {
   int threads = 0;                                           ///< 0 chooses for the machine.
   std::shared_ptr<transforms::ConstantPool> constants = {};  ///< Null for one of its own.
+  std::shared_ptr<ScratchPool> scratch = {};                 ///< Likewise.
   bool cache = true;              ///< Keeps what was compiled, for later processes.
   bool verify = true;             ///< Checks it against an emulation, once.
   bool emulate_refusals = false;  ///< Fails on the legal programs that the real device fails on.

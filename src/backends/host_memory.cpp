@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "aneext/error.hpp"
 #include "backends/buffer.hpp"
@@ -10,17 +11,14 @@
 namespace aneext::backends {
 namespace {
 
-// From this size on, memory comes straight from the system: it is already zero, costs nothing
-// until it is touched, and goes back when it is freed.
-constexpr std::size_t kMappedBytes = std::size_t{256} << 10;
-
 std::byte* zeroed_memory(std::size_t bytes) {
   void* data = nullptr;
   if (bytes >= kMappedBytes) {
     data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
     if (data == MAP_FAILED) data = nullptr;
 #ifdef MADV_HUGEPAGE
-    if (data != nullptr) madvise(data, bytes, MADV_HUGEPAGE);
+    constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+    if (data != nullptr && bytes >= kHugePageBytes) madvise(data, bytes, MADV_HUGEPAGE);
 #endif
   } else if (posix_memalign(&data, 64, bytes == 0 ? 1 : bytes) == 0) {
     std::memset(data, 0, bytes);
@@ -42,7 +40,21 @@ class HostBuffer final : public Buffer {
   }
 };
 
+class BufferPart final : public Buffer {
+ public:
+  BufferPart(std::shared_ptr<Buffer> whole, std::size_t offset, std::size_t size)
+      : Buffer(whole->data() + offset, size), whole_(std::move(whole)) {}
+
+ private:
+  std::shared_ptr<Buffer> whole_;
+};
+
 }  // namespace
+
+std::shared_ptr<Buffer> part_of(std::shared_ptr<Buffer> whole, std::size_t offset,
+                                std::size_t size) {
+  return std::make_shared<BufferPart>(std::move(whole), offset, size);
+}
 
 std::shared_ptr<Buffer> allocate_host(std::size_t bytes) {
   return std::make_shared<HostBuffer>(bytes);

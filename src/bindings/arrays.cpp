@@ -4,6 +4,7 @@
 
 #include <array>
 #include <optional>
+#include <tuple>
 
 #include "backends/convert.hpp"
 #include "bindings/without_gil.hpp"
@@ -88,6 +89,15 @@ py::object copy_to_array(const runtime::ArrayRef& source, DType dtype) {
     conversion.run(source.data, target);
   }
   return array;
+}
+
+py::object adopt_as_array(const runtime::ArrayRef& source,
+                          std::shared_ptr<backends::Buffer> memory) {
+  using Owner = std::shared_ptr<backends::Buffer>;
+  auto owner = std::make_unique<Owner>(std::move(memory));
+  const py::capsule base(owner.get(), [](void* held) { delete static_cast<Owner*>(held); });
+  std::ignore = owner.release();
+  return py::array(numpy_dtype(source.dtype), source.shape, source.strides, source.data, base);
 }
 
 DType dtype_from_python(py::handle dtype) {

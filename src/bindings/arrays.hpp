@@ -17,6 +17,10 @@ runtime::ArrayRef borrow_array(py::handle value, py::object& owner, const char* 
 /// A new dense array of `dtype` with the elements of `source`.
 py::object copy_to_array(const runtime::ArrayRef& source, DType dtype);
 
+/// An array over `source`, which lies in `memory` and is the array's from now on.
+py::object adopt_as_array(const runtime::ArrayRef& source,
+                          std::shared_ptr<backends::Buffer> memory);
+
 py::object numpy_dtype(DType dtype);
 
 /// From anything that `numpy.dtype` takes. Throws `InputError`.

@@ -18,7 +18,7 @@ namespace aneext::bindings {
 namespace {
 
 py::object run_payload(const Payload& payload, bool by_name) {
-  const runtime::Lease lease = payload.lease();
+  const runtime::Lease lease = payload.lease(true);
   run_from_python(*lease.request());
   return copy_outputs(*lease.request(), by_name);
 }

@@ -39,9 +39,9 @@ Plan plan_with_inputs(const mil::Function& function) {
   return plan;
 }
 
-Plan single_segment(const mil::Function& function, Device device, std::string reason) {
+Plan single_segment(mil::Function function, Device device, std::string reason) {
   Plan plan = plan_with_inputs(function);
-  Segment segment{device, function};
+  Segment segment{device};
   segment.reason = std::move(reason);
   for (TensorId id = 0; id < plan.tensors.size(); ++id) segment.inputs.push_back(id);
   for (std::size_t i = 0; i < function.outputs.size(); ++i) {
@@ -53,7 +53,9 @@ Plan single_segment(const mil::Function& function, Device device, std::string re
     segment.outputs.push_back(add_tensor(plan, type.dtype, type.shape));
     plan.outputs.push_back({function.outputs[i], segment.outputs.back()});
   }
+  segment.ops.reserve(function.body.ops.size());
   for (const Op& op : function.body.ops) segment.ops.push_back({op.kind, op.origin});
+  segment.function = std::move(function);
   plan.steps.emplace_back(std::move(segment));
   return plan;
 }
@@ -286,12 +288,12 @@ std::vector<Segment*> Plan::segments() {
   return found;
 }
 
-Plan make_plan(const mil::Function& function, const PlanOptions& options) {
+Plan make_plan(mil::Function function, const PlanOptions& options) {
   if (options.chip && options.verbatim) {
-    return single_segment(function, Device::Ane, "the program runs as it was written");
+    return single_segment(std::move(function), Device::Ane, "the program runs as it was written");
   }
   if (!options.verbatim) require_static_shapes(function);
-  return single_segment(function, Device::Cpu, options.cpu_reason);
+  return single_segment(std::move(function), Device::Cpu, options.cpu_reason);
 }
 
 Plan make_plan(const Compilation& compilation) {

@@ -149,7 +149,7 @@ class Compilation;
 
 /// One segment, which is a result of `specialize` as it stands: on the engine if that is to be
 /// verbatim, and otherwise on the CPU. Throws `CompileError`, naming the op, if a shape is free.
-Plan make_plan(const mil::Function& function, const PlanOptions& options);
+Plan make_plan(mil::Function function, const PlanOptions& options);
 
 /// A segment for each cluster, in their order.
 Plan make_plan(const Compilation& compilation);

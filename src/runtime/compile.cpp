@@ -46,6 +46,7 @@ ProgramOptions resolve(const CompileOptions& options) {
       .plan = {.verbatim = options.verbatim, .guard = options.guard},
       .load = {.threads = options.threads,
                .constants = std::make_shared<transforms::ConstantPool>(backends::evaluate),
+               .scratch = std::make_shared<backends::ScratchPool>(),
                .cache = options.cache,
                .verify = options.verify,
                .emulate_refusals = true}};

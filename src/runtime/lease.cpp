@@ -39,11 +39,11 @@ std::shared_ptr<RequestState> pop_idle_request(SpecializedProgram& specialized) 
 }  // namespace
 
 // Delegating lets the destructor give the request back if `fill` throws.
-Lease::Lease(ProgramState& program, std::span<const ArrayRef> inputs) : Lease() {
+Lease::Lease(ProgramState& program, std::span<const ArrayRef> inputs, bool in_place) : Lease() {
   ProgramState::Call call = program.prepare_call(inputs);
   specialized_ = std::move(call.specialized);
   take();
-  fill(inputs, std::move(call.trimmed_shapes));
+  fill(inputs, std::move(call.trimmed_shapes), in_place);
 }
 
 Lease::Lease(std::shared_ptr<SpecializedProgram> specialized)
@@ -101,21 +101,23 @@ void Lease::take() {
 }
 
 void Lease::fill(std::span<const ArrayRef> inputs,
-                 std::shared_ptr<const std::vector<Shape>> trimmed_shapes) {
+                 std::shared_ptr<const std::vector<Shape>> trimmed_shapes, bool in_place) {
   request_->trimmed_shapes = std::move(trimmed_shapes);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const NamedTensor& port = request_->inputs[i];
     if (request_->trimmed_shapes) {
       write_padded(inputs[i], port.tensor.view(), port.name);
-    } else {
+    } else if (!in_place || !request_->in_place.borrow(i, inputs[i])) {
       write_view(inputs[i], port.tensor.view(), "input", port.name);
     }
   }
+  if (in_place && !request_->trimmed_shapes) request_->in_place.divert_outputs();
   for (const NamedTensor& state : request_->states) zero_view(state.tensor.view());
 }
 
 void Lease::give_back() noexcept {
   if (!request_ || request_->in_flight.load(std::memory_order_acquire)) return;
+  request_->in_place.restore();
   const BriefLock lock;
   auto& idle = specialized_->idle_requests;
   if (idle.size() < kIdleRequests && !request_->is_outdated()) idle.push_back(std::move(request_));

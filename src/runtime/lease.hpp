@@ -19,7 +19,8 @@ class Lease {
 
   /// Finds or compiles the specialisation for `inputs`, which are in declared order, takes a
   /// request, copies them in and zeroes the states. Throws `InputError` for arrays that do not fit.
-  Lease(ProgramState& program, std::span<const ArrayRef> inputs);
+  /// With `in_place`, the arrays must outlive the lease, whose request may use `InPlacePorts`.
+  Lease(ProgramState& program, std::span<const ArrayRef> inputs, bool in_place = false);
 
   /// A request of `specialized` that holds zeros.
   explicit Lease(std::shared_ptr<SpecializedProgram> specialized);
@@ -41,7 +42,7 @@ class Lease {
  private:
   void take();
   void fill(std::span<const ArrayRef> inputs,
-            std::shared_ptr<const std::vector<Shape>> trimmed_shapes = {});
+            std::shared_ptr<const std::vector<Shape>> trimmed_shapes = {}, bool in_place = false);
   void give_back() noexcept;
 
   std::shared_ptr<SpecializedProgram> specialized_;

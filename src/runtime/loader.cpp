@@ -67,14 +67,14 @@ bool same_cluster(const compiler::Cluster& a, const compiler::Cluster& b) {
 
 class PlanLoader {
  public:
-  PlanLoader(const mil::Function& function, const ProgramOptions& options, Suspects& suspects,
+  PlanLoader(mil::Function function, const ProgramOptions& options, Suspects& suspects,
              LoadReport& report)
-      : function_(function), options_(options), report_(report), search_(suspects) {}
+      : function_(std::move(function)), options_(options), report_(report), search_(suspects) {}
 
   Plan load() {
     Plan plan = timed([&] {
-      if (!options_.plan.chip || options_.plan.verbatim)
-        return compiler::make_plan(function_, options_.plan);
+      if (!options_.plan.chip) return compiler::make_plan(std::move(function_), options_.plan);
+      if (options_.plan.verbatim) return compiler::make_plan(function_, options_.plan);
       return compiler::make_plan(
           compilation_.emplace(function_, *options_.plan.chip,
                                compiler::CompilationOptions{.guard = options_.plan.guard}));
@@ -224,7 +224,7 @@ class PlanLoader {
     report_.load_seconds += loaded.load_seconds;
   }
 
-  const mil::Function& function_;
+  mil::Function function_;  ///< Without an engine, the plan takes it.
   const ProgramOptions& options_;
   LoadReport& report_;
   std::optional<compiler::Compilation> compilation_;  ///< None for the CPU, or if verbatim.
@@ -238,9 +238,9 @@ class PlanLoader {
 
 }  // namespace
 
-Plan load_plan(const mil::Function& function, const ProgramOptions& options, Suspects& suspects,
+Plan load_plan(mil::Function function, const ProgramOptions& options, Suspects& suspects,
                LoadReport& report) {
-  return PlanLoader(function, options, suspects, report).load();
+  return PlanLoader(std::move(function), options, suspects, report).load();
 }
 
 }  // namespace aneext::runtime

@@ -39,7 +39,7 @@ struct LoadReport {
 
 /// Adds to `suspects` and `report`. Throws `CompileError` or `DeviceError` where `options` admit no
 /// way round.
-compiler::Plan load_plan(const mil::Function& function, const ProgramOptions& options,
-                         Suspects& suspects, LoadReport& report);
+compiler::Plan load_plan(mil::Function function, const ProgramOptions& options, Suspects& suspects,
+                         LoadReport& report);
 
 }  // namespace aneext::runtime

@@ -19,7 +19,7 @@ runtime::Lease lease_for_tensors(runtime::ProgramState& program, const Tensors& 
     if (given == tensors.end()) runtime::fail_missing_input(program.inputs, input.name);
     arrays.push_back(runtime::array_of(given->second.view()));
   }
-  return {program, arrays};
+  return {program, arrays, true};
 }
 
 }  // namespace

@@ -230,8 +230,10 @@ std::shared_ptr<SpecializedProgram> ProgramState::find_or_load(
 }
 
 void ProgramState::make_room() {
+  std::vector<std::shared_ptr<RequestState>> idle;
   std::shared_ptr<SpecializedProgram> evicted;  // Unloaded after the lock is released.
   const BriefLock lock;
+  for (const auto& specialized : specializations_) take_idle_requests(*specialized, idle);
   const std::size_t most =
       options_.engine != nullptr ? kMaxEngineSpecializations : kMaxCpuSpecializations;
   if (specializations_.size() < std::max(most, buckets_)) return;
@@ -243,12 +245,9 @@ void ProgramState::make_room() {
 std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Specialization& fixed,
                                                        LoadReport& report) {
   const Stopwatch watch;
-  mil::Function fixed_function;
-  if (!is_fixed_) {
-    fixed_function = transforms::specialize(function_, fixed, *options_.load.constants);
-    store_->store_calibration_in(fixed_function);
-  }
-  const mil::Function& function = is_fixed_ ? function_ : fixed_function;
+  mil::Function function =
+      is_fixed_ ? function_ : transforms::specialize(function_, fixed, *options_.load.constants);
+  if (!is_fixed_) store_->store_calibration_in(function);
   report.compile_seconds = watch.seconds();
   make_room();
   std::shared_ptr<SpecializedProgram> specialized = loader_->load(function, report);

@@ -48,6 +48,7 @@ void RequestState::begin() {
 
 ArrayRef RequestState::result(std::size_t output) const {
   ArrayRef array = array_of(outputs[output].tensor.view());
+  if (const auto memory = in_place.diverted(output)) array.data = memory->data();
   if (trimmed_shapes) array.shape = (*trimmed_shapes)[output];
   return array;
 }

@@ -133,6 +133,26 @@ class RequestBuilder {
     }
   }
 
+  /// One mapping for all the large ports, which a call that works in place never touches.
+  void map_ports_together() {
+    std::vector<std::pair<TensorId, std::size_t>> offsets;
+    std::size_t bytes = 0;
+    for (const Ports* ports : {&inputs_, &outputs_}) {
+      for (const compiler::PlanPort& port : *ports) {
+        const compiler::PlanTensor& tensor = plan_.tensors[port.tensor];
+        if (tensor.port || tensor.layout.size < backends::kMappedBytes) continue;
+        offsets.emplace_back(port.tensor, bytes);
+        bytes += (tensor.layout.size + 63) / 64 * 64;
+      }
+    }
+    if (offsets.size() < 2) return;
+    const std::shared_ptr<backends::Buffer> whole = backends::allocate_host(bytes);
+    for (const auto& [id, offset] : offsets) {
+      const backends::Layout& layout = plan_.tensors[id].layout;
+      storage_.give(id, {part_of(whole, offset, layout.size), layout});
+    }
+  }
+
   /// Makes the surface itself the port, wherever an fp32 port is only converted to or from it.
   void skip_port_conversions() {
     const std::vector<int> uses = count_uses(specialized_.plan->plan);
@@ -286,7 +306,12 @@ std::shared_ptr<RequestState> build_pooled_request(const SpecializedProgram& spe
   RequestBuilder builder(specialized);
   // The CPU may have to repeat a guarded run, and to give what fp16 cannot hold.
   if (specialized.plan) builder.skip_port_conversions();
-  return builder.build(true);
+  const bool is_one_step = specialized.plan && specialized.plan->plan.steps.size() == 1;
+  if (is_one_step) builder.map_ports_together();
+  std::shared_ptr<RequestState> request = builder.build(true);
+  if (is_one_step && request->steps.size() == 1)
+    request->in_place = InPlacePorts(specialized.plan->plan, *request->steps[0].binding);
+  return request;
 }
 
 }  // namespace aneext::runtime

@@ -9,6 +9,7 @@
 
 #include "aneext/request.hpp"
 #include "runtime/guard/route.hpp"
+#include "runtime/in_place.hpp"
 #include "runtime/program_core.hpp"
 
 namespace aneext::runtime {
@@ -60,6 +61,7 @@ struct RequestState {
 
   /// Set by a lease whose inputs were padded to a bucket.
   std::shared_ptr<const std::vector<Shape>> trimmed_shapes;
+  InPlacePorts in_place;  ///< Of a leased request.
 
   // These never change once the request is built.
   std::vector<NamedTensor> inputs;

@@ -42,6 +42,12 @@ struct SpecializedProgram {
   std::uint64_t padding_checked_at = 0;  ///< The version of the parameters; 0 for never.
 };
 
+/// Moves to `taken` the idle requests of `specialized` and its stages that are for the CPU, where
+/// another costs little to build, so that a new shape can have their memory. Hold `BriefLock`, and
+/// destroy them after releasing it.
+void take_idle_requests(SpecializedProgram& specialized,
+                        std::vector<std::shared_ptr<RequestState>>& taken);
+
 /// What the specialisations of one program share.
 struct ProgramParts {
   const ProgramOptions& options;
@@ -50,7 +56,7 @@ struct ProgramParts {
 };
 
 /// Of a function of fixed shapes. Throws as `load_plan` does.
-std::shared_ptr<SpecializedProgram> load_specialized(const mil::Function& function,
+std::shared_ptr<SpecializedProgram> load_specialized(mil::Function function,
                                                      const ProgramParts& parts, Suspects& suspects,
                                                      LoadReport& report);
 

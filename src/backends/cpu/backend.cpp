@@ -39,6 +39,7 @@ void require_runnable(const mil::Block& body) {
 
 std::vector<Layout> port_layouts(const std::vector<mil::ValuePtr>& values) {
   std::vector<Layout> layouts;
+  layouts.reserve(values.size());
   for (const mil::ValuePtr& value : values) {
     const mil::Type& type = value->type;
     if ((!type.is_tensor() && !type.is_state()) || type.dtype > DType::Float32) {
@@ -58,6 +59,7 @@ std::vector<PortView> match_ports(const std::vector<Layout>& ports, std::vector<
     fail<InputError>("the program has ", ports.size(), " ", what, "s, not ", views.size());
   }
   std::vector<PortView> matched;
+  matched.reserve(ports.size());
   for (std::size_t index = 0; index < ports.size(); ++index) {
     const Layout& port = ports[index];
     const Layout& given = views[index].layout;
@@ -73,6 +75,11 @@ std::vector<PortView> match_ports(const std::vector<Layout>& ports, std::vector<
   return matched;
 }
 
+bool has_states(const mil::Block& body) {
+  return std::ranges::any_of(body.params,
+                             [](const mil::ValuePtr& value) { return value->type.is_state(); });
+}
+
 bool has_whole_strides(const Layout& layout) {
   return std::ranges::all_of(layout.strides, [&](std::int64_t stride) {
     return stride > 0 && stride % (bit_width(layout.dtype) / 8) == 0;
@@ -84,9 +91,10 @@ class CpuExecutable final : public Executable {
   CpuExecutable(mil::Block body, const std::function<void(mil::Block&)>& passes,
                 PlannerOptions options)
       : options_(std::move(options)), body_(std::move(body)) {
-    mil::remove_dead_ops(body_);
+    const bool is_tidy = mil::is_tidy(body_);
+    if (!is_tidy) mil::remove_dead_ops(body_);
     require_runnable(body_);
-    mil::normalize(body_);
+    if (!is_tidy) mil::normalize(body_);
     inputs_ = port_layouts(body_.params);
     outputs_ = port_layouts(body_.results);
     mil::require_true_shapes(body_);
@@ -94,10 +102,7 @@ class CpuExecutable final : public Executable {
     brief_ = schedule_for(inputs_)->brief;
     if (!brief_) reserve_threads(options_.threads);
     // Only a state can call for another schedule, so without one the unpacked weights can go.
-    if (std::ranges::none_of(body_.params,
-                             [](const mil::ValuePtr& value) { return value->type.is_state(); })) {
-      body_.ops = {};
-    }
+    if (!has_states(body_)) body_.ops = {};
   }
 
   const std::vector<Layout>& inputs() const override { return inputs_; }
@@ -154,7 +159,7 @@ class CpuBackend final : public Backend {
 
   Loaded load(mil::Function function, const LoadOptions& options) const override {
     const auto passes = [](mil::Block& body) {
-      mark_state_updates(body);
+      if (has_states(body)) mark_state_updates(body);
       fuse(body);
     };
     return cpu::load(std::move(function), options, passes, kernel_table());
@@ -177,7 +182,8 @@ Loaded load(mil::Function function, const LoadOptions& options,
       std::move(function.body), passes,
       PlannerOptions{&kernels, threads,
                      options.constants ? options.constants
-                                       : std::make_shared<transforms::ConstantPool>(evaluate)});
+                                       : std::make_shared<transforms::ConstantPool>(evaluate),
+                     options.scratch ? options.scratch : std::make_shared<ScratchPool>()});
   return {.executable = std::move(executable), .load_seconds = watch.seconds()};
 }
 

@@ -91,7 +91,7 @@ runtime::Lease Payload::quick_lease() const {
   return runtime::Lease::if_quick(*program_.impl(), arrays_);
 }
 
-runtime::Lease Payload::lease() const {
+runtime::Lease Payload::lease(bool in_place) const {
   runtime::Lease quick = quick_lease();
   if (quick) return quick;
   // Without the GIL, another thread could give an array a new shape and free the old one.
@@ -103,12 +103,14 @@ runtime::Lease Payload::lease() const {
     array.strides = copies.emplace_back(array.strides.begin(), array.strides.end());
   }
   const WithoutGil unlocked;
-  return {*program_.impl(), arrays};
+  return {*program_.impl(), arrays, in_place};
 }
 
 py::object copy_outputs(const runtime::RequestState& request, bool by_name) {
   const std::vector<NamedTensor>& outputs = request.outputs;
   const auto copy = [&](std::size_t i) {
+    if (auto memory = request.in_place.diverted(i))
+      return adopt_as_array(request.result(i), std::move(memory));
     return copy_to_array(request.result(i), request.result_dtypes[i]);
   };
   if (by_name) {

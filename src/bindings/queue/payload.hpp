@@ -22,7 +22,8 @@ class Payload {
   Payload(const Program& program, py::handle positional, py::handle keywords);
 
   /// A request that holds a copy of the arrays. Releases the GIL where that is slow.
-  runtime::Lease lease() const;
+  /// With `in_place` it may read them where they are, so this must outlive it.
+  runtime::Lease lease(bool in_place = false) const;
 
   /// As `lease`, but empty unless that is sure to be quick.
   runtime::Lease quick_lease() const;

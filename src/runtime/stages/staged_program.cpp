@@ -44,20 +44,21 @@ ProgramOptions StageLoader::options() {
   return options_at({}, {});
 }
 
-std::shared_ptr<SpecializedProgram> StageLoader::load(const mil::Function& function,
-                                                      LoadReport& report,
+std::shared_ptr<SpecializedProgram> StageLoader::load(mil::Function& function, LoadReport& report,
                                                       const std::string& cpu_reason) {
   const std::lock_guard lock(mutex_);
   return load_part(function, options_at({}, cpu_reason), report);
 }
 
-std::shared_ptr<SpecializedProgram> StageLoader::load_part(const mil::Function& function,
+std::shared_ptr<SpecializedProgram> StageLoader::load_part(mil::Function& function,
                                                            const ProgramOptions& options,
                                                            LoadReport& report) {
   std::optional<transforms::Stages> cut;
   if (!options.plan.verbatim)
     cut = transforms::cut_into_stages(function, {options.engine != nullptr, options.allow_cpu});
-  if (!cut) return load_specialized(function, {options, store_, core_}, suspects_, report);
+  if (!cut)
+    return load_specialized(std::exchange(function, {}), {options, store_, core_}, suspects_,
+                            report);
   return std::make_shared<SpecializedProgram>(
       SpecializedProgram{.core = core_, .stages = load_stages(std::move(*cut), options, report)});
 }
@@ -115,6 +116,12 @@ std::size_t StageLoader::count_engine_variants() {
   return static_cast<std::size_t>(std::ranges::count(variants_, true, &Variant::on_engine));
 }
 
+void StageLoader::drop_idle_requests() {
+  std::vector<std::shared_ptr<RequestState>> idle;  // Destroyed after the lock is released.
+  const BriefLock lock;
+  for (const Variant& variant : variants_) take_idle_requests(*variant.specialized, idle);
+}
+
 void StageLoader::drop_oldest(bool on_engine, std::size_t kept) {
   Variant dropped;
   const BriefLock lock;
@@ -132,6 +139,7 @@ std::shared_ptr<SpecializedProgram> StageLoader::variant(
   const std::lock_guard slow_lock(mutex_);
   if (std::shared_ptr<SpecializedProgram> found = find(program, fixed)) return found;
 
+  drop_idle_requests();
   const Stopwatch watch;
   const transforms::Stage& free = program->cut.stages[stage];
   std::string cpu_reason = program->cpu_reason;

@@ -29,7 +29,8 @@ class StageLoader {
 
   /// Of the whole function, with fixed input shapes. With a `cpu_reason` it is all on the CPU.
   /// Throws as `load_plan` does.
-  std::shared_ptr<SpecializedProgram> load(const mil::Function& function, LoadReport& report,
+  /// Unless the result has stages, this leaves `function` empty, which saves a copy.
+  std::shared_ptr<SpecializedProgram> load(mil::Function& function, LoadReport& report,
                                            const std::string& cpu_reason = {});
 
   /// It compiles if need be. Warnings go to the program's mailbox.
@@ -53,7 +54,7 @@ class StageLoader {
 
   void require_open() const;
   ProgramOptions options_at(StagePath path, const std::string& cpu_reason) const;
-  std::shared_ptr<SpecializedProgram> load_part(const mil::Function& function,
+  std::shared_ptr<SpecializedProgram> load_part(mil::Function& function,
                                                 const ProgramOptions& options, LoadReport& report);
   std::shared_ptr<const StagedProgram> load_stages(transforms::Stages cut,
                                                    const ProgramOptions& options,
@@ -61,6 +62,7 @@ class StageLoader {
   std::shared_ptr<SpecializedProgram> find(const std::shared_ptr<const StagedProgram>& owner,
                                            const transforms::Specialization& fixed);
   std::size_t count_engine_variants();
+  void drop_idle_requests();
   void drop_oldest(bool on_engine, std::size_t kept);
 
   const std::shared_ptr<PlanStore> store_;

@@ -117,7 +117,8 @@ bool WholeCheck::passes(const mil::Function& function, const Views& arguments, c
   const std::string cause = cat("on the Neural Engine, ", comparison.stray,
                                 ", since a later stage magnifies the rounding of an earlier one");
   LoadReport report;
-  const std::shared_ptr<SpecializedProgram> on_cpu = loader.load(function, report, cause);
+  mil::Function copy = function;
+  const std::shared_ptr<SpecializedProgram> on_cpu = loader.load(copy, report, cause);
   on_cpu->core->mailbox.post(cat(cause, ". The CPU answers from now on."), WarningKind::Precision,
                              address);
   const BriefLock lock;

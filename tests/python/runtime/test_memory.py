@@ -63,6 +63,29 @@ for rows in range(2, 22):
     assert (program(np.ones((rows, 1024))) == 1024).all()
 """
 
+MANY_SHAPES_OF_A_NORMALISED_CONV = """
+ones = np.ones(1024, np.float32)
+y = g.conv(g.input("x", (1, 1024, 1, None)), weight=np.ones((1024, 1024, 1, 1), np.float32))
+g.output("y", g.batch_norm(y, mean=0 * ones, variance=4 * ones, epsilon=0.0))
+program = aneext.compile(g, device="cpu")
+for width in range(1, 33):
+    assert (program(np.ones((1, 1024, 1, width))) == 512).all()
+    if width == 1:
+        before = megabytes()
+"""
+
+GROWING_CACHE = """
+past = g.input("past", (None, 1024))
+g.output("present", g.concat([g.softmax(past) * 1024, np.ones((1, 1024), np.float32)], 0))
+program = aneext.compile(g, device="cpu")
+cache = np.ones((1024, 1024), np.float32)
+for call in range(40):
+    cache = program(cache if call % 2 else cache.astype(np.float16))
+    assert cache[::100, 0].tolist() == [1] * 11
+    if call == 3:
+        before = megabytes()
+"""
+
 MANY_LAYERS = """
 x = g.input("x", (1024, 1))
 y = x * x.T
@@ -83,8 +106,15 @@ def growth_of(work):
 
 @pytest.mark.parametrize(
     "work",
-    [MANY_REQUESTS, MANY_SHAPES, MANY_LAYERS, MANY_EMULATED_SHAPES],
-    ids=["scratch", "weights", "layers", "emulated weights"],
+    [
+        MANY_REQUESTS,
+        MANY_SHAPES,
+        MANY_LAYERS,
+        MANY_EMULATED_SHAPES,
+        MANY_SHAPES_OF_A_NORMALISED_CONV,
+        GROWING_CACHE,
+    ],
+    ids=["scratch", "weights", "layers", "emulated weights", "scaled weights", "ports"],
 )
 def test_forty_users_of_four_megabytes_do_not_take_forty_times_that(work):
     assert growth_of(work) < 24

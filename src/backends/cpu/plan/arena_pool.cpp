@@ -2,23 +2,35 @@
 
 #include <exception>
 
-#include "backends/buffer.hpp"
-
 namespace aneext::backends::cpu {
 
 ArenaPool::Share::Share(ArenaPool& pool) : pool_(pool) {
-  const std::size_t index = pool.shares_++;
-  if (index >= pool.entries_.size()) return;
-  Entry& entry = pool.entries_[index];
-  if (entry.assigned.exchange(true)) return;
-  try {
-    entry.memory = allocate_host(pool.bytes_);
-  } catch (const std::exception&) {
-    entry.assigned = false;
-    --pool.shares_;
-    throw;
+  for (Entry& entry : pool.entries_) {
+    if (entry.assigned.exchange(true)) continue;
+    try {
+      entry.memory = pool.scratch_->allocate(pool.bytes_);
+    } catch (const std::exception&) {
+      entry.assigned = false;
+      throw;
+    }
+    entry.free.store(true, std::memory_order_release);
+    added_arena_ = true;
+    return;
   }
-  entry.free.store(true, std::memory_order_release);
+}
+
+ArenaPool::Share::~Share() {
+  if (!added_arena_) return;
+  // Runs take from the front, so those stay warm.
+  for (auto entry = pool_.entries_.rbegin(); entry != pool_.entries_.rend(); ++entry) {
+    if (!entry->free.load(std::memory_order_relaxed) ||
+        !entry->free.exchange(false, std::memory_order_acquire)) {
+      continue;
+    }
+    entry->memory = nullptr;
+    entry->assigned = false;
+    return;
+  }
 }
 
 ArenaPool::Loan::Loan(ArenaPool& pool) {
@@ -30,7 +42,7 @@ ArenaPool::Loan::Loan(ArenaPool& pool) {
     }
   }
   // In a forked child, the arenas of the parent's other threads never come back.
-  spare_ = allocate_host(pool.bytes_);
+  spare_ = pool.scratch_->allocate(pool.bytes_);
 }
 
 }  // namespace aneext::backends::cpu

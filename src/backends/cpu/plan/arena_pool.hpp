@@ -4,8 +4,9 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <utility>
 
-#include "backends/buffer.hpp"
+#include "backends/scratch_pool.hpp"
 #include "core/limits.hpp"
 
 namespace aneext::backends::cpu {
@@ -21,7 +22,10 @@ class ArenaPool {
   };
 
  public:
-  explicit ArenaPool(std::size_t bytes) : bytes_(bytes) {}
+  ArenaPool(std::size_t bytes, std::shared_ptr<ScratchPool> scratch)
+      : bytes_(bytes), scratch_(std::move(scratch)) {}
+
+  ScratchPool& scratch() const { return *scratch_; }
 
   /// A binding holds one for as long as it lives.
   class Share {
@@ -29,10 +33,12 @@ class ArenaPool {
     explicit Share(ArenaPool& pool);
     Share(const Share&) = delete;
     Share& operator=(const Share&) = delete;
-    ~Share() { --pool_.shares_; }
+    /// Frees an arena, so that a plan with no binding holds none.
+    ~Share();
 
    private:
     ArenaPool& pool_;
+    bool added_arena_ = false;
   };
 
   /// An arena for the length of one run.
@@ -54,7 +60,7 @@ class ArenaPool {
 
  private:
   std::size_t bytes_;
-  std::atomic<std::size_t> shares_ = 0;
+  std::shared_ptr<ScratchPool> scratch_;
   std::array<Entry, limits::kQueueDepth> entries_;
 };
 

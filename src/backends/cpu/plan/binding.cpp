@@ -44,22 +44,32 @@ class CpuBinding final : public HostBinding {
         ports_(std::move(ports)),
         inputs_(inputs) {
     const std::vector<bool> shared = find_shared_memory();
-    std::vector<std::byte*> addresses;
-    addresses.reserve(ports_.size());
+    own_addresses_.reserve(ports_.size());
     for (std::size_t port = 0; port < ports_.size(); ++port) {
-      addresses.push_back(attach(port, shared[port]));
+      own_addresses_.push_back(attach(port, shared[port]));
     }
-    storages_.reserve(schedule_->storages.size());
-    for (const Storage& storage : schedule_->storages) {
-      const auto position = static_cast<std::size_t>(storage.position);
-      if (storage.kind == Storage::Kind::Input || storage.kind == Storage::Kind::State) {
-        storages_.push_back(addresses[position]);
-      } else if (storage.kind == Storage::Kind::Output) {
-        storages_.push_back(addresses[inputs_ + position]);
-      } else {  // Null for one in the arena, until `frame` places it.
-        storages_.push_back(const_cast<std::byte*>(storage.constant));
-      }
-    }
+    addresses_ = own_addresses_;
+    storages_.resize(schedule_->storages.size());
+  }
+
+  bool borrow_input(std::size_t input, const void* data) override {
+    if (!is_in_place(input) || ports_[input].is_state) return false;
+    // No thunk writes an input.
+    move_port(input, const_cast<std::byte*>(static_cast<const std::byte*>(data)));
+    return true;
+  }
+
+  std::shared_ptr<Buffer> divert_output(std::size_t output) override {
+    const std::size_t port = inputs_ + output;
+    if (!is_in_place(port)) return nullptr;
+    std::shared_ptr<Buffer> memory =
+        schedule_->arenas->scratch().allocate(ports_[port].planned.size);
+    move_port(port, memory->data());
+    return memory;
+  }
+
+  void restore_ports() noexcept override {
+    for (std::size_t port = 0; port < ports_.size(); ++port) move_port(port, own_addresses_[port]);
   }
 
   RunReport run() override {
@@ -94,7 +104,7 @@ class CpuBinding final : public HostBinding {
     for (std::size_t index = 0; index < timed.size(); ++index) {
       const OpLabel& op = *timed[index].op;
       if (index == 0 || timed[index - 1].op.get() != &op) {
-        timings.push_back({op.kind, op.description, previous});
+        timings.push_back({op.kind, op.describe(), previous});
       }
       previous = static_cast<std::uint64_t>(std::chrono::nanoseconds(ends[index] - start).count());
       timings.back().nanoseconds = previous - timings.back().start_nanoseconds;
@@ -111,12 +121,34 @@ class CpuBinding final : public HostBinding {
     void run() const { conversion.run(from, to); }
   };
 
+  bool is_in_place(std::size_t port) const {
+    return own_addresses_[port] == ports_[port].view.buffer->data();
+  }
+
+  void move_port(std::size_t port, std::byte* address) {
+    addresses_[port] = address;
+    arena_ = nullptr;
+  }
+
+  std::byte* address_of(const Storage& storage) const {
+    const auto position = static_cast<std::size_t>(storage.position);
+    switch (storage.kind) {
+      case Storage::Kind::Arena:
+        return arena_ + position;
+      case Storage::Kind::Input:
+      case Storage::Kind::State:
+        return addresses_[position];
+      case Storage::Kind::Output:
+        return addresses_[inputs_ + position];
+      default:
+        return const_cast<std::byte*>(storage.constant);
+    }
+  }
+
   Frame frame(std::byte* arena) {
     if (std::exchange(arena_, arena) != arena) {
-      for (std::size_t index = 0; index < storages_.size(); ++index) {
-        const Storage& storage = schedule_->storages[index];
-        if (storage.kind == Storage::Kind::Arena) storages_[index] = arena + storage.position;
-      }
+      for (std::size_t index = 0; index < storages_.size(); ++index)
+        storages_[index] = address_of(schedule_->storages[index]);
     }
     return {storages_.data(), schedule_->threads};
   }
@@ -164,10 +196,13 @@ class CpuBinding final : public HostBinding {
 
   std::shared_ptr<const Schedule> schedule_;
   ArenaPool::Share share_;
-  std::byte* arena_ = nullptr;   ///< The one that `storages_` point into.
+  std::byte* arena_ =
+      nullptr;  ///< The one that `storages_` point into; null if they are out of date.
   std::vector<PortView> ports_;  ///< The inputs, then the outputs.
   std::size_t inputs_;
   std::vector<std::shared_ptr<Buffer>> owned_;
+  std::vector<std::byte*> own_addresses_;  ///< Of each port.
+  std::vector<std::byte*> addresses_;      ///< The same, unless a port has been moved.
   std::vector<std::byte*> storages_;
   std::vector<Transfer> before_;
   std::vector<Transfer> after_;

@@ -14,7 +14,7 @@ bool Constants::defer(const mil::Op& op) {
       if (!is_constant(value)) fail("argument ", quote(argument.name), " must be a constant");
     }
   }
-  lazy_.add(op);
+  lazy_.add(op, op.kind == kScaledWeight ? op.input("scale") : nullptr);
   if (lazy_.find(op.results[0])->depth > kMaxNestedForms) {
     fail("a weight can be compressed ", kMaxNestedForms, " times over, and no more");
   }

@@ -14,6 +14,7 @@ namespace aneext::backends::cpu {
 namespace {
 
 constexpr std::int64_t kCopyGrain = 32'768;
+constexpr std::int64_t kFewElements = 16'384;
 
 bool is_dense_in(const mil::Type& type, const Strided& tensor, const Shape& strides) {
   return tensor.dtype == working_type(type.dtype) &&
@@ -22,6 +23,11 @@ bool is_dense_in(const mil::Type& type, const Strided& tensor, const Shape& stri
 
 /// Whether a run can read the type as it is stored.
 bool is_addressable(DType dtype) { return dtype <= DType::Float32; }
+
+bool is_aligned(const mil::Constant& constant) {
+  const auto address = reinterpret_cast<std::uintptr_t>(constant.data.data());
+  return address % item_size(constant.type.dtype) == 0;
+}
 
 std::shared_ptr<const Bytes> buffer_bytes(const std::shared_ptr<Buffer>& buffer) {
   return std::make_shared<const Bytes>(buffer->data(), buffer->size(), buffer);
@@ -32,9 +38,7 @@ std::shared_ptr<const Bytes> addressable_bytes(const mil::Constant& constant) {
   const DType dtype = constant.type.dtype;
   const Bytes& data = constant.data;
   if (is_addressable(dtype)) {
-    if (reinterpret_cast<std::uintptr_t>(data.data()) % item_size(dtype) == 0) {
-      return std::make_shared<const Bytes>(data);
-    }
+    if (is_aligned(constant)) return std::make_shared<const Bytes>(data);
     const std::shared_ptr<Buffer> buffer = allocate_host(data.size());
     std::memcpy(buffer->data(), data.data(), data.size());
     return buffer_bytes(buffer);
@@ -58,8 +62,13 @@ Strided Planner::place_constant(const mil::ValuePtr& value) {
   if (!type.is_tensor() || type.dtype == DType::String) {
     fail("the CPU cannot compute on a constant of type ", mil::to_string(type));
   }
-  const auto bytes = std::static_pointer_cast<const Bytes>(constants_.cached(
-      {value}, "elements", [&] { return addressable_bytes(*constants_.constant(value)); }));
+  // One that is read where it lies needs the pool only to release its pages, if it has many.
+  const bool is_small = value->constant && element_count(type.shape) <= kFewElements;
+  const auto make = [&] { return addressable_bytes(*constants_.constant(value)); };
+  const auto bytes =
+      is_small && is_addressable(type.dtype) && is_aligned(*value->constant)
+          ? make()
+          : std::static_pointer_cast<const Bytes>(constants_.cached({value}, "elements", make));
   const bool as_stored = is_addressable(type.dtype) && type.dtype != DType::UInt32;
   return {add_constant(value, bytes), dense_strides(type.shape),
           as_stored ? type.dtype : working_type(type.dtype)};

@@ -38,17 +38,24 @@ bool has_nothing_to_do(const mil::Op& op) {
 
 }  // namespace
 
+std::string OpLabel::describe() const {
+  return kind == "output" ? "writing the outputs"
+                          : mil::Op{.kind = kind, .origin = origin}.describe();
+}
+
 void run_thunks(const std::vector<LabeledThunk>& thunks, const Frame& frame) {
   auto thunk = thunks.begin();
   try {
     for (; thunk != thunks.end(); ++thunk) thunk->run(frame);
   } catch (const InputError& error) {
-    fail<InputError>(thunk->op->description, ": ", error.what());
+    fail<InputError>(thunk->op->describe(), ": ", error.what());
   }
 }
 
 Schedule Planner::plan(const mil::Block& body, const std::vector<Layout>& inputs,
                        const std::vector<Layout>& outputs) {
+  pending_reads_.reserve(body.ops.size() + body.params.size());
+  placed_.reserve(2 * body.ops.size());
   for (const mil::ValuePtr& value : body.results) hold(value, 1);
   mil::for_each_op(body, [&](const mil::Op& op) {
     for (const mil::ValuePtr& value : op.results) hold(value, 0);
@@ -67,16 +74,17 @@ Schedule Planner::plan(const mil::Block& body, const std::vector<Layout>& inputs
     const mil::ValuePtr& value = body.results[port];
     if (outputs[port].dtype == DType::Float16) half_outputs_.insert(value.get());
   }
+  schedule_.thunks.reserve(body.ops.size());
   plan_ops(body);
   write_outputs(body, outputs);
-  storages_.lay_out(schedule_);
+  storages_.lay_out(schedule_, options_.scratch);
   schedule_.brief = work_ < kBriefWork;
   schedule_.threads = schedule_.brief ? 1 : options_.threads;
   return std::move(schedule_);
 }
 
 void Planner::write_outputs(const mil::Block& body, const std::vector<Layout>& outputs) {
-  current_.label = std::make_shared<const OpLabel>(OpLabel{"output", "writing the outputs"});
+  current_.label = std::make_shared<const OpLabel>(OpLabel{"output"});
   storages_.begin_op();
   for (std::size_t port = 0; port < outputs.size(); ++port) {
     const Layout& layout = outputs[port];
@@ -137,7 +145,7 @@ std::vector<LabeledThunk> Planner::plan_block(const mil::Block& block,
 void Planner::emit(Thunk thunk) {
   if (!current_.label) {
     current_.label =
-        std::make_shared<const OpLabel>(OpLabel{current_.op->kind, current_.op->describe()});
+        std::make_shared<const OpLabel>(OpLabel{current_.op->kind, current_.op->origin});
     const auto count = [&](const mil::ValuePtr& value) {
       work_ += kElementWork * static_cast<double>(element_count(value->type.shape));
     };
@@ -157,8 +165,8 @@ void Planner::count_reads(const mil::Op& op, int change) {
 }
 
 bool Planner::needed_later(const mil::ValuePtr& value) const {
-  const auto found = pending_reads_.find(value.get());
-  return found == pending_reads_.end() || found->second > 0;
+  const std::int64_t* reads = pending_reads_.find(value.get());
+  return reads == nullptr || *reads > 0;
 }
 
 }  // namespace aneext::backends::cpu

@@ -12,6 +12,7 @@
 #include "backends/cpu/plan/constants.hpp"
 #include "backends/cpu/plan/schedule.hpp"
 #include "backends/cpu/plan/storages.hpp"
+#include "core/pointer_map.hpp"
 
 namespace aneext::backends::cpu {
 
@@ -19,6 +20,7 @@ struct PlannerOptions {
   const KernelTable* kernels;
   int threads;
   std::shared_ptr<transforms::ConstantPool> constants;
+  std::shared_ptr<ScratchPool> scratch = std::make_shared<ScratchPool>();
 };
 
 /// Turns a block into thunks, op by op. It knows where each value lies, and copies one only when a
@@ -119,7 +121,7 @@ class Planner {
   std::unordered_set<const mil::Value*> half_outputs_;
   std::unordered_set<const mil::Value*> read_once_;
   std::vector<mil::ValuePtr> copied_;  ///< The owners of the copies made in runs, in order.
-  std::unordered_map<const mil::Value*, std::int64_t> pending_reads_;
+  PointerMap<mil::Value, std::int64_t> pending_reads_;
   std::unordered_map<std::uint32_t, std::vector<mil::ValuePtr>> state_views_;
   std::unordered_map<std::uint32_t, mil::ValuePtr> constant_sources_;
 };

@@ -7,14 +7,18 @@
 #include <vector>
 
 #include "backends/cpu/frame.hpp"
+#include "mil/ir.hpp"
 
 namespace aneext::backends::cpu {
 
 class ArenaPool;
 
 struct OpLabel {
+  /// Only errors and profiles need the text, so a plan does not make it.
+  std::string describe() const;
+
   std::string kind;
-  std::string description;
+  mil::Origin origin = {};
 };
 
 struct LabeledThunk {

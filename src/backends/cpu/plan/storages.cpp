@@ -1,6 +1,7 @@
 #include "backends/cpu/plan/storages.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cpu/plan/arena_pool.hpp"
 
@@ -57,7 +58,7 @@ bool Storages::move_to_output(Slot slot, std::int64_t bytes, std::size_t port) {
   return true;
 }
 
-void Storages::lay_out(Schedule& schedule) {
+void Storages::lay_out(Schedule& schedule, std::shared_ptr<ScratchPool> scratch) {
   // A chain of takeovers lies where its last member does. Going backwards finds that in one pass.
   std::vector<std::uint32_t> heir(entries_.size());
   std::vector<Lifetime> lifetimes(entries_.size());
@@ -86,7 +87,9 @@ void Storages::lay_out(Schedule& schedule) {
   }
 
   const ArenaLayout arena = lay_out_arena(lifetimes);
-  schedule.arenas = std::make_shared<ArenaPool>(static_cast<std::size_t>(arena.bytes));
+  schedule.arenas =
+      std::make_shared<ArenaPool>(static_cast<std::size_t>(arena.bytes), std::move(scratch));
+  schedule.storages.reserve(heir.size());
   for (const std::uint32_t index : heir) {
     Storage& storage = schedule.storages.emplace_back(entries_[index].storage);
     if (storage.kind == Storage::Kind::Arena) storage.position = arena.offsets[index];

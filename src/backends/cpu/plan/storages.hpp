@@ -2,10 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "backends/cpu/plan/arena.hpp"
 #include "backends/cpu/plan/schedule.hpp"
+#include "backends/scratch_pool.hpp"
 
 namespace aneext::backends::cpu {
 
@@ -31,7 +33,7 @@ class Storages {
   /// Moves the memory at `slot` to an output port, if it is a whole block of `bytes` in the arena.
   bool move_to_output(Slot slot, std::int64_t bytes, std::size_t port);
 
-  void lay_out(Schedule& schedule);
+  void lay_out(Schedule& schedule, std::shared_ptr<ScratchPool> scratch);
 
  private:
   struct Entry {
