@@ -46,12 +46,14 @@ def write_answers(prompts, path):
 
 def write_onnx(name, path):
     model = recipe(name)
+    free = tuple(model.free_axes.get(key) for key in model.inputs)
     torch.onnx.export(
         model.onnx_module or model.module,
         tuple(model.inputs.values()),
         path,
         input_names=list(model.inputs),
         output_names=model.outputs,
+        dynamic_shapes=(free,) if model.free_axes else None,
         dynamo=True,
         verbose=False,
     )

@@ -40,6 +40,8 @@ class Recipe:
     outputs: list = field(default_factory=lambda: ["out"])
     # Where the ONNX exporter takes the model as people call it, and coremltools does not.
     onnx_module: Wrapper | None = None
+    # For ONNX: the names of the free axes, by input.
+    free_axes: dict = field(default_factory=dict)
 
 
 def additive_mask(attention_mask, causal=False):
@@ -137,6 +139,41 @@ def whisper_decoder():
     return Recipe(Wrapper(model, decode), {"input_ids": ids.input_ids, "audio": audio})
 
 
+def whisper_decode():
+    """One token after any number, with the ports of Optimum's decoder_with_past_model.onnx."""
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(WHISPER)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        WHISPER, language="en", task="transcribe"
+    )
+    ids = torch.tensor([tokenizer.prefix_tokens])
+    audio = model.model.encoder(speech_features()).last_hidden_state.detach()
+
+    def step(m, token, *past):
+        own, cross = transformers.DynamicCache(), transformers.DynamicCache()
+        for layer in range(len(past) // 4):
+            own.update(*past[4 * layer : 4 * layer + 2], layer)
+            cross.update(*past[4 * layer + 2 : 4 * layer + 4], layer)
+        cache = transformers.EncoderDecoderCache(own, cross)
+        # The audio only selects cross-attention, whose keys and values are in the cache.
+        hidden = m.model.decoder(token, encoder_hidden_states=audio, past_key_values=cache)
+        present = [x for layer in own.layers for x in (layer.keys, layer.values)]
+        return m.proj_out(hidden.last_hidden_state), *present
+
+    cache = model.model.decoder(ids[:, :-1], encoder_hidden_states=audio).past_key_values
+    parts = {"decoder": cache.self_attention_cache, "encoder": cache.cross_attention_cache}
+    inputs, outputs, free = {"input_ids": ids[:, -1:]}, ["out"], {}
+    for index in range(model.config.decoder_layers):
+        for part, held in parts.items():
+            layer = held.layers[index]
+            for kind, tensor in (("key", layer.keys), ("value", layer.values)):
+                name = f"{index}.{part}.{kind}"
+                inputs[f"past_key_values.{name}"] = tensor.detach().contiguous()
+                if part == "decoder":
+                    outputs.append(f"present.{name}")
+                    free[f"past_key_values.{name}"] = {2: "past_length"}
+    return Recipe(Wrapper(model, step), inputs, outputs, free_axes=free)
+
+
 def language_model(name):
     def logits(m, ids, mask):
         return m(ids, attention_mask=additive_mask(mask, causal=True), use_cache=False).logits
@@ -205,6 +242,7 @@ RECIPES = {
     "dinov2": dinov2,
     "whisper-encoder": whisper_encoder,
     "whisper-decoder": whisper_decoder,
+    "whisper-decode": whisper_decode,
     "distilgpt2": lambda: language_model("distilbert/distilgpt2"),
     "smollm2": lambda: language_model(SMOLLM2),
     "smollm2-decode": smollm2_decode,
