@@ -48,6 +48,7 @@ class LiveValues {
 }  // namespace
 
 void for_each_outer_operand(const Op& op, const std::function<void(const ValuePtr&)>& visit) {
+  if (op.blocks.empty()) return for_each_operand(op, visit);
   std::unordered_set<const Value*> inner;
   const auto add_params = [&](const Op& owner) {
     for (const Block& block : owner.blocks) {

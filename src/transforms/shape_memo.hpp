@@ -5,18 +5,17 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "core/pointer_map.hpp"
 #include "mil/ir.hpp"
 
 namespace aneext::transforms {
 
-/// The layers of a model repeat the same arithmetic on the same sizes. This lets one specialisation
-/// check and fold each such op once.
+/// The layers of a model repeat the same arithmetic on the same shapes. This lets one
+/// specialisation fold each such op once, and keep one of those that wait for a free dimension.
 class ShapeMemo {
  public:
-  static bool is_small(const mil::Constant& constant);
-
-  /// Where the result of `op` is kept, which holds null until the caller has folded it. Null unless
-  /// the op makes integers of small constants or of a shape. `look_up` gives each operand's present
+  /// Where the result of `op` is kept, which holds null until `store`. Null unless the op makes
+  /// integers of small constants and of shapes. `look_up` gives each operand's present
   /// `mil::Value`.
   template <class LookUp>
   mil::ValuePtr* entry(const mil::Op& op, const LookUp& look_up) {
@@ -32,6 +31,10 @@ class ShapeMemo {
     return &results_[key_];
   }
 
+  /// Unless it is a constant, `result` must be in scope for every later op, and its op and the
+  /// operands of that must outlive this, since they go by their addresses.
+  void store(mil::ValuePtr& entry, const mil::ValuePtr& result);
+
  private:
   bool begin(const mil::Op& op);
   bool add_operand(const mil::Value& value, bool with_elements);
@@ -41,6 +44,11 @@ class ShapeMemo {
 
   std::string key_;
   std::unordered_map<std::string, mil::ValuePtr> results_;
+  PointerMap<mil::Value, bool> waiting_;  ///< The results that are no constants yet.
 };
+
+/// The operand that a typed op gives back unchanged, as exporters' arithmetic on shapes often does,
+/// or null.
+mil::ValuePtr unchanged_operand(const mil::Op& op);
 
 }  // namespace aneext::transforms

@@ -102,7 +102,10 @@ class Specializer {
         if (!value->constant) last_reader[value.get()] = &op;
       });
     }
-    for (const mil::ValuePtr& value : body.results) last_reader[value.get()] = nullptr;
+    for (const mil::ValuePtr& value : body.results) {
+      last_reader[value.get()] = nullptr;
+      outputs_[value.get()] = true;
+    }
 
     mil::Block result{std::move(params), {}, {}};
     result.ops.reserve(body.ops.size());
@@ -118,6 +121,11 @@ class Specializer {
   }
 
  private:
+  // Each output keeps a value of its own.
+  bool is_output(const mil::Op& op) const {
+    return !op.results.empty() && outputs_.find(op.results[0].get()) != nullptr;
+  }
+
   void forget(const mil::ValuePtr& value) {
     if (mil::ValuePtr* found = current_.find(value.get())) *found = nullptr;
   }
@@ -237,9 +245,10 @@ class Specializer {
 
   void rewrite(const mil::Op& source, std::vector<mil::Op>& out) {
     if (--visits_left_ < 0) fail("the shapes of the nested loops do not settle");
-    mil::ValuePtr* const memo =
-        memo_.entry(source, [&](const mil::ValuePtr& value) -> auto& { return *look_up(value); });
-    if (memo != nullptr && *memo) return replace(source.results[0], *memo);
+    const auto present = [&](const mil::ValuePtr& value) -> auto& { return *look_up(value); };
+    mil::ValuePtr* const memo = is_output(source) ? nullptr : memo_.entry(source, present);
+    if (memo != nullptr && *memo && (depth_ == 0 || (*memo)->constant))
+      return replace(source.results[0], *memo);
 
     mil::Op op{source.kind, {}, {}, {}, source.attributes, source.origin};
     op.args.reserve(source.args.size());
@@ -276,15 +285,29 @@ class Specializer {
     for (std::size_t i = 0; i < folded.size(); ++i) {
       replace(source.results[i], mil::make_value(folded[i], source.results[i]->name));
     }
-    if (folded.empty()) {
+    if (!folded.empty()) {
+      if (memo != nullptr) memo_.store(*memo, look_up(source.results[0]));
+    } else if (memo == nullptr || !share_until_folded(source, op, *memo)) {
       out.push_back(std::move(op));
-    } else if (memo != nullptr && ShapeMemo::is_small(*folded[0])) {
-      *memo = look_up(source.results[0]);
     }
+  }
+
+  // For arithmetic on a shape that is still free, which each later specialisation has to read.
+  // True if the op is not needed.
+  bool share_until_folded(const mil::Op& source, const mil::Op& op, mil::ValuePtr& memo) {
+    if (depth_ > 0 || !is_static(op.results[0]->type.shape) || op.is_constexpr() ||
+        has_trait(op, mil::Trait::Random)) {
+      return false;
+    }
+    const mil::ValuePtr unchanged = unchanged_operand(op);
+    memo_.store(memo, unchanged ? unchanged : op.results[0]);
+    if (unchanged) replace(source.results[0], unchanged);
+    return unchanged != nullptr;
   }
 
   const Specialization& fixed_;
   ShapeMemo memo_;
+  PointerMap<mil::Value, bool> outputs_;
   Folder folder_;
   PointerMap<mil::Value, mil::ValuePtr> current_;
   // A loop is rewritten until its shapes settle, so nested ones multiply the work.

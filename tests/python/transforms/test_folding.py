@@ -1,6 +1,8 @@
 """Arithmetic on shapes, which is folded without a backend, and once for ops that repeat."""
 
 import operator
+import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -118,3 +120,23 @@ def test_a_bad_value_raises(build, message):
     program(np.zeros(1))
     with pytest.raises(aneext.InputError, match=message):
         program(np.zeros(2))
+
+
+def test_arithmetic_on_a_free_shape_is_kept_once(tmp_path):
+    g = aneext.Graph()
+    x, other = g.input("x", (None, None)), g.input("other", (None, None))
+
+    def zeros(like, step):
+        whole = g.slice_by_index(
+            g.shape(like), [0], [0], stride=[step], begin_mask=[True], end_mask=[True]
+        )
+        return g.fill(shape=g.concat([whole], 0) + 1, value=0.0)
+
+    for index, y in enumerate([zeros(x, 1), zeros(x, 1), zeros(x, -1), zeros(other, 1)]):
+        g.output(f"y{index}", y)
+    program = aneext.compile(g, device="cpu")
+    outputs = program(np.ones((2, 3)), np.ones((4, 5)))
+    assert [y.shape for y in outputs] == [(3, 4), (3, 4), (4, 3), (5, 6)]
+    program.save(tmp_path / "saved")
+    kinds = Counter(re.findall(r"= (\w+)\(", (tmp_path / "saved/model.mil").read_text()))
+    assert [kinds[kind] for kind in ("shape", "slice_by_index", "concat", "add")] == [2, 1, 0, 3]
