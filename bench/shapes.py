@@ -4,17 +4,17 @@ To add a case, write a function that gives a `Case`, and list it in `CASES`.
 """
 
 import argparse
-import ctypes
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import peers
 from timing import duration, machine, print_table
 
@@ -35,8 +35,8 @@ class Case:
     model: Path
     feeds: Callable[[], Feeds]
     """Each contender gets its own series, in which no shapes repeat."""
-    check: Callable[[Outputs, Outputs], None]
-    """Ends the benchmark unless our outputs of a call agree with the peer's."""
+    check: Callable[[peers.Array, peers.Array], None]
+    """Ends the benchmark unless our first output of a call agrees with the peer's."""
     calls: int
     turn: int = 1
     """How many calls a contender makes in a row."""
@@ -59,7 +59,7 @@ class Series:
         return outputs
 
 
-def whisper_decoder() -> Case:
+def whisper_decoder(exporter: str, model: Path) -> Case:
     first = zoo.inputs("whisper-decode")
     growing = [name for name in first if ".decoder." in name]
 
@@ -70,24 +70,27 @@ def whisper_decoder() -> Case:
             feed = {**feed, **dict(zip(growing, present, strict=True))}
             feed["input_ids"] = logits.argmax(-1)
 
-    def check(ours: Outputs, theirs: Outputs) -> None:
-        peers.check_answer("aneext", ours[0], theirs[0], 1e-3)
-        if ours[0].argmax() != theirs[0].argmax():
+    def check(ours: peers.Array, theirs: peers.Array) -> None:
+        peers.check_answer("aneext", ours, theirs, 1e-3)
+        if ours.argmax() != theirs.argmax():
             raise SystemExit("aneext chose another token than ONNX Runtime")
 
-    return Case("Whisper-tiny, a token", zoo.onnx("whisper-decode"), feeds, check, 400, turn=20)
+    return Case(f"Whisper-tiny token, {exporter}", model, feeds, check, 400, turn=20)
 
 
-CASES: dict[str, Callable[[], Case]] = {"whisper": whisper_decoder}
+CASES: dict[str, Callable[[], Case]] = {
+    "whisper": lambda: whisper_decoder("torch.export", zoo.onnx("whisper-decode")),
+    "whisper-traced": lambda: whisper_decoder("TorchScript", zoo.traced_onnx("whisper-decode")),
+}
+LOADERS = {"aneext": peers.load_aneext, "ONNX Runtime": peers.load_onnxruntime}
 
 
 def compare_speed(case: Case, threads: int) -> list[object]:
-    ours = Series(case, peers.load_aneext(case.model, threads))
-    theirs = Series(case, peers.load_onnxruntime(case.model, threads))
+    ours, theirs = (Series(case, load(case.model, threads)) for load in LOADERS.values())
 
-    def take_turn(series: Series) -> list[Outputs]:
+    def take_turn(series: Series) -> list[peers.Array]:
         time.sleep(REST_SECONDS)
-        return [series.call()[:1] for _ in range(case.turn)]
+        return [series.call()[0].copy() for _ in range(case.turn)]
 
     for _ in range(case.calls // case.turn):
         for answers in zip(take_turn(ours), take_turn(theirs), strict=True):
@@ -101,15 +104,27 @@ def resident_megabytes() -> float:
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) / 1024
 
 
-def watch_memory(case: Case, threads: int) -> list[float]:
-    """Resident and input megabytes, after the tenth call and after the last."""
-    series = Series(case, peers.load_aneext(case.model, threads))
-    figures = []
-    for calls in (10, case.calls - 10):
+def growth_here(name: str, library: str) -> tuple[float, float]:
+    """Of the inputs and of the process, in megabytes, from a tenth of the calls to the last."""
+    case = CASES[name]()
+    series = Series(case, LOADERS[library](case.model, 2))
+
+    def sizes_after(calls: int) -> tuple[float, float]:
         for _ in range(calls):
             series.call()
-        figures += [resident_megabytes(), sum(x.nbytes for x in series.feed.values()) / 2**20]
-    return figures
+        return sum(x.nbytes for x in series.feed.values()) / 2**20, resident_megabytes()
+
+    first, last = sizes_after(case.calls // 10), sizes_after(case.calls - case.calls // 10)
+    return last[0] - first[0], last[1] - first[1]
+
+
+def compare_memory(name: str, case: Case) -> list[object]:
+    growths = []
+    for library in LOADERS:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            inputs, resident = process.submit(growth_here, name, library).result()
+        growths.append(resident)
+    return [case.title, *(f"{size:.1f} MB" for size in (inputs, *growths))]
 
 
 def main() -> None:
@@ -118,9 +133,11 @@ def main() -> None:
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     options = parser.parse_args()
     print(f"{machine()}; fp32\n")
-    cases = [CASES[name]() for name in options.cases]
-    rows = [compare_speed(case, threads) for case in cases for threads in options.threads]
-    print_table(["New shapes", "Threads", "aneext", "ONNX Runtime", "Times its time"], rows)
+    cases = {name: CASES[name]() for name in options.cases}
+    rows = [compare_speed(case, threads) for case in cases.values() for threads in options.threads]
+    print_table(["New shapes", "Threads", *LOADERS, "Times its time"], rows)
+    rows = [compare_memory(name, case) for name, case in cases.items()]
+    print_table(["Growth of memory", "Inputs", *LOADERS], rows)
 
 
 if __name__ == "__main__":

@@ -59,6 +59,21 @@ def write_onnx(name, path):
     )
 
 
+def write_traced_onnx(name, path):
+    """With the older exporter, as Optimum does, which leaves all arithmetic on shapes in."""
+    model = recipe(name)
+    torch.onnx.export(
+        model.onnx_module or model.module,
+        tuple(model.inputs.values()),
+        path,
+        input_names=list(model.inputs),
+        output_names=model.outputs,
+        dynamic_axes={key: {0: "batch", **model.free_axes.get(key, {})} for key in model.inputs},
+        dynamo=False,
+        opset_version=17,
+    )
+
+
 def write_mlpackage(name, path):
     import coremltools as ct
 

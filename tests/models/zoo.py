@@ -68,6 +68,13 @@ def onnx(name):
     return _cached(name, "onnx", "model.onnx", lambda convert, path: convert.write_onnx(name, path))
 
 
+def traced_onnx(name):
+    """From PyTorch's older exporter, with a free batch."""
+    return _cached(
+        name, "traced", "model.onnx", lambda convert, path: convert.write_traced_onnx(name, path)
+    )
+
+
 def inputs(name):
     """Arrays by input name. Text is padded, and its ids are int64."""
     base = _FORMS[name][0] if name in _FORMS else name
