@@ -15,7 +15,7 @@ PACKAGE = "aneext"
 # What lies directly in the package. Each may import only those before it; "" is its `__init__`.
 LAYERS = [
     *["_errors", "_core", "_devices", "_profile", "_future", "_event_loop", "_queue"],
-    *["graph", "importers", "_source", "_program", "_chain", "_check", "train"],
+    *["graph", "importers", "_source", "_program", "_chain", "_check", "compat", "train"],
     *["", "cli", "__main__"],
 ]
 

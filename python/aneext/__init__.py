@@ -17,7 +17,7 @@ from ._errors import (
 from ._program import Program, TensorSpec, compile
 
 if TYPE_CHECKING:
-    from . import train
+    from . import compat, train
     from ._chain import chain
     from ._check import check
     from ._queue import Queue
@@ -48,6 +48,7 @@ __all__ = [
     "TensorSpec",
     "chain",
     "check",
+    "compat",
     "compile",
     "devices",
     "is_available",
@@ -56,8 +57,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "train":
-        return importlib.import_module(".train", __name__)
+    if name in ("compat", "train"):
+        return importlib.import_module(f".{name}", __name__)
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name], __name__), name)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -14,8 +16,8 @@ from ...graph import Value
 from ...graph._arrays import view
 from ...graph._builder import Builder
 from ...graph._linker import link
-from ._program import to_module
-from ._schema import Message, model_class
+from ._program import Classifier, classifiers, to_module
+from ._schema import Message, message_class
 
 _CONVERT = 'Convert the original model again with coremltools.convert(..., convert_to="mlprogram")'
 
@@ -34,11 +36,26 @@ def _root_model(package: Path) -> str:
         raise CompileError("its Manifest.json is truncated or names no root model") from None
 
 
-def _decode(content: bytes) -> Message:
+def _decode(content: bytes, kind: str) -> Message:
     try:
-        return model_class().FromString(content)
+        return message_class(kind).FromString(content)
     except DecodeError:
         raise CompileError("its model file is truncated or corrupt; download it again") from None
+
+
+def _stages(model: Message) -> Sequence[Message]:
+    stages: Sequence[Message] = (
+        model.pipeline.models
+        or model.pipeline_classifier.pipeline.models
+        or model.pipeline_regressor.pipeline.models
+    )
+    return stages
+
+
+def _classifiers(model: Message, function: str) -> Iterator[Classifier]:
+    yield from classifiers(model, function)
+    for stage in _stages(model):
+        yield from _classifiers(stage, "main")
 
 
 def _join_stages(model: Message, stages: list[Module]) -> Module:
@@ -47,7 +64,7 @@ def _join_stages(model: Message, stages: list[Module]) -> Module:
     produced: dict[str, Value] = {}
     for stage in stages:
         produced.update(link(g, Builder.from_module(stage), produced))
-    for feature in model.description.outputs:
+    for feature in model.description.output:
         if feature.name in produced:  # A classifier's label is not.
             g.output(feature.name, produced[feature.name])
     return g.to_module()
@@ -58,26 +75,49 @@ def _convert(model: Message, label: str, folder: Path) -> Module:
     if "program" in present:
         return to_module(model, label, folder)
     if any(name.startswith("pipeline") for name in present):
-        stages = (
-            model.pipeline.models
-            or model.pipeline_classifier.pipeline.models
-            or model.pipeline_regressor.pipeline.models
-        )
-        return _join_stages(model, [_convert(stage, label, folder) for stage in stages])
+        return _join_stages(model, [_convert(stage, label, folder) for stage in _stages(model)])
     if any(name.startswith("network") for name in present):
         raise CompileError(f"it is a NeuralNetwork, Core ML's older format. {_CONVERT}")
     raise CompileError("it holds no ML Program: it is another kind of model, or truncated")
 
 
+class Package:
+    """A package, or a lone model file, that has been found but not yet translated."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self._explained():
+            if path.is_dir():
+                relative = _root_model(path)
+                self._content, self._folder = _read_inside(path, relative), (path / relative).parent
+            else:
+                self._content = view(IrBytes.map(os.fsencode(path))).tobytes()
+                self._folder = path.parent
+                if path.suffix.lower() == ".mlpackage":
+                    raise CompileError("a package is a folder, and this is a file; unzip it first")
+            self._model = _decode(self._content, "Model")
+
+    def module(self) -> Module:
+        with self._explained():
+            return _convert(self._model, str(self._path), self._folder)
+
+    def spec(self) -> Message:
+        """The model's message, of which only the description has fields."""
+        with self._explained():
+            return _decode(self._content, "Spec")
+
+    def classifiers(self, function: str) -> list[Classifier]:
+        """Call `module` first, which checks the ops."""
+        with self._explained():
+            return list(_classifiers(self._model, function))
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except CompileError as error:
+            raise CompileError(f"cannot import {str(self._path)!r}: {error}") from None
+
+
 def read(path: Path) -> Module:
-    try:
-        if path.is_dir():
-            relative = _root_model(path)
-            content, folder = _read_inside(path, relative), (path / relative).parent
-        else:
-            content, folder = view(IrBytes.map(os.fsencode(path))).tobytes(), path.parent
-            if path.suffix.lower() == ".mlpackage":
-                raise CompileError("a package is a folder, and this is a file; unzip it first")
-        return _convert(_decode(content), str(path), folder)
-    except CompileError as error:
-        raise CompileError(f"cannot import {str(path)!r}: {error}") from None
+    return Package(path).module()

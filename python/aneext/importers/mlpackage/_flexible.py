@@ -19,23 +19,27 @@ class _Flexibility(NamedTuple):
 
 
 def _bounds(axis: Message) -> list[int]:
-    return [axis.low, axis.high if 0 <= axis.high <= _LARGEST else -1]
+    return [axis.lowerBound, axis.upperBound if 0 <= axis.upperBound <= _LARGEST else -1]
 
 
 def _of_array(array: Message) -> _Flexibility:
-    choices = [list(shape.dims) for shape in array.enumerated.shapes]
-    ranges = [_bounds(axis) for axis in array.ranges.axes]
+    choices = [list(choice.shape) for choice in array.enumeratedShapes.shapes]
+    ranges = [_bounds(axis) for axis in array.shapeRange.sizeRanges]
     default = list(array.shape) or (choices[0] if choices else [low for low, _ in ranges])
     return _Flexibility(default, choices, ranges)
 
 
+def default_shape(array: Message) -> list[int]:
+    return _of_array(array).default
+
+
 def _of_image(image: Message, dims: Sequence[int | None]) -> _Flexibility:
     leading = [dim or 1 for dim in dims[:-2]]
-    choices = [[*leading, size.height, size.width] for size in image.enumerated.sizes]
+    choices = [[*leading, size.height, size.width] for size in image.enumeratedSizes.sizes]
     ranges = [[dim, dim] for dim in leading]
-    ranges += [_bounds(image.ranges.height), _bounds(image.ranges.width)]
+    ranges += [_bounds(image.imageSizeRange.heightRange), _bounds(image.imageSizeRange.widthRange)]
     default = [*leading, image.height, image.width]
-    return _Flexibility(default, choices, ranges if image.HasField("ranges") else [])
+    return _Flexibility(default, choices, ranges if image.HasField("imageSizeRange") else [])
 
 
 def _dict(entries: Iterable[tuple[str, Any]]) -> str:
@@ -58,8 +62,10 @@ def flexible_attribute(features: Sequence[Message], inputs: Sequence[Message]) -
     for variable in inputs:
         dims = dims_of(variable.type.tensor)
         if None in dims and (type := types.get(variable.name)) is not None:
-            is_image = type.HasField("image")
-            flexibility = _of_image(type.image, dims) if is_image else _of_array(type.array)
+            if type.HasField("imageType"):
+                flexibility = _of_image(type.imageType, dims)
+            else:
+                flexibility = _of_array(type.multiArrayType)
             if len(flexibility.default) == len(dims):
                 found[variable.name] = flexibility
     if not found:

@@ -7,6 +7,7 @@ import re
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from ..._core import Module
 from ..._errors import CompileError, ParseError
@@ -14,7 +15,7 @@ from ...graph._operands import op_table
 from ...graph._origin import printable
 from ._flexible import flexible_attribute
 from ._schema import Message
-from ._values import type_text, value_text
+from ._values import list_elements, type_text, value_text
 
 _OPSETS = {"CoreML5": "ios15", "CoreML6": "ios16", "CoreML7": "ios17", "CoreML8": "ios18"}
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -56,6 +57,31 @@ def _outputs(body: Message) -> dict[str, str]:
         outputs.pop(op.outputs[0].name, None)
         outputs[op.outputs[1].name] = scores[0][0].name
     return outputs
+
+
+class Classifier(NamedTuple):
+    label_output: str
+    scores_output: str
+    labels: list[str | int]
+
+
+def classifiers(model: Message, function: str) -> Iterator[Classifier]:
+    """What the `classify` ops of a function hold, which its module leaves out."""
+    for body in (_body(entry.value) for entry in model.program.functions if entry.key == function):
+        for op in body.ops:
+            if op.kind == "classify":
+                yield Classifier(op.outputs[0].name, op.outputs[1].name, _labels(op, body))
+
+
+def _labels(op: Message, body: Message) -> list[str | int]:
+    for binding in (b for e in op.arguments if e.key == "classes" for b in e.value.bindings):
+        if binding.HasField("value"):
+            return list_elements(binding.value)
+        for source in body.ops:
+            if source.kind == "const" and [v.name for v in source.outputs] == [binding.name]:
+                values = (entry.value for entry in source.attributes if entry.key == "val")
+                return [label for value in values for label in list_elements(value)]
+    raise CompileError("its classify op has no constant list of classes")
 
 
 class _Writer:
@@ -175,16 +201,16 @@ def to_module(model: Message, label: str, folder: Path) -> Module:
     if not functions:
         raise CompileError("its program has no function")
     _refuse_unknown_ops(functions.values())
-    features = {signature.name: list(signature.inputs) for signature in description.functions}
-    if "main" not in functions and description.default_function in functions:
-        functions["main"] = functions[description.default_function]
-        features["main"] = features.get(description.default_function, [])
+    features = {signature.name: list(signature.input) for signature in description.functions}
+    if "main" not in functions and description.defaultFunctionName in functions:
+        functions["main"] = functions[description.defaultFunctionName]
+        features["main"] = features.get(description.defaultFunctionName, [])
 
     writer = _Writer()
     is_early = all(_opset(function) < "ios18" for function in functions.values())
     writer.write(f"program({'1.0' if is_early else '1.3'}) {{")
     for index, (name, function) in enumerate(functions.items()):
-        writer.function(index, function, features.get(name, list(description.inputs)))
+        writer.function(index, function, features.get(name, list(description.input)))
     writer.write("}")
     module = _parse(writer, label, folder)
     for index, (name, function) in enumerate(functions.items()):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -63,15 +64,23 @@ def _decode(data: bytes, dtype: str, count: int) -> list[Any]:
     return elements
 
 
+def _elements(value: Message) -> Sequence[Any]:
+    fields = value.immediate.tensor.ListFields()
+    elements = fields[0][1].values if fields else []
+    if not isinstance(elements, bytes):
+        return elements
+    count = math.prod(dim or 0 for dim in dims_of(value.type.tensor))
+    return _decode(elements, _dtype_of(value.type.tensor), count)
+
+
+def list_elements(value: Message) -> list[Any]:
+    return [element for item in value.immediate.list.values for element in _elements(item)]
+
+
 def _literal(value: Message) -> str:
     if value.type.HasField("list"):
         return f"[{', '.join(map(_literal, value.immediate.list.values))}]"
-    dims = dims_of(value.type.tensor)
-    fields = value.immediate.tensor.ListFields()
-    elements = fields[0][1].values if fields else []
-    if isinstance(elements, bytes):
-        count = math.prod(dim or 0 for dim in dims)
-        elements = _decode(elements, _dtype_of(value.type.tensor), count)
+    dims, elements = dims_of(value.type.tensor), _elements(value)
     if elements and isinstance(elements[0], (str, bool)):
         text = ", ".join(map(quote, elements))
     else:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from pathlib import Path
 
 import numpy as np
@@ -127,17 +128,37 @@ def _without_weights(data: memoryview) -> bytes:
     return _rewrite(data, 0, len(data), _GRAPH, graph)
 
 
+def path_of(source: Path | bytes) -> Path:
+    """What messages call a model."""
+    return source if isinstance(source, Path) else Path("<bytes>")
+
+
 class ModelFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._content = view(IrBytes.map(os.fsencode(path)))
+    def __init__(self, source: Path | bytes, folder: Path | None = None) -> None:
+        """`folder` holds the external data of a model that is given as bytes."""
+        self.path = path_of(source)
+        is_file = isinstance(source, Path)
+        self._folder = self.path.parent if is_file else folder
+        self._content = view(IrBytes.map(os.fsencode(source)) if is_file else IrBytes(source))
         self._files: dict[str, IrBytes] = {}
+        if self._content[4:8].tobytes() == b"ORTM":
+            raise CompileError("it is in ONNX Runtime's own format; give the .onnx file instead")
         try:
             self.model = onnx.ModelProto.FromString(_without_weights(self._content.data))
         except DecodeError:
             raise CompileError(_CORRUPT) from None
         if not self.model.graph.output or not self.model.opset_import:
             raise CompileError(_CORRUPT)
+
+    def without_initializers(self, names: Set[str]) -> ModelFile:
+        """The same file, in which the inputs of these names have no default."""
+        other = copy.copy(self)
+        other.model = copy.deepcopy(self.model)
+        tensors = other.model.graph.initializer
+        for index in reversed(range(len(tensors))):
+            if tensors[index].name in names:
+                del tensors[index]
+        return other
 
     def tensor(self, tensor: TensorProto | onnx.SparseTensorProto) -> tuple[Array, str]:
         """The elements as they are stored, and the type that they are to have."""
@@ -175,8 +196,10 @@ class ModelFile:
         if not place.get("location") or not offset.isdecimal() or not (length or "0").isdecimal():
             raise CompileError(f"tensor {tensor.name!r} has a malformed external location")
         location = place["location"]
+        if self._folder is None:
+            raise CompileError(f"its data is in the file {location!r}, so give the model's path")
         if location not in self._files:
-            folder = os.fsencode(self.path.parent)
+            folder = os.fsencode(self._folder)
             self._files[location] = IrBytes.map_inside(folder, os.fsencode(location))
         data = view(self._files[location])
         end = int(offset) + int(length) if length else data.size

@@ -35,19 +35,26 @@ def dimension_sizes(shapes: Mapping[str, Any], inputs: Set[str]) -> dict[str, in
     return {name: x.item() for name, x in whole.items() if x.item() >= 0}
 
 
+def declared_shape(port: ValueInfoProto) -> list[int | str | None]:
+    """Each dimension's size, or its name, or None."""
+    shape: list[int | str | None] = []
+    for dim in port.type.tensor_type.shape.dim:
+        # protobuf gives bytes for a name that is not UTF-8.
+        name = dim.dim_param if isinstance(dim.dim_param, str) else ""
+        size = dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
+        shape.append(name or size)
+    return shape
+
+
 def input_shape(port: ValueInfoProto, wanted: Any) -> list[int | str | None]:
     """`wanted`, or the declared shape. One that does not fit is left for `compile` to refuse."""
     declared = port.type.tensor_type
-    shape = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
-        for dim in declared.shape.dim
-    ]
+    named = declared_shape(port)
+    shape = [size if isinstance(size, int) else None for size in named]
     if isinstance(wanted, (tuple, list)) and all(type(n) is int and n >= 0 for n in wanted):
         fits = len(wanted) == len(shape) and all(map(lambda a, b: a in (None, b), shape, wanted))
         if fits or not declared.HasField("shape"):
             return list(wanted)
     if not declared.HasField("shape"):
         raise CompileError("its rank is not declared; give shapes=")
-    # protobuf gives bytes for a name that is not UTF-8.
-    names = [dim.dim_param if isinstance(dim.dim_param, str) else "" for dim in declared.shape.dim]
-    return [name or size for name, size in zip(names, shape, strict=True)]
+    return named
