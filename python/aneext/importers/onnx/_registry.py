@@ -56,19 +56,7 @@ def lowers(*names: str, widen: bool = False) -> Callable[[F], F]:
     return register
 
 
-def choose(what: str, value: str, options: dict[str, Any]) -> Any:
-    if value not in options:
-        raise CompileError(f"{what} {value!r} is not supported")
-    return options[value]
-
-
 def refuse_given(**options: Any) -> None:
     for name, value in options.items():
         if value is not None:
             raise CompileError(f"{name} is not supported")
-
-
-def normal_axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise CompileError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank

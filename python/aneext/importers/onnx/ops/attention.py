@@ -9,9 +9,9 @@ import numpy as np
 
 from ...._errors import CompileError
 from ....graph._value import Value
+from ...common.slicing import take_range
 from .._context import Context
 from .._registry import lowers
-from .slicing import take_range
 
 
 def split_heads(g: Context, x: Value, heads: int | Value) -> Value:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from ...._core import IrBlock
 from ...._errors import CompileError
 from ....graph._value import Value, ir_of
+from ...common.checks import normal_axis
+from ...common.slicing import NO_LIMIT, take_range
 from .._context import Context
-from .._registry import lowers, normal_axis
-from .slicing import NO_LIMIT, take_range
+from .._registry import lowers
 
 Subgraph = Callable[..., list[Value]]
 

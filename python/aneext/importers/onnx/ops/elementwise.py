@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +11,20 @@ from onnx import TensorProto
 
 from ...._errors import CompileError
 from ....graph._value import Value, array_of
+from ...common.arithmetic import (
+    acosh,
+    asinh,
+    bitwise,
+    expm1,
+    log,
+    log1p,
+    truncated_quotient,
+    truncated_remainder,
+)
+from ...common.checks import choose
 from .._context import Context
 from .._file import whole_byte_type
-from .._registry import choose, lowers
+from .._registry import lowers
 from .quantization import scaled_product
 
 _UNARY = """Abs Acos Asin Atan Atanh Ceil Cos Cosh Erf Exp Floor Round Sigmoid Sign Sin Sinh
@@ -39,6 +49,10 @@ for _name, _kind in {**{name: name.lower() for name in _UNARY.split()}, **_BINAR
     lowers(_name, widen=True)(_direct(_kind))
 for _name, _kind in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items():
     lowers(_name, widen=True)(_folded(_kind))
+lowers("Log")(log)
+lowers("Expm1")(expm1)
+lowers("Asinh")(asinh)
+lowers("Acosh")(acosh)
 lowers("Not")(_direct("logical_not"))
 lowers("Where")(_direct("select"))
 
@@ -50,23 +64,8 @@ def multiply(g: Context, x: Value, y: Value) -> Value:
     return x * y if product is None else product
 
 
-def _bitwise(kind: str) -> Callable[..., Value]:
-    """MIL has no bitwise ops, so each bit becomes a bool. The last is the sign."""
-
-    def bits(g: Context, x: Value) -> Value:
-        return g.concat([x[..., None] // 2 ** np.arange(31) % 2 == 1, x[..., None] < 0], -1)
-
-    def lower(g: Context, x: Value, y: Value) -> Value:
-        if x.dtype == "bool":
-            return g.op(kind, x, y)
-        worth = g.constant(np.append(2 ** np.arange(31), -(2**31)), "int32")
-        return g.reduce_sum(g.select(g.op(kind, bits(g, x), bits(g, y)), worth, 0), [-1])
-
-    return lower
-
-
 for _name in ("And", "Or", "Xor"):
-    lowers(f"Bitwise{_name}", widen=True)(_bitwise(_BINARY[_name]))
+    lowers(f"Bitwise{_name}", widen=True)(bitwise(_BINARY[_name]))
 
 
 @lowers("Identity")
@@ -111,16 +110,12 @@ def mean(g: Context, *inputs: Value) -> Value:
 def div(g: Context, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
         return reciprocal(g, y) if g.number(x) == 1 and x.ndim <= y.ndim else x / y
-    floor = x // y
-    return floor + ((floor < 0) & (x % y != 0)).astype("int32")
+    return truncated_quotient(x, y)
 
 
 @lowers("Mod", widen=True)
 def mod(g: Context, x: Value, y: Value, *, fmod: int = 0) -> Value:
-    if not fmod:
-        return x % y
-    size = abs(x) % abs(y)
-    return g.select(x < 0, -size, size)
+    return truncated_remainder(g, x, y) if fmod else x % y
 
 
 @lowers("Pow", widen=True)
@@ -139,41 +134,11 @@ def reciprocal(g: Context, x: Value) -> Value:
     return g.rsqrt(root["x"], epsilon=0.0) if root else 1.0 / x
 
 
-@lowers("Log")
-def log(g: Context, x: Value) -> Value:
-    return g.log(x, epsilon=0.0)
-
-
 @lowers("Log1p")
 def checked_log1p(g: Context, x: Value) -> Value:
     if g.has_float64:
         raise CompileError("float64 is not supported: float32 would round values near -1 to -1")
     return log1p(g, x)
-
-
-def log1p(g: Context, x: Value) -> Value:
-    # Dividing by what was really added cancels the rounding of the sum.
-    total = x + 1
-    ratio = g.select(total - 1 == x, 1, x / (total - 1))
-    return g.select(total == 1, x, log(g, total) * ratio)
-
-
-@lowers("Expm1")
-def expm1(g: Context, x: Value) -> Value:
-    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))))
-    return g.select(abs(x) < 0.125, series, g.exp(x) - 1)
-
-
-@lowers("Asinh")
-def asinh(g: Context, x: Value) -> Value:
-    size = abs(x)
-    near = log1p(g, size + size * size / (1 + g.sqrt(size * size + 1)))
-    return g.sign(x) * g.select(size > 200, log(g, size) + math.log(2), near)
-
-
-@lowers("Acosh")
-def acosh(g: Context, x: Value) -> Value:
-    return log(g, x + g.sqrt(x - 1) * g.sqrt(x + 1))
 
 
 @lowers("IsNaN")

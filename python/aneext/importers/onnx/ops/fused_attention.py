@@ -9,11 +9,11 @@ import numpy as np
 
 from ...._errors import CompileError
 from ....graph import Value
+from ...common.products import matmul
+from ...common.shapes import broadcast_to
 from .._context import Context
 from .._registry import lowers, refuse_given
-from .._shapes import broadcast_to
 from .attention import attention, merge_heads, rotated, rows_at, split_heads, visible
-from .linear import matmul
 
 
 @lowers("com.microsoft.RotaryEmbedding")

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ....graph import Value
+from ...common.checks import choose, normal_axis
+from ...common.shapes import broadcast_to
+from ...common.slicing import take_range
 from .._context import Context
-from .._registry import choose, lowers, normal_axis
-from .._shapes import broadcast_to
-from .slicing import take_range
+from .._registry import lowers
 
 _MODES = {"none": "update", "add": "add", "mul": "mul", "max": "max", "min": "min", "mean": "add"}
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....graph import Value
+from ...common.checks import choose, normal_axis
 from .._context import Context
-from .._registry import choose, lowers, normal_axis
+from .._registry import lowers
 
 
 def _trailing_axes(x: Value, axis: int) -> list[int]:

@@ -10,11 +10,12 @@ import numpy as np
 from ...._errors import CompileError
 from ....graph._arrays import Array, unpack
 from ....graph._value import Value, array_of, ir_of
+from ...common.checks import choose, normal_axis
+from ...common.products import matmul
+from ...common.windows import conv
 from .._context import Context
 from .._file import element_type
-from .._registry import choose, lowers, normal_axis
-from .linear import matmul
-from .windows import conv
+from .._registry import lowers
 
 _RANGES = {"uint2": (0, 3), "int4": (-8, 7), "uint4": (0, 15)}
 _BY_BITS = {"2": "uint2", "4": "uint4", "8": "uint8"}

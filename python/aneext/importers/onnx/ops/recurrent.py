@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ....graph._value import Value, array_of
+from ...common.checks import choose
 from .._context import Context
-from .._registry import choose, lowers
+from .._registry import lowers
 
 Activation = Callable[[Value], Value]
 Cell = Callable[..., list[Value]]

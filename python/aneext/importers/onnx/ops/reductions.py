@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ....graph import Value
+from ...common.checks import normal_axis
+from ...common.shapes import around_axis, axis_mask, positions_of
 from .._context import Context
-from .._registry import lowers, normal_axis
-from .._shapes import around_axis, axis_mask, positions_of
+from .._registry import lowers
 from .shapes import flatten
 
 Step = Callable[[Context, Value], Value]

@@ -9,10 +9,11 @@ import numpy as np
 
 from ...._errors import CompileError
 from ....graph import Value
+from ...common.checks import choose, normal_axis
+from ...common.shapes import axis_mask, broadcast_to, positions_of
 from .._context import Context
 from .._file import element_type
-from .._registry import choose, lowers, normal_axis
-from .._shapes import axis_mask, broadcast_to, positions_of
+from .._registry import lowers
 
 
 @lowers("Shape")

@@ -7,9 +7,10 @@ import numpy as np
 from ...._errors import CompileError
 from ....graph import Value
 from ....graph._arrays import Array
+from ...common.checks import normal_axis
+from ...common.slicing import take_range
 from .._context import Context
-from .._registry import lowers, normal_axis
-from .slicing import take_range
+from .._registry import lowers
 
 _LONGEST = 4096
 

@@ -8,19 +8,19 @@ import numpy as np
 
 from ..._errors import CompileError
 from ...graph import Value
-from ._context import Context
+from ...graph._folding import FoldingBuilder
 
 
-def _hits(g: Context, axes: Value, rank: int) -> Value:
+def _hits(g: FoldingBuilder, axes: Value, rank: int) -> Value:
     """A row for each of `axes`, which is true at that axis. One that is out of range raises."""
     return g.gather(g.constant(np.eye(rank, dtype=np.int32)), axes.reshape(-1)) == 1
 
 
-def axis_mask(g: Context, axes: Value, rank: int) -> Value:
+def axis_mask(g: FoldingBuilder, axes: Value, rank: int) -> Value:
     return g.reduce_sum(_hits(g, axes, rank).astype("int32"), [0]) > 0
 
 
-def spread(g: Context, values: Value, axes: Value | None, others: Value) -> Value:
+def spread(g: FoldingBuilder, values: Value, axes: Value | None, others: Value) -> Value:
     """`others`, one for each axis, with `values` at `axes`; by default at the leading ones."""
     rank = g.length(others)
     if axes is None:
@@ -30,13 +30,13 @@ def spread(g: Context, values: Value, axes: Value | None, others: Value) -> Valu
     return g.select(axis_mask(g, axes, rank), g.gather(values, places), others)
 
 
-def positions_of(g: Context, mask: Value, count: int) -> Value:
+def positions_of(g: FoldingBuilder, mask: Value, count: int) -> Value:
     """Where the `count` true elements of a vector are."""
     seen = g.cumsum(mask.astype("int32"))
     return g.reduce_sum((seen <= g.count_to(count)[:, None]).astype("int32"), [1])
 
 
-def broadcast_to(g: Context, x: Value, shape: Value) -> Value:
+def broadcast_to(g: FoldingBuilder, x: Value, shape: Value) -> Value:
     """NumPy's broadcast of `x` with a tensor of that shape."""
     rank = max(x.ndim, g.length(shape))
     x, shape = g.with_rank(x, rank), g.vector([1] * (rank - g.length(shape)), shape)
@@ -53,7 +53,7 @@ def broadcast_to(g: Context, x: Value, shape: Value) -> Value:
     return g.refined(g.tile(x, repeats), [dim if own == 1 else own for own, dim in pairs])
 
 
-def around_axis(g: Context, x: Value, axis: Any, chosen: Any = True) -> Value:
+def around_axis(g: FoldingBuilder, x: Value, axis: Any, chosen: Any = True) -> Value:
     """`x` with rank 3 and `axis` in the middle; or with a new axis there, if it is not `chosen`."""
     dims, axes = g.shape(x), g.count_to(x.ndim)
     at_axis = (axes == axis) & chosen
