@@ -8,9 +8,8 @@
 #include "compiler/precision/emulation.hpp"
 #include "compiler/precision/judge.hpp"
 #include "compiler/work.hpp"
-#include "core/dtype.hpp"
 #include "runtime/samples.hpp"
-#include "runtime/stages/walk.hpp"
+#include "runtime/stages/comparison.hpp"
 #include "transforms/shape_sources.hpp"
 
 namespace aneext::runtime {
@@ -104,8 +103,9 @@ class Checker {
     std::ranges::move(more.segments, std::back_inserter(checked.report.segments));
   }
 
-  Constants emulate(Sample whole, Choices& choices) const {
-    return walk_stages(whole, kCut, [&](Sample& stage, const std::string& cpu_reason) {
+  StagedRecord emulate(Sample whole) const {
+    StagedRecord record;
+    record.results = walk_stages(whole, kCut, [&](Sample& stage, const std::string& cpu_reason) {
       const Constants arguments = stage.arguments;
       Constants results = compiler::Runner(stage.function).run(stage.arguments);
       if (cpu_reason.empty()) {
@@ -113,12 +113,13 @@ class Checker {
         std::copy_n(compiler::Emulation(compilation).run(arguments).begin(), results.size(),
                     results.begin());
       }
-      for (std::size_t i = 0; i < results.size(); ++i) {
-        if (!is_float(results[i]->type.dtype))
-          choices.emplace(stage.function.outputs[i], results[i]);
-      }
+      for (std::size_t i = 0; i < arguments.size(); ++i)
+        record.inputs.emplace(stage.function.inputs[i].name, arguments[i]);
+      for (std::size_t i = 0; i < results.size(); ++i)
+        record.outputs.emplace(stage.function.outputs[i], results[i]);
       return results;
     });
+    return record;
   }
 
   std::vector<double> output_errors(const Sample& whole) {
@@ -126,22 +127,15 @@ class Checker {
     std::vector<double> errors(whole.function.outputs.size(), largest_);
     if (compiler::draws_random_numbers(whole.function)) return errors;
     try {
-      Choices choices;
-      const Constants got = emulate(whole, choices);
-      const Constants expected = replay(whole, choices, {});
-      for (std::size_t i = 0; i < errors.size(); ++i) {
-        errors[i] = got[i]->type.shape == expected[i]->type.shape
-                        ? compiler::compare(*expected[i], *got[i]).error
-                        : HUGE_VAL;
-        if (errors[i] > compiler::kLargestError && is_float(got[i]->type.dtype))
-          checked.call = {false, ""};
-      }
+      const Comparison comparison = compare_with_fp32(whole, emulate(whole), {});
+      if (!comparison.stray.empty()) checked.call = {false, ""};
+      return comparison.errors;
     } catch (const InputError&) {
       // The model takes these inputs, so it was the engine's values that it refused.
-      std::ranges::fill(errors, HUGE_VAL);
       checked.call = {false, ""};
+      std::ranges::fill(errors, HUGE_VAL);
+      return errors;
     }
-    return errors;
   }
 
   const mil::Block& written_;

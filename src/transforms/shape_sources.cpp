@@ -40,7 +40,7 @@ void mark_shape_sources(const mil::Block& block, ValueSet& needed) {
     if (std::ranges::any_of(op->results, is_needed) && op->kind != "shape")
       mil::for_each_operand(*op, [&](const mil::ValuePtr& value) { needed.insert(value.get()); });
     for (const mil::Block& inner : op->blocks) mark_shape_sources(inner, needed);
-    if (has_free_results(*op)) mark_deciding_arguments(*op, needed);
+    if (std::ranges::any_of(op->results, is_free)) mark_deciding_arguments(*op, needed);
   }
 }
 
@@ -50,6 +50,13 @@ bool is_short_vector(const mil::ValuePtr& value) {
 }
 
 }  // namespace
+
+bool contains_trait(const mil::Op& op, mil::Trait traits) {
+  return has_trait(op, traits) || std::ranges::any_of(op.blocks, [&](const mil::Block& block) {
+           return std::ranges::any_of(
+               block.ops, [&](const mil::Op& inner) { return contains_trait(inner, traits); });
+         });
+}
 
 bool has_free_results(const mil::Op& op) {
   return std::ranges::any_of(op.results, is_free) ||
@@ -84,17 +91,21 @@ std::vector<std::string> shape_inputs(const mil::Function& function) {
   return names;
 }
 
+ValueSet find_dependants(const mil::Block& body, mil::Trait traits) {
+  ValueSet found;
+  for (const mil::Op& op : body.ops) {
+    bool follows = contains_trait(op, traits);
+    mil::for_each_operand(
+        op, [&](const mil::ValuePtr& value) { follows = follows || found.contains(value.get()); });
+    if (!follows || op.kind == "shape") continue;
+    for (const mil::ValuePtr& result : op.results) found.insert(result.get());
+  }
+  return found;
+}
+
 const mil::Op* find_rounded_size(const mil::Block& body) {
   constexpr std::int64_t kFewElements = 4;
-  ValueSet activations;
-  for (const mil::Op& op : body.ops) {
-    bool follows = has_trait(op, mil::Trait::Contracts);
-    mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
-      follows = follows || activations.contains(value.get());
-    });
-    if (!follows || op.kind == "shape") continue;
-    for (const mil::ValuePtr& result : op.results) activations.insert(result.get());
-  }
+  const ValueSet activations = find_dependants(body, mil::Trait::Contracts);
   ValueSet needed;
   const auto is_needed = [&](const mil::ValuePtr& value) { return needed.contains(value.get()); };
   for (const mil::Op& op : std::views::reverse(body.ops)) {
@@ -120,8 +131,9 @@ ValueSet find_settings(const mil::Function& function) {
     if (!function.inputs[i].initial && is_short_vector(param)) settings.insert(param.get());
   }
   for (const mil::Op& op : function.body.ops) {
-    bool follows = has_trait(op, Trait::Elementwise | Trait::MovesData | Trait::Indexed) &&
-                   std::ranges::none_of(op.results, is_free);
+    bool follows =
+        has_trait(op, Trait::Elementwise | Trait::MovesData | Trait::Indexed | Trait::Reduces) &&
+        std::ranges::none_of(op.results, is_free);
     mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
       follows = follows && (value->constant || settings.contains(value.get()));
     });

@@ -3,10 +3,17 @@
 #include <string>
 #include <vector>
 
+#include "mil/op_table.hpp"
 #include "transforms/use_def.hpp"
 
 // Which values decide shapes.
 namespace aneext::transforms {
+
+/// Whether `op`, or one inside it, has any of `traits`.
+bool contains_trait(const mil::Op& op, mil::Trait traits);
+
+/// The values whose elements depend on such an op.
+ValueSet find_dependants(const mil::Block& body, mil::Trait traits);
 
 /// Whether `op`, or one inside it, gives a result whose shape is not known.
 bool has_free_results(const mil::Op& op);
@@ -23,7 +30,7 @@ std::vector<std::string> shape_inputs(const mil::Function& function);
 const mil::Op* find_rounded_size(const mil::Block& body);
 
 /// The *settings* of a body: its short vectors of inputs, such as a sample rate or a target shape,
-/// and what it computes from them number by number. A caller uses few distinct ones.
+/// and what it computes from them alone. A caller uses few distinct ones.
 ValueSet find_settings(const mil::Function& function);
 
 }  // namespace aneext::transforms

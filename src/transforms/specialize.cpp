@@ -16,8 +16,8 @@
 #include "mil/walk.hpp"
 #include "transforms/fold.hpp"
 #include "transforms/passes.hpp"
+#include "transforms/raising_branch.hpp"
 #include "transforms/shape_memo.hpp"
-#include "transforms/shape_sources.hpp"
 
 namespace aneext::transforms {
 namespace {
@@ -177,31 +177,23 @@ class Specializer {
     return types;
   }
 
-  // A branch that the shapes do not suit stays as it is, and raises only if a run takes it. The
-  // results then have the types of the other; otherwise none are returned.
-  std::vector<mil::Type> rewrite_branches(const mil::Op& cond, mil::Op& op) {
+  // A branch that the shapes do not suit raises only if a run takes it.
+  void rewrite_branches(const mil::Op& cond, mil::Op& op) {
     const int depth = depth_;
     std::optional<std::size_t> unsuited;
-    for (std::size_t i = 0; i < cond.blocks.size(); ++i) {
+    std::string cause;
+    for (const mil::Block& branch : cond.blocks) {
       try {
-        op.blocks.push_back(rewrite_block(cond.blocks[i], {}));
-      } catch (const CompileError&) {
-        if (unsuited || std::ranges::none_of(cond.blocks[i].ops, has_free_results)) throw;
+        op.blocks.push_back(rewrite_block(branch, {}));
+      } catch (const CompileError& error) {
+        if (unsuited || !can_be_ruled_out(branch)) throw;
         depth_ = depth;
-        unsuited = i;
-        mil::Op branch{.kind = cond.kind, .blocks = {cond.blocks[i]}};
-        mil::Substitution outer;
-        mil::for_each_outer_operand(
-            branch, [&](const mil::ValuePtr& value) { outer[value] = look_up(value); });
-        mil::substitute(branch, outer);
-        op.blocks.push_back(std::move(branch.blocks[0]));
+        unsuited = op.blocks.size();
+        cause = error.what();
+        op.blocks.emplace_back();
       }
     }
-    std::vector<mil::Type> types;
-    if (!unsuited) return types;
-    for (const mil::ValuePtr& result : op.blocks[1 - *unsuited].results)
-      types.push_back(result->type);
-    return types;
+    if (unsuited) op.blocks[*unsuited] = raising_branch(op, op.blocks[1 - *unsuited], cause);
   }
 
   bool inline_known_branch(const mil::Op& cond, const mil::Op& op, std::vector<mil::Op>& out) {
@@ -261,7 +253,7 @@ class Specializer {
     if (op.kind == "while_loop" && source.blocks.size() == 2) {
       types = rewrite_loop(source, op);
     } else if (op.kind == "cond" && source.blocks.size() == 2) {
-      types = rewrite_branches(source, op);
+      rewrite_branches(source, op);
     } else {
       for (const mil::Block& block : source.blocks) op.blocks.push_back(rewrite_block(block, {}));
     }

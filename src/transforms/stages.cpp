@@ -21,19 +21,12 @@ namespace {
 
 using mil::Trait;
 
-/// The middle waits for values. The foot has fixed shapes again, and so can be compiled ahead.
-enum class Part : std::uint8_t { Head, Middle, Foot };
-
-bool contains(const mil::Op& op, Trait traits) {
-  bool found = has_trait(op, traits);
-  for (const mil::Block& block : op.blocks)
-    mil::for_each_op(block,
-                     [&](const mil::Op& inner) { found = found || has_trait(inner, traits); });
-  return found;
-}
+/// The middle waits for values. The foot has fixed shapes again, and so can be compiled ahead. The
+/// prologue is what the CPU takes of the head, so that shapes are exact where that is cheap.
+enum class Part : std::uint8_t { Prologue, Head, Middle, Foot };
 
 bool is_pure(const mil::Op& op) {
-  return !contains(op, Trait::Random | Trait::ReadsState | Trait::WritesState);
+  return !contains_trait(op, Trait::Random | Trait::ReadsState | Trait::WritesState);
 }
 
 bool fits_a_port(const mil::ValuePtr& value) {
@@ -59,7 +52,10 @@ std::string unique_name(std::string name, std::set<std::string>& taken) {
 class Cutter {
  public:
   Cutter(const mil::Function& function, const CutOptions& options)
-      : function_(function), ops_(function.body.ops), options_(options), parts_(ops_.size()) {
+      : function_(function),
+        ops_(function.body.ops),
+        options_(options),
+        parts_(ops_.size(), Part::Head) {
     if (options.for_engine) settings_ = find_settings(function);
   }
 
@@ -70,8 +66,9 @@ class Cutter {
     find_middle();
     find_deciding_values();
     if (deciding_.empty() && counted_.empty()) refuse(*first);
-    const bool has_few_variants = counted_.empty() && varies_with_data_ == 0;
-    if (has_few_variants && !options_.allow_cpu) fold_settings();
+    bool has_few_variants = counted_.empty() && varies_with_data_ == 0;
+    if (options_.for_engine && options_.allow_cpu) find_prologue();
+    if (!options_.allow_cpu && fold_inputs()) has_few_variants = true;
     if (options_.for_engine && !has_few_variants) find_foot();
 
     for (const mil::ValuePtr& result : function_.body.results) {
@@ -82,12 +79,14 @@ class Cutter {
                                  : slot_for(result, is_own ? part_of(result) : Part::Middle));
     }
     // From the last, since what a stage reads is what the earlier ones must give.
-    for (const Part part : {Part::Foot, Part::Middle, Part::Head}) {
+    for (const Part part : {Part::Foot, Part::Middle, Part::Head, Part::Prologue}) {
       Stage stage = extract(part);
       if (part == Part::Middle) {
         stage.cause = cause(*first);
         if (options_.for_engine && !has_few_variants) stage.cpu_reason = stage.cause;
       }
+      if (part == Part::Prologue && options_.for_engine)
+        stage.cpu_reason = cat(cause(*first), ", which these ops give exactly");
       if (part == Part::Head && options_.for_engine) {
         if (const mil::Op* op = find_rounded_size(function_.body)) {
           stage.cpu_reason = cat("a length comes from what ", op->describe(),
@@ -105,7 +104,7 @@ class Cutter {
   bool waits(const mil::Op& op) const {
     return has_free_results(op) ||
            (op.kind == "cond" && settings_.contains(op.input("pred").get()) &&
-            contains(op, Trait::Contracts));
+            (contains_trait(op, Trait::Contracts) || !options_.allow_cpu));
   }
 
   static std::string cause(const mil::Op& op) {
@@ -148,12 +147,12 @@ class Cutter {
 
   Part part_of(const mil::ValuePtr& value) const {
     const auto producer = producers_.find(value.get());
-    return producer == producers_.end() ? Part::Head : parts_[producer->second];
+    return producer == producers_.end() ? Part::Prologue : parts_[producer->second];
   }
 
   // Each stage makes its own weights, and its own lists, which no port takes.
   bool is_remade(const mil::ValuePtr& value) const {
-    return producers_.contains(value.get()) && part_of(value) == Part::Head &&
+    return producers_.contains(value.get()) && part_of(value) < Part::Middle &&
            !passed_.contains(value.get()) &&
            (weights_.contains(value.get()) || !fits_a_port(value));
   }
@@ -177,7 +176,7 @@ class Cutter {
     for (const mil::Op& op : ops_) {
       if (!waits(op)) continue;
       for (const mil::ValuePtr& value : deciding_operands(op)) {
-        if (part_of(value) != Part::Head || !fits_a_port(value)) continue;
+        if (part_of(value) >= Part::Middle || !fits_a_port(value)) continue;
         passed_.insert(value.get());
         if (op.kind == "non_zero") {
           counted_.emplace_back(value, op.results[0]);
@@ -189,20 +188,43 @@ class Cutter {
     }
   }
 
-  // With no CPU to compute from the settings, they become constants of the whole function.
-  void fold_settings() {
-    if (!std::ranges::all_of(deciding_, [&](auto* value) { return settings_.contains(value); }))
-      return;
-    for (const mil::Op& op : std::views::reverse(ops_)) {
-      std::size_t needed = 0;
-      for (const mil::ValuePtr& result : op.results) needed += deciding_.erase(result.get());
-      if (needed == 0) continue;
-      mil::for_each_operand(op, [&](const mil::ValuePtr& value) {
-        if (!value->constant) deciding_.insert(value.get());
+  /// Calls `visit` for the ops that `needed` follows from, and leaves in it what none of them
+  /// makes.
+  void trace_back(ValueSet& needed, const std::function<void(std::size_t)>& visit) const {
+    for (std::size_t i = ops_.size(); i-- > 0;) {
+      std::size_t results = 0;
+      for (const mil::ValuePtr& result : ops_[i].results) results += needed.erase(result.get());
+      if (results == 0) continue;
+      visit(i);
+      mil::for_each_outer_operand(ops_[i], [&](const mil::ValuePtr& value) {
+        if (!value->constant) needed.insert(value.get());
       });
     }
-    passed_ = deciding_;
+  }
+
+  ValueSet passed_without(Trait traits) const {
+    const ValueSet dependants = find_dependants(function_.body, traits);
+    ValueSet kept = passed_;
+    std::erase_if(kept, [&](const mil::Value* value) { return dependants.contains(value); });
+    return kept;
+  }
+
+  void find_prologue() {
+    ValueSet needed = passed_without(Trait::Contracts | Trait::ReadsState | Trait::WritesState);
+    trace_back(needed, [&](std::size_t op) { parts_[op] = Part::Prologue; });
+  }
+
+  // With no CPU to compute from them, the inputs that decide become constants of the whole.
+  bool fold_inputs() {
+    ValueSet needed =
+        passed_without(Trait::Contracts | Trait::Random | Trait::ReadsState | Trait::WritesState);
+    if (needed.size() < passed_.size()) return false;
+    trace_back(needed, [](std::size_t) {});
+    if (needed.empty()) return false;
+    passed_ = deciding_ = std::move(needed);
+    counted_.clear();
     std::ranges::fill(parts_, Part::Middle);
+    return true;
   }
 
   void find_foot() {
@@ -270,7 +292,7 @@ class Cutter {
                  std::set<std::string>& names) {
     mil::Function& function = stage.function;
     const bool decides = part == Part::Middle && passed_.contains(value.get());
-    // Only the head can hand a parameter's present value on.
+    // Only a stage can hand a parameter's present value on.
     if (is_input(value) && !(decides && parameter(value))) {
       stage.inputs.push_back(slots_.at(value.get()));
       const mil::Input& input = function_.inputs[stage.inputs.back()];
@@ -330,7 +352,7 @@ class Cutter {
   std::vector<std::pair<mil::ValuePtr, mil::ValuePtr>> counted_;  ///< Of each `non_zero`.
   ValueSet passed_;  ///< All that decides or is counted.
   std::size_t varies_with_data_ = 0;
-  std::array<std::vector<Port>, 3> given_;  ///< By each part.
+  std::array<std::vector<Port>, 4> given_;  ///< By each part.
   Stages cut_;
 };
 

@@ -148,8 +148,8 @@ std::shared_ptr<SpecializedProgram> StageLoader::variant(
   store_->store_calibration_in(function);
   LoadReport report{.compile_seconds = watch.seconds()};
   if (cpu_reason.empty() && count_engine_variants() >= kMaxEngineSpecializations) {
-    const std::string cause = cat(free.cause, ", and the Neural Engine holds programs for ",
-                                  kMaxEngineSpecializations, " such values already");
+    const std::string cause = cat(free.cause, ", and the Neural Engine holds ",
+                                  kMaxEngineSpecializations, " programs for such values already");
     if (options_.allow_cpu) cpu_reason = cause;
     if (!options_.allow_cpu) drop_oldest(true, kMaxEngineSpecializations - 1);
     if (!std::exchange(has_warned_, true)) {

@@ -34,6 +34,10 @@ Views StagedRun::run_stages(const std::shared_ptr<const StagedProgram>& program,
     const transforms::Stage& stage = program->cut.stages[index];
     Views given;
     for (const std::size_t slot : stage.inputs) given.push_back(slots[slot]);
+    for (const std::size_t param : stage.deciding) {
+      if (given[param]->layout.dtype == DType::Bool)
+        branches += content(stage.inputs[param])->data.text();
+    }
     const Views results =
         run(stage.is_free() ? loader_.variant(program, index, stage.fixed_by(content))
                             : program->loaded[index],

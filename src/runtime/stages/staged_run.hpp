@@ -31,7 +31,8 @@ class StagedRun {
   const std::vector<Lease>& leases() const { return leases_; }
 
   backends::RunReport report;
-  bool by_cpu = false;  ///< The CPU answered for some stage in the engine's place.
+  std::string branches;  ///< Tells apart the ways that it can go where a bool decides.
+  bool by_cpu = false;   ///< The CPU answered for some stage in the engine's place.
 
  private:
   Views run_stages(const std::shared_ptr<const StagedProgram>& program, Views& arguments);

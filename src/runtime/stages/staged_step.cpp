@@ -80,7 +80,7 @@ backends::RunReport StagedStep::run_with(const StepRunner& run_step) {
     Views next = arguments_;
     const Views results =
         staged.run(replacement ? replacement : whole_->first, whole_->function, next);
-    if (!replacement && !whole_->check.passes(whole_->function, arguments_, results, staged,
+    if (!replacement && !whole_->check.passes(whole_->function, {arguments_, results, next, staged},
                                               *whole_->loader, &by_cpu))
       continue;
     by_cpu = staged.by_cpu || replacement;

@@ -39,18 +39,4 @@ compiler::Constants walk_stages(compiler::Sample& whole, const transforms::CutOp
   return outputs;
 }
 
-compiler::Constants replay(compiler::Sample whole, const Choices& choices,
-                           const backends::LoadOptions& options) {
-  return walk_stages(whole, {}, [&](compiler::Sample& stage, const std::string&) {
-    compiler::Constants results =
-        compiler::Runner(stage.function, {}, options).run(stage.arguments);
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      const std::string& name = stage.function.outputs[i];
-      if (choices.count(name) == 1 && choices.find(name)->second->type == results[i]->type)
-        results[i] = choices.find(name)->second;
-    }
-    return results;
-  });
-}
-
 }  // namespace aneext::runtime

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <string>
 
 #include "compiler/precision/repair.hpp"
@@ -20,13 +19,5 @@ using StageVisitor =
 /// turn, and gives the outputs. A function that needs no cut is its own one stage.
 compiler::Constants walk_stages(compiler::Sample& whole, const transforms::CutOptions& options,
                                 const StageVisitor& visit, const std::string& cpu_reason = {});
-
-/// The integers and bools that the stages of a run gave, by name.
-using Choices = std::multimap<std::string, mil::ConstantPtr>;
-
-/// The outputs in fp32. A near tie may fall either way, so what crosses a cut stays as in
-/// `choices`.
-compiler::Constants replay(compiler::Sample whole, const Choices& choices,
-                           const backends::LoadOptions& options);
 
 }  // namespace aneext::runtime

@@ -1,66 +1,42 @@
 #include "runtime/stages/whole_check.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
-#include <string>
 
 #include "compiler/precision/judge.hpp"
-#include "compiler/precision/survey.hpp"
-#include "core/dtype.hpp"
 #include "core/text.hpp"
-#include "runtime/stages/walk.hpp"
+#include "runtime/stages/comparison.hpp"
 
 namespace aneext::runtime {
 namespace {
 
-// A run that finds nothing, as a detector's can, shows nothing either.
+// Of runs that show little: with a blank result, or with shapes that a near tie has changed.
 constexpr int kAttempts = 4;
 
 mil::ConstantPtr copied(const backends::View& view) {
   return constant_of(dense_copy(array_of(view), view.layout.dtype, "tensor", ""));
 }
 
-Choices choices_of(const StagedRun& run) {
-  Choices choices;
-  for (const Lease& lease : run.leases()) {
-    for (const NamedTensor& output : lease.request()->outputs) {
-      if (!is_float(output.tensor.dtype()))
-        choices.emplace(output.name, copied(output.tensor.view()));
-    }
-  }
-  return choices;
-}
-
 bool is_blank(const backends::View* view) {
-  return view == nullptr || extremes_of(*view).is_zero();
+  return view == nullptr || element_count(view->layout.shape) == 0 ||
+         extremes_of(*view, 0x1p-126F).is_zero();
 }
 
-struct Comparison {
-  bool is_conclusive = true;
-  std::string stray = {};
-};
-
-Comparison compare_whole(const compiler::Sample& whole, const Views& results, const StagedRun& run,
-                         const backends::LoadOptions& options) {
-  compiler::Constants expected;
-  try {
-    expected = replay(whole, choices_of(run), options);
-  } catch (const InputError& error) {
-    return {.stray = cat("the model runs, but in fp32 it raises (", error.what(), ")")};
+StagedRecord record_of(const mil::Function& function, const WholeCheck::Outcome& outcome) {
+  StagedRecord record;
+  for (const Lease& lease : outcome.run.leases()) {
+    for (const NamedTensor& input : lease.request()->inputs)
+      record.inputs.emplace(input.name, copied(input.tensor.view()));
+    for (const NamedTensor& output : lease.request()->outputs)
+      record.outputs.emplace(output.name, copied(output.tensor.view()));
   }
-  Comparison comparison;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    const std::string name = cat("output ", quote(whole.function.outputs[i]));
-    if (expected[i]->type.shape != results[i]->layout.shape) return {.is_conclusive = false};
-    const compiler::Difference difference = compiler::compare(*expected[i], *copied(*results[i]));
-    if (difference.size == 0) comparison.is_conclusive = false;
-    if (!is_float(expected[i]->type.dtype)) continue;
-    if (difference.differs_in_infinities || std::isinf(difference.error))
-      return {.stray = cat(name, " differs from fp32 in what is NaN or infinite")};
-    if (difference.error > compiler::kLargestError)
-      return {.stray = cat(name, " is off by ", compiler::two_digits(100 * difference.error), "%")};
+  for (const backends::View* result : outcome.results) record.results.push_back(copied(*result));
+  for (std::size_t i = 0; i < function.inputs.size(); ++i) {
+    if (function.body.params[i]->type.is_state())
+      record.results.push_back(copied(*outcome.next_arguments[i]));
   }
-  return comparison;
+  return record;
 }
 
 }  // namespace
@@ -70,7 +46,7 @@ std::shared_ptr<SpecializedProgram> WholeCheck::replacement() const {
   return replacement_;
 }
 
-bool WholeCheck::is_due(const StagedRun& run) {
+bool WholeCheck::is_due(const StagedRun& run, const Way& way) {
   if (run.leases().empty()) return false;
   bool follows_engine = false;
   const BriefLock lock;
@@ -85,37 +61,40 @@ bool WholeCheck::is_due(const StagedRun& run) {
     });
     if (seen == inspections_seen_.end()) seen = inspections_seen_.insert(seen, {guard, -1});
     const int now = request.guarded.guard->inspections();
-    if (std::exchange(seen->second, now) != now) attempts_left_ = kAttempts;
+    if (std::exchange(seen->second, now) != now) attempts_.clear();
   }
-  return follows_engine && attempts_left_ > 0;
+  return follows_engine && attempts_[way] < kAttempts;
 }
 
-bool WholeCheck::passes(const mil::Function& function, const Views& arguments, const Views& results,
-                        const StagedRun& run, StageLoader& loader, const void* address) {
-  if (!is_due(run) || std::ranges::all_of(arguments, is_blank)) return !replacement();
+bool WholeCheck::passes(const mil::Function& function, const Outcome& outcome, StageLoader& loader,
+                        const void* address) {
+  const Way way{outcome.run.branches, std::ranges::any_of(outcome.results, is_blank)};
+  if (!is_due(outcome.run, way) || std::ranges::all_of(outcome.arguments, is_blank))
+    return !replacement();
   // A run that ends meanwhile waits for the verdict.
   const std::lock_guard slow_lock(mutex_);
   if (replacement()) return false;
-  if (!is_due(run)) return true;
+  if (!is_due(outcome.run, way)) return true;
   const ProgramOptions options = loader.options();
   Comparison comparison;
   // Two runs of a random op differ.
   if (options.plan.guard && options.allow_cpu && !compiler::draws_random_numbers(function)) {
     compiler::Sample whole{function, {}};
     loader.store().store_parameters_in(whole.function);
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      whole.arguments.push_back(arguments[i] != nullptr ? copied(*arguments[i])
-                                                        : whole.function.inputs[i].initial);
+    for (std::size_t i = 0; i < outcome.arguments.size(); ++i) {
+      whole.arguments.push_back(outcome.arguments[i] != nullptr ? copied(*outcome.arguments[i])
+                                                                : whole.function.inputs[i].initial);
     }
-    comparison = compare_whole(whole, results, run, options.load);
+    comparison = compare_with_fp32(std::move(whole), record_of(function, outcome), options.load);
   }
   if (comparison.stray.empty()) {
+    const bool shows_little = way.second || std::ranges::count(comparison.errors, HUGE_VAL) > 0;
     const BriefLock lock;
-    attempts_left_ = comparison.is_conclusive ? 0 : attempts_left_ - 1;
+    attempts_[way] += shows_little ? 1 : kAttempts;
     return true;
   }
-  const std::string cause = cat("on the Neural Engine, ", comparison.stray,
-                                ", since a later stage magnifies the rounding of an earlier one");
+  const std::string cause =
+      cat("on the Neural Engine, ", comparison.stray, ", though each stage holds on its own");
   LoadReport report;
   mil::Function copy = function;
   const std::shared_ptr<SpecializedProgram> on_cpu = loader.load(copy, report, cause);

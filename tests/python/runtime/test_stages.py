@@ -67,9 +67,22 @@ def test_nothing_is_found(device):
     assert expected.shape == (0, 64)
 
 
-def test_the_engine_alone_is_refused_with_the_op(engine):
+def test_the_engine_alone_takes_inputs_that_decide_but_no_activation(engine):
+    inputs, expected = case(5)
+    assert_near(aneext.compile(selecting(), device=engine, guard=False)(**inputs), expected)
+    g = aneext.Graph()
+    g.output("y", g.non_zero(g.input("x", (32, 64)) @ W > 0))
     with pytest.raises(aneext.CompileError, match=r"(?s)allow_cpu.*the shape of non_zero"):
-        aneext.compile(selecting(), device=engine)
+        aneext.compile(g, device=engine)
+
+
+def test_a_size_that_follows_no_product_is_exact():
+    g = aneext.Graph()
+    count = (g.input("seconds", ()) * 16000.0).astype("int32")
+    g.output("samples", g.range_1d(count, 0, 1))
+    g.output("likely", g.non_zero(g.softmax(g.input("x", (3,)))))
+    samples, likely = aneext.compile(g, emulate="M4", guard=False)(1.2345, [0, -30, -60])
+    assert (len(samples), len(likely)) == (int(np.float32(1.2345) * 16000), 3)
 
 
 def test_queue_and_threads(device):
@@ -208,21 +221,68 @@ def test_a_length_from_many_rounded_activations_is_exact():
     assert "ceil" in aneext.check(g).segments[0].reason
 
 
-def test_a_later_stage_that_magnifies_rounding_is_noticed():
+def magnifying(end):
+    """`end` gets values that fp16 has rounded at 3000, and that have lost their 3000 since."""
     g = aneext.Graph()
     h = g.linear(g.input("x", (32, 64)), W) + 3000
-    g.output("y", rows_where(g, h, g.input("keep", (32,), "int32")) - 3000)
-    inputs, _ = case(9)
-    expected = (inputs["x"] @ W.T)[inputs["keep"] == 1]
+    end(g, rows_where(g, h, g.input("keep", (32,), "int32")) - 3000)
+    inputs, _ = case(20)
+    return g, inputs, (inputs["x"] @ W.T)[inputs["keep"] == 1]
+
+
+def test_a_later_stage_that_magnifies_rounding_is_noticed():
+    g, inputs, expected = magnifying(lambda g, y: g.output("y", y))
     unguarded = aneext.compile(g, emulate="M4", guard=False)(**inputs)
     assert np.abs(unguarded - expected).max() > 0.5
     assert aneext.check(g, inputs=inputs).output_errors["y"] > 0.2
     program = aneext.compile(g, emulate="M4")
-    assert program(**case(0)[0]).shape == (0, 64)
+    for _ in range(6):
+        assert program(**case(0)[0]).shape == (0, 64)
     with pytest.warns(aneext.PrecisionWarning, match='"y" is off by'):
         assert_near(program(**inputs), expected)
     assert_near(program(**inputs), expected)
     assert program.stats.cpu_runs == 2
+
+
+def test_so_is_a_choice_that_it_makes_from_them():
+    g, inputs, y = magnifying(lambda g, y: g.output("best", g.reduce_argmax(y, axis=1)))
+    with pytest.warns(aneext.PrecisionWarning, match="what reduce_argmax .* reads is off"):
+        np.testing.assert_array_equal(aneext.compile(g, emulate="M4")(**inputs), y.argmax(1))
+
+
+def test_so_is_a_state_that_it_writes():
+    def end(g, y):
+        g.write_state(g.state("total", (64,), "float32"), g.reduce_max(y, axes=[0]))
+        g.output("count", g.shape(y))
+
+    g, inputs, y = magnifying(end)
+    request = aneext.compile(g, emulate="M4").request()
+    for name, array in inputs.items():
+        request.inputs[name][...] = array
+    with pytest.warns(aneext.PrecisionWarning, match='state "total" is off'):
+        request.run()
+    assert_near(np.asarray(request.states["total"]), y.max(0))
+
+
+def test_each_branch_is_compared_with_fp32():
+    g = aneext.Graph()
+    x = g.input("x", (32, 64))
+    h = g.linear(x, W) + 3000
+    g.output("y", g.cond(x[0, 0] > 0, lambda: h, lambda: g.concat([h - 3000] * 2, 0)))
+    program, x = aneext.compile(g, emulate="M4"), normal(32, 64)
+    assert program(np.abs(x)).shape == (32, 64)
+    with pytest.warns(aneext.PrecisionWarning):
+        assert_near(program(-np.abs(x))[:32], -np.abs(x) @ W.T)
+
+
+def test_a_count_that_fp16_gets_far_wrong_is_noticed():
+    g = aneext.Graph()
+    g.output("y", g.non_zero(g.softmax(g.input("x", (32, 64)) @ W * 6) > 1e-9))
+    x = normal(32, 64)
+    with pytest.warns(aneext.PrecisionWarning):
+        found = aneext.compile(g, emulate="M4")(x)
+    weights = np.exp(x.astype(float) @ W * 6)
+    assert abs(len(found) - (weights / weights.sum(1, keepdims=True) > 1e-9).sum()) < 2
 
 
 def test_an_overflow_in_a_stage_is_seen_by_check_guard_and_samples():
@@ -279,6 +339,38 @@ def test_check_shapes_and_a_call_agree_about_a_branch(double, tmp_path, fix):
         program(inputs["x"], 8000)
 
 
+def test_a_branch_that_cannot_run_raises_only_if_it_is_taken(tmp_path):
+    model = parse(
+        """(float[n] x, bool f, int64[1] k) => (float[m] y, int64[1] size, float first) {
+        y = If(f) <then_branch = a () => (float[m] u) {
+            q = If(f) <then_branch = b () => (float[2,3] c) { r = ReduceSum(x) c = Expand(r, six) },
+                       else_branch = d () => (float[2,3] e) { e = Reshape(x, six) }>
+            flat = Reshape(q, all) u = Concat<axis=0>(flat, x) },
+          else_branch = g () => (float[m] v) { v = Identity(x) }>
+        size = Shape(y) some = Slice(x, start, k) any = Greater(k, start)
+        first = If(any) <then_branch = h () => (float s) { s = Gather(some, zero) },
+                         else_branch = i () => (float t) { t = Identity(nothing) }> }""",
+        six=[2, 3],
+        all=[-1],
+        start=[0],
+        zero=0,
+        nothing=np.float32(-1),
+    )
+    cases = [(True, 0), (True, 2), (False, 0)]
+    check(
+        model, tmp_path, *({"x": normal(4), "f": np.array(f), "k": np.array([k])} for f, k in cases)
+    )
+
+
+def test_buckets_take_a_branch_whose_results_have_fixed_shapes():
+    g = aneext.Graph()
+    x, step = g.input("x", ("n", 64)), g.input("step", (), "int32")
+    sums = [lambda w=w: g.reduce_sum(x @ w, axes=[0]) for w in (W, V)]
+    g.output("y", g.cond(step > 0, *sums))
+    x = normal(3, 64)
+    assert_near(aneext.compile(g, buckets={"n": (8, 32)})(x, 0), (x @ V).sum(0))
+
+
 def stepping():
     g = aneext.Graph()
     x, step = g.input("x", (4, 64)), g.input("step", (), "int32")
@@ -309,7 +401,7 @@ def test_a_setting_gets_a_few_programs_on_the_engine(double, strict):
         warnings.simplefilter("always")
         for count in range(12):
             assert_near(program(x, [count]), x[: count + 1] @ W)
-    assert len(caught) == 1 and "8 such values" in str(caught[0].message)
+    assert len(caught) == 1 and "8 programs" in str(caught[0].message)
     assert counts.loads == (12 if strict else 8)
 
 
