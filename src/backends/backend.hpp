@@ -120,6 +120,10 @@ class Executable : public std::enable_shared_from_this<Executable> {
   /// Whether a run is done on the caller's thread, in a few microseconds.
   virtual bool is_brief() const { return false; }
 
+  /// By output, the input that it is an update of. Given one tensor for both, a run writes only
+  /// what changes.
+  virtual std::map<std::size_t, std::size_t> updates_in_place() const { return {}; }
+
   /// A state is an input that runs also write. Throws `InputError` for a view that does not fit.
   virtual std::unique_ptr<Binding> bind(std::vector<View> inputs, std::vector<View> outputs) = 0;
 };

@@ -65,6 +65,7 @@ Compilation::Compilation(const mil::Function& function, Chip chip,
     unit.lowered = lowering_.lower(op);
   }
   keep_values_exact(prepared_.body, units_);
+  keep_patches_exact(prepared_, units_);
   keep_extremes_on_cpu(prepared_.body, prepared_.planned, units_);
   form_clusters(target_);
   if (!calibration.cpu_ops.empty())
@@ -155,6 +156,8 @@ bool Compilation::computes_exactly() const {
   const auto is_held = [](const ValuePtr& value) {
     return value->type.dtype == DType::Float16 || !is_float(value->type.dtype);
   };
+  // The new rows of a cache may hold NaN, which would stay there as infinity.
+  if (!prepared_.output_patches.empty()) return false;
   return std::ranges::all_of(units_, [&](const Unit& unit) {
     if (unit.is_weight || !unit.suits_engine()) return true;
     const Op& op = unit.op();

@@ -111,6 +111,12 @@ class PlanBuilder {
 
     const Values& results = compilation_.prepared().body.results;
     for (std::size_t i = 0; i < source.outputs.size(); ++i) {
+      if (const auto patched = output_patches().find(i); patched != output_patches().end()) {
+        const mil::Type& type = source.body.results[i]->type;
+        plan_.outputs.push_back({source.outputs[i], add_tensor(plan_, type.dtype, type.shape)});
+        plan_.tensors.back().update_of = patched->second[0].base;
+        continue;
+      }
       TensorId tensor = tensor_for_cpu(results[i]);
       if (plan_.tensors[tensor].layout.dtype != results[i]->type.dtype) {
         const Copy copy{tensor, add_tensor(plan_, results[i]->type.dtype, shape_of(results[i]))};
@@ -128,6 +134,10 @@ class PlanBuilder {
   }
 
  private:
+  const std::map<std::size_t, Patches>& output_patches() const {
+    return compilation_.prepared().output_patches;
+  }
+
   // After a logarithm or a softmax on the CPU, the engine's peaks no longer tell an input's size.
   void watch_inputs_of_cpu(GuardPlan& guard) const {
     const Prepared& prepared = compilation_.prepared();
@@ -148,8 +158,12 @@ class PlanBuilder {
     const std::vector<bool> telling = find_outputs_of_telling_size(compilation_.source());
     for (std::size_t i = 0; i < telling.size(); ++i) {
       if (!telling[i]) continue;
-      PlanWatch& watch = guard.watches.emplace_back(
-          PlanWatch{.kind = Watch::Kind::Output, .source = plan_.outputs[i].tensor});
+      // A patched output is written only after the verdict.
+      const TensorId source = output_patches().contains(i)
+                                  ? tensor_for_cpu(prepared.body.results[i])
+                                  : plan_.outputs[i].tensor;
+      PlanWatch& watch =
+          guard.watches.emplace_back(PlanWatch{.kind = Watch::Kind::Output, .source = source});
       const auto planned = prepared.planned.find(ir.producer(prepared.body.results[i])->input("x"));
       if (planned != prepared.planned.end()) watch.planned = planned->second.magnitudes;
     }
@@ -161,10 +175,13 @@ class PlanBuilder {
     for (const Copy& copy : prepared.replacements)
       plan_.steps.emplace_back(Copy{tensor_of(copy.from), copy.to});
     Patches patches = prepared.patches;
+    for (const auto& [output, own] : output_patches()) {
+      for (const Patch& patch : own) patches.emplace_back(patch).to = plan_.outputs[output].tensor;
+    }
     for (Patch& patch : patches) {
       patch.from = tensor_of(patch.from);
-      for (Patch::Bound* bound : {&patch.begin, &patch.end}) {
-        if (bound->tensor) bound->tensor = tensor_of(*bound->tensor);
+      for (auto* position : {&patch.begin.tensor, &patch.end.tensor, &patch.indices}) {
+        if (*position) *position = tensor_of(**position);
       }
     }
     if (!patches.empty()) plan_.steps.emplace_back(std::move(patches));

@@ -11,6 +11,7 @@
 #include "compiler/precision/watches.hpp"
 #include "core/chip.hpp"
 #include "mil/ir.hpp"
+#include "mil/ops/scatter.hpp"
 #include "mil/ops/slice.hpp"
 
 // The one description of a run: tensors, and the steps that read and write them. The compiler makes
@@ -29,6 +30,9 @@ struct PlanTensor {
   /// The engine holds the last axis as channels, because it is too long or too short for a row.
   bool last_axis_is_channels = false;
   bool is_written_in_place = false;  ///< A state that a CPU segment among others changes.
+  /// Of an output that is an input with some elements replaced: that input. If a request gives both
+  /// the same memory, a run writes only those elements.
+  std::optional<TensorId> update_of = {};
 
   // Set by `fix_layout`.
   std::optional<backends::Layout> port = {};     ///< How a segment with fixed layouts sees it.
@@ -52,7 +56,7 @@ struct Copy {
   bool is_mask = false;
 };
 
-/// Writes `from` over a slice of the state `to`, as `slice_update` would.
+/// Writes `from` over a part of the state or output `to`, as `slice_update` or a scatter would.
 struct Patch {
   /// An index for each axis: known, or in an int32 tensor.
   struct Bound {
@@ -65,9 +69,14 @@ struct Patch {
   Bound begin = {};
   Bound end = {};
   std::vector<mil::SliceRule> rules = {};
+  /// A scatter has these in place of the bounds.
+  std::optional<TensorId> indices = {};
+  mil::ScatterRule scatter = {};
+  /// Of the first patch of an output: the input that it starts as.
+  std::optional<TensorId> base = {};
 };
 
-/// If the bounds of one do not fit, none is written.
+/// If the position of one does not fit, none is written.
 using Patches = std::vector<Patch>;
 
 /// An op of the user's model.
@@ -128,7 +137,8 @@ struct Plan {
 
   /// Copies to the engine's fp16, the segments, copies from it to the outputs, and then the writes
   /// to states. A state is a plain input of an engine segment, which gives its next content or, as
-  /// for a KV cache, just the slices that change.
+  /// for a KV cache, just the slices that change. The same goes for a cache that is an input and an
+  /// output.
   std::vector<Step> steps = {};
 
   std::optional<GuardPlan> guard = {};

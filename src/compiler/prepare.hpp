@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <vector>
 
 #include "compiler/passes.hpp"
@@ -12,14 +13,17 @@ namespace aneext::compiler {
 /// A function made ready to be lowered op by op. Each op's `origin.source` indexes the function's.
 struct Prepared {
   /// Its results are the function's, then those from which states get their next values. Each is
-  /// defined by an `identity` op of its own.
+  /// defined by an `identity` op of its own. An output that is patched has its last update here.
   mil::Block body;
   Notes notes = {};
-  /// For each of the latter, the parameter that was the state. It now holds the value before a run.
+  /// For each of the latter, the parameter that it changes. A state now holds its value before a
+  /// run.
   std::vector<std::size_t> states = {};
   /// How states get them. Here a state is the index of a parameter, and all else that of a result.
   std::vector<Copy> replacements = {};
   std::vector<Patch> patches = {};
+  /// By output, how it is made of an input. Their `to` means nothing.
+  std::map<std::size_t, Patches> output_patches = {};
   /// The range and scale of each value that has been measured.
   PlannedRanges planned = {};
   Values fitted = {};        ///< As in `PassContext`.
@@ -33,7 +37,8 @@ Prepared prepare(const mil::Function& function, const Target& target,
 /// The first steps of that, up to the values that have ranges. Its results have no ops yet.
 Prepared prepare_to_measure(const mil::Function& function, const Target& target);
 
-/// Turns the states that no nested block touches into parameters and results.
+/// Turns the states that no nested block touches into parameters and results. Of those, and of
+/// outputs that are inputs updated at a run-time position, the results are only what changes.
 void unfold_states(Prepared& prepared);
 
 }  // namespace aneext::compiler

@@ -61,6 +61,21 @@ void fix_layouts(Plan& plan) {
   }
 }
 
+// An output that updates an input lies as that does, so that it can be bound as the next one.
+void pair_updated_ports(Plan& plan) {
+  for (compiler::PlanTensor& tensor : plan.tensors) {
+    const std::optional<compiler::TensorId> input = tensor.update_of;
+    if (!input) continue;
+    tensor = plan.tensors[*input];
+    tensor.update_of = input;
+  }
+  const auto* only =
+      plan.steps.size() == 1 ? std::get_if<compiler::Segment>(&plan.steps[0]) : nullptr;
+  if (only == nullptr || only->fixed_layouts) return;
+  for (const auto& [output, input] : only->executable->updates_in_place())
+    plan.tensors[only->outputs[output]].update_of = only->inputs[input];
+}
+
 bool same_cluster(const compiler::Cluster& a, const compiler::Cluster& b) {
   return a.units == b.units && a.inputs == b.inputs && a.outputs == b.outputs;
 }
@@ -108,6 +123,7 @@ class PlanLoader {
       segment->fallback = {};
     }
     fix_layouts(plan);
+    pair_updated_ports(plan);
     return plan;
   }
 

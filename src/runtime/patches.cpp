@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backends/convert.hpp"
+#include "backends/scatter.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
 
@@ -29,6 +30,7 @@ struct PatchBound {
 struct BoundPatch {
   /// Finds the slice of the state that this run writes.
   void locate() {
+    if (scatter) return check_indices();
     const backends::Layout& whole = state.layout;
     target = state.buffer->data();
     std::size_t part_axis = 0;
@@ -46,7 +48,22 @@ struct BoundPatch {
     }
   }
 
+  void check_indices() const {
+    try {
+      scatter->check(indices.buffer->data());
+    } catch (const InputError& error) {
+      fail<InputError>(what, ": ", error.what());
+    }
+  }
+
+  void copy_base() const {
+    if (base.buffer == nullptr || base.buffer == state.buffer) return;
+    backends::Conversion(base.layout, state.layout).run(base.buffer->data(), state.buffer->data());
+  }
+
   void write() const {
+    if (scatter)
+      return scatter->write(state.buffer->data(), indices.buffer->data(), update.buffer->data());
     const backends::Layout& from = update.layout;
     backends::Conversion(from.shape, from.dtype, from.strides, state.layout.dtype, strides)
         .run(update.buffer->data(), target);
@@ -58,6 +75,9 @@ struct BoundPatch {
   PatchBound end;
   std::vector<mil::SliceRule> rules;
   std::string what;
+  backends::View base = {};
+  backends::View indices = {};
+  std::optional<backends::Scatter> scatter = {};
   std::byte* target = nullptr;
   std::array<std::int64_t, limits::kRank> strides = {};
 };
@@ -68,6 +88,7 @@ class PatchBinding final : public backends::HostBinding {
 
   backends::RunReport run() override {
     for (BoundPatch& patch : patches_) patch.locate();
+    for (const BoundPatch& patch : patches_) patch.copy_base();
     for (const BoundPatch& patch : patches_) patch.write();
     return {};
   }
@@ -91,6 +112,12 @@ std::unique_ptr<backends::Binding> bind_patches(
   for (const compiler::Patch& patch : patches) {
     bound.push_back({view_of(patch.from), view_of(patch.to), bind_bound(patch.begin),
                      bind_bound(patch.end), patch.rules, describe(patch)});
+    BoundPatch& added = bound.back();
+    if (patch.base) added.base = view_of(*patch.base);
+    if (!patch.indices) continue;
+    added.indices = view_of(*patch.indices);
+    added.scatter.emplace(patch.scatter, added.state.layout, added.indices.layout,
+                          added.update.layout);
   }
   return std::make_unique<PatchBinding>(std::move(bound));
 }

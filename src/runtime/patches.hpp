@@ -10,8 +10,9 @@
 
 namespace aneext::runtime {
 
-/// A step that writes each patch into its state, in place and in order. If the bounds of one do
-/// not fit, it writes none, and throws an `InputError` that starts with `describe(patch)`.
+/// A step that writes each patch into its state or output, in place and in order. If the position
+/// of one does not fit, it writes none, and throws an `InputError` that starts with
+/// `describe(patch)`.
 std::unique_ptr<backends::Binding> bind_patches(
     const std::vector<compiler::Patch>& patches,
     const std::function<backends::View(compiler::TensorId)>& view_of,

@@ -29,7 +29,7 @@ bool may_repeat_elements(const backends::Layout& layout) {
   return false;
 }
 
-/// How many times the copies and segments read or write each tensor.
+/// How many times the steps read or write each whole tensor.
 std::vector<int> count_uses(const compiler::Plan& plan) {
   std::vector<int> uses(plan.tensors.size());
   for (const compiler::Step& step : plan.steps) {
@@ -38,6 +38,10 @@ std::vector<int> count_uses(const compiler::Plan& plan) {
     } else if (const auto* segment = std::get_if<compiler::Segment>(&step)) {
       for (const TensorId id : segment->inputs) ++uses[id];
       for (const TensorId id : segment->outputs) ++uses[id];
+    } else {
+      for (const compiler::Patch& patch : std::get<compiler::Patches>(step)) {
+        if (patch.base) ++uses[*patch.base];
+      }
     }
   }
   return uses;
@@ -105,7 +109,10 @@ class RequestBuilder {
                          " to ", quote(input));
       }
       // A copy, not a swap, so that a view of the state stays valid across runs.
-      carried_.push_back({from, to, input});
+      const bool is_bound = std::ranges::count(bound_, from, &Bound::id) > 0;
+      const bool in_place = plan_.tensors[from].update_of == to && !is_bound;
+      if (in_place) storage_.give(from, view(to));
+      carried_.push_back({from, to, input, in_place});
       for (Bound& bound : bound_) bound.written |= bound.id == to;
     }
     for (const compiler::PlanPort& input : inputs_) {
@@ -185,7 +192,9 @@ class RequestBuilder {
     for (const compiler::Step* step : steps_)
       request->steps.push_back(bind_step(*specialized_.plan, *step, storage_));
     // A patch can read an input, so the carries, which overwrite inputs, come last.
+    const std::size_t own_steps = request->steps.size();
     for (const Carry& carry : carried_) {
+      if (carry.in_place) continue;
       request->steps.push_back(
           {bind_copy(view(carry.from), view(carry.to), cat("input ", quote(carry.input)))});
     }
@@ -196,7 +205,7 @@ class RequestBuilder {
                                     views_at(plan_.states),
                                     {},
                                     &request->trimmed_shapes},
-                          .carries = carried_.size()};
+                          .carries = request->steps.size() - own_steps};
       for (const compiler::PlanPort& input : plan_.inputs)
         request->guarded.ports.is_carried.push_back(
             std::ranges::count(carried_, input.tensor, &Carry::to) > 0);
@@ -239,6 +248,7 @@ class RequestBuilder {
     TensorId from;
     TensorId to;
     std::string input;
+    bool in_place;  ///< The two share their memory.
   };
 
   /// The port's tensor, and whether runs write it.

@@ -11,6 +11,11 @@ namespace aneext::transforms {
 /// Drops ops that do nothing, and gives `linear` the bias that is added to it.
 void canonicalize(mil::Block& block);
 
+/// Makes each scatter that replaces rows along one axis a `scatter_along_axis` of data that is not
+/// transposed, by a `tile` of the fewest indices, which layers share. It enters no nested block,
+/// and runs before states are looked at.
+void canonicalize_scatters(mil::Block& block);
+
 /// Makes 0 times an infinite fp16 constant 0 where the product is a mask: that constant was finite
 /// before a converter narrowed it. `canonicalize` does this, and `specialize` for what it will
 /// fold.

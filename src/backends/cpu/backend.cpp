@@ -16,6 +16,7 @@
 #include "mil/declared_shapes.hpp"
 #include "mil/op_table.hpp"
 #include "mil/walk.hpp"
+#include "transforms/passes.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
@@ -100,6 +101,7 @@ class CpuExecutable final : public Executable {
     mil::require_true_shapes(body_);
     passes(body_);
     brief_ = schedule_for(inputs_)->brief;
+    in_place_ = schedule_for(inputs_)->in_place;
     if (!brief_) reserve_threads(options_.threads);
     // Only a state can call for another schedule, so without one the unpacked weights can go.
     if (!has_states(body_)) body_.ops = {};
@@ -108,6 +110,7 @@ class CpuExecutable final : public Executable {
   const std::vector<Layout>& inputs() const override { return inputs_; }
   const std::vector<Layout>& outputs() const override { return outputs_; }
   bool is_brief() const override { return brief_; }
+  std::map<std::size_t, std::size_t> updates_in_place() const override { return in_place_; }
 
   std::unique_ptr<Binding> bind(std::vector<View> inputs, std::vector<View> outputs) override {
     std::vector<PortView> input_ports = match_ports(inputs_, std::move(inputs), "input");
@@ -144,6 +147,7 @@ class CpuExecutable final : public Executable {
   std::vector<Layout> inputs_;
   std::vector<Layout> outputs_;
   bool brief_ = false;
+  std::map<std::size_t, std::size_t> in_place_;
   std::mutex mutex_;
   std::vector<std::pair<std::vector<Layout>, std::shared_ptr<const Schedule>>> schedules_;
 };
@@ -159,6 +163,7 @@ class CpuBackend final : public Backend {
 
   Loaded load(mil::Function function, const LoadOptions& options) const override {
     const auto passes = [](mil::Block& body) {
+      transforms::canonicalize_scatters(body);
       if (has_states(body)) mark_state_updates(body);
       fuse(body);
     };

@@ -9,6 +9,7 @@
 #include "compiler/ir.hpp"
 #include "compiler/lower/lowering.hpp"
 #include "compiler/plan.hpp"
+#include "compiler/prepare.hpp"
 #include "core/limits.hpp"
 
 namespace aneext::compiler {
@@ -46,6 +47,10 @@ struct Cluster {
 /// Keeps away from fp16 the token ids, positions and indices that are held as floats, and what is
 /// computed from a constant past its range. Keeps tests for NaN away from the engine.
 void keep_values_exact(const mil::Block& body, std::vector<Unit>& units);
+
+/// Keeps on the CPU the way from an input to a scatter's patch, if that only moves data:
+/// the engine would round it for nothing, and lose its NaN.
+void keep_patches_exact(const Prepared& prepared, std::vector<Unit>& units);
 
 /// Groups the units into as few clusters as pay for their dispatch, in an order in which they can
 /// run. Those that could run on the engine but do not are given the reason.

@@ -130,4 +130,32 @@ void keep_values_exact(const mil::Block& body, std::vector<Unit>& units) {
   pin_tests_for_nan(activations, ranges, units);
 }
 
+void keep_patches_exact(const Prepared& prepared, std::vector<Unit>& units) {
+  std::vector<std::size_t> results;
+  for (const Patch& patch : prepared.patches) {
+    if (patch.indices) results.push_back(patch.from);
+  }
+  for (const auto& [output, patches] : prepared.output_patches) {
+    for (const Patch& patch : patches) {
+      if (patch.indices) results.push_back(patch.from);
+    }
+  }
+  if (results.empty()) return;
+  const mil::Block& body = prepared.body;
+  const UseDef ir(body);
+  for (const std::size_t result : results) {
+    std::vector<const Op*> moves;
+    const Op* op = ir.producer(body.results[result]);
+    for (; op != nullptr && has_trait(*op, Trait::MovesData) && op->has("x");
+         op = ir.producer(op->input("x")))
+      moves.push_back(op);
+    if (op != nullptr) continue;
+    for (const Op* move : moves) {
+      Unit& unit = units[static_cast<std::size_t>(move - body.ops.data())];
+      if (!unit.is_weight)
+        unit.send_to_cpu(Rule::DispatchCost, "it only takes an input to its place in a cache");
+    }
+  }
+}
+
 }  // namespace aneext::compiler

@@ -54,7 +54,13 @@ class Tracer {
 
   Numerics run(const Constants& arguments) {
     Constants overwritten = arguments;
-    const Constants expected = Runner(compilation_.source()).run(overwritten);
+    Constants expected = Runner(compilation_.source()).run(overwritten);
+    // Of a patched output, the engine gives only the new elements.
+    if (!compilation_.prepared().output_patches.empty()) {
+      Prepared unfolded{compilation_.source().body};
+      unfold_states(unfolded);
+      expected = run_body(compilation_.source(), std::move(unfolded.body), arguments);
+    }
     try {
       Memory exact;
       exact.write(body_.params, arguments);

@@ -80,8 +80,8 @@ std::span<const RuleText> all_rules() {
       {MissingOps, Measured, "guide forge",
        "No chip has `scatter`, `one_hot`, `non_zero`, `band_part`, `shape`, `range_1d`, recurrent "
        "layers, control flow, lists or most random ops.",
-       "Folds what is constant, unrolls recurrent layers of up to 16 steps, and runs the rest on "
-       "the CPU.",
+       "Folds what is constant, unrolls recurrent layers of up to 16 steps, makes a `select` of a "
+       "scatter into a cache, and runs the rest on the CPU.",
        "Unroll the loop, use `select` for the branch, or move the op to an end of the model."},
       {FailingCombinations, Measured, "forge forge#201 forge#149",
        "Legal ops fail together: `square` before a nonlinearity at some widths; a reduction times "

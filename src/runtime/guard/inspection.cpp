@@ -51,7 +51,7 @@ Inspection::Inspection(const mil::Function& function, const compiler::Runner& re
     expected_ = reference.run(after);
   } catch (const InputError&) {
     // Bounds that a state's update refuses get the same message whether a run is checked or not.
-    if (!route.error()) route.next_states();
+    if (!route.error()) route.results();
     throw;
   }
   for (std::size_t i = 0; i < after.size(); ++i) {
@@ -88,8 +88,7 @@ Inspection::Verdict Inspection::judge(const Route& route, const mil::Function& f
   try {
     if (route.error()) std::rethrow_exception(route.error());
     compiler::Constants got;
-    for (const backends::View& output : route.ports().outputs) got.push_back(copied(output));
-    for (const backends::View& state : route.next_states()) got.push_back(constant_of(state));
+    for (const backends::View& result : route.results()) got.push_back(constant_of(result));
     compiler::Constants expected = expected_;
     const std::shared_ptr<const std::vector<Shape>>& trimmed = *route.ports().trimmed_shapes;
     for (std::size_t i = 0; trimmed && i < trimmed->size(); ++i) {

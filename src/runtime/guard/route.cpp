@@ -51,6 +51,11 @@ bool is_commit(const compiler::Plan& plan, const compiler::Step& step) {
              : std::holds_alternative<compiler::Patches>(step);
 }
 
+bool is_patched(const compiler::Plan& plan, TensorId output) {
+  return plan.tensors[output].update_of &&
+         std::holds_alternative<compiler::Patches>(plan.steps.back());
+}
+
 float read_half(const std::byte* at) {
   std::uint16_t bits = 0;
   std::memcpy(&bits, at, sizeof bits);
@@ -63,8 +68,17 @@ Route::Route(std::shared_ptr<LoadedPlan> loaded, PortViews ports)
     : loaded_(std::move(loaded)), ports_(std::move(ports)), storage_(loaded_->plan) {
   storage_.give_parameters(*loaded_);
   bind_steps();
-  commits_ = bind_commits(ports_.states);
+  commits_ = bind_commits(ports_.outputs, ports_.states);
   locate_readings();
+}
+
+// A carried cache may share its input's memory, which a run that is repeated must find unchanged.
+bool Route::waits_for_commit(std::size_t output) const {
+  const compiler::Plan& plan = loaded_->plan;
+  const TensorId id = plan.outputs[output].tensor;
+  if (plan.tensors[id].update_of) return is_patched(plan, id);
+  return std::ranges::count(ports_.inputs, ports_.outputs[output].buffer, &backends::View::buffer) >
+         0;
 }
 
 void Route::bind_steps() {
@@ -73,6 +87,7 @@ void Route::bind_steps() {
   const auto attach = [&](const std::vector<compiler::PlanPort>& ports,
                           const std::vector<backends::View>& views, bool are_outputs) {
     for (std::size_t i = 0; i < ports.size(); ++i) {
+      if (are_outputs && waits_for_commit(i)) continue;
       const TensorId id = ports[i].tensor;
       if (misfit(views[i], plan.tensors[id]).empty() && !plan.tensors[id].is_written_in_place) {
         storage_.give(id, views[i]);
@@ -99,7 +114,8 @@ void Route::bind_steps() {
   }
 }
 
-std::vector<BoundStep> Route::bind_commits(const std::vector<backends::View>& states) const {
+std::vector<BoundStep> Route::bind_commits(std::span<const backends::View> outputs,
+                                           std::span<const backends::View> states) const {
   const compiler::Plan& plan = loaded_->plan;
   Storage storage = storage_;
   std::vector<BoundStep> commits;
@@ -109,8 +125,18 @@ std::vector<BoundStep> Route::bind_commits(const std::vector<backends::View>& st
       commits.push_back({bind_copy(storage.view(id), states[i], plan.states[i].name)});
     storage.give(id, states[i]);
   }
+  for (std::size_t i = 0; i < plan.inputs.size(); ++i)
+    storage.give(plan.inputs[i].tensor, ports_.inputs[i]);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (is_patched(plan, plan.outputs[i].tensor)) storage.give(plan.outputs[i].tensor, outputs[i]);
+  }
   for (const compiler::Step& step : plan.steps) {
     if (is_commit(plan, step)) commits.push_back(bind_step(*loaded_, step, storage));
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const compiler::PlanPort& port = plan.outputs[i];
+    if (waits_for_commit(i) && !is_patched(plan, port.tensor))
+      commits.push_back({bind_copy(storage.view(port.tensor), outputs[i], port.name)});
   }
   return commits;
 }
@@ -202,13 +228,17 @@ void Route::commit() const {
   for (const BoundStep& step : commits_) step.binding->run();
 }
 
-std::vector<backends::View> Route::next_states() const {
-  std::vector<backends::View> states;
-  states.reserve(ports_.states.size());
-  for (const backends::View& state : ports_.states)
-    states.push_back(dense_copy(array_of(state), state.layout.dtype, "state", ""));
-  for (const BoundStep& step : bind_commits(states)) step.binding->run();
-  return states;
+std::vector<backends::View> Route::results() const {
+  std::vector<backends::View> copies;
+  for (const auto* views : {&ports_.outputs, &ports_.states}) {
+    for (const backends::View& view : *views)
+      copies.push_back(dense_copy(array_of(view), view.layout.dtype, "tensor", ""));
+  }
+  const std::size_t outputs = ports_.outputs.size();
+  const std::span all(copies);
+  for (const BoundStep& step : bind_commits(all.first(outputs), all.subspan(outputs)))
+    step.binding->run();
+  return copies;
 }
 
 }  // namespace aneext::runtime

@@ -4,6 +4,7 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "runtime/step_binder.hpp"
@@ -32,15 +33,15 @@ class Route {
   /// so they keep it for `error`, and skip the CPU's remaining work.
   std::vector<BoundStep> take_steps() { return std::move(steps_); }
 
-  // These concern the last run of the steps. None but `next_states` allocates.
+  // These concern the last run of the steps. None but `results` allocates.
   const std::exception_ptr& error() const { return error_; }
   bool is_admitted() const;
   bool is_all_zeros() const;  ///< Its inputs and states.
   bool saw_infinity() const;
   void widen_envelope(double error, double room) const;
   void commit() const;
-  /// What `commit` would leave in the states.
-  std::vector<backends::View> next_states() const;
+  /// Dense copies of what `commit` would leave in the outputs, and then in the states.
+  std::vector<backends::View> results() const;
 
   const std::shared_ptr<LoadedPlan>& loaded() const { return loaded_; }
   const PortViews& ports() const { return ports_; }
@@ -56,7 +57,9 @@ class Route {
 
   void bind_steps();
   void locate_readings();
-  std::vector<BoundStep> bind_commits(const std::vector<backends::View>& states) const;
+  std::vector<BoundStep> bind_commits(std::span<const backends::View> outputs,
+                                      std::span<const backends::View> states) const;
+  bool waits_for_commit(std::size_t output) const;
   bool is_in_envelope() const;
   bool holds_news(std::size_t input) const;
   static Extremes read(const Reading& reading);

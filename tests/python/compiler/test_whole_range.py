@@ -80,7 +80,9 @@ def test_a_running_sum_is_not_spoiled_by_what_comes_later(chip):
 @each_chip
 def test_rows_written_at_a_run_time_position_keep_every_value(chip):
     def build(g, x, rows, at):
-        return g.slice_update(x, rows, at, at + np.int32(rows.shape))
+        updated = g.slice_update(x, rows, at, at + np.int32(rows.shape))
+        # The CPU alone would write an output that nothing reads.
+        return g.maximum(updated, updated)
 
     rows = MIXED.reshape(256, 256)
     inputs = {"x": np.ones((300, 256), np.float16), "rows": rows, "at": np.int32([7, 0])}

@@ -153,6 +153,12 @@ class CpuBinding final : public HostBinding {
     return {storages_.data(), schedule_->threads};
   }
 
+  bool is_updated_in_place(std::size_t input, std::size_t output) const {
+    const auto pair = schedule_->in_place.find(output - inputs_);
+    return pair != schedule_->in_place.end() && pair->second == input &&
+           ports_[input].view.layout == ports_[output].view.layout;
+  }
+
   /// The ports that a run could change through another port.
   std::vector<bool> find_shared_memory() const {
     std::vector<Extent> extents;
@@ -166,7 +172,7 @@ class CpuBinding final : public HostBinding {
       for (auto b = a + 1; b != extents.end() && b->begin < a->end; ++b) {
         const auto [first, second] = std::minmax(a->port, b->port);
         if (second >= inputs_) {
-          shared[second] = true;
+          if (a->begin != b->begin || !is_updated_in_place(first, second)) shared[second] = true;
         } else if (ports_[first].is_state && ports_[second].is_state) {
           fail<InputError>("two states of one program cannot share memory");
         } else if (ports_[first].is_state || ports_[second].is_state) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -44,6 +45,7 @@ struct Schedule {
   std::vector<Storage> storages;
   std::vector<std::shared_ptr<const void>> constants;  ///< Keeps the storages' memory alive.
   std::shared_ptr<ArenaPool> arenas;
+  std::map<std::size_t, std::size_t> in_place;  ///< See `Executable::updates_in_place`.
   int threads = 1;
   bool brief = false;
 };

@@ -48,6 +48,10 @@ void Storages::allow_in_place(Slot output, Slot input) {
   }
 }
 
+void Storages::allow_over_input(Slot output, Slot input) {
+  if (input.offset == 0) port_takeovers_.push_back({output.storage, input.storage, time_});
+}
+
 bool Storages::move_to_output(Slot slot, std::int64_t bytes, std::size_t port) {
   Entry& entry = entries_[slot.storage];
   if (entry.storage.kind != Storage::Kind::Arena || slot.offset != 0 ||
@@ -84,6 +88,16 @@ void Storages::lay_out(Schedule& schedule, std::shared_ptr<ScratchPool> scratch)
     const std::uint32_t last = heir[takeover->input] = heir[takeover->output];
     lifetimes[last].first = std::min(lifetimes[last].first, input.lifetime.first);
     lifetimes[takeover->input] = {};
+  }
+
+  for (const Takeover& takeover : port_takeovers_) {
+    const Entry& input = entries_[takeover.input];
+    const Storage& output = entries_[heir[takeover.output]].storage;
+    if (output.kind == Storage::Kind::Output && input.lifetime.last == takeover.time &&
+        input.uses == 1) {
+      schedule.in_place[static_cast<std::size_t>(output.position)] =
+          static_cast<std::size_t>(input.storage.position);
+    }
   }
 
   const ArenaLayout arena = lay_out_arena(lifetimes);

@@ -30,6 +30,9 @@ class Storages {
   /// Has effect if the current op uses `input` once, and no later op does.
   void allow_in_place(Slot output, Slot input);
 
+  /// The same for an input port, if `output` becomes an output port and a binding joins the two.
+  void allow_over_input(Slot output, Slot input);
+
   /// Moves the memory at `slot` to an output port, if it is a whole block of `bytes` in the arena.
   bool move_to_output(Slot slot, std::int64_t bytes, std::size_t port);
 
@@ -59,6 +62,7 @@ class Storages {
   std::vector<OpenOp> open_;
   std::vector<Use> uses_;
   std::vector<Takeover> takeovers_;
+  std::vector<Takeover> port_takeovers_;
   std::int64_t time_ = 0;
 };
 

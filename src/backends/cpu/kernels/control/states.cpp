@@ -6,6 +6,7 @@
 #include "backends/cpu/plan/planner.hpp"
 #include "core/dtype.hpp"
 #include "mil/op_table.hpp"
+#include "mil/ops/scatter.hpp"
 #include "mil/walk.hpp"
 
 namespace aneext::backends::cpu {
@@ -58,7 +59,8 @@ void mark_state_updates(mil::Block& block) {
     });
     for (mil::Block& inner : op->blocks) mark_state_updates(inner);
     if (mil::has_trait(*op, mil::Trait::WritesState)) expect(written_state(*op), written_data(*op));
-    if (op->kind != "slice_update" && op->kind != "cast") continue;
+    const bool updates = op->kind == "slice_update" || mil::is_replacing_scatter(*op);
+    if (!updates && op->kind != "cast") continue;
 
     const mil::Value* const result = op->results[0].get();
     const auto found = bound_for.find(result);
@@ -66,11 +68,12 @@ void mark_state_updates(mil::Block& block) {
     const mil::ValuePtr state = found->second;
     // Another reader of a wider value must not see it rounded to the state's type.
     const bool exact = result->type.dtype == state->type.dtype || reads[result] == 1;
-    const bool converts = is_float(op->type("x").dtype) != is_float(result->type.dtype) ||
+    const mil::ValuePtr& old = mil::updated_operand(*op);
+    const bool converts = is_float(old->type.dtype) != is_float(result->type.dtype) ||
                           (op->kind == "cast" && !is_float(result->type.dtype));
     if (next_content[state.get()] != result || !exact || converts) continue;
-    expect(state, op->input("x"));
-    if (op->kind == "slice_update") op->set({"state", state});
+    expect(state, old);
+    if (updates) op->set({"state", state});
   }
 }
 

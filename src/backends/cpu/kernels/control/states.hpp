@@ -4,8 +4,8 @@
 
 namespace aneext::backends::cpu {
 
-/// Gives the argument `state` to each `slice_update` whose result is the next content of a state,
-/// so that it can write there at once.
+/// Gives the argument `state` to each `slice_update` or scatter whose result is the next content of
+/// a state, so that it can write there at once.
 void mark_state_updates(mil::Block& block);
 
 }  // namespace aneext::backends::cpu

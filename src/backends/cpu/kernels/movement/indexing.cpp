@@ -7,10 +7,12 @@
 #include "backends/cpu/kernels/around_axis.hpp"
 #include "backends/cpu/kernels/integers.hpp"
 #include "backends/cpu/kernels/movement/picks.hpp"
+#include "backends/cpu/kernels/movement/updated.hpp"
 #include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "backends/cpu/weights/readers.hpp"
+#include "backends/scatter.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 
@@ -136,7 +138,34 @@ void merge_integers(Merge merge, IntegerType type, std::int32_t* target,
   }
 }
 
+Layout layout_of(const Strided& tensor, const Shape& shape) {
+  Layout layout{tensor.dtype, shape, tensor.strides};
+  for (std::int64_t& stride : layout.strides) stride *= bit_width(tensor.dtype) / 8;
+  return layout;
+}
+
+// A cache is updated where it lies, in its own dtype and strides.
+void plan_replacing_scatter(OpContext& context) {
+  const mil::Op& op = context.op();
+  const Strided data = updated_tensor(context);
+  const Strided indices = context.view("indices");
+  const Strided updates = context.view("updates");
+  context.planner().storages().use(data.slot);
+  const Scatter scatter(mil::scatter_rule(op), layout_of(data, op.shape("data")),
+                        layout_of(indices, op.shape("indices")),
+                        layout_of(updates, op.shape("updates")));
+  context.emit(
+      [scatter, y = data.slot, at = indices.slot, from = updates.slot](const Frame& frame) {
+        scatter.check(frame.at<std::byte>(at));
+        scatter.write(frame.at<std::byte>(y), frame.at<std::byte>(at), frame.at<std::byte>(from));
+      });
+}
+
 void plan_scatter(OpContext& context) {
+  // A loop that fills a row in each step must not copy all the rows each time.
+  const bool updates_variable = context.planner().may_overwrite(context.op().input("data"));
+  if (!updates_variable && mil::is_replacing_scatter(context.op()))
+    return plan_replacing_scatter(context);
   static constexpr std::array<std::string_view, 7> kModes = {"update", "add", "sub", "mul",
                                                              "div",    "max", "min"};
   const auto merge =
@@ -148,8 +177,6 @@ void plan_scatter(OpContext& context) {
   const Slot data = context.input("data");
   const Slot indices = context.input("indices");
   const Slot updates = context.input("updates");
-  // A loop that fills a row in each step must not copy all the rows each time.
-  const bool updates_variable = context.planner().may_overwrite(context.op().input("data"));
   if (updates_variable) context.alias(0, context.op().input("data"));
   const Slot y = updates_variable ? data : context.output();
   if (!updates_variable && data.storage != updates.storage && data.storage != indices.storage)

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "backends/cpu/kernels/integers.hpp"
+#include "backends/cpu/kernels/movement/updated.hpp"
 #include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
 #include "backends/cpu/plan/strides.hpp"
@@ -116,33 +117,6 @@ void plan_slice(OpContext& context) {
   if (has_fixed_bounds(op)) return planner.define(op.results[0], fixed_slice(op, whole));
   const MovingSlice slice(context, whole, planner.result(op.results[0]), context.output_shape());
   context.emit([slice](const Frame& frame) { slice.read(frame); });
-}
-
-/// The memory of the result, holding the elements of `x`: the state that it is bound for, if `x`
-/// is that state's content.
-Strided updated_tensor(OpContext& context) {
-  Planner& planner = context.planner();
-  const mil::Op& op = context.op();
-  const Shape& shape = context.output_shape();
-  Strided x = planner.locate(op.input("x"));
-  if (op.has("state")) {
-    const Strided state = planner.locate(op.input("state"));
-    if (x.slot == state.slot && same_strides(shape, x.strides, state.strides)) {
-      for (const char* name : {"update", "begin", "end"}) {
-        const mil::ValuePtr& operand = op.input(name);
-        if (planner.locate(operand).slot.storage == state.slot.storage) planner.detach(operand);
-      }
-      planner.prepare_to_write(state.slot);
-      planner.define(op.results[0], x);
-      return x;
-    }
-  }
-  Strided result = planner.result(op.results[0], order_in_memory(shape, x.strides));
-  planner.copy(shape, x, result);
-  if (x.dtype == result.dtype && same_strides(shape, x.strides, result.strides)) {
-    context.allow_in_place(result.slot, x.slot);
-  }
-  return result;
 }
 
 void plan_slice_update(OpContext& context) {
