@@ -21,9 +21,11 @@ std::span<const Pass> function_passes() {
       {"simplify", simplify},
       {"mask_updates", mask_updates},
       {"rescale_norms", rescale_norms},
+      {"fold_long_axes", fold_long_axes},
       {"hoist_scales", hoist_scales},
       {"lift_softmax_weights", lift_softmax_weights},
-      {"tile_long_axes", tile_long_axes}};
+      {"tile_long_axes", tile_long_axes},
+      {"keep_tiles_apart", keep_tiles_apart}};
   return kPasses;
 }
 

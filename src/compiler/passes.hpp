@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -58,7 +59,8 @@ void lower_composites(mil::Block& block, PassContext& context);
 /// Removes operands that the engine has no use for.
 void simplify(mil::Block& block, PassContext& context);
 
-/// Turns an update at a position known only at run time into a `select` under a small mask.
+/// Turns a scatter into a cache, or a `slice_update` at a run-time position, into a `select` under
+/// a small mask.
 void mask_updates(mil::Block& block, PassContext& context);
 
 /// The values that nothing reads before they have been saturated as a mask.
@@ -66,6 +68,16 @@ ValueSet find_masks(const mil::Block& block);
 
 /// Divides by the largest magnitude before squares are summed (R44).
 void rescale_norms(mil::Block& block, PassContext& context);
+
+/// Whether no axis of the engine, not even its channels, is that long (R24, R25).
+inline bool is_too_long(std::int64_t length) { return length > kEngineChannels; }
+inline bool has_long_axis(const ValuePtr& value) {
+  return std::ranges::any_of(shape_of(value), is_too_long);
+}
+
+/// Where a reshape makes such an axis, as in a group norm, gives the norms, reductions and
+/// elementwise ops after it two axes instead.
+void fold_long_axes(mil::Block& block, PassContext& context);
 
 /// Moves a factor below 1 from after a product to before it (R29), as far as small terms allow
 /// (R64).
@@ -76,6 +88,10 @@ void lift_softmax_weights(mil::Block& block, PassContext& context);
 
 /// Splits products and convolutions whose axes are too long (R24).
 void tile_long_axes(mil::Block& block, PassContext& context);
+
+/// Where the tiles are too long to join, applies the same kinds of op to each tile, if that leaves
+/// nothing for the CPU to join.
+void keep_tiles_apart(mil::Block& block, PassContext& context);
 
 /// Puts every tensor at rank 4, or 5, with its axes in the order that needs the fewest transposes:
 /// ops that work in any order take that of their operands (R54). Ports keep their shapes.

@@ -91,6 +91,13 @@ bool shapes_compatible(Dims a, Dims b) {
   });
 }
 
+Axes inverse_of(const Axes& perm) {
+  Axes result(perm.size());
+  for (std::size_t i = 0; i < perm.size(); ++i)
+    result[static_cast<std::size_t>(perm[i])] = static_cast<std::int64_t>(i);
+  return result;
+}
+
 Axes spatial_axes(std::size_t rank) {
   Axes axes = first_axes(rank);
   axes.erase(axes.begin(), axes.begin() + 2);

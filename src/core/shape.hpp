@@ -47,6 +47,9 @@ bool shapes_compatible(Dims a, Dims b);
 /// 0, 1, ..., `count` - 1.
 Axes first_axes(std::size_t count);
 
+/// The permutation that undoes `perm`, in which no axis is negative.
+Axes inverse_of(const Axes& perm);
+
 /// The axes after the batch and the channels.
 Axes spatial_axes(std::size_t rank);
 

@@ -23,13 +23,6 @@ struct Update {
   std::size_t axis;
 };
 
-Axes inverse(const Axes& perm) {
-  Axes result(perm.size());
-  for (std::size_t i = 0; i < perm.size(); ++i)
-    result[static_cast<std::size_t>(perm[i])] = static_cast<std::int64_t>(i);
-  return result;
-}
-
 Axes perm_of(const Op& transpose) {
   Axes perm = transpose.integers("perm");
   for (std::int64_t& axis : perm) axis += axis < 0 ? std::ssize(perm) : 0;
@@ -129,7 +122,7 @@ ValuePtr emit_update(Rewriter& rewriter, const Op& op, Update update) {
   Axes perm;
   if (const Op* transpose = rewriter.producer(update.data, "transpose")) {
     perm = perm_of(*transpose);
-    const Axes back = inverse(perm);
+    const Axes back = inverse_of(perm);
     update = {transpose->input("x"), rewriter.transpose(update.indices, back),
               rewriter.transpose(update.updates, back),
               static_cast<std::size_t>(perm[update.axis])};

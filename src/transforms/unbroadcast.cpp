@@ -16,23 +16,6 @@ bool broadcasts_to(const Shape& shape, const Shape& whole) {
   return std::ranges::equal(shape, whole, [](auto a, auto b) { return a == 1 || a == b; });
 }
 
-ValuePtr without_repeats(const ValuePtr& value) {
-  if (!value->constant->has_data()) return value;
-  const Shape numbers = value->constant->integers();
-  const Shape strides = dense_strides(shape_of(value));
-  Shape shape = shape_of(value);
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const auto stride = static_cast<std::size_t>(strides[axis]);
-    const auto size = static_cast<std::size_t>(shape[axis]);
-    bool repeats = true;
-    for (std::size_t i = 0; repeats && i < numbers.size(); ++i)
-      repeats = i / stride % size == 0 || numbers[i] == numbers[i - stride];
-    if (repeats) shape[axis] = 1;
-  }
-  if (shape == shape_of(value)) return value;
-  return mil::make_value(mil::sliced(value->constant, Shape(shape.size()), shape));
-}
-
 class Unbroadcaster {
  public:
   explicit Unbroadcaster(Rewriter& rewriter) : rewriter_(rewriter) {}
@@ -41,7 +24,7 @@ class Unbroadcaster {
     if (count_of(value) <= 1 || is_float(value->type.dtype) || depth > kMaxDepth) return value;
     if (const auto known = found_.find(value); known != found_.end()) return known->second;
     const Op* op = rewriter_.producer(value);
-    const ValuePtr small = value->constant ? without_repeats(value)
+    const ValuePtr small = value->constant ? mil::make_value(unbroadcast(value->constant))
                            : op != nullptr ? through(*op, depth + 1)
                                            : nullptr;
     return found_[value] = small && count_of(small) < count_of(value) ? small : value;
@@ -92,6 +75,23 @@ class Unbroadcaster {
 
 ValuePtr unbroadcast(Rewriter& rewriter, const ValuePtr& value) {
   return Unbroadcaster(rewriter).visit(value, 0);
+}
+
+mil::ConstantPtr unbroadcast(const mil::ConstantPtr& constant) {
+  if (!constant->has_data()) return constant;
+  const Shape numbers = constant->integers();
+  const Shape strides = dense_strides(constant->type.shape);
+  Shape shape = constant->type.shape;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const auto stride = static_cast<std::size_t>(strides[axis]);
+    const auto size = static_cast<std::size_t>(shape[axis]);
+    bool repeats = true;
+    for (std::size_t i = 0; repeats && i < numbers.size(); ++i)
+      repeats = i / stride % size == 0 || numbers[i] == numbers[i - stride];
+    if (repeats) shape[axis] = 1;
+  }
+  if (shape == constant->type.shape) return constant;
+  return mil::sliced(constant, Shape(shape.size()), shape);
 }
 
 ValuePtr before_broadcast(const UseDef& ir, const ValuePtr& value) {

@@ -20,8 +20,8 @@ const EngineOps& engine_ops() {
     EngineOps table;
     for (const auto add :
          {add_elementwise_rewrites, add_activation_rewrites, add_trigonometry_rewrites,
-          add_reduction_rewrites, add_movement_rewrites, add_image_rewrites, add_product_rewrites,
-          add_convolution_rewrites, add_recurrent_rewrites}) {
+          add_reduction_rewrites, add_movement_rewrites, add_gather_rewrites, add_image_rewrites,
+          add_product_rewrites, add_convolution_rewrites, add_recurrent_rewrites}) {
       add(table);
     }
     return table;

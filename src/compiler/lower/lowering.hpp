@@ -91,6 +91,7 @@ void add_activation_rewrites(EngineOps& table);
 void add_trigonometry_rewrites(EngineOps& table);
 void add_reduction_rewrites(EngineOps& table);
 void add_movement_rewrites(EngineOps& table);
+void add_gather_rewrites(EngineOps& table);
 void add_image_rewrites(EngineOps& table);
 void add_product_rewrites(EngineOps& table);
 void add_convolution_rewrites(EngineOps& table);

@@ -145,43 +145,6 @@ Values lower_tile(Lowering& engine, const Op& op) {
   return {engine.native("tile", {{"x", x}, {"reps", mil::ints_value(reps)}})};
 }
 
-Values lower_gather(Lowering& engine, const Op& op) {
-  constexpr std::size_t kMaxSlices = 64;
-  constexpr std::int64_t kMaxOneHot = 1 << 22;
-  if (op.known("indices") == nullptr || op.integer("batch_dims") != 0) {
-    refuse(Rule::Gather, "the engine has no gather that MIL reaches");
-  }
-  const ValuePtr& x = op.input("x");
-  const std::size_t axis = mil::axis_of(op);
-  const std::int64_t length = shape_of(x)[axis];
-  Shape indices = op.integers("indices");
-  std::vector<std::pair<std::int64_t, std::int64_t>> runs;
-  for (std::int64_t& index : indices) {
-    if (index < -length || index >= length)
-      refuse(Rule::Gather, "the index ", index, " is out of range");
-    if (index < 0) index += length;
-    if (runs.empty() || runs.back().first + runs.back().second != index)
-      runs.emplace_back(index, 0);
-    ++runs.back().second;
-  }
-  if (runs.size() <= kMaxSlices) {
-    engine.note(Rule::Gather, "its indices are constant, so it becomes slices");
-    Values parts;
-    for (const auto& run : runs) parts.push_back(engine.slice(x, axis, run.first, run.second));
-    return {engine.reshape(engine.concat(parts, axis), shape_of(op.results[0]))};
-  }
-  const std::int64_t count = std::ssize(indices);
-  if (count * length > kMaxOneHot)
-    refuse(Rule::Gather, "the engine has no gather, and this one is too large for a product");
-  engine.note(Rule::Gather,
-              "its indices are constant, so it becomes a product with a one-hot matrix");
-  const ValuePtr picked =
-      sum_chosen(engine, x, axis, count, [&](std::int64_t to, std::int64_t from) {
-        return indices[static_cast<std::size_t>(to)] == from;
-      });
-  return {engine.reshape(picked, shape_of(op.results[0]))};
-}
-
 Values lower_band_part(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
   const Shape matrix(shape_of(x).end() - 2, shape_of(x).end());
@@ -205,7 +168,6 @@ void add_movement_rewrites(EngineOps& table) {
   table["concat"] = {Rule::Movement, lower_concat};
   table["pad"] = {Rule::Movement, lower_pad};
   table["tile"] = {Rule::Movement, lower_tile};
-  table["gather"] = {Rule::Gather, lower_gather};
   table["slice_update"] = {Rule::Movement, lower_slice_update, "slices and a concat"};
   table["band_part"] = {Rule::MissingOps, lower_band_part, "a select under a constant mask"};
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "compiler/lower/lowering.hpp"
+#include "compiler/precision/standardize.hpp"
 #include "mil/ops/axes.hpp"
 
 namespace aneext::compiler {
@@ -77,16 +78,7 @@ ValuePtr standardize(Lowering& engine, const Op& op, const Axes& axes) {
   }
   engine.note(Rule::FailingCombinations,
               "a native norm over 10,240 values or more can fail to run, so it is spelled out");
-  const ValuePtr centred = engine.sub(x, engine.reduce("reduce_mean", x, axes));
-  const ValuePtr floor = engine.apply("maximum", engine.apply("sqrt", epsilon), 0x1p-14);
-  const ValuePtr largest = engine.apply(
-      "maximum", engine.reduce("reduce_max", engine.apply("abs", centred), axes), floor);
-  // Scaled to at most 16, the squares neither overflow nor leave their mean subnormal.
-  const ValuePtr unit = engine.scale(engine.apply("real_div", centred, largest), 16);
-  const ValuePtr guard = engine.scale(engine.apply("real_div", floor, largest), 16);
-  const ValuePtr variance = engine.add(engine.reduce("reduce_mean", engine.mul(unit, unit), axes),
-                                       engine.mul(guard, guard));
-  return engine.mul(unit, engine.apply("rsqrt", variance));
+  return spell_out_standardize(engine, x, axes, epsilon);
 }
 
 ValuePtr scale_and_shift(Lowering& engine, const Op& op, ValuePtr x, const Shape& shape) {

@@ -69,8 +69,8 @@ std::span<const RuleText> all_rules() {
        "but no computed int32 tensor compiles. A small `gather` with uint16 indices ran on one Mac "
        "and failed on another, `argmax` is exact only up to index 128, and `topk` and `cumsum` "
        "never compiled.",
-       "Makes slices or a product of `cumsum` and of a `gather` with constant indices, and runs "
-       "the rest on the CPU.",
+       "Makes slices or a product of `cumsum` and of a `gather` or `gather_along_axis` with "
+       "constant indices, and runs the rest on the CPU.",
        "Keep lookups at the start of the model and choices at its end, where they cost no extra "
        "dispatch."},
       {MissingMath, Measured, "guide forge",
