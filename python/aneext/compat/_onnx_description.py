@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import TensorProto
+from onnx.helper import make_tensor_value_info
 
 from .._program import Program, TensorSpec
 from ..importers.onnx._file import element_type
@@ -71,9 +73,16 @@ class Ports:
 
 def _typed_outputs(model: onnx.ModelProto) -> Mapping[str, onnx.ValueInfoProto]:
     """An output may leave its type out, and the program cannot tell int64 from int32."""
-    if not all(map(type_code, model.graph.output)):
-        model = onnx.shape_inference.infer_shapes(model)
-    return {port.name: port for port in model.graph.output}
+    ports = {port.name: port for port in model.graph.output}
+    if not all(map(type_code, ports.values())):
+        known = {d for port in model.graph.input for d in declared_shape(port) if type(d) is str}
+        with contextlib.suppress(onnx.shape_inference.InferenceError):
+            for port in onnx.shape_inference.infer_shapes(model).graph.output:
+                if not type_code(ports[port.name]):
+                    # Inference makes up a name for each size that it cannot follow.
+                    shape = [dim if dim in known else None for dim in declared_shape(port)]
+                    ports[port.name] = make_tensor_value_info(port.name, type_code(port), shape)
+    return ports
 
 
 def _dtype(port: onnx.ValueInfoProto, spec: TensorSpec) -> np.dtype[Any]:
