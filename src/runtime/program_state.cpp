@@ -251,7 +251,8 @@ std::shared_ptr<SpecializedProgram> ProgramState::load(const transforms::Special
   report.compile_seconds = watch.seconds();
   make_room();
   std::shared_ptr<SpecializedProgram> specialized = loader_->load(function, report);
-  if (specialized->stages) specialized = take_requests(std::move(specialized), function, loader_);
+  if (specialized->stages)
+    specialized = take_requests(std::move(specialized), std::move(function), loader_);
   specialized->fixed = fixed;
   if ((report.compiled_segments > 0 || (options_.background && uses_engine_)) &&
       ++shapes_compiled_ == std::max(kMaxEngineSpecializations, buckets_) + 1) {

@@ -13,6 +13,7 @@
 #include "mil/declared_shapes.hpp"
 #include "mil/named_dims.hpp"
 #include "mil/op_table.hpp"
+#include "mil/ops/slice.hpp"
 #include "mil/walk.hpp"
 #include "transforms/fold.hpp"
 #include "transforms/passes.hpp"
@@ -63,6 +64,19 @@ void keep_weight_compressed(mil::Op& op) {
   op.set({"quantized_data", data});
   if (!op.has("zero_point")) op.set({"zero_point", mil::scalar_value(data->type.dtype, 0)});
   if (!op.has("axis")) op.set({"axis", mil::int_value(0)});
+}
+
+// Exporters slice one axis at a time, and often take the whole of it.
+bool is_whole_slice(const mil::Op& op) {
+  if (op.kind != "slice_by_index" || op.type("x") != op.results[0]->type) return false;
+  const std::vector<mil::SliceRule> rules = mil::slice_rules(op);
+  for (std::size_t axis = 0; axis < rules.size(); ++axis) {
+    const bool from_start = rules[axis].begin_mask ||
+                            (op.known("begin") != nullptr &&
+                             op.constant("begin").integer(static_cast<std::int64_t>(axis)) == 0);
+    if (!from_start || !rules[axis].end_mask || rules[axis].stride != 1) return false;
+  }
+  return true;
 }
 
 // Once its shape is known, the reference tensor need not be computed.
@@ -270,6 +284,11 @@ class Specializer {
       }
     } catch (const CompileError& error) {
       fail(op.describe(), ": ", error.what());
+    }
+    // While the shape is free, since each later specialisation would have to read it.
+    if (op.results.size() == 1 && !is_static(op.results[0]->type.shape) && depth_ == 0 &&
+        !is_output(source) && is_whole_slice(op)) {
+      return replace(source.results[0], op.input("x"));
     }
     keep_weight_compressed(op);
     drop_reference_tensor(op);

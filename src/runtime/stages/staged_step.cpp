@@ -40,12 +40,12 @@ void describe_ports(SpecializedProgram& specialized, const mil::Function& functi
 }  // namespace
 
 std::shared_ptr<SpecializedProgram> take_requests(std::shared_ptr<SpecializedProgram> staged,
-                                                  const mil::Function& function,
+                                                  mil::Function function,
                                                   std::shared_ptr<StageLoader> loader) {
   auto specialized = std::make_shared<SpecializedProgram>(SpecializedProgram{staged->core});
   describe_ports(*specialized, function);
   specialized->whole = std::make_shared<StagedWhole>();
-  specialized->whole->function = function;
+  specialized->whole->function = std::move(function);
   specialized->whole->loader = std::move(loader);
   specialized->whole->first = std::move(staged);
   return specialized;

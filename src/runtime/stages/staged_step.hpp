@@ -18,7 +18,7 @@ struct StagedWhole {
 
 /// A specialisation whose requests run `staged`, which `loader` made of `function`.
 std::shared_ptr<SpecializedProgram> take_requests(std::shared_ptr<SpecializedProgram> staged,
-                                                  const mil::Function& function,
+                                                  mil::Function function,
                                                   std::shared_ptr<StageLoader> loader);
 
 /// The one step of a request whose program has stages. Its outputs and states change only once

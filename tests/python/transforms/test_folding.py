@@ -140,3 +140,19 @@ def test_arithmetic_on_a_free_shape_is_kept_once(tmp_path):
     program.save(tmp_path / "saved")
     kinds = Counter(re.findall(r"= (\w+)\(", (tmp_path / "saved/model.mil").read_text()))
     assert [kinds[kind] for kind in ("shape", "slice_by_index", "concat", "add")] == [2, 1, 0, 3]
+
+
+def test_only_a_slice_of_the_whole_of_a_free_shape_is_dropped():
+    keys = [np.s_[0:], np.s_[1:], np.s_[::-1], np.s_[::2], np.s_[:-1], np.s_[:3]]
+    g = aneext.Graph()
+    x = g.input("x", (None, 2))
+    for index, key in enumerate(keys):
+        begin, end, step = key.start or 0, key.stop or 0, key.step or 1
+        masks = {"begin_mask": [key.start is None, True], "end_mask": [key.stop is None, True]}
+        part = g.slice_by_index(x, [begin, 0], [end, 0], stride=[step, 1], **masks)
+        g.output(f"y{index}", g.abs(part))
+    program = aneext.compile(g, device="cpu")
+    given = np.arange(10, dtype=np.float32).reshape(5, 2)
+    for key, actual in zip(keys, program(given), strict=True):
+        np.testing.assert_array_equal(actual, given[key])
+    assert program.placement[0].ops.count("slice_by_index") == len(keys) - 1
