@@ -15,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import peers
 from timing import duration, machine, print_table
 
@@ -92,12 +93,17 @@ def compare_speed(case: Case, threads: int) -> list[object]:
         time.sleep(REST_SECONDS)
         return [series.call()[0].copy() for _ in range(case.turn)]
 
+    answers = []
     for _ in range(case.calls // case.turn):
-        for answers in zip(take_turn(ours), take_turn(theirs), strict=True):
-            case.check(*answers)
-    # The first call packs the weights, which the peer did as it loaded.
-    mean, peer = (statistics.mean(series.seconds[1:]) for series in (ours, theirs))
-    return [case.title, threads, duration(mean), duration(peer), f"{mean / peer:.2f}"]
+        answers += zip(take_turn(ours), take_turn(theirs), strict=True)
+    # Only now, since it sets the threads of NumPy's BLAS spinning.
+    for pair in answers:
+        case.check(*pair)
+    # Each pair of turns has the same shapes. The first has our packing of the weights.
+    turns = [np.reshape(series.seconds, (-1, case.turn)).mean(1)[1:] for series in (ours, theirs)]
+    ratio = statistics.median(turns[0] / turns[1])
+    medians = [duration(statistics.median(seconds)) for seconds in turns]
+    return [case.title, threads, *medians, f"{ratio:.2f}"]
 
 
 def resident_megabytes() -> float:
