@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import aneext
+import onnx_models
 
 TABLE = np.arange(24, dtype=np.int32).reshape(2, 3, 4) - 7
 COLUMN = np.int32([[3], [5], [-2]])
@@ -156,3 +157,20 @@ def test_only_a_slice_of_the_whole_of_a_free_shape_is_dropped():
     for key, actual in zip(keys, program(given), strict=True):
         np.testing.assert_array_equal(actual, given[key])
     assert program.placement[0].ops.count("slice_by_index") == len(keys) - 1
+
+
+@pytest.mark.parametrize("padding", range(4))
+def test_rows_of_a_table_at_any_alignment_in_its_file(padding, tmp_path):
+    table = onnx_models.normal(64, 32)
+    name = "table" + "_" * padding
+    graph = f"""(float[n] x, int64[2] ids) => (float[1, 32] folded, float[2, 32] rows) {{
+        length = Shape(x)
+        folded = Gather({name}, length)
+        rows = Gather({name}, ids)
+    }}"""
+    model = onnx_models.parse(graph, **{name: table})
+    program = aneext.compile(onnx_models.save(model, tmp_path), device="cpu")
+    for length in (3, 63):
+        folded, rows = program(np.zeros(length), np.array([5, length]))
+        np.testing.assert_array_equal(folded, table[[length]])
+        np.testing.assert_array_equal(rows, table[[5, length]])

@@ -31,7 +31,7 @@ void for_each_pick(const Picks& picks, const std::int32_t* indices, std::int64_t
   }
 }
 
-/// A reader for a constant table that is stored narrower than a run holds it, or null.
+/// A reader for a constant table that is not stored as a run holds it, or null.
 ReaderPtr stored_table(OpContext& context, const mil::ValuePtr& table) {
   if (!context.is_constant(table)) return nullptr;
   const mil::Op* compressed = context.compressed(table);
@@ -41,7 +41,11 @@ ReaderPtr stored_table(OpContext& context, const mil::ValuePtr& table) {
     const auto entry = context.cached({table}, "rows", [&] { return make_reader(*compressed); });
     return {entry, entry->get()};
   }
-  return table->constant && bit_width(dtype) <= 16 ? make_reader(table->constant) : nullptr;
+  if (!table->constant) return nullptr;
+  // An ONNX file aligns nothing, and an aligned copy would be of the whole table.
+  const auto address = reinterpret_cast<std::uintptr_t>(table->constant->data.data());
+  const bool is_misaligned = dtype == DType::Float32 && address % sizeof(float) != 0;
+  return bit_width(dtype) <= 16 || is_misaligned ? make_reader(table->constant) : nullptr;
 }
 
 void gather_stored(OpContext& context, const Picks& picks, const ReaderPtr& table) {
