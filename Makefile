@@ -135,6 +135,7 @@ bench: .venv/.has-test .venv/.has-bench dev
 	.venv/bin/python bench/training.py
 	.venv/bin/python bench/limits.py
 	.venv/bin/python bench/staged.py
+	.venv/bin/python bench/from_pytorch.py
 	.venv/bin/python bench/shapes.py
 	.venv/bin/python bench/models.py
 

@@ -14,8 +14,6 @@ from .graph._value import Value
 
 
 def _open(source: Program | SourceLike) -> Builder:
-    if isinstance(source, Program):
-        return Builder.from_module(source._module())  # noqa: SLF001
     return Builder.from_module(read_source(source).module)
 
 

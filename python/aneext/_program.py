@@ -12,7 +12,7 @@ from . import _core
 from ._devices import devices
 from ._errors import InputError
 from ._profile import Profile, ProfileEntry
-from ._source import Samples, Shapes, SourceLike, Weights, read_source
+from ._source import Samples, Shapes, SourceLike, Weights, read_with_samples
 
 if TYPE_CHECKING:
     import numpy as np
@@ -161,8 +161,9 @@ def compile(
     """Compile and load a model.
 
     Args:
-        source: MIL text, a `Graph`, or the path of a `.mil` file, a folder with `model.mil`, an
-            `.mlpackage` or an `.onnx` file.
+        source: MIL text, a `Graph`, a `torch.nn.Module` with `samples`, an `ExportedProgram`, or
+            the path of a `.mil` file, a folder with `model.mil`, an `.mlpackage`, an `.onnx` file
+            or a `.pt2` file. The last may hold a pickle, so load only one that you trust.
         weights: The content of weight files, by their paths as the MIL spells them.
         device: "auto" uses the engine where there is one, and the CPU for what it cannot run.
             "ane" raises unless every op runs on the engine. "cpu" is the CPU.
@@ -199,7 +200,7 @@ def compile(
         "guard": bool(guard),
         "background": bool(background),
     }
-    model = read_source(source, weights, shapes)
+    model, samples = read_with_samples(source, samples, weights, shapes)
     loaded = model.compile(
         function=function,
         shapes=shapes,

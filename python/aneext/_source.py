@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,14 +12,42 @@ from . import _core
 from ._errors import CompileError, InputError
 
 if TYPE_CHECKING:
+    import torch
     from numpy.typing import ArrayLike, NDArray
 
     from .graph import Graph
 
-SourceLike: TypeAlias = "str | bytes | os.PathLike[str] | Graph"
+SourceLike: TypeAlias = (
+    "str | bytes | os.PathLike[str] | Graph | _core.Program"
+    " | torch.nn.Module | torch.export.ExportedProgram"
+)
 Weights: TypeAlias = "Mapping[str, bytes | bytearray | memoryview | NDArray[Any]]"
 Shapes: TypeAlias = "Mapping[str, Sequence[int | None] | int]"
-Samples: TypeAlias = "Sequence[ArrayLike | tuple[ArrayLike, ...] | Mapping[str, ArrayLike]]"
+Samples: TypeAlias = "Sequence[ArrayLike | tuple[Any, ...] | Mapping[str, Any]]"
+
+
+def read_with_samples(
+    source: SourceLike | _core.Module,
+    samples: Samples | None,
+    weights: Weights | None = None,
+    shapes: Shapes | None = None,
+) -> tuple[_core.Source, Samples | None]:
+    """As `read_source`. A PyTorch module is exported on the samples, which become arrays."""
+    if not _is_pytorch(source):
+        return read_source(source, weights, shapes), samples
+    from .importers import pytorch
+
+    _refuse_weights(weights)
+    module, arrays = pytorch.read(source, samples)
+    return _core.Source(module), arrays
+
+
+def _is_pytorch(source: object) -> bool:
+    # Whoever has such a model has imported torch.
+    loaded = sys.modules.get("torch")
+    return loaded is not None and isinstance(
+        source, loaded.nn.Module | loaded.export.ExportedProgram
+    )
 
 
 def read_source(
@@ -26,7 +55,9 @@ def read_source(
     weights: Weights | None = None,
     shapes: Shapes | None = None,
 ) -> _core.Source:
-    """Read MIL text, a path to a model of any kind, or a `Graph`."""
+    """Read MIL text, a path to a model of any kind, a `Graph` or an `ExportedProgram`."""
+    if _is_pytorch(source):
+        return read_with_samples(source, None, weights)[0]
     if (text := _text_of(source)) is not None:
         return _core.Source.from_text(text, weights)
     if isinstance(source, str | os.PathLike):
@@ -38,13 +69,16 @@ def read_source(
         _refuse_weights(weights)
         return _core.Source(importers.import_model(path, shapes))
     _refuse_weights(weights)
+    if isinstance(source, _core.Program):
+        return _core.Source(source._module())  # noqa: SLF001
     if isinstance(source, _core.Module):
         return _core.Source(source)
     from .graph._graph import Graph, to_builder
 
     if isinstance(source, Graph):
         return _core.Source(to_builder(source).to_module())
-    raise InputError(f"the source must be MIL text, a path or a Graph, not {type(source).__name__}")
+    kinds = "MIL text, a path, a Graph or a PyTorch model"
+    raise InputError(f"the source must be {kinds}, not {type(source).__name__}")
 
 
 def read_structure(

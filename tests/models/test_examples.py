@@ -1,6 +1,7 @@
 """The examples that load a model by its name give PyTorch's answers."""
 
 import importlib.util
+import io
 import itertools
 import sys
 from pathlib import Path
@@ -108,3 +109,40 @@ def test_the_engine_fills_the_cache_as_the_cpu_does():
         caches.append(np.array(list(request.states.values()), np.float32))
     assert caches[1][:, :, : 2 * script.CHUNK].any(axis=-1).all()
     assert np.linalg.norm(caches[0] - caches[1]) < 0.02 * np.linalg.norm(caches[1])
+
+
+def feed_standard_input(monkeypatch, data):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+
+
+def test_transcription_gives_the_text_of_transformers(run, monkeypatch):
+    script, wave = example("transcribe"), recipes.speech()
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(script.MODEL)
+    tokens = model.generate(recipes.speech_features(), language="en", task="transcribe")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(script.MODEL)
+    expected = tokenizer.decode(tokens[0], skip_special_tokens=True).strip()
+    assert "quick brown" in expected
+
+    transcribe = script.Transcriber(emulate="M4")
+    # The second must not see the cache of the first.
+    assert transcribe(wave[::-1]) != expected == transcribe(wave)
+    for program in (transcribe.encoder, transcribe.decoder):
+        emulated = [segment for segment in program.placement if "M4" in segment.reason]
+        assert 1 <= len(emulated) <= 2 and program.stats.cpu_runs == 0
+        assert aneext.check(program).engine_share > 0.99
+
+    feed_standard_input(monkeypatch, (wave * 32767).astype("<i2").tobytes())
+    assert run(script).splitlines()[-1] == expected
+
+
+def test_the_camera_skips_frames_that_it_is_late_for(run, monkeypatch):
+    from sklearn.datasets import load_sample_image
+
+    script, frame = example("camera"), load_sample_image("flower.jpg")
+    model = transformers.AutoModelForImageClassification.from_pretrained(script.MODEL)
+    best = int(script.Classifier(model)(torch.tensor(frame)).argmax())
+    feed_standard_input(monkeypatch, frame.tobytes() * 30)
+    lines = run(script, "--size", *frame.shape[1::-1]).splitlines()
+    assert 0 < len(lines) < 30 and all(line.endswith(model.config.id2label[best]) for line in lines)
+    report = aneext.check(script.Classifier(model), samples=[frame])
+    assert sum(segment.device == "ane" for segment in report.segments) == 1

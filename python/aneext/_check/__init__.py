@@ -9,7 +9,16 @@ from typing import Any
 
 from .. import _core
 from .._errors import InputError
-from .._source import Samples, Shapes, SourceLike, Weights, mil_of, read_source, read_structure
+from .._program import compile
+from .._source import (
+    Samples,
+    Shapes,
+    SourceLike,
+    Weights,
+    mil_of,
+    read_structure,
+    read_with_samples,
+)
 from .outcome import describe_call, describe_repair
 from .report import VERDICTS, Divergence, Finding, Report, Segment
 from .rules import rules
@@ -30,11 +39,13 @@ def check(
     samples: Samples | None = None,
     cpu_ops: Sequence[str] = (),
     guard: bool = True,
+    buckets: Mapping[str, Sequence[int]] | None = None,
 ) -> Report:
     """Say where each op of a model would run on a chip, and why. It needs no Mac.
 
     Args:
-        source: As for `compile`. MIL whose weight files are missing is checked without them.
+        source: As for `compile`, or a `Program`. MIL whose weight files are missing is checked
+            without them.
         chip: "M1" to "M6", or a later one. Those after M5 are treated as M5.
         inputs: Arrays by name. With them, the model is run op by op as the chip computes, and the
             report says whether the outputs hold, and names the first op that overflows or strays
@@ -48,6 +59,7 @@ def check(
         cpu_ops: As for `compile`.
         guard: As for `compile`. Its few ops are in no segment's `mil`; `guard_seconds` has
             their cost.
+        buckets: As for `compile`, whose errors it raises. Without `inputs`, the largest is judged.
     """
     if not isinstance(tolerance, int | float) or not 0 <= tolerance < float("inf"):
         raise InputError(f"tolerance must be a number from 0 up, not {tolerance!r}")
@@ -55,11 +67,18 @@ def check(
         raise InputError("shapes changes the program, so it cannot go with verbatim")
     if verbatim and (samples is not None or cpu_ops):
         raise InputError("samples and cpu_ops change the program, so they cannot go with verbatim")
+    if verbatim and buckets:
+        raise InputError("buckets need free dimensions, so they cannot go with verbatim")
     if inputs is None and samples is None and not weights:
         module, warnings = read_structure(source, shapes)
     else:
-        module, warnings = read_source(source, weights, shapes).module, []
+        model, samples = read_with_samples(source, samples, weights, shapes)
+        module, warnings = model.module, []
 
+    if buckets:
+        compile(module, function=function, shapes=shapes, buckets=buckets, device="cpu").close()  # type: ignore[arg-type]
+        if inputs is None:
+            shapes = {**{name: max(sizes) for name, sizes in buckets.items()}, **(shapes or {})}
     written = mil_of(source) if verbatim else None
 
     def report_with(given: Samples | None) -> tuple[Report, tuple[bool, str] | None]:

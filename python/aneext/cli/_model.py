@@ -12,7 +12,7 @@ from .._program import Program, compile
 from ._arrays import read_samples
 from ._output import print_line, progress
 
-MODEL_KINDS = "a .mil or .onnx file, an .mlpackage, or a folder with model.mil"
+MODEL_KINDS = "a .mil, .onnx or .pt2 file, an .mlpackage, or a folder with model.mil"
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:

@@ -15,6 +15,7 @@ _FORMATS = {
     ".mlpackage": ("mlpackage", "google.protobuf"),
     ".mlmodel": ("mlpackage", "google.protobuf"),
     ".onnx": ("onnx", "onnx"),
+    ".pt2": ("torch", "torch"),
 }
 
 
@@ -39,19 +40,23 @@ def handles(path: str | os.PathLike[str]) -> bool:
 def import_model(
     path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int | None] | int] | None = None
 ) -> Module:
-    """Read an `.mlpackage` or an `.onnx` file. Its weights stay mapped from the disk.
+    """Read an `.mlpackage`, an `.onnx` or a `.pt2` file. The first two stay mapped from the disk.
 
     `shapes` are those that the caller will fix. Knowing them, ONNX's branches on shapes fold away.
     """
     path = Path(path)
     found = _format_of(path)
     if found is None:
-        raise CompileError(f"{str(path)!r} is neither an .mlpackage nor an .onnx file")
+        raise CompileError(f"{str(path)!r} is not an .mlpackage, an .onnx or a .pt2 file")
     if not os.path.exists(path):
         raise CompileError(f"{str(path)!r} does not exist")
     reader, package = found
     if not _is_installed(package):
         raise CompileError(f"reading {str(path)!r} needs a package: pip install 'aneext[{reader}]'")
+    if reader == "torch":
+        from . import pytorch
+
+        return pytorch.read_file(path)
     if reader == "onnx":
         from . import onnx
 

@@ -52,6 +52,15 @@ def test_every_length_is_right_with_no_further_compile(double):
     assert (counts.compiles, counts.evaluations, program.stats.cpu_runs) == (0, 2 * len(feeds), 0)
 
 
+def test_check_judges_the_largest_bucket_of_a_source_or_a_program():
+    options = {"buckets": BUCKETS, "shapes": {"batch": 1}}
+    for source in (attention(), aneext.compile(attention(), device="cpu")):
+        work = sum(segment.multiply_adds for segment in aneext.check(source, **options).segments)
+        assert work == 2 * 16 * 16 * 8
+    with pytest.raises(aneext.InputError, match="cannot pad"):
+        aneext.check(over_length(lambda g, x: g.reduce_mean(x), 2), buckets=BUCKETS)
+
+
 def test_buckets_are_saved_pickled_and_kept_by_specialize(tmp_path):
     program = aneext.compile(attention(), device="cpu", buckets=BUCKETS)
     program.save(tmp_path)

@@ -1,0 +1,42 @@
+"""Reads PyTorch models. Only this package imports torch."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from ..._core import Module
+from ..._errors import CompileError
+from ._converter import to_numpy
+from ._exporting import calibration_samples, export
+from ._ports import convert
+
+
+def read(model: Any, samples: Any) -> tuple[Module, Any]:
+    """A module or an `ExportedProgram`, and the samples as the core takes them."""
+    try:
+        if isinstance(model, torch.export.ExportedProgram):
+            return convert(model), pytree.tree_map_only(torch.Tensor, to_numpy, samples)
+        if isinstance(model, torch.jit.ScriptModule):
+            raise CompileError("TorchScript is not supported; give the module that it was made of")
+        # What torch.compile returns wraps the module.
+        program, calls = export(getattr(model, "_orig_mod", model), samples)
+        return convert(program), calibration_samples(program, calls) or None
+    except CompileError as error:
+        raise CompileError(f"cannot import {type(model).__name__}: {error}") from error.__cause__
+
+
+def read_file(path: Path) -> Module:
+    """A `.pt2` file. It may hold a pickle, which loading runs."""
+    try:
+        program = torch.export.load(path)
+    except Exception as error:
+        message = f"{str(path)!r} is no program that torch.export.save wrote: {error}"
+        raise CompileError(message) from error
+    try:
+        return convert(program)
+    except CompileError as error:
+        raise CompileError(f"cannot import {str(path)!r}: {error}") from None

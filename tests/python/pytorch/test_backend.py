@@ -1,0 +1,112 @@
+"""`torch.compile(backend="aneext")`, against eager PyTorch."""
+
+import copy
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+from aneext._dynamo import _compiled
+
+
+@pytest.fixture(autouse=True)
+def programs(monkeypatch):
+    """Every program that the backend compiles. Any warning that a test does not expect fails it."""
+    made, compile = [], _compiled.compile
+    monkeypatch.setattr(
+        _compiled, "compile", lambda *a, **k: made.append(compile(*a, **k)) or made[-1]
+    )
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*eager PyTorch")
+        yield made
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.norm = nn.Linear(8, 8), nn.BatchNorm1d(8)
+        self.eval()
+
+    def forward(self, x):
+        y = self.norm(self.inner(x))
+        if y.sum() > 0:  # A graph break.
+            return y.relu(), y.argmax(-1)
+        return y * len(x), y.argmin(-1)
+
+
+def compiled(model, **options):
+    return torch.compile(model, backend="aneext", options=options or {"device": "cpu"})
+
+
+def assert_same(fast, model, x, tolerance=1e-5):
+    torch.testing.assert_close(fast(x), model(x), rtol=tolerance, atol=tolerance)
+
+
+def test_a_graph_break_and_changing_lengths(programs):
+    model = Block()
+    fast = compiled(model)
+    for rows in [*range(2, 12), 1]:
+        assert_same(fast, model, torch.randn(rows, 8))
+    assert len(programs) <= 9 and sum(program.stats.runs for program in programs) == 22
+
+
+def test_options_reach_the_program(programs):
+    model = nn.Sequential(nn.Linear(32, 32), nn.GELU())
+    assert_same(compiled(model, emulate="M4"), model, torch.randn(4, 32), 0.01)
+    assert "M4" in programs[0].placement[0].reason and programs[0].stats.cpu_runs == 0
+    with pytest.raises(Exception, match="no option 'shapes'"):
+        compiled(nn.Tanh(), shapes={})(torch.ones(2))
+
+
+def test_new_weights_are_noticed(programs):
+    model, x = Block(), torch.randn(4, 8)
+    fast, other = compiled(model), copy.deepcopy(model)
+    changes = [
+        lambda: None,
+        lambda: model.load_state_dict(Block().state_dict()),
+        lambda: model.load_state_dict(Block().state_dict(), assign=True),
+        lambda: model.inner.weight.data.mul_(2),
+        lambda: model.norm.running_mean.add_(1),
+        lambda: model.norm.running_mean.add_(1),
+    ]
+    for change in changes:
+        change()
+        assert_same(fast, model, x)
+    assert_same(compiled(other), other, x)
+    count = len(programs)
+    assert_same(fast, model, x)
+    assert len(programs) == count
+
+
+def test_what_it_cannot_take_runs_in_eager_with_one_warning(programs):
+    def function(x):
+        return torch.cummax(x @ x.T, 0)[0].sin() * x.shape[0]
+
+    fast = compiled(function)
+    with pytest.warns(RuntimeWarning, match=r"(?s)eager PyTorch.*cummax.*test_backend\.py") as seen:
+        for _ in range(2):
+            assert_same(fast, function, torch.randn(3, 4))
+    assert len(seen) == 1 and [program.stats.runs for program in programs] == [2, 2]
+
+
+def test_changed_inputs_and_views():
+    def function(x):
+        x[0] += 1
+        return x.T, x.sum()
+
+    mine, theirs = torch.ones(2, 3), torch.ones(2, 3)
+    torch.testing.assert_close(compiled(function)(mine), function(theirs))
+    torch.testing.assert_close(mine, theirs)
+
+
+def test_gradients_and_float64_stay_with_pytorch(programs):
+    model = nn.Linear(2, 2)
+    with torch.enable_grad(), pytest.warns(RuntimeWarning, match="no_grad"):
+        compiled(lambda x: model(x))(torch.ones(2)).sum().backward()
+    assert model.bias.grad.tolist() == [1, 1]
+    with pytest.warns(RuntimeWarning, match="float64"):
+        assert_same(compiled(lambda x: x / 3), lambda x: x / 3, torch.ones(2).double(), 0)
+    assert not programs
