@@ -4,6 +4,7 @@
 
 #include "compiler/passes.hpp"
 #include "compiler/precision/standardize.hpp"
+#include "core/dtype.hpp"
 #include "mil/ops/slice.hpp"
 
 namespace aneext::compiler {

@@ -168,7 +168,7 @@ class UpdateMasker {
     const Places& places = find_places(rewriter, *move, x->type.dtype);
     ValuePtr update = rewriter.reshape(mil::update_operand(op), move->update);
     if (move->axis) update = spread_rows(rewriter, update, places.ones, *move);
-    const ValuePtr result = rewriter.reshape(
+    ValuePtr result = rewriter.reshape(
         rewriter.select(places.mask, update, rewriter.reshape(x, move->shape)), shape_of(x));
     caches_.insert(result.get());
     if (activations_.contains(op.results[0].get())) activations_.insert(result.get());
@@ -186,8 +186,9 @@ class UpdateMasker {
   bool saves_a_segment(const UseDef& ir, const Op& op, const Move& move) const {
     if (activations_.contains(op.input("indices").get()) && move.places == move.shape) return false;
     const mil::Value* result = op.results[0].get();
-    return activations_.contains(result) ||
-           (caches_.contains(ir.uncast(op.input("data")).get()) && !masks_.contains(result));
+    if (activations_.contains(result)) return true;
+    return caches_.contains(ir.uncast(op.input("data")).get()) && !op.known("updates") &&
+           !masks_.contains(result);
   }
 
   // In a batch, the rows move after all the axes along which the places differ.
@@ -261,7 +262,7 @@ class UpdateMasker {
 
   PassContext& context_;
   ValueSet activations_;
-  ValueSet masks_;  ///< Of softmaxes. They may lie past fp16 until they are saturated.
+  ValueSet masks_;   ///< Of softmaxes. They may lie past fp16 until they are saturated.
   ValueSet caches_;  ///< The inputs and states, and what updates make of anything.
   std::map<std::tuple<Values, Shape, Shape, Shape, DType>, Places> places_;
 };

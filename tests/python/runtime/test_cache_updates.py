@@ -284,10 +284,11 @@ def test_layers_share_the_mask_of_positions_that_each_works_out_again():
 
 
 @pytest.mark.parametrize("low", [-1e9, -3e38])
-def test_a_carried_attention_mask_may_lie_past_fp16(engine, low):
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_a_carried_attention_mask_may_lie_past_fp16(engine, is_fed, low):
     g = aneext.Graph()
     at, new, x = g.input("at", (1,), "int32"), g.input("new", (1,)), g.input("x", (4,))
-    mask = g.scatter(g.input("cache", (4,)), at, new, 0, "update")
+    mask = g.scatter(g.input("cache", (4,)), at, new if is_fed else np.float32([0]), 0, "update")
     g.output("y", g.softmax(g.linear(x, np.eye(4, dtype=np.float32)) + mask, -1))
     g.output("next", mask)
     request = request_of(aneext.compile(g, device=engine, allow_cpu=True, guard=False))
