@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 #include <utility>
 
 #include "compiler/legalize/window.hpp"
@@ -199,7 +200,8 @@ ValuePtr convolve(Lowering& engine, Convolution conv) {
   }
   if (std::max(shape_of(conv.x)[1], shape_of(conv.weight)[0]) > kConvolutionChannels)
     return split_channels(engine, conv);
-  if (engine.is_fixed(conv.weight)) conv.weight = engine.kernel(conv.weight);
+  if (engine.is_fixed(conv.weight))
+    std::tie(conv.x, conv.weight) = engine.with_kernel(conv.x, conv.weight);
   return native_convolution(engine, {"conv"}, std::move(conv));
 }
 

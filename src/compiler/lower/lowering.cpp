@@ -193,12 +193,13 @@ double Lowering::peak_of_activations() {
   return ranges_.of(op.input(op.has("y") && is_fixed(op.input("x")) ? "y" : "x")).peak();
 }
 
-ValuePtr Lowering::kernel(const ValuePtr& weight) {
+std::pair<ValuePtr, ValuePtr> Lowering::with_kernel(const ValuePtr& x, const ValuePtr& weight) {
   KernelForm form = choose_kernel_form(
       weights_, weight, [this] { return peak_of_activations(); }, target_);
   if (form.note) note(form.note->rule, form.note->message, form.note->verdict);
-  if (!form.compressed) return weight;
-  return builder_.add(std::move(*form.compressed)).results[0];
+  if (!form.compressed) return {x, weight};
+  const ValuePtr input = scale(x, form.input_factor);
+  return {input, builder_.add(std::move(*form.compressed)).results[0]};
 }
 
 void Lowering::note(Rule rule, std::string message, Verdict verdict) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "compiler/ir.hpp"
@@ -48,8 +49,8 @@ class Lowering : public mil::Emitter {
   ValuePtr native(std::string kind, std::vector<mil::Argument> args);
   ValuePtr native(const Op& op) { return native(op.kind, op.args); }
 
-  /// The kernel of a native convolution, compressed if it can stay so.
-  ValuePtr kernel(const ValuePtr& weight);
+  /// The input and the kernel of a native convolution. The kernel is compressed if it can stay so.
+  std::pair<ValuePtr, ValuePtr> with_kernel(const ValuePtr& x, const ValuePtr& weight);
 
   void note(Rule rule, std::string message, Verdict verdict = Verdict::Rewritten);
 

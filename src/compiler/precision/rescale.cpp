@@ -159,7 +159,7 @@ class Rescaler {
         }
         allowed.limit_to(own.high);
         // The largest operand says how small the errors must be.
-        if (own.is_bounded() && !value->constant) low = std::min(low, own.low);
+        if (own.is_bounded() && !is_weight(value)) low = std::min(low, own.low);
         if (is_weight(value)) continue;
         // One that can be made in any scale at no cost follows the others.
         candidates.insert(can_absorb(value) ? candidates.end() : candidates.begin(), home(value));
@@ -225,7 +225,7 @@ class Rescaler {
     // A constant takes any scale at no cost, and so can bring back true values.
     const int target = result.settle(total());
     for (const std::size_t side : {0U, 1U}) {
-      if (!is_known(factors[side])) continue;
+      if (!takes_any_scale(factors[side])) continue;
       if (result.holds(0)) approach(side, 0);
       if (!result.holds(total())) approach(side, target);
     }
@@ -242,7 +242,7 @@ class Rescaler {
     // It keeps some room of its own, unless nothing else will do.
     for (const int share : {2, 2, 1}) {
       for (const std::size_t side : {first, 1 - first}) {
-        const bool is_free = !is_weight(factors[side]) || is_known(factors[side]);
+        const bool is_free = !is_weight(factors[side]) || takes_any_scale(factors[side]);
         if (is_free && room(side) > 0 && !result.holds(total())) {
           const int before = exponents[side];
           const int most = std::max(room(side) / share, 1);
@@ -286,8 +286,8 @@ class Rescaler {
     if (op == nullptr || is_weight(value) || homogeneity_of(*op).law != Law::Product) return {};
     if (has_trait(*op, Trait::Contracts) && ir_.sole_producer(value) == nullptr) return {};
     const Values factors = factors_of_product(*op);
-    if (is_known(factors[1])) return 1;
-    return is_known(factors[0]) ? std::optional<std::size_t>(0) : std::nullopt;
+    if (takes_any_scale(factors[1])) return 1;
+    return takes_any_scale(factors[0]) ? std::optional<std::size_t>(0) : std::nullopt;
   }
 
   /// Null if the constant or the sums would leave their windows.
@@ -317,7 +317,7 @@ class Rescaler {
     if (const auto found = known.by_exponent.find(exponent); found != known.by_exponent.end())
       return found->second;
     ValuePtr result =
-        is_known(value) ? scaled_constant(value, exponent) : absorbed(value, exponent);
+        takes_any_scale(value) ? scaled_weight(value, exponent) : absorbed(value, exponent);
     if (!result) {
       const int step = std::clamp(exponent - known.made, -kLongestStep, kLongestStep);
       const ValuePtr before = at(value, exponent - step);
@@ -327,6 +327,20 @@ class Rescaler {
       plan(value, result, exponent, true);
     }
     return known.by_exponent[exponent] = result;
+  }
+
+  bool takes_any_scale(const ValuePtr& value) const {
+    return is_known(value) || scales_of_compressed(ir_.producer(value)) != nullptr;
+  }
+
+  /// A compressed one stays so.
+  ValuePtr scaled_weight(const ValuePtr& value, int exponent) {
+    if (value->constant) return scaled_constant(value, exponent);
+    const Op& op = *ir_.producer(value);
+    const mil::Argument& scales = *scales_of_compressed(&op);
+    Op scaled = op;
+    scaled.set({scales.name, scaled_constant(scales.values[0], exponent)});
+    return emit(op, std::move(scaled), false)[0];
   }
 
   /// The true values of `value`, clipped if fp16 could not hold them.
@@ -344,7 +358,7 @@ class Rescaler {
 
   /// The exponent with which a reader gets `value` unless it has reason to want another.
   int home(const ValuePtr& value) {
-    if (is_weight(value) && !is_known(value)) return 0;
+    if (is_weight(value) && !takes_any_scale(value)) return 0;
     const auto found = versions_.find(value.get());
     return window(value).settle(found == versions_.end() ? 0 : found->second.made);
   }

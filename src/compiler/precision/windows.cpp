@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backends/registry.hpp"
 #include "compiler/precision/factors.hpp"
 #include "compiler/precision/homogeneity.hpp"
 #include "compiler/precision/lift.hpp"
@@ -91,6 +92,18 @@ class Growth {
 
 }  // namespace
 
+const mil::Argument* scales_of_compressed(const Op* op) {
+  if (op == nullptr || !op->is_constexpr() || op->results.size() != 1) return nullptr;
+  for (const mil::Argument& argument : op->args) {
+    const mil::ConstantPtr& constant = argument.values[0]->constant;
+    if (!constant || !constant->has_data()) return nullptr;
+  }
+  for (const char* name : {"scale", "lut", "nonzero_data"}) {
+    if (op->has(name) && is_float_tensor(op->input(name))) return op->find(name);
+  }
+  return nullptr;
+}
+
 ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges) {
   const auto range_of = [&](const ValuePtr& value) {
     const auto found = ranges.find(value.get());
@@ -105,6 +118,7 @@ ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges
   ValueSet within_one;
   Growth growth(ranges);
   for (const Op& op : body.ops) {
+    if (scales_of_compressed(&op) != nullptr) compressed_[op.results[0].get()] = &op;
     // Such a value is only not scaled up so far, which leaves it no worse than with no samples.
     for (const ValuePtr& value : op.results) {
       if (!windows_.contains(value.get())) continue;
@@ -155,11 +169,22 @@ ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges
 
 ScaleWindow ScaleWindows::of(const ValuePtr& value) {
   const auto [entry, is_new] = windows_.try_emplace(value.get());
-  if (!is_new || !value->constant || !is_float_tensor(value)) return entry->second;
+  if (!is_new || !is_float_tensor(value)) return entry->second;
+  const auto found = compressed_.find(value.get());
+  const Op* const source = found == compressed_.end() ? nullptr : found->second;
+  const mil::ConstantPtr constant = source ? backends::evaluate(*source)[0] : value->constant;
+  if (!constant) return entry->second;
   // A constant needs no room to grow.
-  if (const mil::Magnitudes range = magnitudes_of(*value->constant); range.peak > 0) {
+  if (const mil::Magnitudes range = magnitudes_of(*constant); range.peak > 0) {
     const double lowest = count_of(value) == 1 ? kLowestNormal : kLowestTypicalWeight;
     entry->second.low = -octaves_below(range.typical, lowest);
+    if (source != nullptr) {
+      // Scales are smaller than their weights, and must not be made subnormal.
+      const double scale =
+          magnitudes_of(*scales_of_compressed(source)->values[0]->constant).typical;
+      const int normal = scale > 0 ? -octaves_below(scale, kLowestNormal) : 0;
+      entry->second.low = std::max(entry->second.low, std::min(normal, 0));
+    }
     entry->second.limit_to(octaves_below(kHalfMax, range.peak));
   }
   return entry->second;

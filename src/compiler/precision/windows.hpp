@@ -29,6 +29,10 @@ struct ScaleWindow {
   }
 };
 
+/// The constant argument of a compressed weight to which it is proportional, such as its scales or
+/// its palettes. Null for any other op.
+const mil::Argument* scales_of_compressed(const Op* op);
+
 /// The window of each float value of a body. It is open for one whose range is not known.
 class ScaleWindows {
  public:
@@ -38,6 +42,7 @@ class ScaleWindows {
 
  private:
   std::unordered_map<const mil::Value*, ScaleWindow> windows_;
+  std::unordered_map<const mil::Value*, const Op*> compressed_;
 };
 
 }  // namespace aneext::compiler

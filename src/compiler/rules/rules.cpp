@@ -191,7 +191,7 @@ std::span<const RuleText> all_rules() {
        "The same as for R41."},
       {Int8Activations, Measured, "forge#153",
        "On M1, M2 and M5, a product with int8 weights gives inf once an activation passes 4,094.",
-       "Expands int8 weights to fp16, unless the activations are provably smaller."},
+       "Divides activations that may be larger by up to 16, and multiplies the weights' scales."},
       {NormOverflow, Unconfirmed, "guide forge",
        "A hand-built norm overflows on inputs from 256. This follows from R34.",
        "Divides by the largest magnitude before squaring."},
