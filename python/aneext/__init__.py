@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from . import compat, train
     from ._chain import chain
     from ._check import check
+    from ._compress import compress
     from ._queue import Queue
     from .graph import Graph
 
@@ -29,6 +30,7 @@ _LAZY = {
     "Queue": "._queue",
     "chain": "._chain",
     "check": "._check",
+    "compress": "._compress",
 }
 
 __all__ = [
@@ -50,6 +52,7 @@ __all__ = [
     "check",
     "compat",
     "compile",
+    "compress",
     "devices",
     "is_available",
     "train",

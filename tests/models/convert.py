@@ -98,7 +98,13 @@ def write_compressed(source, form, path):
     import coremltools as ct
     import coremltools.optimize.coreml as cto
 
+    def k_means(group):
+        return cto.OpPalettizerConfig(
+            "kmeans", 4, granularity="per_grouped_channel", group_size=group
+        )
+
     compress, config = {
+        "kmeans4": (cto.palettize_weights, k_means(16)),
         "int8": (cto.linear_quantize_weights, cto.OpLinearQuantizerConfig()),
         "int4": (
             cto.linear_quantize_weights,
@@ -107,7 +113,9 @@ def write_compressed(source, form, path):
         "lut6": (cto.palettize_weights, cto.OpPalettizerConfig(mode="uniform", nbits=6)),
     }[form]
     model = ct.models.MLModel(str(source), skip_model_load=True)
-    by_op = cto.OptimizationConfig(op_type_configs={"linear": config, "gather": config})
+    # A group must divide the rows, of which MiniLM's table has 6 x 5,087.
+    for_tables = k_means(6) if form == "kmeans4" else config
+    by_op = cto.OptimizationConfig(op_type_configs={"linear": config, "gather": for_tables})
     compress(model, by_op).save(str(path))
 
 

@@ -31,8 +31,12 @@ MODELS = [
 # These are packages only: the model that each comes from, and the form of its weights.
 COMPRESSED = {f"minilm-{form}": ("minilm", form) for form in ("int8", "int4", "lut6")}
 ONNX_ONLY = ["smollm2-decode"]
-# With one that only the benchmarks use.
-_FORMS = {**COMPRESSED, "smollm2-decode-int4": ("smollm2-decode", "int4")}
+# With one that only the benchmarks use, and the peer of our own palettes.
+_FORMS = {
+    **COMPRESSED,
+    "smollm2-decode-int4": ("smollm2-decode", "int4"),
+    "minilm-kmeans4": ("minilm", "kmeans4"),
+}
 
 
 def _cached(name, piece, file, write):

@@ -22,6 +22,7 @@
 #include "core/text.hpp"
 #include "mil/blob_format.hpp"
 #include "mil/builder.hpp"
+#include "mil/calibration.hpp"
 #include "mil/op_table.hpp"
 #include "mil/parser.hpp"
 #include "mil/printer.hpp"
@@ -318,6 +319,13 @@ void bind_ir_module(py::module_& module) {
                   py::arg("folder") = "")
       .def("__str__", &mil::print)
       .def("function", &open_function, py::arg("name") = "")
+      .def("settings",
+           [](const mil::Module& self, const std::string& name) {
+             const mil::Function& function = self.function(name);
+             const mil::Calibration calibration = mil::calibration_in(function.attributes);
+             return py::make_tuple(function.buckets, !calibration.ranges.empty(),
+                                   !calibration.cpu_ops.empty());
+           })
       .def("rename", &name_ports)
       .def("forget_lines",
            [](mil::Module& self) {
