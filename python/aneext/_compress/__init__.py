@@ -27,8 +27,8 @@ __all__ = ["compress"]
 _Item = TypeVar("_Item")
 
 _FINER = {"int4": "int8", "palette4": "int8", "int8": "float16"}
-# Below this error of the outputs, fp16 itself does as much harm.
-_NEGLIGIBLE = 0.002
+# Errors of the outputs that are worth no bytes. The engine would round fp32 weights in any case.
+_NEGLIGIBLE = {"float16": 0.01, "int8": 0.002, "int4": 0.002, "palette4": 0.002}
 
 
 class Summary(NamedTuple):
@@ -93,7 +93,7 @@ def compress_module(module: Module, method: str, samples: Samples | None) -> tup
             f"not compressed, since {reason}: {_some(names)}", RuntimeWarning, stacklevel=3
         )
 
-    sensitive = _most_sensitive(model, weights, forms, trials) if trials else []
+    sensitive = _most_sensitive(model, weights, forms, trials, method) if trials else []
     for weight in sensitive:
         finer = method in _FINER and _smaller_form(weights, weight, _FINER[method])
         if isinstance(finer, Form):
@@ -126,10 +126,10 @@ def _smaller_form(weights: Weights, weight: Weight, method: str) -> Form | str:
 
 
 def _most_sensitive(
-    model: Builder, weights: Weights, forms: dict[Weight, Form], trials: Trials
+    model: Builder, weights: Weights, forms: dict[Weight, Form], trials: Trials, method: str
 ) -> list[Weight]:
     """Up to a tenth of the weights: those with a far larger share of the error than of the size."""
-    if not forms or trials.error_of(with_forms(model, weights, forms)) < _NEGLIGIBLE:
+    if not forms or trials.error_of(with_forms(model, weights, forms)) < _NEGLIGIBLE[method]:
         return []
     with _progress(list(forms), "Measuring each layer") as each:
         # The errors are about independent, so their squares add up.

@@ -20,6 +20,7 @@ class Form(NamedTuple):
     constants: dict[str, IrValue]  # The arguments of `kind`.
     kind: str  # Empty for fp16, which is one plain constant.
     is_transposed: bool  # A matrix is stored with its channels as rows, as products read it.
+    gains: Array | None = None  # What each column is still to be multiplied by.
 
     @property
     def stored_bytes(self) -> int:
@@ -58,15 +59,18 @@ def encode(weight: Weight, array: Array, method: str) -> Form:
             "lut": constant(palettes[:, None, :, None], (len(palettes),)),
         }
         return Form(method, constants, "constexpr_lut_to_dense", is_transposed)
+    gains = quantizers.column_gains(matrix) if method == "int8" and weight.is_projection else None
     if method == "int8":
-        levels, scales = quantizers.quantize_int8(matrix)
+        levels, scales = quantizers.quantize_int8(
+            matrix if gains is None else matrix / gains.astype("f4")
+        )
     else:
         levels, scales = quantizers.quantize_int4(matrix, _block_size(shape))
     constants = {
         "data": constant(levels, shape, method, weight.name),
         "scale": constant(scales, scales.shape),
     }
-    return Form(method, constants, "constexpr_blockwise_shift_scale", is_transposed)
+    return Form(method, constants, "constexpr_blockwise_shift_scale", is_transposed, gains)
 
 
 def _group_size(weight: Weight, rows: int, columns: int) -> int:

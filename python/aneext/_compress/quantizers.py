@@ -68,6 +68,22 @@ def quantize_int8(matrix: Array) -> Scaled:
     return Scaled(levels, scales[:, None])
 
 
+def column_gains(matrix: Array) -> Array | None:
+    """Factors from 1/16 to 1 by which to divide the columns, if that clearly helps int8.
+
+    A few large columns would set the scale of every row. The product's input takes the factors.
+    """
+    squares = np.square(matrix, dtype=np.float64)
+    sizes = np.sqrt(squares.mean(0))
+    usual = np.median(sizes)
+    if not 0 < 1.5 * usual < sizes.max() < 1e30:
+        return None
+    ratios = np.clip(sizes / usual, 1, 16)
+    # A rounding error is in proportion to the peak of its row, times the factor of its column.
+    after = (squares / np.square(ratios)).max(1).sum() * np.square(ratios).mean()
+    return (ratios / ratios.max()).astype("f2") if after < 0.6 * squares.max(1).sum() else None
+
+
 def quantize_int4(matrix: Array, block: int = BLOCK) -> Scaled:
     """Levels from -8 to 7, and a scale of either sign for each `block` weights of a row."""
     is_half = suits_float16(matrix)

@@ -29,15 +29,16 @@ class _Rewriter(Builder):
         super().__init__()
         self.replaced: dict[IrValue, Value] = {}  # In the old type and shape, for any other reader.
         self._weights = weights
-        self._stored: dict[IrValue, tuple[Value, bool]] = {}
+        self._stored: dict[IrValue, tuple[Value, Form]] = {}
 
     def replace(self, weight: Weight, form: Form) -> None:
         self.origin = Origin("", 0, weight.name)
         constants = {name: self.wrap(constant) for name, constant in form.constants.items()}
         stored = self.call(form.kind, [], constants)[0] if form.kind else constants["data"]
         for value in weight.values:
-            self._stored[value] = stored, form.is_transposed
+            self._stored[value] = stored, form
             typed = self._as_type(stored, value.dtype)
+            typed = typed if form.gains is None else typed * form.gains
             self.replaced[value] = self.transpose(typed, [1, 0]) if form.is_transposed else typed
         self.origin = None
 
@@ -55,8 +56,8 @@ class _Rewriter(Builder):
         given = {name: self.copy_of(value, known) for name, value in old.items()}
         self.origin = Origin(*op.origin)
         for use in uses:
-            stored, is_transposed = self._stored[use.value]
-            if is_transposed != use.is_transposed:
+            stored, form = self._stored[use.value]
+            if form.is_transposed != use.is_transposed:
                 if op.kind != "matmul":
                     continue
                 flag = f"transpose_{use.argument}"
@@ -67,6 +68,8 @@ class _Rewriter(Builder):
             if not is_mixed and use.argument != "y":
                 stored = self._as_type(stored, old[use.argument].dtype)
             given[use.argument] = stored
+            if form.gains is not None:
+                given["x"] *= form.gains
         added = IrOp(op.kind, [(name, [ir_of(v)]) for name, v in given.items()], [], *op.origin)
         for index, result in enumerate(op.results):
             added.refine(index, result.shape)

@@ -82,7 +82,7 @@ def _squares(found: Array, expected: Array) -> tuple[float, float]:
     if expected.dtype.kind != "f":
         return float(np.count_nonzero(found != expected)), expected.size
     # A mask, such as -1e9 on a banned token, would hide every error beside it.
-    counts = np.isfinite(expected) & (expected > -(2.0**27))
+    counts = np.isfinite(expected) & (expected > np.float32(-(2**27)))
     right = expected[counts].astype(np.float64)
     wrong, size = float(np.square(found[counts] - right).sum()), float(np.square(right).sum())
     return wrong if np.isfinite(wrong) else size or 1.0, size

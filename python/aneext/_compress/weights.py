@@ -37,6 +37,7 @@ class Weight:
     axis: int
     is_multiplied: bool  # Otherwise it is only a table.
     stored_bytes: int
+    is_projection: bool = True  # Whether each use is `x @ matrix`, summed along the same axis.
     values: list[IrValue] = field(default_factory=list)  # Several, if they share their memory.
 
     @property
@@ -67,7 +68,9 @@ class Weights:
                 stored = constant_bytes([value], self._definition(value))
                 name = value.name or op.origin[2] or f"the weight of {op.kind} {len(found) + 1}"
                 new = Weight(name, use.axis, op.kind != "gather", stored)
-                found.setdefault(_identity(value), new).values.append(value)
+                weight = found.setdefault(_identity(value), new)
+                weight.values += [] if value in weight.values else [value]
+                weight.is_projection &= use.axis == weight.axis and _projects(op, use)
         self.all = list(found.values())
 
     def uses(self, op: IrOp) -> Iterator[Use]:
@@ -157,6 +160,14 @@ def _all_ops(ops: Iterable[IrOp]) -> Iterator[IrOp]:
         for block in op.blocks:
             yield from _all_ops(block.ops)
         yield op
+
+
+def _projects(op: IrOp, use: Use) -> bool:
+    given = {name: values[0] for name, values in op.arguments}
+    if op.kind == "linear":
+        return True
+    is_right = op.kind == "matmul" and use.argument == "y" and len(use.value.shape) == 2
+    return is_right and _channel_axes(op.kind, given)["x"] == -2
 
 
 def _channel_axes(kind: str, given: dict[str, IrValue]) -> dict[str, int]:

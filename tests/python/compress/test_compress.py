@@ -125,6 +125,35 @@ def test_the_engine_streams_both_layers(method, chip, samples):
     assert error(y, on_cpu(graph)(X)) < 0.002
 
 
+@pytest.mark.parametrize("reader", ["linear", "matmul", "turned", "also added", "both ways"])
+def test_a_few_large_columns_do_not_coarsen_int8(reader):
+    weight = W * np.float32([12 if column == 7 else 1 for column in range(128)])
+    x = X * (np.arange(128) != 7)
+
+    def build(g, x):
+        w = g.constant(weight.T if reader == "matmul" else weight)
+        y = g.matmul(x, w) if reader == "matmul" else g.linear(x, w)
+        if reader == "also added":
+            return [y, x[:1] + w]
+        return g.matmul(x, w.T) if reader == "turned" else y
+
+    def both_ways(g, x):
+        return [g.linear(x, w := g.constant(weight)), g.matmul(x[:, :96], w)]
+
+    graph = aneext.compress(model(both_ways if reader == "both ways" else build, x=x), "int8")
+    y, *others = on_cpu(graph).run({"x": x}).values()
+    if reader == "both ways":
+        assert error(others[0], x[:, :96] @ weight) < 2 * ERRORS["int8"]
+        return
+    assert error(y, x @ weight.T) < ERRORS["int8"]
+    assert error(on_cpu(graph).run({"x": X})["y0"], X @ weight.T) < ERRORS["int8"]
+    if others:
+        assert error(others[0] - x[:1], weight) < ERRORS["int8"]
+    else:
+        assert engine_ops(aneext.check(graph, "M5"))[STREAMED["int8"]] == 1
+        assert error(emulated(graph, "M5", x, None), x @ weight.T) < ERRORS["int8"]
+
+
 @settings(max_examples=50, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(list(ERRORS)), st.integers(1, 70), st.integers(0, 40), st.integers(-12, 12))
 @pytest.mark.filterwarnings("ignore:not compressed")
