@@ -72,8 +72,8 @@ def emulated(source, chip, count, more=None, **options):
     with aneext.compile(source, emulate=chip, **options) as program:
         found = embeddings(lambda feed: program(**feed, **(more or {})), count)
         assert program.stats.cpu_runs == 0
-        others = [part for part in program.placement if not part.reason.startswith("emulates the")]
-        assert not {"linear", "matmul", "conv"} & {op for part in others for op in part.ops}
+        assert sum(part.reason.startswith("emulates the") for part in program.placement) == 1
+    assert aneext.check(source, chip, **options).engine_share == 1
     return found
 
 
