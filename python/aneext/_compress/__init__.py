@@ -13,7 +13,7 @@ import numpy as np
 from .._core import Module
 from .._errors import InputError
 from .._program import Program
-from .._source import Samples, SourceLike, read_source
+from .._source import Samples, SourceLike, read_with_samples
 from ..graph._builder import Builder
 from ..graph._graph import Graph, to_graph
 from ..graph._value import ir_of
@@ -63,7 +63,11 @@ def compress(source: Program | SourceLike, method: str, samples: Samples | None 
     """
     if not isinstance(method, str) or method not in BITS:
         raise InputError(f"method must be one of {', '.join(map(repr, BITS))}, not {method!r}")
-    module = source._module() if isinstance(source, Program) else read_source(source).module  # noqa: SLF001
+    if isinstance(source, Program):
+        module = source._module()  # noqa: SLF001
+    else:
+        read, samples = read_with_samples(source, samples)
+        module = read.module
     buckets, has_ranges, has_cpu_ops = module.settings("")
     options = {f"buckets={buckets}": buckets, "samples": has_ranges, "cpu_ops": has_cpu_ops}
     if lost := [name for name, is_set in options.items() if is_set]:

@@ -186,6 +186,16 @@ def test_names_parameters_and_states_stay(method):
     assert 1e-5 < error(total, (X @ W.T).sum(0, keepdims=True)) < ERRORS[method]
 
 
+def test_a_pytorch_module_is_exported_on_the_samples(tmp_path):
+    import torch
+
+    module = torch.nn.Linear(128, 96, bias=False).eval()
+    module.weight.data = torch.from_numpy(W)
+    graph = aneext.compress(module, "int8", [(torch.from_numpy(X),)])
+    assert saved_bits(graph, tmp_path, W.size) < 8.5
+    assert error(on_cpu(graph)(X), X @ W.T) < ERRORS["int8"]
+
+
 def test_the_options_that_a_graph_cannot_keep_are_named():
     g = aneext.Graph()
     g.output("y", g.linear(g.input("x", ("rows", 128)), W))
