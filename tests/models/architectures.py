@@ -1,5 +1,7 @@
 """Small seeded models of many architectures in `transformers`, each with an input."""
 
+import copy
+
 import torch
 import transformers as t
 
@@ -160,4 +162,10 @@ def build(name):
 
 
 def write_onnx(module, inputs, path):
+    # PyTorch's exporter fails on the fused attention of these two.
+    if module.model.config.model_type in ("t5", "swin"):
+        module = copy.deepcopy(module)
+        for part in module.modules():
+            if hasattr(part, "config"):
+                part.config._attn_implementation = "eager"
     torch.onnx.export(module, (), path, kwargs=inputs, input_names=[*inputs], verbose=False)

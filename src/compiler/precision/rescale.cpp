@@ -47,6 +47,15 @@ ValuePtr scaled_constant(const ValuePtr& value, int exponent) {
 
 bool is_known(const ValuePtr& value) { return value->constant && value->constant->has_data(); }
 
+/// How far up a mask's constant can be scaled before fp16 no longer holds it.
+int octaves_left(const mil::Constant& mask) {
+  double peak = 1;
+  for (const float number : mask.floats()) {
+    if (std::abs(number) <= kHalfMax) peak = std::max<double>(peak, std::abs(number));
+  }
+  return std::ilogb(kHalfMax / peak);
+}
+
 /// A limit that the data never reaches may lie anywhere.
 bool only_limits(const Op& op, const ValuePtr& operand) {
   return operand->constant && (op.kind == "maximum" || op.kind == "minimum" || op.kind == "clip");
@@ -151,7 +160,10 @@ class Rescaler {
       const int power = degree_of_argument(op, argument.name);
       for (const ValuePtr& value : argument.values) {
         if (power == 0 || !is_float_tensor(value) || only_limits(op, value)) continue;
-        if (may_mask && value->constant) continue;
+        if (may_mask && value->constant) {
+          if (is_known(value)) allowed.limit_to(octaves_left(*value->constant));
+          continue;
+        }
         const ScaleWindow own = window(value);
         if (power == 2) {
           allowed.limit_to(std::max(own.high, 0) / 2);

@@ -412,3 +412,15 @@ def test_the_printed_report_leads_with_what_becomes_of_the_outputs():
     moved = head(cancelling()[0], x=x)
     assert "To the CPU add at" in moved
     assert "on the samples it strays" in moved
+
+
+def test_small_scores_are_not_scaled_past_what_their_mask_allows():
+    rng = np.random.default_rng(0)
+    g = aneext.Graph()
+    x = g.linear(g.input("x", (1, 2, 24, 16)), np.eye(16, dtype=np.float32))
+    g.output("y", g.attention(x, x, x, g.input("keep", (24, 24)) > 0, zero_masked_rows=True))
+    sample = {"x": rng.normal(0, 0.01, (1, 2, 24, 16)), "keep": np.tri(24)}
+    assert aneext.check(g, samples=[sample]).engine_share == 1
+    program = aneext.compile(g, samples=[sample], emulate="M4", guard=False)
+    means = sample["x"].cumsum(2) / np.arange(1, 25)[:, None]  # The scores are all but equal.
+    np.testing.assert_allclose(program(**sample), means, atol=1e-4)

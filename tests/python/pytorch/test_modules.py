@@ -78,6 +78,15 @@ def test_a_dimension_in_which_samples_differ_is_free():
     assert program.specialize({"x_0": 2, "x_1": 3}).outputs["output"].shape == (2, 6)
 
 
+def test_keywords_that_forward_does_not_name_can_be_free_too():
+    class Model(nn.Module):
+        def forward(self, x, **others):
+            return x + others["y"].sum() * (len(others["y"].shape) + others["y"].shape[0] % 2)
+
+    program = on_cpu(Model(), *({"x": torch.ones(2), "y": torch.ones(n)} for n in (3, 5)))
+    assert program(x=[0, 1], y=np.ones(7)).tolist() == [14, 15]
+
+
 @pytest.mark.parametrize(("test", "other"), [(lambda n: n % 2, 6), (lambda n: n == 1, 1)])
 def test_a_branch_on_a_size_becomes_a_condition(test, other):
     module = Calling(lambda x: x + 1 if test(x.shape[0]) else x * 3)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -74,6 +76,21 @@ def _free_sizes() -> Iterator[None]:
         yield
 
 
+def _naming_keywords(module: torch.nn.Module, named: Mapping[str, Any]) -> torch.nn.Module:
+    """torch.export gives no free size to what `**kwargs` takes, so a twin's signature names it."""
+    declared = inspect.signature(module.forward).parameters
+    extra = [name for name in named if name not in declared]
+    if not extra or "forward" in vars(module):
+        return module
+    twin: Any = copy.copy(module)
+    forward: Any = functools.partial(type(module).forward, twin)
+    kept = [each for each in declared.values() if each.kind != each.VAR_KEYWORD]
+    added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in extra]
+    forward.__signature__ = inspect.Signature([*kept, *added])
+    twin.forward = forward
+    return twin  # type: ignore[no-any-return]
+
+
 def export(module: torch.nn.Module, samples: Any) -> tuple[ExportedProgram, list[Arguments]]:
     """A dimension is free if the samples differ in it. Also gives the samples as arguments."""
     if not isinstance(samples, list | tuple) or not samples:
@@ -91,6 +108,8 @@ def export(module: torch.nn.Module, samples: Any) -> tuple[ExportedProgram, list
         if axes := _differing_axes(column):
             free[leaf] = axes
     positional, named = pytree.tree_unflatten(example, flat[0][1])
+    if len(free):
+        module = _naming_keywords(module, named)
     try:
         with _free_sizes() if len(free) else contextlib.nullcontext(), torch.no_grad():
             program = torch.export.export(
