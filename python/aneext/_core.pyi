@@ -163,7 +163,7 @@ class IrValue:
     def text(text: str, /) -> IrValue: ...
     def variable_like(self) -> IrValue: ...
 
-Trait = Enum("Trait", "ELEMENTWISE MOVES_DATA INDEXED WITHIN_DATA RANDOM WRITES_STATE")
+Trait = Enum("Trait", "ELEMENTWISE MOVES_DATA CONTRACTS INDEXED WITHIN_DATA RANDOM WRITES_STATE")
 Role = Enum("Role", "DATA COEFFICIENT CONDITION MASK INDEX SIZE OPTION")
 
 class IrOp:

@@ -17,8 +17,8 @@ bool can_be_ruled_out(const mil::Block& branch) {
 
 mil::Block raising_branch(const mil::Op& cond, const mil::Block& other, const std::string& cause) {
   mil::Builder builder;
-  builder.set_origin({cond.origin.file, cond.origin.line,
-                      cat(cond.origin.label, " took a branch that cannot run: ", cause)});
+  builder.set_origin(
+      {cond.origin.file, cond.origin.line, cat("the branch that was taken cannot run: ", cause)});
   const auto cast = [&](const mil::ValuePtr& x, DType dtype) {
     return builder.add("cast",
                        {{"x", x}, {"dtype", mil::text_value(std::string(mil_name(dtype)))}});

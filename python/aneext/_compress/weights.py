@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import IrBytes, IrOp, IrValue, Trait
+from .._core import IrBytes, IrOp, IrValue, Role, Trait, role_of
 from .._program import compile
 from ..graph._arrays import Array, from_constant, view
 from ..graph._builder import Builder
 from ..graph._graph import to_graph
+from ..graph._value import ir_of
 
 # A smaller one saves next to nothing, and is often what a model is most sensitive to.
 MIN_ELEMENTS = 2048
 
 _FLOATS = ("float16", "float32")
+_EXACTING = ("sin", "cos", "softmax", "masked_softmax")
 _QUANTIZED = ("dequantize", "constexpr_affine_dequantize", "constexpr_blockwise_shift_scale")
 
 
@@ -60,6 +62,7 @@ class Weights:
             if is_pure and all(map(self._is_fixed, op.operands)):
                 self._fixed.update(dict.fromkeys(op.results, op))
 
+        self._features = _find_features(self._ops, [ir_of(y) for y in model.outputs.values()])
         found: dict[object, Weight] = {}
         # A tied weight takes its channels from the product.
         for op in sorted(self._ops, key=lambda op: op.kind == "gather"):
@@ -75,6 +78,8 @@ class Weights:
 
     def uses(self, op: IrOp) -> Iterator[Use]:
         if op.results and op.results[0] in self._fixed:
+            return
+        if op.kind == "gather" and op.results[0] not in self._features:
             return
         given = {name: values[0] for name, values in op.arguments if values}
         for argument, axis in _channel_axes(op.kind, given).items():
@@ -160,6 +165,17 @@ def _all_ops(ops: Iterable[IrOp]) -> Iterator[IrOp]:
         for block in op.blocks:
             yield from _all_ops(block.ops)
         yield op
+
+
+def _find_features(ops: list[IrOp], outputs: list[IrValue]) -> set[IrValue]:
+    """What reaches a product or an output as it is. Angles and masks need their exact values."""
+    found = {*outputs, *(y for op in ops for block in op.blocks for y in block.results)}
+    for op in reversed(ops):
+        is_sink = op.has(Trait.CONTRACTS) or op.blocks or not op.results
+        if op.kind not in _EXACTING and (is_sink or found.intersection(op.results)):
+            kept = [xs for name, xs in op.arguments if role_of(op.kind, name) != Role.MASK]
+            found.update(x for values in kept for x in values)
+    return found
 
 
 def _projects(op: IrOp, use: Use) -> bool:

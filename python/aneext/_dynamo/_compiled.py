@@ -11,13 +11,15 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from .._errors import CompileError, warn
+from .._errors import CompileError, Error, InputError, warn
 from .._program import Program, compile
 from ..importers.pytorch import captured
 
 # Dynamo uses one graph for every layer of the same class, each with weights of its own.
 _MOST_PROGRAMS = 128
 _PROBES = 16
+# PyTorch does not count every write to a buffer, so one that is compiled in is compared whole.
+_LARGEST_BUFFER = 4096
 
 
 class _Watch:
@@ -33,7 +35,8 @@ class _Watch:
         version = None if weight.is_inference() else weight._version  # noqa: SLF001
         bits = weight.detach().view(torch.int16) if weight.dtype == torch.bfloat16 else weight
         elements = bits.numpy(force=True).flat
-        return version, weight.data_ptr(), elements[:: weight.numel() // _PROBES + 1].tobytes()
+        step = weight.numel() // _PROBES + 1 if isinstance(weight, torch.nn.Parameter) else 1
+        return version, weight.data_ptr(), elements[::step].tobytes()
 
     def holds(self, weight: torch.Tensor) -> bool:
         return self._weight() is weight and self._reading(weight) == self._seen
@@ -73,14 +76,25 @@ class CompiledGraph:
         except CompileError as error:  # Of new shapes.
             self._refuse(error)
             return self._module.forward(*arguments)
+        except InputError as error:
+            # Eager raises too, unless the cause is ours alone, as an integer past 32 bits is.
+            results = self._module.forward(*arguments)
+            self._refuse(error)
+            return results
 
-    def _refuse(self, error: CompileError) -> None:
+    def _refuse(self, error: Error) -> None:
         if self._options.get("device") == "ane" and not self._options.get("allow_cpu"):
             raise error
         self._is_refused = True
         warn(f"eager PyTorch takes a part of the model: {error}")
 
     def _program_for(self, arguments: Sequence[Any]) -> tuple[captured.Captured, Program]:
+        self._weights = [
+            i
+            for i in self._weights
+            if isinstance(arguments[i], torch.nn.Parameter)
+            or arguments[i].numel() <= _LARGEST_BUFFER
+        ]
         key = tuple(id(arguments[i]) for i in self._weights)
         if key in self._programs:
             model, program, watches = self._programs[key]

@@ -238,6 +238,7 @@ void bind_op_table(py::module_& module) {
   py::enum_<mil::Trait>(module, "Trait")
       .value("ELEMENTWISE", mil::Trait::Elementwise)
       .value("MOVES_DATA", mil::Trait::MovesData)
+      .value("CONTRACTS", mil::Trait::Contracts)
       .value("INDEXED", mil::Trait::Indexed)
       .value("WITHIN_DATA", mil::Trait::WithinData)
       .value("RANDOM", mil::Trait::Random)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "compiler/precision/heads.hpp"
@@ -16,6 +17,40 @@ constexpr double kInfiniteError = std::numeric_limits<double>::infinity();
 
 mil::ConstantPtr rounded_to_half(const mil::Constant& constant) {
   return mil::make_constant(DType::Float16, constant.type.shape, constant.floats());
+}
+
+// A cache is mostly what it was, which would hide any error in its few new rows.
+double error_of_update(const Constants& arguments, const mil::Constant& exact,
+                       const mil::Constant& got) {
+  const std::int64_t count = exact.count();
+  const auto is_mostly_kept = [&](const mil::ConstantPtr& before) {
+    if (before->type.shape != exact.type.shape || !is_float(before->type.dtype)) return false;
+    std::int64_t kept = 0;
+    for (std::int64_t probe = 0; probe < kManyElements; ++probe) {
+      const std::int64_t at = count * probe / kManyElements;
+      kept += before->number(at) == exact.number(at);
+    }
+    return 4 * kept >= 3 * kManyElements;
+  };
+  if (count < 4 * kManyElements) return 0;
+  const auto before = std::ranges::find_if(arguments, is_mostly_kept);
+  if (before == arguments.end()) return 0;
+  const std::vector<float> old = (*before)->floats();
+  std::vector<float> right = exact.floats();
+  std::vector<float> found = got.floats();
+  std::size_t changed = 0;
+  for (std::size_t i = 0; i < old.size(); ++i) {
+    if (right[i] == old[i]) continue;
+    right[changed] = right[i];
+    found[changed++] = found[i];
+  }
+  if (std::cmp_less(changed, kManyElements)) return 0;
+  right.resize(changed);
+  found.resize(changed);
+  const Shape shape{std::ssize(right)};
+  return compare(*mil::make_constant(got.type.dtype, shape, right),
+                 *mil::make_constant(got.type.dtype, shape, found))
+      .error;
 }
 
 }  // namespace
@@ -93,12 +128,14 @@ Judgement judge(const mil::Function& function, const Constants& arguments,
         allowed = kLargestError;
       }
     }
+    const double of_update = error_of_update(arguments, *expected[i], *got[i]);
+    if (of_update > kLargestError) error = std::max(error, of_update);
     if (difference.differs_in_infinities) error = kInfiniteError;
     judgement.error = std::max(judgement.error, error);
     if (error <= std::max(allowed, worst)) continue;
     worst = error;
     judgement.stray = i;
-    judgement.error_of_stray = difference.differs_in_infinities ? error : difference.error;
+    judgement.error_of_stray = std::max(error, difference.error);
   }
   return judgement;
 }

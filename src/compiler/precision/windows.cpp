@@ -46,6 +46,9 @@ class Growth {
 
  private:
   double plausible_peak(const Op& op, const ValuePtr& result) const {
+    // Such a limit is there to keep an infinity finite, which scaling up would undo.
+    if (op.kind == "clip" && scalar_of(op.input("beta")).value_or(0) > kHighestPeak)
+      return kHighestPeak;
     const auto [law, degree] = homogeneity_of(op);
     if (law == Law::Product) {
       const Values sides = factors_of_product(op);

@@ -322,3 +322,12 @@ def test_convert_compresses_and_keeps_buckets(tmp_path, capsys):
     assert said["compression"]["error"] == pytest.approx(error(program(X), X @ W.T), rel=0.02)
     with pytest.raises(aneext.InputError, match="bucket"):
         program(normal(33, 128))
+
+
+def test_a_table_of_angles_is_no_embedding():
+    angles = np.outer(np.arange(512), 1e4 ** (-np.arange(32) / 32)).astype(np.float32)
+    g = aneext.Graph()
+    turned = g.cos(g.gather(angles, g.input("at", (3,), "int32"), axis=0))
+    g.output("y", g.linear(turned, np.eye(64, 32, dtype=np.float32)))
+    small = aneext.compile(aneext.compress(g, "int8"), device="cpu")
+    np.testing.assert_allclose(small([5, 99, 400])[:, :32], np.cos(angles[[5, 99, 400]]), atol=0.01)

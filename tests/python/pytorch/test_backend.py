@@ -102,6 +102,36 @@ def test_changed_inputs_and_views():
     torch.testing.assert_close(mine, theirs)
 
 
+@pytest.mark.parametrize("rows", [8, 1000])
+def test_a_cache_made_in_inference_mode(rows):
+    class Cached(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", torch.zeros(rows, 8))
+
+        def forward(self, x, at):
+            return self.cache.index_copy_(0, at, x).sum()
+
+    with torch.inference_mode():
+        fast = compiled(Cached())
+        assert [fast(torch.ones(1, 8), torch.tensor([at])).item() for at in (1, 2, 3)] == [
+            8,
+            16,
+            24,
+        ]
+
+
+def test_results_lie_as_eagers_and_sizes_are_pythons():
+    assert compiled(lambda x: x.T * 2)(torch.ones(2, 3)).stride() == (1, 3)
+
+    def scaled(x):
+        return x.new_ones(int(x.shape[1] * (224 / x.shape[0])))
+
+    fast = torch.compile(scaled, backend="aneext", dynamic=True)
+    with pytest.warns(RuntimeWarning, match="float32 rounds"):
+        assert_same(fast, scaled, torch.ones(23, 46))
+
+
 def test_gradients_and_float64_stay_with_pytorch(programs):
     model = nn.Linear(2, 2)
     with torch.enable_grad(), pytest.warns(RuntimeWarning, match="no_grad"):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,9 @@ class Calling(nn.Module):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*differs from eager")
+        yield
 
 
 def assert_as_eager(program, module, x, tolerance=1e-5):
@@ -161,17 +165,49 @@ def through_dropout(x):
     return y
 
 
+def through_einsum(x):
+    y = x[:, :3] + 1
+    torch.einsum("ii->i", y).add_(1)
+    y.diagonal(1).zero_()
+    return y
+
+
 def without_gradients(x):
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         return x.cos(), x[x > 0].sum() + torch.cond(x.sum() > 0, torch.sin, torch.exp, (x,))
 
 
-@pytest.mark.parametrize("f", [through_a_view, into_a_slice, through_dropout, without_gradients])
+@pytest.mark.parametrize(
+    "f", [through_a_view, into_a_slice, through_dropout, through_einsum, without_gradients]
+)
 def test_changes_in_place_and_regions(f):
     x = torch.randn(3, 4)
     program = on_cpu(Calling(f), x)
     for given_x in (x, -x):
         assert_as_eager(program, Calling(f), given_x)
+
+
+def test_a_change_that_export_cannot_see_gives_a_warning():
+    class Counting(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    with pytest.warns(RuntimeWarning, match="differs from eager PyTorch's in run"):
+        on_cpu(Counting(), torch.ones(2))
+
+
+def test_conditions_on_starred_arguments_and_on_empty_inputs():
+    class Model(nn.Module):
+        def forward(self, *pair):
+            return (pair[0] + pair[1]).mean() if pair[0].numel() > 0 else pair[0].sum()
+
+    program = on_cpu(Model(), *((torch.ones(n),) * 2 for n in (4, 6)))
+    assert program([1, 2, 3], [3, 2, 1]) == 4
+    with pytest.raises(aneext.InputError):
+        program(np.ones(0), np.ones(0))
 
 
 def test_a_changed_input_is_an_output_too():
@@ -230,6 +266,7 @@ def test_findings_have_the_modules_path_and_the_users_line():
         (nn.Linear(2, 2), [torch.ones(2), torch.ones(2, 2)], "ranks"),
         (nn.Dropout(), [torch.ones(2)], r"eval\(\)"),
         (nn.BatchNorm1d(2), [torch.ones(3, 2)], r"eval\(\)"),
+        (nn.Upsample(scale_factor=1.1), [torch.ones(1, 1, 5)], "give size="),
         (Calling(lambda x: x.long() + 2**40), [torch.ones(2)], "does not fit in int32"),
     ],
 )

@@ -299,3 +299,24 @@ def test_a_carried_attention_mask_may_lie_past_fp16(engine, is_fed, low):
         shown = np.arange(4) <= at
         np.testing.assert_allclose(request.outputs["y"], shown / (at + 1), atol=0.001)
         np.testing.assert_array_equal(request.states["cache"], np.float32(low) * ~shown)
+
+
+def test_an_infinity_in_one_new_row_spoils_no_other_after_rescaling():
+    g = aneext.Graph()
+    cache, x = g.input("cache", (7, 3000)), g.input("x", (7, 3000))
+    g.output("y", g.scatter(cache, g.input("at", (7,), "int32"), x * 2, 0, "update") + 1)
+    old, new = np.random.default_rng(0).uniform(-9, 9, (2, 7, 3000))
+    program = aneext.compile(g, samples=[(old, new, np.arange(7))], emulate="M4", guard=False)
+    new[:4, 0] = [-np.inf, 9, -8, 3]
+    assert program(old, new, np.arange(7))[:4, 0].tolist() == [-np.inf, 19, -15, 7]
+
+
+def test_the_old_rows_of_a_cache_do_not_hide_the_error_of_a_new_one():
+    g = aneext.Graph()
+    row = g.linear(g.input("x", (1, 64)), np.eye(64, dtype="f4"), np.full(64, 3000, "f4"))
+    cache, at = g.input("cache", (1024, 64)), g.input("at", (1,), "int32")
+    g.output("next", g.scatter(cache, at, row - g.input("offset", (1, 64)), 0, "update"))
+    old = np.random.default_rng(0).standard_normal((1024, 64))
+    with pytest.warns(aneext.PrecisionWarning):
+        new = aneext.compile(g, emulate="M4")(old[:1], old, [5], np.full((1, 64), 3000))
+    np.testing.assert_allclose(new[5], old[0], atol=1e-3)

@@ -10,8 +10,9 @@ from torch.utils import _pytree as pytree
 
 from ..._core import Module
 from ..._errors import CompileError
+from ._comparing import compare_with_eager, run_eagerly
 from ._converter import to_numpy
-from ._exporting import calibration_samples, export
+from ._exporting import export, feed_of, read_samples, size_of
 from ._ports import convert
 
 
@@ -23,8 +24,17 @@ def read(model: Any, samples: Any) -> tuple[Module, Any]:
         if isinstance(model, torch.jit.ScriptModule):
             raise CompileError("TorchScript is not supported; give the module that it was made of")
         # What torch.compile returns wraps the module.
-        program, calls = export(getattr(model, "_orig_mod", model), samples)
-        return convert(program), calibration_samples(program, calls) or None
+        module = getattr(model, "_orig_mod", model)
+        calls = read_samples(module, samples)
+        smallest = min(calls, key=size_of)
+        eager = run_eagerly(module, smallest)  # Exporting can change a module's attributes.
+        program = export(module, calls)
+        feeds = [feed_of(program, call) for call in calls]
+        takes_empty = any(x.size == 0 for feed in feeds for x in feed.values())
+        converted = convert(program, takes_empty)
+        compare_with_eager(eager, converted, feed_of(program, smallest))
+        # Zeros give a module its shapes, but show no range.
+        return converted, [feed for feed in feeds if any(x.any() for x in feed.values())] or None
     except CompileError as error:
         raise CompileError(f"cannot import {type(model).__name__}: {error}") from error.__cause__
 

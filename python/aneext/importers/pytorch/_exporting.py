@@ -91,17 +91,24 @@ def _naming_keywords(module: torch.nn.Module, named: Mapping[str, Any]) -> torch
     return twin  # type: ignore[no-any-return]
 
 
-def export(module: torch.nn.Module, samples: Any) -> tuple[ExportedProgram, list[Arguments]]:
-    """A dimension is free if the samples differ in it. Also gives the samples as arguments."""
+def read_samples(module: torch.nn.Module, samples: Any) -> list[Arguments]:
     if not isinstance(samples, list | tuple) or not samples:
         raise InputError("a torch.nn.Module needs a list of typical inputs, as samples=[(x,)]")
-    calls = [_in_declared_order(module, sample) for sample in samples]
+    return [_in_declared_order(module, sample) for sample in samples]
+
+
+def size_of(call: Arguments) -> int:
+    return sum(x.numel() for x in pytree.tree_leaves(call) if isinstance(x, torch.Tensor))
+
+
+def export(module: torch.nn.Module, calls: list[Arguments]) -> ExportedProgram:
+    """A dimension is free if the samples differ in it."""
     flat = [pytree.tree_flatten(call) for call in calls]
     if any(spec != flat[0][1] for _, spec in flat):
         raise InputError("the samples must all give the same arguments")
     columns = list(zip(*(leaves for leaves, _ in flat), strict=True))
     # PyTorch would take a size of 1 to be fixed, or one tensor given twice to be one input.
-    largest = max(flat, key=lambda row: sum(getattr(x, "nbytes", 0) for x in row[0]))[0]
+    largest = pytree.tree_leaves(max(calls, key=size_of))
     example = [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in largest]
     free: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
     for leaf, column in zip(example, columns, strict=True):
@@ -117,15 +124,10 @@ def export(module: torch.nn.Module, samples: Any) -> tuple[ExportedProgram, list
             )
     except Exception as error:
         raise CompileError(f"torch.export fails: {error}") from error
-    return program, calls
+    return program
 
 
-def calibration_samples(program: ExportedProgram, calls: list[Arguments]) -> list[Any]:
-    """By the names of the inputs. Zeros give a module its shapes, but show no range."""
-    rows = [zip(input_names(program), pytree.tree_leaves(call), strict=True) for call in calls]
-    named = [{name: x for name, x in row if isinstance(x, torch.Tensor)} for row in rows]
-    return [
-        {name: to_numpy(x) for name, x in tensors.items()}
-        for tensors in named
-        if any(x.any() for x in tensors.values())
-    ]
+def feed_of(program: ExportedProgram, call: Arguments) -> dict[str, Any]:
+    """Arrays by the names of the inputs."""
+    pairs = zip(input_names(program), pytree.tree_leaves(call), strict=True)
+    return {name: to_numpy(x) for name, x in pairs if isinstance(x, torch.Tensor)}

@@ -12,14 +12,14 @@ from ...graph._origin import Origin, printable
 from ._registry import name_of
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
-_PYTORCH = os.path.dirname(torch.__file__) + os.sep
+_LIBRARIES = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
 _DYNAMO_ROOT = re.compile(r"^L\['\w+'\]\.?")
 
 
 def origin_of(node: Node) -> Origin:
     """The last line outside PyTorch, and the module's path, as in `blocks.3.attention.softmax`."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    file, line = next((f for f in reversed(frames) if not f[0].startswith(_PYTORCH)), ("", 0))
+    file, line = next((f for f in reversed(frames) if not f[0].startswith(_LIBRARIES)), ("", 0))
     path, kind = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
     path = _DYNAMO_ROOT.sub("", path)
     if not (path and "torch.nn." in str(kind)):

@@ -68,7 +68,10 @@ def _given_names(tensor: Any) -> dict[str, str]:
 
 
 class _Ports:
-    def __init__(self, program: ExportedProgram, given_names: dict[str, str]) -> None:
+    def __init__(
+        self, program: ExportedProgram, given_names: dict[str, str], takes_empty: bool
+    ) -> None:
+        self._takes_empty = takes_empty
         self._program = program
         self._given_names = given_names
         self._converter = Converter()
@@ -86,6 +89,7 @@ class _Ports:
         specs = list(zip(program.graph_signature.input_specs, nodes, strict=True))
         given = [node for spec, node in specs if spec.kind == InputKind.USER_INPUT]
         arguments = dict(zip(given, map(self._input, given, argument_paths(program)), strict=True))
+        self._add_other_spellings()
         self._constrain()
         for node in given:
             if isinstance(node.meta.get("val"), torch.Tensor):
@@ -148,9 +152,22 @@ class _Ports:
         if not expression.is_Symbol or spelling not in self._dim_names:
             self._conditions.append(f"{spelling} == {expression}")
         if bounds := self._program.range_constraints.get(expression):
-            # PyTorch takes a lower bound of 2 to admit 0 and 1.
-            self._conditions += [f"{spelling} >= {bounds.lower}"] * bool(bounds.lower > 2)
+            # PyTorch gives most dimensions a lower bound of 2, and takes it to admit 1.
+            lowest = 1 if bounds.lower == 2 else max(bounds.lower, int(not self._takes_empty))
+            self._conditions += [f"{spelling} >= {lowest}"] * bool(lowest > 0)
             self._conditions += [f"{spelling} <= {bounds.upper}"] * bool(bounds.upper < 2**31)
+
+    def _add_other_spellings(self) -> None:
+        """Conditions may name an argument by its place among all, or among `*args`."""
+        for place, path in enumerate(argument_paths(self._program)):
+            source = f"L{pytree.keystr(path)}"
+            others = [f"L['flat_args'][{place}]"]
+            if starred := re.fullmatch(r"(\w+)_(\d+)", str(path[0].key)):
+                others.append(f"L[{starred[1]!r}][{starred[2]}]{pytree.keystr(path[1:])}")
+            for table in (self._sizes, self._dim_names):
+                for spelling in [s for s in table if s == source or s.startswith(f"{source}.")]:
+                    for other in others:
+                        table.setdefault(other + spelling[len(source) :], table[spelling])
 
     def _constrain(self) -> None:
         """Inputs that break a condition raise once their shapes are known."""
@@ -202,8 +219,9 @@ class _Ports:
             g.output(name, value)
 
 
-def convert(program: ExportedProgram) -> Module:
+def convert(program: ExportedProgram, takes_empty: bool = True) -> Module:
+    """PyTorch traces as if no free size were 0, and states no condition for that."""
     names = {}
     for node in program.graph.find_nodes(op="placeholder"):
         names.update(_given_names(node.meta.get("val")))
-    return _Ports(decomposed(program), names).convert()
+    return _Ports(decomposed(program), names, takes_empty).convert()

@@ -70,6 +70,7 @@ class Captured:
                 _require_supported(like)
             if result is not None:
                 g.output(f"output_{index}", g.checked(g.as_value(result)))
+        self._orders = [_axis_order(like) for like in self._results]
         self._graph: list[Graph] = [to_graph(g)]
 
     def take_graph(self) -> Graph:
@@ -88,10 +89,26 @@ class Captured:
         for index, like in enumerate(self._results):
             array = outputs.get(f"output_{index}")
             if isinstance(like, torch.Tensor):
-                results.append(torch.from_numpy(array).to(like.dtype))
+                results.append(
+                    _laid_out(torch.from_numpy(array).to(like.dtype), self._orders[index])
+                )
             else:
                 results.append(None if array is None else array.item())
         return results[0] if self._is_single else results
+
+
+def _axis_order(like: Any) -> list[int]:
+    """In memory, outermost first."""
+    strides = like.stride() if isinstance(like, torch.Tensor) else ()
+    steps = [step if isinstance(step, int) else step.node.hint or 0 for step in strides]
+    return sorted(range(len(steps)), key=lambda axis: -steps[axis])
+
+
+def _laid_out(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
+    """The code after the graph may rely on that, in `view` and `contiguous`."""
+    if order == sorted(order):
+        return tensor
+    return tensor.permute(order).contiguous().permute([order.index(a) for a in sorted(order)])
 
 
 def _require_supported(tensor: torch.Tensor) -> None:

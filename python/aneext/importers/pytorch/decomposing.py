@@ -22,6 +22,7 @@ _ALLOCATING = """adaptive_avg_pool1d adaptive_avg_pool2d avg_pool1d batch_norm c
     max_pool2d rms_norm scaled_dot_product_attention softmax upsample_bilinear2d upsample_nearest2d
     where"""
 _DROPOUTS = ("aten.dropout.default", "aten.feature_dropout.default")
+_MAY_GIVE_VIEWS = ("aten.einsum.", "aten.meshgrid.", "aten.type_as.")
 _SHOWN_PLACES = 3
 
 
@@ -129,9 +130,14 @@ def decomposed(program: torch.export.ExportedProgram) -> torch.export.ExportedPr
     """With only ops that have lowerings. Rewriting takes as long as exporting, so most skip it."""
     if _can_be_lowered(program.graph_module):
         return program
+    table = dict(decompositions())
+    if any(is_in_place(node.target) for node in calls_in(program.graph_module)):
+        # An op that stays whole counts as giving new memory.
+        usual = torch.export.default_decompositions()
+        table |= {op: usual[op] for op in usual if name_of(op).startswith(_MAY_GIVE_VIEWS)}
     try:
         with _with_plain_views(program.graph_module):
-            program = program.run_decompositions(dict(decompositions()))
+            program = program.run_decompositions(table)
     except Exception as error:
         raise CompileError(f"PyTorch cannot decompose it: {error}") from error
     if unsupported := find_unsupported(program.graph_module):

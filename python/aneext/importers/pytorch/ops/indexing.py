@@ -276,6 +276,20 @@ def diagonal(g: Context, x: Value, offset: int = 0, first: int = 0, second: int 
     return _turned(picked, [*range(1, picked.ndim), 0])
 
 
+@lowers("diagonal_scatter")
+def diagonal_scatter(
+    g: Context, x: Value, update: Value, offset: int = 0, first: int = 0, second: int = 1
+) -> Value:
+    order = [axis_of(x, first), axis_of(x, second)]
+    order += [axis for axis in range(x.ndim) if axis not in order]
+    if 0 in update.shape:
+        return x
+    places = g.count_to(g.dim(update, -1))[:, None] + np.array([max(-offset, 0), max(offset, 0)])
+    rows = _turned(update, [update.ndim - 1, *range(update.ndim - 1)])
+    changed = _scatter(g, "scatter_nd", _turned(x, order), places, rows, mode="update")
+    return _turned(changed, np.argsort(order).tolist())
+
+
 @lowers("topk")
 def topk(
     g: Context, x: Value, count: Size, dim: int = -1, largest: bool = True, sorted: bool = True

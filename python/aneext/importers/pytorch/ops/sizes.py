@@ -52,11 +52,19 @@ lowers("sym_float", "torch")(lambda g, number: g.floating(number))
 lowers("_sym_sqrt", "torch")(lambda g, number: g.sqrt(g.floating(number)))
 
 
+def _is_exact(expression: Any, is_rounded_next: bool = False) -> bool:
+    """Python computes in float64. In float32, only a quotient that is rounded at once agrees."""
+    if expression.is_Float:
+        return float(np.float32(expression)) == float(expression)
+    name = type(expression).__name__
+    if "TrueDiv" in name or "sqrt" in name or "FloatPow" in name:
+        return is_rounded_next and all(map(_is_exact, expression.args))
+    return all(_is_exact(part, name.endswith("ToInt")) for part in expression.args)
+
+
 def _rounding(kind: str) -> Callable[..., Value]:
     def lower(g: Context, number: Any) -> Value:
-        # Python computes in float64, where 0.1 * 30 is not what it is in float32.
-        parts = g.inferred.node.expr.atoms() if isinstance(g.inferred, torch.SymInt) else ()
-        if any(part.is_Float and float(np.float32(part)) != float(part) for part in parts):
+        if isinstance(g.inferred, torch.SymInt) and not _is_exact(g.inferred.node.expr):
             raise CompileError("a free size times a fraction that float32 rounds is not supported")
         return g.op(kind, g.floating(number)).astype("int32")
 

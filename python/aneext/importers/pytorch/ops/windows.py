@@ -185,6 +185,9 @@ def _resized(
         raise CompileError("only floats are supported")
     lengths, given = g.dims(x)[2:], scales or [None] * (x.ndim - 2)
     counts = list(sizes or map(functools.partial(_scaled, g), lengths, scales))
+    for scale, count, length in zip(given, counts, lengths, strict=True):
+        if scale and scale != int(scale):
+            _refuse_shortcuts(g, mode, count, length)
     resizer = Resizer(
         g,
         mode.removesuffix("-exact"),
@@ -200,8 +203,8 @@ def _resized(
     ]
     if not antialias and (whole := resizer.upsampled(x, [1, 1, *factors])) is not None:
         return whole
-    if antialias and align_corners:
-        raise CompileError("antialias with align_corners is not supported")
+    if antialias and (align_corners or any(isinstance(n, int) and n == 1 for n in counts)):
+        raise CompileError("antialias with align_corners, or to a size of 1, is not supported")
     for axis, (scale, count, length) in enumerate(zip(given, counts, lengths, strict=True), 2):
         extent = g.floating(count)
         if not mode.startswith("nearest"):
@@ -213,6 +216,17 @@ def _resized(
         places = g.floating(g.count_to(count))
         x = resizer.take(x, axis, g.floor((places if mode == "nearest" else places + 0.5) * step))
     return x
+
+
+def _refuse_shortcuts(g: Context, mode: str, count: Size, length: Size) -> None:
+    """Some of PyTorch's kernels ignore the factor if a size stays or doubles, and some do not."""
+    claim = "a fractional scale_factor that keeps or doubles a size is not supported; give size="
+    differs = g.as_value(count) != length
+    if mode.startswith("nearest"):
+        differs &= g.as_value(count) != 2 * length
+    if g.number(differs) == 0:
+        raise CompileError(claim)
+    g.require(differs, claim)
 
 
 def _scaled(g: Context, length: Size, scale: float) -> Size:

@@ -1,0 +1,79 @@
+"""Whether a program does what its module does. `torch.export` cannot see all that Python can."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from ... import _core
+from ..._errors import Error, warn
+from ._converter import to_numpy
+from ._exporting import Arguments
+
+# The second shows what the first left behind.
+_RUNS = 2
+_LARGEST_ERROR = 0.05
+
+
+def run_eagerly(module: torch.nn.Module, call: Arguments) -> list[list[Any]]:
+    """The outputs of each run, on a twin that shares only the parameters. None if it cannot run."""
+    runs = []
+    # The sample may be zeros that only give shapes, and not every module can be copied.
+    with contextlib.suppress(Exception), torch.no_grad():
+        twin = copy.deepcopy(module, {id(weight): weight for weight in module.parameters()})
+        for _ in range(_RUNS):
+            positional, named = pytree.tree_map_only(torch.Tensor, torch.clone, call)
+            leaves = pytree.tree_leaves(twin(*positional, **named))
+            kept = [x for x in leaves if x is not None and not isinstance(x, str)]
+            runs.append([np.array(to_numpy(torch.as_tensor(x))) for x in kept])
+    return runs
+
+
+def _own_runs(converted: _core.Module, feed: dict[str, Any]) -> list[dict[str, Any]]:
+    shapes = {name: array.shape for name, array in feed.items()}
+    off = dict.fromkeys(("allow_cpu", "verbatim", "verify", "cache"), False)
+    source = _core.Source(converted)
+    program = source.compile(device="cpu", shapes=shapes, emulate=None, threads=0, **off)
+    if not any(param.is_state for param in converted.function()[0].params):
+        return [program.run(feed)] * _RUNS
+    request, runs = program.request(), []
+    for name, array in feed.items():
+        request.inputs[name][...] = array
+    for _ in range(_RUNS):
+        request.run()
+        runs.append({name: np.array(tensor) for name, tensor in request.outputs.items()})
+    return runs
+
+
+def _differ(got: Any, expected: Any) -> bool:
+    if got.shape != expected.shape:
+        return True
+    is_finite = np.isfinite(expected)
+    right = expected[is_finite].astype(float)
+    error = np.linalg.norm(got[is_finite] - right)
+    return not error <= _LARGEST_ERROR * np.linalg.norm(right) + 1e-4
+
+
+def compare_with_eager(
+    eager: list[list[Any]], converted: _core.Module, feed: dict[str, Any]
+) -> None:
+    """Warns if they differ on this sample."""
+    if any(op.has(_core.Trait.RANDOM) for op in converted.function()[0].ops):
+        return
+    try:
+        own = _own_runs(converted, feed)
+    except Error:
+        return  # The sample may be zeros that only give shapes. A real one raises again later.
+    for count, (outputs, expected) in enumerate(zip(own, eager, strict=False), 1):
+        for (name, got), right in zip(outputs.items(), expected, strict=False):
+            if _differ(got, right):
+                return warn(
+                    f"output {name!r} differs from eager PyTorch's in run {count} on a "
+                    "sample. torch.export does not see changes to plain attributes or to `.data`; "
+                    "keep state in a buffer, and change that in place"
+                )
