@@ -296,3 +296,12 @@ def test_any_index_reads_and_writes_as_in_pytorch(key):
 def test_the_list_of_ops_in_the_manual_is_current():
     command = [sys.executable, ROOT / "scripts" / "torch_docs.py", "--check"]
     assert subprocess.run(command, check=False).returncode == 0, "run scripts/torch_docs.py"
+
+
+def test_a_vocoders_long_signals_and_wide_upsampling():
+    layers = [nn.ConvTranspose1d(8, 32, 8, 4, 2), nn.Conv1d(32, 4, 5, padding=6, dilation=3)]
+    module, x = Calling(lambda x, f: f(x), f=nn.Sequential(*layers)), torch.randn(2, 8, 300)
+    assert_as_eager(aneext.compile(module, samples=[x], device="cpu", threads=2), module, x)
+    module = Calling(lambda x, f: f(x), f=nn.ConvTranspose2d(3, 16, (2, 3), 2, dilation=(1, 2)))
+    x = torch.randn(2, 3, 4, 5)
+    assert_as_eager(on_cpu(module, x), module, x)

@@ -32,20 +32,30 @@ Slot padded_input(OpContext& context, const Spatial& shape, Slot x) {
 
   const Slot padded = context.scratch(checked_mul(rows * row_size, sizeof(float)));
   context.emit([=](const Frame& frame) {
+    // A signal is one long row, which the threads share in pieces.
+    constexpr std::int64_t kPiece = 16384;
     const std::int64_t size = window.width.input * window.channels;
-    const auto copy_row = [&](std::int64_t row, int) {
+    const std::int64_t lead = window.width.before * window.channels;
+    const std::int64_t pieces = ceil_div(row_size, kPiece);
+    const auto copy_piece = [&](std::int64_t index, int) {
+      const std::int64_t row = index / pieces;
+      const std::int64_t begin = index % pieces * kPiece;
+      const std::int64_t end = std::min(begin + kPiece, row_size);
       const std::int64_t h = row % height - window.height.before;
       const std::int64_t d = row / height % depth - window.depth.before;
-      float* const first = frame.at(padded) + row * row_size;
-      float* to = first;
-      if (h >= 0 && h < window.height.input && d >= 0 && d < window.depth.input) {
+      const bool is_inside = h >= 0 && h < window.height.input && d >= 0 && d < window.depth.input;
+      const std::int64_t first = is_inside ? std::clamp(lead, begin, end) : end;
+      const std::int64_t last = std::clamp(lead + size, first, end);
+      float* const to = frame.at(padded) + row * row_size;
+      std::fill(to + begin, to + first, 0.0F);
+      if (first < last) {
         const std::int64_t plane = row / height / depth * window.depth.input + d;
-        to = std::fill_n(to, window.width.before * window.channels, 0.0F);
-        to = std::copy_n(frame.at(x) + (plane * window.height.input + h) * size, size, to);
+        const float* from = frame.at(x) + (plane * window.height.input + h) * size;
+        std::copy(from + (first - lead), from + (last - lead), to + first);
       }
-      std::fill(to, first + row_size, 0.0F);
+      std::fill(to + last, to + end, 0.0F);
     };
-    parallel_each(frame.threads(), rows, 16384 / row_size, copy_row);
+    parallel_each(frame.threads(), rows * pieces, kPiece / row_size, copy_piece);
   });
   return padded;
 }
