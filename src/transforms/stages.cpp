@@ -22,8 +22,9 @@ namespace {
 using mil::Trait;
 
 /// The middle waits for values. The foot has fixed shapes again, and so can be compiled ahead. The
-/// prologue is what the CPU takes of the head, so that shapes are exact where that is cheap.
-enum class Part : std::uint8_t { Prologue, Head, Middle, Foot };
+/// prologue is what the CPU takes of the head, so that shapes are exact where that is cheap. The
+/// late part waits for the middle's last cut, and is spared being specialised at each earlier one.
+enum class Part : std::uint8_t { Prologue, Head, Middle, Late, Foot };
 
 bool is_pure(const mil::Op& op) {
   return !contains_trait(op, Trait::Random | Trait::ReadsState | Trait::WritesState);
@@ -70,6 +71,7 @@ class Cutter {
     if (options_.for_engine && options_.allow_cpu) find_prologue();
     if (!options_.allow_cpu && fold_inputs()) has_few_variants = true;
     if (options_.for_engine && !has_few_variants) find_foot();
+    if (!has_few_variants) find_late();
 
     for (const mil::ValuePtr& result : function_.body.results) {
       const auto producer = producers_.find(result.get());
@@ -79,10 +81,10 @@ class Cutter {
                                  : slot_for(result, is_own ? part_of(result) : Part::Middle));
     }
     // From the last, since what a stage reads is what the earlier ones must give.
-    for (const Part part : {Part::Foot, Part::Middle, Part::Head, Part::Prologue}) {
+    for (const Part part : {Part::Foot, Part::Late, Part::Middle, Part::Head, Part::Prologue}) {
       Stage stage = extract(part);
-      if (part == Part::Middle) {
-        stage.cause = cause(*first);
+      if (part == Part::Middle || (part == Part::Late && first_late_ != nullptr)) {
+        stage.cause = cause(part == Part::Late ? *first_late_ : *first);
         if (options_.for_engine && !has_few_variants) stage.cpu_reason = stage.cause;
       }
       if (part == Part::Prologue && options_.for_engine)
@@ -172,17 +174,21 @@ class Cutter {
     }
   }
 
+  void pass(const mil::Op& op, const mil::ValuePtr& value) {
+    passed_.insert(value.get());
+    if (op.kind == "non_zero") {
+      counted_.emplace_back(value, op.results[0]);
+    } else {
+      deciding_.insert(value.get());
+    }
+  }
+
   void find_deciding_values() {
     for (const mil::Op& op : ops_) {
       if (!waits(op)) continue;
       for (const mil::ValuePtr& value : deciding_operands(op)) {
         if (part_of(value) >= Part::Middle || !fits_a_port(value)) continue;
-        passed_.insert(value.get());
-        if (op.kind == "non_zero") {
-          counted_.emplace_back(value, op.results[0]);
-          continue;
-        }
-        deciding_.insert(value.get());
+        pass(op, value);
         varies_with_data_ += op.kind != "cond" && !settings_.contains(value.get());
       }
     }
@@ -252,6 +258,66 @@ class Cutter {
     if (is_worth_it) parts_ = std::move(parts);
   }
 
+  /// How many cuts come before each op, and in `data` the values that follow from more than shapes.
+  std::vector<int> count_cuts(ValueSet& data) const {
+    for (const mil::ValuePtr& param : function_.body.params) data.insert(param.get());
+    std::vector<int> cuts(ops_.size());
+    const auto cuts_before = [&](const mil::ValuePtr& value) {
+      const auto producer = producers_.find(value.get());
+      return producer == producers_.end() ? 0 : cuts[producer->second];
+    };
+    for (std::size_t i = 0; i < ops_.size(); ++i) {
+      bool reads_data = !is_pure(ops_[i]);
+      mil::for_each_outer_operand(ops_[i], [&](const mil::ValuePtr& value) {
+        if (value->constant) return;
+        cuts[i] = std::max(cuts[i], cuts_before(value));
+        reads_data = reads_data || data.contains(value.get());
+      });
+      if (waits(ops_[i])) {
+        for (const mil::ValuePtr& value : deciding_operands(ops_[i])) {
+          if (data.contains(value.get())) cuts[i] = std::max(cuts[i], cuts_before(value) + 1);
+        }
+      }
+      if (!reads_data || ops_[i].kind == "shape") continue;
+      for (const mil::ValuePtr& result : ops_[i].results) data.insert(result.get());
+    }
+    return cuts;
+  }
+
+  void find_late() {
+    ValueSet data;
+    const std::vector<int> cuts = count_cuts(data);
+    const int last = std::ranges::max(cuts);
+    if (last < 3) return;
+    std::vector<std::size_t> late;
+    mil::Values given;
+    for (std::size_t i = 0; i < ops_.size(); ++i) {
+      if (cuts[i] < last || parts_[i] != Part::Middle) continue;
+      late.push_back(i);
+      mil::for_each_outer_operand(ops_[i], [&](const mil::ValuePtr& value) {
+        if (value->type.is_state() ||
+            (part_of(value) == Part::Middle && cuts[producers_.at(value.get())] < last))
+          given.push_back(value);
+      });
+    }
+    if (late.empty() || !std::ranges::all_of(given, fits_a_port)) return;
+    first_late_ = &ops_[late[0]];
+    for (const std::size_t i : late) parts_[i] = Part::Late;
+    for (const std::size_t i : late) {
+      if (!waits(ops_[i])) continue;
+      for (const mil::ValuePtr& value : deciding_operands(ops_[i])) {
+        if (part_of(value) == Part::Middle) pass(ops_[i], value);
+      }
+    }
+    // Sizes from the middle would otherwise be data here, and need a cut of their own.
+    for (const mil::ValuePtr& value : given) {
+      if (data.contains(value.get()) || !is_static(value->type.shape) || value->type.rank() > 1)
+        continue;
+      passed_.insert(value.get());
+      deciding_.insert(value.get());
+    }
+  }
+
   /// The slot in which the stage of `part` leaves `value`.
   std::size_t slot_for(const mil::ValuePtr& value, Part part) {
     auto& given = given_[static_cast<std::size_t>(part)];
@@ -291,7 +357,8 @@ class Cutter {
   void add_input(Stage& stage, Part part, const mil::ValuePtr& value,
                  std::set<std::string>& names) {
     mil::Function& function = stage.function;
-    const bool decides = part == Part::Middle && passed_.contains(value.get());
+    const bool decides =
+        (part == Part::Middle || part == Part::Late) && passed_.contains(value.get());
     // Only a stage can hand a parameter's present value on.
     if (is_input(value) && !(decides && parameter(value))) {
       stage.inputs.push_back(slots_.at(value.get()));
@@ -352,19 +419,25 @@ class Cutter {
   std::vector<std::pair<mil::ValuePtr, mil::ValuePtr>> counted_;  ///< Of each `non_zero`.
   ValueSet passed_;  ///< All that decides or is counted.
   std::size_t varies_with_data_ = 0;
-  std::array<std::vector<Port>, 4> given_;  ///< By each part.
+  const mil::Op* first_late_ = nullptr;
+  std::array<std::vector<Port>, 5> given_;  ///< By each part.
   Stages cut_;
 };
 
 }  // namespace
 
-Specialization Stage::fixed_by(const std::function<mil::ConstantPtr(std::size_t)>& slot) const {
+Specialization Stage::fixed_by(const std::function<Shape(std::size_t)>& shape_in,
+                               const std::function<mil::ConstantPtr(std::size_t)>& slot) const {
   Specialization fixed;
+  for (std::size_t param = 0; param < inputs.size(); ++param) {
+    if (!is_static(function.body.params[param]->type.shape))
+      fixed.shapes[function.inputs[param].name] = shape_in(inputs[param]);
+  }
   for (const std::size_t param : deciding) {
     const mil::Type& type = function.body.params[param]->type;
     mil::ConstantPtr value = slot(inputs[param]);
     if (value->type.dtype != type.dtype)
-      value = mil::make_constant(type.dtype, type.shape, value->floats());
+      value = mil::make_constant(type.dtype, value->type.shape, value->floats());
     fixed.values[function.inputs[param].name] = std::move(value);
   }
   for (const auto& [mask, result] : counted) {

@@ -35,12 +35,14 @@ struct Stage {
 
   bool is_free() const { return !cause.empty(); }
 
-  /// What gives a free stage its shapes, from the content of each slot that it asks for.
-  Specialization fixed_by(const std::function<mil::ConstantPtr(std::size_t)>& slot) const;
+  /// What gives a free stage its shapes, from the shape or the content of each slot that it asks
+  /// for.
+  Specialization fixed_by(const std::function<Shape(std::size_t)>& shape_in,
+                          const std::function<mil::ConstantPtr(std::size_t)>& slot) const;
 };
 
 struct Stages {
-  std::vector<Stage> stages = {};  ///< In order. One of them is free.
+  std::vector<Stage> stages = {};  ///< In order. One or two of them are free.
   std::size_t slots = 0;
   std::vector<std::size_t> results = {};  ///< The slot of each of the function's.
 };

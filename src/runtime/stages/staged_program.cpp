@@ -94,11 +94,12 @@ std::shared_ptr<const StagedProgram> StageLoader::load_stages(transforms::Stages
 }
 
 std::shared_ptr<SpecializedProgram> StageLoader::find(
-    const std::shared_ptr<const StagedProgram>& owner, const transforms::Specialization& fixed) {
+    const std::shared_ptr<const StagedProgram>& owner, std::size_t stage,
+    const transforms::Specialization& fixed) {
   const BriefLock lock;
   const auto found = std::ranges::find_if(variants_, [&](const Variant& variant) {
     return !variant.owner.owner_before(owner) && !owner.owner_before(variant.owner) &&
-           variant.specialized->fixed == fixed;
+           variant.stage == stage && variant.specialized->fixed == fixed;
   });
   if (found == variants_.end()) return nullptr;
   std::rotate(found, found + 1, variants_.end());
@@ -135,9 +136,9 @@ void StageLoader::drop_oldest(bool on_engine, std::size_t kept) {
 std::shared_ptr<SpecializedProgram> StageLoader::variant(
     const std::shared_ptr<const StagedProgram>& program, std::size_t stage,
     transforms::Specialization fixed) {
-  if (std::shared_ptr<SpecializedProgram> found = find(program, fixed)) return found;
+  if (std::shared_ptr<SpecializedProgram> found = find(program, stage, fixed)) return found;
   const std::lock_guard slow_lock(mutex_);
-  if (std::shared_ptr<SpecializedProgram> found = find(program, fixed)) return found;
+  if (std::shared_ptr<SpecializedProgram> found = find(program, stage, fixed)) return found;
 
   drop_idle_requests();
   const Stopwatch watch;
@@ -168,7 +169,7 @@ std::shared_ptr<SpecializedProgram> StageLoader::variant(
     core_->mailbox.post(std::move(warning), WarningKind::General);
   {
     const BriefLock lock;
-    variants_.push_back({program, loaded, cpu_reason.empty()});
+    variants_.push_back({program, stage, loaded, cpu_reason.empty()});
   }
   // Only now, so that the new one could share the weights of the old.
   drop_oldest(false, kMaxCpuVariants);

@@ -15,8 +15,8 @@ namespace aneext::runtime {
 struct StagedProgram {
   transforms::Stages cut;
   StagePath path = {};
-  std::string cpu_reason = {};  ///< Why its free stage is not for the engine; empty if it is.
-  std::vector<std::shared_ptr<SpecializedProgram>> loaded = {};  ///< Null for the free stage.
+  std::string cpu_reason = {};  ///< Why its free stages are not for the engine, if they are not.
+  std::vector<std::shared_ptr<SpecializedProgram>> loaded = {};  ///< Null for a free stage.
 };
 
 /// Loads the functions of one program, cutting those that need it. It keeps the *variants* of free
@@ -48,6 +48,7 @@ class StageLoader {
  private:
   struct Variant {
     std::weak_ptr<const StagedProgram> owner;
+    std::size_t stage = 0;
     std::shared_ptr<SpecializedProgram> specialized;
     bool on_engine = false;
   };
@@ -60,6 +61,7 @@ class StageLoader {
                                                    const ProgramOptions& options,
                                                    LoadReport& report);
   std::shared_ptr<SpecializedProgram> find(const std::shared_ptr<const StagedProgram>& owner,
+                                           std::size_t stage,
                                            const transforms::Specialization& fixed);
   std::size_t count_engine_variants();
   void drop_idle_requests();

@@ -8,7 +8,7 @@ namespace aneext::runtime {
 
 void require_declared_shape(const backends::View& view, const Shape& shape,
                             const std::string& name) {
-  if (view.layout.shape == shape) return;
+  if (shapes_compatible(shape, view.layout.shape)) return;
   fail<InputError>("the model declares ", quote(name), " to have the shape ", shape,
                    ", but these inputs give it ", view.layout.shape);
 }
@@ -27,6 +27,7 @@ Views StagedRun::run(const std::shared_ptr<SpecializedProgram>& program,
 Views StagedRun::run_stages(const std::shared_ptr<const StagedProgram>& program, Views& arguments) {
   Views slots = arguments;
   slots.resize(program->cut.slots);
+  const auto shape_in = [&](std::size_t slot) { return slots[slot]->layout.shape; };
   const auto content = [&](std::size_t slot) {
     return constant_of(dense_copy(array_of(*slots[slot]), slots[slot]->layout.dtype, "value", ""));
   };
@@ -39,7 +40,7 @@ Views StagedRun::run_stages(const std::shared_ptr<const StagedProgram>& program,
         branches += content(stage.inputs[param])->data.text();
     }
     const Views results =
-        run(stage.is_free() ? loader_.variant(program, index, stage.fixed_by(content))
+        run(stage.is_free() ? loader_.variant(program, index, stage.fixed_by(shape_in, content))
                             : program->loaded[index],
             stage.function, given);
     for (std::size_t i = 0; i < given.size(); ++i) slots[stage.inputs[i]] = given[i];

@@ -22,7 +22,10 @@ compiler::Constants walk_stages(compiler::Sample& whole, const transforms::CutOp
     if (stage.is_free()) {
       transforms::ConstantPool pool(backends::evaluate);
       part.function = transforms::specialize(
-          stage.function, stage.fixed_by([&](std::size_t slot) { return slots[slot]; }), pool);
+          stage.function,
+          stage.fixed_by([&](std::size_t slot) { return slots[slot]->type.shape; },
+                         [&](std::size_t slot) { return slots[slot]; }),
+          pool);
       results = walk_stages(part, {options.for_engine && reason.empty(), options.allow_cpu}, visit,
                             reason);
     } else {

@@ -1,5 +1,6 @@
 """Programs whose shapes depend on values. Expected values are NumPy's or ONNX Runtime's."""
 
+import functools
 import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -406,6 +407,12 @@ def test_a_setting_gets_a_few_programs_on_the_engine(double, strict):
 
 
 STEPS = {
+    "thrice": (
+        lambda g, x, _: functools.reduce(
+            lambda y, i: rows_where(g, y, y[:, i] > -0.9), range(3), x
+        ),
+        lambda x, _: x[(x > -0.9).all(1)],
+    ),
     "positive": (lambda g, x, first: rows_where(g, x, x[:, 0] > 0), lambda x, _: x[x[:, 0] > 0]),
     "layer": (lambda g, x, first: x @ W[:3, :3] * 8, lambda x, _: x @ W[:3, :3] * 8),
     "twice": (lambda g, x, first: g.concat([x, -x], 0), lambda x, _: np.concatenate([x, -x])),
@@ -423,7 +430,7 @@ STEPS = {
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=7), st.booleans())
+@given(st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=9), st.booleans())
 def test_any_mix_of_fixed_and_free_ops(steps, emulated):
     g = aneext.Graph()
     first = value = g.input("x", (5, 3))
