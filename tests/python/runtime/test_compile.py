@@ -80,7 +80,9 @@ def test_wrong_options(options, message):
 
 
 def test_wrong_sources(tmp_path):
-    with pytest.raises(aneext.InputError, match="MIL text, a path or a Graph, not int"):
+    with pytest.raises(
+        aneext.InputError, match="MIL text, a path, a Graph or a PyTorch model, not int"
+    ):
         aneext.compile(3)
     with pytest.raises(aneext.CompileError, match=r"absent\.mil"):
         aneext.compile(tmp_path / "absent.mil")
