@@ -148,4 +148,8 @@ std::unique_ptr<backends::Binding> bind_copy(View from, View to, std::string wha
   return std::make_unique<CopyBinding>(std::move(from), std::move(to), std::move(what), overflow);
 }
 
+mil::ConstantPtr copied(const backends::View& view) {
+  return constant_of(dense_copy(array_of(view), view.layout.dtype, "tensor", ""));
+}
+
 }  // namespace aneext::runtime

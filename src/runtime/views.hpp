@@ -42,6 +42,9 @@ bool fits_inside(Dims inner, Dims outer);
 backends::View dense_copy(const ArrayRef& from, DType dtype, const char* role,
                           const std::string& name);
 
+/// A dense copy of the present content.
+mil::ConstantPtr copied(const backends::View& view);
+
 /// The highest and the lowest element of a tensor; either may be 0 if it has none on that side.
 struct Extremes {
   float high = 0;  ///< NaN or infinite if an element is NaN.

@@ -15,7 +15,7 @@ namespace aneext::compiler {
 namespace {
 
 constexpr std::size_t kMaxSlices = 64;
-constexpr std::int64_t kMaxOneHot = 1 << 22;
+constexpr std::int64_t kMaxPickingMatrix = 1 << 22;
 
 mil::ConstantPtr constant_indices(Lowering& engine, const Op& op) {
   const ValuePtr& indices = op.input("indices");
@@ -37,7 +37,7 @@ Shape resolved(Shape indices, const Op& op, std::int64_t length) {
 }
 
 void require_small_product(std::int64_t weights) {
-  if (weights > kMaxOneHot)
+  if (weights > kMaxPickingMatrix)
     refuse(Rule::Gather, "the engine has no gather, and this one is too large for a product");
 }
 

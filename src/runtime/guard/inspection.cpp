@@ -16,10 +16,6 @@ namespace {
 // Where the results are choices or random, the error of the values before them is not known.
 constexpr double kAssumedError = 0.005;
 
-mil::ConstantPtr copied(const backends::View& view) {
-  return constant_of(dense_copy(array_of(view), view.layout.dtype, "tensor", ""));
-}
-
 std::string describe_stray(const mil::Function& function, const compiler::Plan& plan,
                            std::size_t index, double error, const mil::Constant& expected) {
   const std::size_t outputs = plan.outputs.size();

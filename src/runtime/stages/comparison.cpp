@@ -118,6 +118,7 @@ Comparison compare_with_fp32(compiler::Sample whole, const StagedRecord& record,
     return comparison;
   }
   std::vector<std::string> names;
+  names.reserve(whole.function.outputs.size());
   for (const std::string& name : whole.function.outputs) names.push_back("output " + quote(name));
   for (std::size_t i = 0; i < whole.arguments.size(); ++i) {
     if (!whole.function.body.params[i]->type.is_state()) continue;

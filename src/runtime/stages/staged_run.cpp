@@ -28,9 +28,7 @@ Views StagedRun::run_stages(const std::shared_ptr<const StagedProgram>& program,
   Views slots = arguments;
   slots.resize(program->cut.slots);
   const auto shape_in = [&](std::size_t slot) { return slots[slot]->layout.shape; };
-  const auto content = [&](std::size_t slot) {
-    return constant_of(dense_copy(array_of(*slots[slot]), slots[slot]->layout.dtype, "value", ""));
-  };
+  const auto content = [&](std::size_t slot) { return copied(*slots[slot]); };
   for (std::size_t index = 0; index < program->loaded.size(); ++index) {
     const transforms::Stage& stage = program->cut.stages[index];
     Views given;

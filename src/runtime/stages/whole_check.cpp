@@ -14,10 +14,6 @@ namespace {
 // Of runs that show little: with a blank result, or with shapes that a near tie has changed.
 constexpr int kAttempts = 4;
 
-mil::ConstantPtr copied(const backends::View& view) {
-  return constant_of(dense_copy(array_of(view), view.layout.dtype, "tensor", ""));
-}
-
 bool is_blank(const backends::View* view) {
   return view == nullptr || element_count(view->layout.shape) == 0 ||
          extremes_of(*view, 0x1p-126F).is_zero();
