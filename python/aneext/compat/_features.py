@@ -65,10 +65,11 @@ def classify(classifier: Classifier, scores: NDArray[Any]) -> dict[str, Any]:
         )
     if np.isnan(scores).any():
         raise Error("the classifier's scores hold NaN, so no label is the best")
-    return {
-        classifier.label_output: labels[scores.argmax()],
-        classifier.scores_output: dict(zip(labels, scores.ravel().tolist(), strict=True)),
-    }
+    by_label: dict[Any, float] = {}
+    # ImageNet has two classes named "crane".
+    for label, score in zip(labels, scores.ravel().tolist(), strict=True):
+        by_label[label] = max(score, by_label.get(label, score))
+    return {classifier.label_output: labels[scores.argmax()], classifier.scores_output: by_label}
 
 
 def _default(feature: Message, spec: TensorSpec) -> NDArray[Any]:

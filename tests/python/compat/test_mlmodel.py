@@ -128,6 +128,14 @@ def test_integer_labels_at_the_end_of_a_pipeline(ct, mb, convert, tmp_path):
         model.predict({"x": X * np.nan})
 
 
+def test_a_label_that_comes_twice_keeps_its_higher_score(ct, mb, convert, tmp_path):
+    config = ct.ClassifierConfig(["crane", "cat", "crane"])
+    spec = convert(lambda x: mb.relu(x=x), [mb.TensorSpec((1, 3))], classifier_config=config)
+    ct.models.MLModel(spec, skip_model_load=True).save(path := str(tmp_path / "twice.mlpackage"))
+    result = MLModel(path, device="cpu").predict({"x": [[0.75, 0.5, 0.25]]})
+    assert result["classLabel_probs"] == {"crane": 0.75, "cat": 0.5}
+
+
 def test_descriptions_are_those_of_coremltools(ct, classifier, accumulator):
     for path in (classifier, *accumulator.values()):
         ours, theirs = (c(path, skip_model_load=True) for c in (MLModel, ct.models.MLModel))
