@@ -163,7 +163,8 @@ class Soak {
 TEST_CASE_FIXTURE(Rig, "a soak with 1% faults and 1% overflows loses nothing, and leaks nothing" *
                            needs_double()) {
   const std::int64_t size = soak_size();
-  set_engine_depth("127");
+  // The peak is of all programs, and a new plan's probes run beside the old one's requests.
+  set_engine_depth("120");
   Soak soak(size);
   DOUBLE(set)("late_seconds", 0.0002);
   std::uint64_t seed = 0;
@@ -174,6 +175,7 @@ TEST_CASE_FIXTURE(Rig, "a soak with 1% faults and 1% overflows loses nothing, an
 
   soak.run_until(size / 20);
   soak.settle();
+  soak.change_engine_depth("127");
   soak.run_until(size / 10);
   const auto heap = heap_in_use();
   const auto objects = DOUBLE(count)("objects");
