@@ -16,7 +16,7 @@ PACKAGE = "aneext"
 LAYERS = [
     *["_errors", "_core", "_devices", "_profile", "_future", "_event_loop", "_queue"],
     *["graph", "importers", "_source", "_program", "_chain", "_check", "_compress"],
-    *["_dynamo", "compat", "train", "", "cli", "__main__"],
+    *["_dynamo", "compat", "train", "llm", "", "cli", "__main__"],
 ]
 
 
