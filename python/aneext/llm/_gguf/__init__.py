@@ -1,0 +1,1 @@
+"""GGUF files. This imports nothing, so that a cached model loads without the `gguf` package."""
