@@ -44,6 +44,7 @@ MAY_NAME_A_BACKEND = (
     "backends/emulator/",
     "backends/convert.cpp",
     "backends/registry.cpp",
+    "bindings/cache.cpp",
     "bindings/diagnostics.cpp",
 )
 

@@ -20,6 +20,7 @@ void bind_source(py::module_& module);
 void bind_event(py::module_& module);
 void bind_queue(py::module_& module);
 void bind_diagnostics(py::module_& module);
+void bind_cache(py::module_& module);
 void bind_check(py::module_& module);
 
 /// For text that quotes models or paths, which need not be valid UTF-8.

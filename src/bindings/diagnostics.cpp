@@ -1,11 +1,9 @@
-// What `doctor`, `classes`, `cache`, `selftest` and the fit of the estimate need to know. Paths
-// cross as bytes.
+// What `doctor`, `classes`, `selftest` and the fit of the estimate need to know.
 
 #include <pybind11/stl.h>
 
 #include "backends/ane/backend.hpp"
 #include "backends/ane/burst.hpp"
-#include "backends/ane/cache/cache_folder.hpp"
 #include "backends/ane/cache/settings.hpp"
 #include "backends/ane/driver/driver.hpp"
 #include "bindings/bindings.hpp"
@@ -47,15 +45,6 @@ py::dict describe_classes() {
   return classes;
 }
 
-py::list describe_cache(const std::string& root) {
-  py::list rows;
-  for (const ane::CachedProgram& program : ane::list_cache(root)) {
-    rows.append(py::make_tuple(py::bytes(program.folder), program.state, program.bytes,
-                               program.last_used, ane::is_in_use(program.folder)));
-  }
-  return rows;
-}
-
 py::dict describe_burst(const std::string& folder, const std::string& key, const Shape& shape,
                         int requests, int programs, bool chained, bool gated, bool keep) {
   const ane::Burst burst{folder, key, shape, requests, programs, chained, gated, keep};
@@ -83,10 +72,6 @@ void bind_diagnostics(py::module_& module) {
   module.def("engine_status", &describe_engine);
   module.def("selector_checks", &describe_selectors);
   module.def("framework_classes", &describe_classes);
-  module.def("cache_root", [] { return py::bytes(ane::cache_root()); });
-  module.def("cache_limit", &ane::cache_limit);
-  module.def("list_cache", &describe_cache);
-  module.def("trim_cache", &ane::trim_cache);
   module.def("compile_pause", &ane::compile_pause);
   module.def("estimate_terms", &describe_terms);
   module.def("run_burst", &describe_burst, "folder"_a, "key"_a, "shape"_a, py::kw_only(),

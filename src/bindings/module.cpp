@@ -32,6 +32,7 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_event(module);
   bindings::bind_queue(module);
   bindings::bind_diagnostics(module);
+  bindings::bind_cache(module);
   bindings::bind_check(module);
   bindings::refuse_pickling(module);
 }

@@ -5,8 +5,10 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <array>
 #include <cstdint>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -313,6 +315,26 @@ mil::Module parse_ir_module(const std::string& text, const std::string& file, st
   return mil::parse(text, file, &files);
 }
 
+// The members of `mil::Calibration`, in a form that JSON can hold.
+using IrCalibration = std::tuple<std::map<std::string, std::array<double, 5>>,
+                                 std::map<std::string, std::string>, bool>;
+
+IrCalibration get_ir_calibration(const mil::Module& module) {
+  const mil::Calibration calibration = mil::calibration_in(module.function().attributes);
+  IrCalibration fields{{}, calibration.cpu_ops, calibration.is_provisional};
+  for (const auto& [key, range] : calibration.ranges)
+    std::get<0>(fields)[key] = {range.peak, range.typical, range.least, range.terms,
+                                range.lowest_peak};
+  return fields;
+}
+
+void set_ir_calibration(mil::Module& module, const IrCalibration& fields) {
+  mil::Calibration calibration{{}, std::get<1>(fields), std::get<2>(fields)};
+  for (const auto& [key, range] : std::get<0>(fields))
+    calibration.ranges[key] = {range[0], range[1], range[2], range[3], range[4]};
+  mil::set_calibration(module.functions.at(0).attributes, calibration);
+}
+
 void bind_ir_module(py::module_& module) {
   py::class_<mil::Module, std::shared_ptr<mil::Module>>(module, "Module")
       .def(py::init(&module_of_block))
@@ -327,6 +349,7 @@ void bind_ir_module(py::module_& module) {
              return py::make_tuple(function.buckets, !calibration.ranges.empty(),
                                    !calibration.cpu_ops.empty());
            })
+      .def_property("calibration", &get_ir_calibration, &set_ir_calibration)
       .def("rename", &name_ports)
       .def("forget_lines",
            [](mil::Module& self) {

@@ -33,6 +33,7 @@ class CacheEntry {
   /// Waits for any other thread or process that is building this entry.
   FileLock lock_for_building() const;
 
+  const std::string& folder() const { return folder_; }
   std::string model_folder() const;
 
   /// Whether the model's folder holds these files, byte for byte.

@@ -33,6 +33,7 @@ bool is_entry_name(std::string_view name) {
 std::string state_of(const std::string& folder) {
   if (!is_complete(folder)) return "incomplete";
   if (has_note(folder, kRefusedNote)) return "refused";
+  if (has_note(folder, kWeightsNote)) return "weights";
   return has_note(folder, kVerifiedNote) ? "verified" : "loaded";
 }
 
@@ -59,7 +60,8 @@ std::string entry_folder(const std::string& root, std::string_view key) {
 
 bool is_complete(const std::string& folder) {
   return !folder.ends_with(kRemovedSuffix) &&
-         (has_note(folder, kLoadedNote) || has_note(folder, kRefusedNote));
+         (has_note(folder, kLoadedNote) || has_note(folder, kRefusedNote) ||
+          has_note(folder, kWeightsNote));
 }
 
 std::uint64_t folder_bytes(const std::string& folder) {

@@ -14,6 +14,8 @@
 //   refused.txt   the error, if it failed
 //   verdict.txt   that error again, with the ops that caused it, under a version and a checksum
 //   verified.txt  the aneext version and the wiring that passed `verify`
+// An entry of `aneext.llm` has the two locks, converted weights, and last of all their
+// weights.json.
 namespace aneext::backends::ane {
 
 inline constexpr std::string_view kUseLock = "use.lock";
@@ -22,17 +24,18 @@ inline constexpr std::string_view kLoadedNote = "loaded.txt";
 inline constexpr std::string_view kRefusedNote = "refused.txt";
 inline constexpr std::string_view kVerdictNote = "verdict.txt";
 inline constexpr std::string_view kVerifiedNote = "verified.txt";
+inline constexpr std::string_view kWeightsNote = "weights.json";
 
 struct CachedProgram {
   std::string folder;
-  std::string state;  ///< "verified", "loaded", "refused" or "incomplete".
+  std::string state;  ///< "verified", "loaded", "refused", "weights" or "incomplete".
   std::uint64_t bytes = 0;
   std::int64_t last_used = 0;  ///< In nanoseconds since 1970.
 };
 
 std::string entry_folder(const std::string& root, std::string_view key);
 
-/// Whether the entry has a note of how its compile ended, which one left by a killed process lacks.
+/// Whether the entry has a note of how its build ended, which one left by a killed process lacks.
 bool is_complete(const std::string& folder);
 
 std::uint64_t folder_bytes(const std::string& folder);
