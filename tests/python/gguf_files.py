@@ -215,6 +215,7 @@ def tokenizer_entries(folder, vocabulary):
     writer.add_tokenizer_pre("smollm" if splits_digits else "gpt-2")
     writer.add_token_list(tokens)
     writer.add_token_types([int(kind) for kind in kinds])
+    writer.add_add_space_prefix(False)
     writer.add_add_bos_token(False)  # Unless the folder says otherwise.
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
     return {key: x.value for key, x in writer.kv_data[0].items() if key.startswith("tokenizer.")}
