@@ -154,7 +154,7 @@ def _unpaired(weight: Weight, depth: int) -> Weight:
         half, pair = np.divmod(feature, depth // 2)
         order = head * depth + 2 * pair + half
         if not isinstance(rows, Blocks):
-            return rows.take(order, 0)
+            return np.asarray(rows[order])
         offsets = None if rows.offsets is None else rows.offsets[order]
         return Blocks(rows.dtype, rows.levels[order], rows.scales[order], offsets)
 
