@@ -1,0 +1,146 @@
+"""The tokenizer, chat template and end tokens of a Hugging Face folder."""
+
+from __future__ import annotations
+
+import json
+import re
+import reprlib
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .._errors import CompileError
+from ._checkpoint import TextFormat
+
+FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "generation_config.json",
+    "config.json",
+)
+
+_ADDED_TOKENS = re.compile(r'"added_tokens"\s*:\s*(?=\[)')
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(_read(path))
+    except (ValueError, RecursionError) as error:
+        _refuse(path, f"it is not valid JSON: {error}")
+    if not isinstance(value, dict):
+        _refuse(path, "it does not hold a JSON object")
+    return value
+
+
+def read_text_format(folder: Path) -> TextFormat:
+    settings = _optional(folder / "tokenizer_config.json")
+    special_tokens = _special_tokens(folder, settings)
+    template = _template(folder, settings)
+    ends = _stated_ends(folder / "generation_config.json") | _stated_ends(folder / "config.json")
+    if not (folder / "tokenizer.json").exists():
+        problem = f"there is no 'tokenizer.json' in {str(folder)!r}, so only token ids can be used"
+        return TextFormat("", template, special_tokens, sorted(ends), problem)
+    tokenizer, ids = _tokenizer(folder, settings)
+    if (eos := special_tokens.get("eos_token")) is not None:
+        if eos not in ids:
+            ids = _vocabulary(folder / "tokenizer.json")
+        if eos in ids:
+            ends.add(ids[eos])
+    return TextFormat(tokenizer, template, special_tokens, sorted(ends))
+
+
+def _tokenizer(folder: Path, settings: dict[str, Any]) -> tuple[str, dict[str, int]]:
+    """The JSON with the added tokens of `settings` in it, and the ids of all added tokens."""
+    path = folder / "tokenizer.json"
+    text = _read(path)
+    # Only this list is decoded, since all of a large vocabulary would take most of a second.
+    if (match := _ADDED_TOKENS.search(text)) is None:
+        return text, {}
+    try:
+        listed, end = json.JSONDecoder().raw_decode(text, match.end())
+        added = {token["id"]: token for token in listed}
+        ids = {token["content"]: token["id"] for token in listed}
+    except (ValueError, RecursionError, TypeError, KeyError):
+        _refuse(path, "its 'added_tokens' are damaged")
+    try:
+        for key, token in (settings.get("added_tokens_decoder") or {}).items():
+            flags = {flag: bool(token.get(flag)) for flag in _FLAGS}
+            added[int(key)] = {"id": int(key), "content": token["content"], **flags}
+            ids[token["content"]] = int(key)
+        merged = [added[index] for index in sorted(added)]
+    except (ValueError, TypeError, KeyError, AttributeError):
+        _refuse(folder / "tokenizer_config.json", "its 'added_tokens_decoder' is damaged")
+    if merged != listed:
+        text = text[: match.end()] + json.dumps(merged) + text[end:]
+    return text, ids
+
+
+def _vocabulary(path: Path) -> dict[str, int]:
+    model = read_json(path).get("model")
+    vocabulary = model.get("vocab") if isinstance(model, dict) else None
+    return vocabulary if isinstance(vocabulary, dict) else {}
+
+
+def _special_tokens(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
+    older = _optional(folder / "special_tokens_map.json")
+    # As in transformers, the older file wins only over settings of its own age.
+    entries = older | settings if "added_tokens_decoder" in settings else settings | older
+    if isinstance(extra := entries.get("extra_special_tokens"), dict):
+        entries |= extra
+    tokens = {}
+    for name, entry in entries.items():
+        text = entry.get("content") if isinstance(entry, dict) else entry
+        if name.endswith("_token") and isinstance(text, str):
+            tokens[name] = text
+    return tokens
+
+
+def _template(folder: Path, settings: dict[str, Any]) -> str:
+    if (path := folder / "chat_template.jinja").exists():
+        return _read(path)
+    path, template = folder / "tokenizer_config.json", settings.get("chat_template")
+    if not template:
+        path = folder / "chat_template.json"
+        template = _optional(path).get("chat_template") or ""
+    if isinstance(template, list) and all(isinstance(entry, dict) for entry in template):
+        template = next((t.get("template") for t in template if t.get("name") == "default"), "")
+    elif isinstance(template, dict):
+        template = template.get("default", "")
+    if not isinstance(template, str):
+        _refuse(path, "its 'chat_template' is not text")
+    return template
+
+
+def _stated_ends(path: Path) -> set[int]:
+    config = _optional(path)
+    ends: set[int] = set()
+    for section in (config, config.get("text_config")):
+        if isinstance(section, dict) and (stated := section.get("eos_token_id")) is not None:
+            ids = stated if isinstance(stated, list) else [stated]
+            if not all(type(index) is int for index in ids):
+                _refuse(path, f"its 'eos_token_id', {reprlib.repr(stated)}, is not a token id")
+            ends.update(index for index in ids if index >= 0)  # Some write -1 for none.
+    return ends
+
+
+def _optional(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.exists() else {}
+
+
+def _read(path: Path) -> str:
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        _refuse(path, error.strerror or str(error))
+    except UnicodeDecodeError:
+        _refuse(path, "it is not UTF-8 text")
+    if text.startswith("version https://git-lfs"):
+        _refuse(path, "it is a Git LFS pointer; `git lfs pull` fetches the file")
+    return text
+
+
+def _refuse(path: Path, cause: str) -> NoReturn:
+    raise CompileError(f"cannot read {str(path)!r}: {cause}") from None
