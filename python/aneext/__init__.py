@@ -17,7 +17,7 @@ from ._errors import (
 from ._program import Program, TensorSpec, compile
 
 if TYPE_CHECKING:
-    from . import compat, train
+    from . import compat, llm, train
     from ._chain import chain
     from ._check import check
     from ._compress import compress
@@ -55,12 +55,13 @@ __all__ = [
     "compress",
     "devices",
     "is_available",
+    "llm",
     "train",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("compat", "train"):
+    if name in ("compat", "llm", "train"):
         return importlib.import_module(f".{name}", __name__)
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core import Module
 from .._errors import InputError
 from .._program import Program
+from .._progress import tracked
 from .._source import Samples, SourceLike, read_with_samples
 from ..graph._builder import Builder
 from ..graph._graph import Graph, to_graph
@@ -23,8 +22,6 @@ from .trials import Trials
 from .weights import Weight, Weights, constant_bytes
 
 __all__ = ["compress"]
-
-_Item = TypeVar("_Item")
 
 _FINER = {"int4": "int8", "palette4": "int8", "int8": "float16"}
 # Errors of the outputs that are worth no bytes. The engine would round fp32 weights in any case.
@@ -85,7 +82,7 @@ def compress_module(module: Module, method: str, samples: Samples | None) -> tup
     trials = None if samples is None else Trials(model, samples)
     forms: dict[Weight, Form] = {}
     refused: dict[str, list[str]] = {}
-    with _progress(weights.all, "Compressing") as each:
+    with tracked(weights.all, "Compressing") as each:
         for weight in each:
             form = _smaller_form(weights, weight, method)
             if isinstance(form, Form):
@@ -135,7 +132,7 @@ def _most_sensitive(
     """Up to a tenth of the weights: those with a far larger share of the error than of the size."""
     if not forms or trials.error_of(with_forms(model, weights, forms)) < _NEGLIGIBLE[method]:
         return []
-    with _progress(list(forms), "Measuring each layer") as each:
+    with tracked(list(forms), "Measuring each layer") as each:
         # The errors are about independent, so their squares add up.
         harm = {w: trials.error_of(with_forms(model, weights, {w: forms[w]})) ** 2 for w in each}
     total_harm, total_size = sum(harm.values()), sum(weight.size for weight in forms)
@@ -154,16 +151,3 @@ def _size(model: Builder) -> int:
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
-@contextlib.contextmanager
-def _progress(items: Sequence[_Item], description: str) -> Iterator[Iterable[_Item]]:
-    """The items, with a bar on a terminal."""
-    if sys.stderr is None or not sys.stderr.isatty():
-        yield items
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        yield bar.track(items, description=description)

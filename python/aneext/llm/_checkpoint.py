@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -25,7 +26,14 @@ class Weight(NamedTuple):
     name: str  # The file's own, for messages.
     shape: tuple[int, ...]
     read: Callable[[int, int], Array | Blocks]
-    """Rows `first` up to `end`. Always the same kind: fp16, fp32, or blocks of one dtype and size."""
+    """Rows `first` up to `end`, always of one kind: fp16, fp32, or blocks of one dtype and size."""
+
+    def slabs(self) -> list[tuple[int, int]]:
+        """Ranges of rows of about a million elements, in whole groups of a palette."""
+        step = max((1 << 20) // (16 * math.prod(self.shape[1:])), 1) * 16
+        return [
+            (first, min(first + step, self.shape[0])) for first in range(0, self.shape[0], step)
+        ]
 
     def rows(self, first: int, count: int) -> Weight:
         """One of the parts of a fused matrix."""

@@ -25,14 +25,23 @@ class Settings:
         """Whether it is there and not yet taken, even as null."""
         return name in self._left
 
+    def is_set(self, name: str) -> bool:
+        return self._left.get(name) is not None
+
+    def fill(self, defaults: Mapping[str, Any]) -> None:
+        """For the settings that are absent. One that is null stays so."""
+        self._left = {**defaults, **self._left}
+
     def take(self, name: str, default: Any = None) -> Any:
         value = self._left.pop(name, None)
         return default if value is None else value
 
-    def size(self, name: str, default: int | None = None, most: int = MAX_SIZE) -> int:
+    def size(
+        self, name: str, default: int | None = None, most: int = MAX_SIZE, least: int = 1
+    ) -> int:
         value = self._require(name, default)
-        if type(value) is not int or not 0 < value <= most:
-            self.reject(name, value, f"a whole number from 1 to {most}")
+        if type(value) is not int or not least <= value <= most:
+            self.reject(name, value, f"a whole number from {least} to {most}")
         return value
 
     def number(self, name: str, default: float | None = None) -> float:
