@@ -36,7 +36,7 @@ def measure(library: str, model: Path, feed: peers.Feed, threads: int) -> Footpr
         return Footprint(*json.loads(subprocess.check_output(command)))
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # Linux's ru_maxrss starts at the parent's.
@@ -46,13 +46,13 @@ def _peak_bytes() -> int:
 def _measure_here(library: str, model: str, inputs: str, threads: str) -> Footprint:
     feed = dict(np.load(inputs))
     importlib.import_module(library)
-    idle = _peak_bytes()
+    idle = peak_bytes()
     start = time.perf_counter()
     run = LOADERS[library](Path(model), int(threads))
     loaded = time.perf_counter()
     run(feed)
     run(feed)
-    return Footprint(loaded - start, idle, _peak_bytes())
+    return Footprint(loaded - start, idle, peak_bytes())
 
 
 if __name__ == "__main__":

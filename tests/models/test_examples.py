@@ -1,8 +1,8 @@
 """The examples that load a model by its name give PyTorch's answers."""
 
+import functools
 import importlib.util
 import io
-import itertools
 import sys
 from pathlib import Path
 
@@ -11,7 +11,6 @@ import pytest
 import recipes
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
 
 import aneext
 
@@ -65,50 +64,15 @@ def test_classification(run, tmp_path):
         assert float(share[:-1]) / 100 == pytest.approx(float(logits.softmax(0).max()), abs=0.01)
 
 
-def test_generation_gives_pytorchs_32_greedy_tokens(run):
+def test_generation_gives_the_greedy_answer_of_transformers(monkeypatch, capsys):
     script = example("generate_text")
-    model = transformers.AutoModelForCausalLM.from_pretrained(script.MODEL).float()
-    generator = script.Generator(device="cpu")
-    for name, state in generator.prefill.states.items():
-        assert np.shares_memory(np.asarray(state), np.asarray(generator.decode.states[name]))
-    # The first needs two chunks, and leaves a cache that the second must not see.
-    for question in (f"Continue this story: {recipes.TEXT}", "Why is the sky blue?"):
-        prompt = generator.tokenizer.encode(script.CHAT.format(question)).ids
-        expected = model.generate(torch.tensor([prompt]), max_new_tokens=32, do_sample=False)
-        tokens = list(itertools.islice(generator.continuation(prompt), 32))
-        assert len(tokens) == 32
-        assert tokens == expected[0, len(prompt) :].tolist()
-    assert run(script) == generator.tokenizer.decode(tokens) + "\n"
-
-
-def test_generation_is_one_engine_segment_after_the_lookups():
-    script = example("generate_text")
-    config = {"num_attention_heads": 9, "num_key_value_heads": 3, "hidden_size": 576}
-    config |= {"num_hidden_layers": 2, "rope_theta": 1e5, "rms_norm_eps": 1e-5}
-    weights = script.load_weights(hf_hub_download(script.MODEL, "model.safetensors"))
-    program = aneext.compile(script.build_decoder(config, weights), device="ane", allow_cpu=True)
-    for length in (script.CHUNK, 1):
-        fixed = program.specialize({"tokens": (length,), "positions": (length,)})
-        assert [segment.device for segment in fixed.placement] == ["cpu", "ane"]
-
-
-def test_the_engine_fills_the_cache_as_the_cpu_does():
-    script = example("generate_text")
-    config = {"num_attention_heads": 9, "num_key_value_heads": 3, "hidden_size": 576}
-    config |= {"num_hidden_layers": 2, "rope_theta": 1e5, "rms_norm_eps": 1e-5}
-    weights = script.load_weights(hf_hub_download(script.MODEL, "model.safetensors"))
-    graph = script.build_decoder(config, weights)
-    shapes = dict.fromkeys(("tokens", "positions"), (script.CHUNK,))
-    caches = []
-    for device in ("ane", "cpu"):
-        request = aneext.compile(graph, device=device, allow_cpu=True, shapes=shapes).request()
-        for start in (0, script.CHUNK):
-            request.inputs["positions"][...] = positions = np.arange(script.CHUNK) + start
-            request.inputs["tokens"][...] = positions * 37 + 1000
-            request.run()
-        caches.append(np.array(list(request.states.values()), np.float32))
-    assert caches[1][:, :, : 2 * script.CHUNK].any(axis=-1).all()
-    assert np.linalg.norm(caches[0] - caches[1]) < 0.02 * np.linalg.norm(caches[1])
+    monkeypatch.setattr(sys, "argv", ["example", "What is a fern?"])
+    monkeypatch.setattr(aneext.llm, "load", functools.partial(aneext.llm.load, device="cpu"))
+    script.main()
+    pipeline = transformers.pipeline("text-generation", script.MODEL, dtype=torch.float32)
+    chat = [{"role": "user", "content": "What is a fern?"}]
+    (expected,) = pipeline(chat, max_new_tokens=64, do_sample=False)
+    assert capsys.readouterr().out == expected["generated_text"][-1]["content"] + "\n"
 
 
 def feed_standard_input(monkeypatch, data):

@@ -39,7 +39,7 @@ _FORMS = {
 }
 
 
-def _cached(name, piece, file, write):
+def cached(name, piece, file, write):
     """A piece appears whole or not at all, and only one process makes it."""
     folder = CACHE / name / piece
     if not folder.exists():
@@ -65,16 +65,16 @@ def mlpackage(name):
         else:
             convert.write_mlpackage(name, path)
 
-    return _cached(name, "mlpackage", "model.mlpackage", write)
+    return cached(name, "mlpackage", "model.mlpackage", write)
 
 
 def onnx(name):
-    return _cached(name, "onnx", "model.onnx", lambda convert, path: convert.write_onnx(name, path))
+    return cached(name, "onnx", "model.onnx", lambda convert, path: convert.write_onnx(name, path))
 
 
 def traced_onnx(name):
     """From PyTorch's older exporter, with a free batch."""
-    return _cached(
+    return cached(
         name, "traced", "model.onnx", lambda convert, path: convert.write_traced_onnx(name, path)
     )
 
@@ -82,13 +82,13 @@ def traced_onnx(name):
 def inputs(name):
     """Arrays by input name. Text is padded, and its ids are int64."""
     base = _FORMS[name][0] if name in _FORMS else name
-    path = _cached(base, "inputs", "inputs.npz", lambda convert, to: convert.write_inputs(base, to))
+    path = cached(base, "inputs", "inputs.npz", lambda convert, to: convert.write_inputs(base, to))
     return dict(np.load(path))
 
 
 def varied_inputs(name):
     """A hundred more, as a list of such dicts."""
-    path = _cached(name, "varied", "inputs.npz", lambda convert, to: convert.write_varied(name, to))
+    path = cached(name, "varied", "inputs.npz", lambda convert, to: convert.write_varied(name, to))
     arrays = dict(np.load(path))
     return [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
 
@@ -103,7 +103,7 @@ def expected(name):
         else:
             convert.write_expected(name, path)
 
-    return dict(np.load(_cached(name, "expected", "expected.npz", write)))
+    return dict(np.load(cached(name, "expected", "expected.npz", write)))
 
 
 def answers(prompts):
@@ -113,7 +113,7 @@ def answers(prompts):
         convert.write_answers(prompts, path)
 
     piece = "answers-" + hashlib.sha256(repr(prompts).encode()).hexdigest()[:8]
-    return dict(np.load(_cached("flan-t5-decoder", piece, "answers.npz", write)))
+    return dict(np.load(cached("flan-t5-decoder", piece, "answers.npz", write)))
 
 
 def prepare(name):

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 import transformers
 
+import aneext
+
 VOCABULARY = 384
 WINDOW = 24
 SHORT_LENGTH = 96  # Past this, "phi3-longrope" changes its frequencies.
@@ -96,3 +98,31 @@ def lowest_cosine(found, expected):
     assert found.shape == expected.shape
     a, b = found.astype(np.float64), expected.astype(np.float64)
     return ((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)).min()
+
+
+def greedy_tokens(model, prompt, count):
+    """Up to an end token, which is left out."""
+    settings = {"max_new_tokens": count, "do_sample": False}
+    tokens = model.generate(torch.tensor([prompt]), **settings)[0, len(prompt) :].tolist()
+    return tokens[:-1] if tokens[-1] == model.config.eos_token_id else tokens
+
+
+def forced_logits(loaded, tokens, first):
+    """From one prefill of `first` tokens, and then a step for each of the others."""
+    tokens = np.array(tokens, np.int32)
+    ends = range(first, len(tokens) + 1)
+    return np.array([loaded._session.predict(tokens[:end]).logits.copy() for end in ends])
+
+
+def engine_segments(program):
+    return [s for s in program.placement if s.device == "ane" or "emulat" in s.reason]
+
+
+def assert_engine_answered(loaded):
+    runner = loaded._session.prefill
+    for part in (runner.body, runner.head):
+        assert part.cpu_runs == 0
+        for program in part.loaded:
+            assert 1 <= len(engine_segments(program)) <= 2
+            assert aneext.check(program).engine_share > 0.99
+    assert runner.body.loaded

@@ -17,11 +17,11 @@ from typing import Any, NoReturn
 from .. import _core
 from .._devices import is_available
 from .._errors import DeviceError, Error, InputError, ParseError
-from . import bench, cache, check, classes, config, convert, doctor, inspect, run, selftest
+from . import bench, cache, chat, check, classes, config, convert, doctor, inspect, run, selftest
 from ._model import MODEL_KINDS
 from ._output import Exit, print_error, print_json, without_excerpt
 
-_COMMANDS = [run, bench, check, convert, inspect, doctor, selftest, classes, cache, config]
+_COMMANDS = [run, chat, bench, check, convert, inspect, doctor, selftest, classes, cache, config]
 _BAD_PATHS = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 # The library's advice names options as Python spells them.
 _FLAGS = {"shapes": "--shape", "function": "--function"}

@@ -19,6 +19,8 @@ Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 # Text, or text and its style.
 Cell: TypeAlias = str | tuple[str, str]
 
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
 
 class Exit(enum.IntEnum):
     OK = 0
@@ -39,6 +41,16 @@ def console(*, stderr: bool = False) -> Console:
 
 def print_line(text: str = "", style: str = "") -> None:
     console().print(_printable(text), style=style, soft_wrap=True)
+
+
+def print_note(text: str) -> None:
+    """A remark on stderr."""
+    console(stderr=True).print(_printable(text), style="dim", soft_wrap=True)
+
+
+def print_piece(text: str) -> None:
+    """A part of some prose, at once. Joiners and unusual spaces belong to it, so they stay."""
+    print(_encodable(_CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)), end="", flush=True)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
@@ -104,6 +116,9 @@ def non_negative(text: str) -> float:
 
 def _printable(text: str) -> str:
     """With escapes for control characters, and for whatever stdout cannot encode."""
-    shown = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return _encodable("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text))
+
+
+def _encodable(text: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -72,7 +72,7 @@ class Architecture:
 
         layers = tuple(Layer(**layer) for layer in fields["layers"])
         rotaries = tuple(Rotary(**frozen(rotary)) for rotary in fields["rotaries"])
-        return Architecture(**frozen(fields) | {"layers": layers, "rotaries": rotaries})
+        return Architecture(**frozen(fields | {"layers": layers, "rotaries": rotaries}))
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """By our names. A norm's weight is its whole factor. Without `HEAD`, the head is tied."""

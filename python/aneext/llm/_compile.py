@@ -48,7 +48,7 @@ def start_session(
     prefill = decoding = Runner(body, head, CPU_CHUNK)
     has_surfaces = device != "cpu" and emulate is None and devices()[0].available
     if has_surfaces or emulate is not None:
-        options = {"emulate": emulate} if emulate is not None else {"device": device}
+        options: dict[str, Any] = {"device": device} if has_surfaces else {"emulate": emulate}
         options |= {"allow_cpu": True, "threads": threads}  # Tokens are looked up on the CPU.
         body, head = _for_engine(modules, store, tokenizer, decoding, options)
         engine = "simulated ane" if devices()[0].simulated else "ane"

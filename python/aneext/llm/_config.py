@@ -37,7 +37,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "hidden_activation": "gelu_pytorch_tanh",
         "max_position_embeddings": 131072,
         "rms_norm_eps": 1e-6,
-        "tie_word_embeddings": True,
         "query_pre_attn_scalar": 256,
         "sliding_window": 4096,
         "rope_theta": 1e6,
@@ -79,17 +78,15 @@ class Config:
         if family == "gemma3":  # It also reads images, with weights that text does not need.
             family, settings = "gemma3_text", outer.section("text_config")
             settings.choice("model_type", {family: family}, family)
-            self.is_tied = outer.flag("tie_word_embeddings", True)
-            settings.take("tie_word_embeddings")
-            outer.finish(_HARMLESS + _OF_IMAGES)
-            settings.fill(_DEFAULTS[family] | {"tie_word_embeddings": None})
+            settings.take("tie_word_embeddings")  # The outer one counts.
         else:
             settings = outer
-            settings.fill(_DEFAULTS[family])
-            self.is_tied = settings.flag("tie_word_embeddings")
+        settings.fill(_DEFAULTS[family])
+        self.is_tied = outer.flag("tie_word_embeddings", family == "gemma3_text")
         self.family: str = family
         self.architecture = _architecture(family, settings)
         settings.finish(_HARMLESS)
+        outer.finish(_HARMLESS + _OF_IMAGES)
 
 
 def _architecture(family: str, settings: Settings) -> Architecture:
@@ -100,6 +97,8 @@ def _architecture(family: str, settings: Settings) -> Architecture:
     windows = _windows(family, settings)
     rotaries = _rotaries(family, settings, depth, max_context)
     is_capped = is_gemma and settings.is_set("final_logit_softcapping")
+    if not settings.flag("is_causal", True):
+        settings.refuse("is_causal", False)
     if family == "phi3":  # Phi-4 states these, and at 1 they do nothing.
         for name in ("full_attn_mod", "interpolate_factor"):
             if (value := settings.take(name, 1)) != 1:

@@ -108,7 +108,7 @@ class Model:
         return self._text(prompt, max_tokens, sampler, StopStrings(stop), continues=False)
 
     @overload
-    def generate(  # type: ignore[overload-overlap]
+    def generate(
         self,
         prompt: str,
         max_tokens: int | None = ...,

@@ -53,7 +53,7 @@ class Session:
         logits = self.decoding.run_head(last)[0]
         best = int(logits.argmax())  # The first NaN, if there is one.
         if not abs(logits[best]) < np.inf:
-            self._fail(len(tokens) - 1)
+            self._fail()
         return Prediction(logits, best, len(tokens) - first, runner)
 
     def logits(self, tokens: Array) -> Array:
@@ -61,8 +61,8 @@ class Session:
         done = 0
         for hidden in self._read(tokens, 0, self.prefill):
             rows = self.prefill.run_head(hidden)
-            if not (is_finite := np.isfinite(rows).all(1)).all():
-                self._fail(done + int(is_finite.argmin()))
+            if not np.isfinite(rows).all():
+                self._fail()
             logits[done : done + len(rows)] = rows
             done += len(rows)
         return logits
@@ -91,9 +91,9 @@ class Session:
             self.decoding.body.unbind()
             self.cache.resize(capacity)
 
-    def _fail(self, position: int) -> None:
+    def _fail(self) -> None:
         self.cache.discard()
         raise Error(
-            f"the logits at position {position} are not finite: a key or a value is past "
-            "the range of fp16, or the weights are damaged"
+            "the logits are not finite: a key or a value is past the range of fp16, "
+            "or the weights are damaged"
         )

@@ -1,5 +1,6 @@
 """The commands that the manual shows run, on small files of the names that it uses."""
 
+import io
 import re
 import shlex
 from pathlib import Path
@@ -9,12 +10,19 @@ import pytest
 
 import aneext
 import e5_samples
+from gguf_files import write_gguf
+from language_models import seeded_model
 from mil_text import program
 from onnx_models import parse, save
+from small_tokenizers import write_tokenizer
 
 PAGE = Path(__file__).parents[3] / "docs" / "cli.md"
 # The whole of these takes minutes, and a risky check could restart a Mac.
-SHORTENED = {"bench": ["--quick", "--no-plots"], "selftest": ["--list"]}
+SHORTENED = {
+    "bench": ["--quick", "--no-plots"],
+    "selftest": ["--list"],
+    "chat": ["--max-tokens", "2"],
+}
 
 
 def write_files():
@@ -29,6 +37,10 @@ def write_files():
     save(parse(ports + "{ y = Mul(ids, mask) }"), Path())
     build = mb.program([mb.TensorSpec((1, 128)), mb.TensorSpec((1, 128))])
     ct.convert(build(lambda ids, mask: mb.mul(x=ids, y=mask))).save("model.mlpackage")
+
+    write_gguf(
+        "model.gguf", seeded_model("llama"), "Q8_0", tokenizer_folder=write_tokenizer("text")
+    )
 
     g = aneext.Graph()
     g.output("y", g.linear(g.input("x", (1, 128)), np.eye(128, dtype=np.float32)))
@@ -49,5 +61,6 @@ def test_every_command_succeeds(here, engine, monkeypatch, tmp_path):
     assert lines
     for line in lines:
         name, command, *words = shlex.split(line, comments=True)
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"Hello")))
         code, out, err = here(command, *words, *SHORTENED.get(command, []))
         assert (name, code) == ("aneext", 0), f"{line}\n{out}{err}"

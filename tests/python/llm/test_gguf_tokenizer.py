@@ -5,13 +5,13 @@ import pytest
 from gguf import TokenType
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_tokenizers import BOS, EOS, TEMPLATE, byte_level, save, sentencepiece
 from tokenizers import Tokenizer as Backend
 from transformers import AutoTokenizer
 
 from aneext import CompileError
 from aneext.llm._gguf.tokenizer import read_text_format
 from aneext.llm._tokenizer import Tokenizer
+from small_tokenizers import BOS, EOS, TEMPLATE, byte_level, save, sentencepiece
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 PARTS = ["the", "user", " ", "  ", "\n", "'s", "42", "é", "日本", "🚀", BOS, EOS]

@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from small_tokenizers import BOS, EOS, PAD, TEMPLATE, byte_level, save, write_tokenizer
 from transformers import AutoTokenizer
 
 from aneext import CompileError
 from aneext.llm._text_files import read_json, read_text_format
 from aneext.llm._tokenizer import Tokenizer
+from small_tokenizers import BOS, EOS, PAD, TEMPLATE, byte_level, save, write_tokenizer
 
 
 def write(path, value):

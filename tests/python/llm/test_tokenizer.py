@@ -4,13 +4,13 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_tokenizers import BOS, EOS, PAD, byte_level, save, sentencepiece, write_tokenizer
 from tokenizers import AddedToken
 from transformers import AutoTokenizer
 
 from aneext import CompileError, InputError
 from aneext.llm._text_files import read_text_format
 from aneext.llm._tokenizer import _MARK, Tokenizer
+from small_tokenizers import BOS, EOS, PAD, byte_level, save, sentencepiece, write_tokenizer
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 PARTS = ["the", " ", "  ", "\n", "é", "日本", "🚀", "\ufffd", "<think>", "<|im_", _MARK, *_MARK]

@@ -10,7 +10,7 @@
 namespace aneext::backends::cpu {
 namespace {
 
-constexpr std::int64_t kPackingStepBytes = std::int64_t{8} << 20;
+constexpr std::int64_t kPackingStepBytes = std::int64_t{4} << 20;
 
 PackedWeights allocate_panels(Panels panels, const WeightLayout& layout) {
   const std::int64_t bytes = checked_mul(panels.panel_bytes, ceil_div(layout.columns, kPanelWidth));
@@ -19,12 +19,21 @@ PackedWeights allocate_panels(Panels panels, const WeightLayout& layout) {
   return {std::move(memory), panels, bytes};
 }
 
+/// The columns between two calls of a `Release`.
+std::int64_t columns_per_step(const PackedWeights& packed) {
+  return ceil_div(kPackingStepBytes, std::max<std::int64_t>(packed.first.panel_bytes, 1)) *
+         kPanelWidth;
+}
+
 /// Calls `visit(panel, lane, element)` for each column, with the index of its first element.
 template <class Visit>
-void for_each_column(const PackedWeights& packed, const WeightLayout& layout, Visit visit) {
+void for_each_column(const PackedWeights& packed, const WeightLayout& layout,
+                     const Release& release, Visit visit) {
+  const std::int64_t step = columns_per_step(packed);
   for (std::int64_t matrix = 0; matrix < layout.matrices; ++matrix) {
     std::byte* const panels = packed.memory.get() + matrix * packed.matrix_bytes;
     for (std::int64_t column = 0; column < layout.columns; ++column) {
+      if (column > 0 && column % step == 0 && release) release();
       visit(panels + column / kPanelWidth * packed.first.panel_bytes, column % kPanelWidth,
             matrix * layout.matrix_stride + column * layout.column_stride);
     }
@@ -71,14 +80,14 @@ void write_scale(std::byte* to, std::int64_t index, float value, bool half) {
 }  // namespace
 
 PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout,
-                         const std::function<void()>& release) {
+                         const Release& release) {
   const std::int64_t item = half ? 2 : 4;
   PackedWeights packed = allocate_panels({.format = half ? PanelFormat::Half : PanelFormat::Float,
                                           .panel_bytes = layout.depth * kPanelWidth * item},
                                          layout);
   if (layout.depth == 0) return packed;
   const std::int64_t panel_bytes = packed.first.panel_bytes;
-  const std::int64_t width = ceil_div(kPackingStepBytes, panel_bytes) * kPanelWidth;
+  const std::int64_t width = columns_per_step(packed);
   for (std::int64_t matrix = 0; matrix < layout.matrices; ++matrix) {
     std::byte* const panels = packed.memory.get() + matrix * packed.matrix_bytes;
     for (std::int64_t column = 0; column < layout.columns; column += width) {
@@ -94,7 +103,7 @@ PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout
 }
 
 PackedWeights pack_quantized(const Codes& codes, const Quantization& quantization,
-                             const WeightLayout& layout) {
+                             const WeightLayout& layout, const Release& release) {
   const bool nibbles = codes.bits == 4;
   const bool half = quantization.half_scales;
   const std::int64_t header = kPanelWidth * (half ? 2 : 4) * (quantization.has_offsets ? 2 : 1);
@@ -113,47 +122,51 @@ PackedWeights pack_quantized(const Codes& codes, const Quantization& quantizatio
                        .zero = flip ? flipped_zero : 0},
                       layout);
 
-  for_each_column(packed, layout, [&](std::byte* block, std::int64_t lane, std::int64_t column) {
-    for (std::int64_t first = 0; first < layout.depth; first += block_rows, block += block_bytes) {
-      const auto [scale, offset] = quantization.block_of(column + source_offset(layout, first));
-      write_scale(block, lane, scale, half);
-      if (quantization.has_offsets) write_scale(block, kPanelWidth + lane, offset, half);
-      const std::int64_t rows = std::min(block_rows, layout.depth - first);
-      for (std::int64_t row = 0; nibbles && row < rows; row += 8) {
-        const std::uint32_t word =
-            eight_nibbles(codes, layout, column, first + row) ^ (flip ? 0x88888888U : 0);
-        std::memcpy(block + header + row * kPanelWidth / 2 + lane * 4, &word, sizeof word);
-      }
-      for (std::int64_t row = 0; !nibbles && row < rows; ++row) {
-        block[header + row * kPanelWidth + lane] =
-            codes.data[column + source_offset(layout, first + row)] ^ std::byte(flip ? 0x80 : 0);
-      }
-    }
-  });
+  for_each_column(
+      packed, layout, release, [&](std::byte* block, std::int64_t lane, std::int64_t column) {
+        for (std::int64_t first = 0; first < layout.depth;
+             first += block_rows, block += block_bytes) {
+          const auto [scale, offset] = quantization.block_of(column + source_offset(layout, first));
+          write_scale(block, lane, scale, half);
+          if (quantization.has_offsets) write_scale(block, kPanelWidth + lane, offset, half);
+          const std::int64_t rows = std::min(block_rows, layout.depth - first);
+          for (std::int64_t row = 0; nibbles && row < rows; row += 8) {
+            const std::uint32_t word =
+                eight_nibbles(codes, layout, column, first + row) ^ (flip ? 0x88888888U : 0);
+            std::memcpy(block + header + row * kPanelWidth / 2 + lane * 4, &word, sizeof word);
+          }
+          for (std::int64_t row = 0; !nibbles && row < rows; ++row) {
+            block[header + row * kPanelWidth + lane] =
+                codes.data[column + source_offset(layout, first + row)] ^
+                std::byte(flip ? 0x80 : 0);
+          }
+        }
+      });
   return packed;
 }
 
 PackedWeights pack_palettized(const Codes& codes,
                               const std::function<Palette(std::int64_t element)>& palette_of,
-                              const WeightLayout& layout) {
+                              const WeightLayout& layout, const Release& release) {
   constexpr std::int64_t kHeader = sizeof(Palette);
   PackedWeights packed =
       allocate_panels({.format = PanelFormat::Palette,
                        .panel_bytes = kHeader + round_up(layout.depth, 8) * kPanelWidth / 2},
                       layout);
-  for_each_column(packed, layout, [&](std::byte* panel, std::int64_t lane, std::int64_t column) {
-    if (lane == 0) {
-      const Palette palette = palette_of(column);
-      for (std::size_t code = 0; code < palette.size(); ++code) {
-        panel[code] = std::byte(palette[code] & 0xff);
-        panel[palette.size() + code] = std::byte(palette[code] >> 8);
-      }
-    }
-    for (std::int64_t row = 0; row < layout.depth; ++row) {
-      const unsigned code = code_at(codes, column + source_offset(layout, row));
-      panel[kHeader + row / 2 * kPanelWidth + lane] |= std::byte(code << (row % 2 * 4));
-    }
-  });
+  for_each_column(
+      packed, layout, release, [&](std::byte* panel, std::int64_t lane, std::int64_t column) {
+        if (lane == 0) {
+          const Palette palette = palette_of(column);
+          for (std::size_t code = 0; code < palette.size(); ++code) {
+            panel[code] = std::byte(palette[code] & 0xff);
+            panel[palette.size() + code] = std::byte(palette[code] >> 8);
+          }
+        }
+        for (std::int64_t row = 0; row < layout.depth; ++row) {
+          const unsigned code = code_at(codes, column + source_offset(layout, row));
+          panel[kHeader + row / 2 * kPanelWidth + lane] |= std::byte(code << (row % 2 * 4));
+        }
+      });
   return packed;
 }
 

@@ -53,17 +53,19 @@ struct Quantization {
 /// fp16 values, by code.
 using Palette = std::array<std::uint16_t, 16>;
 
-/// Calls `release` after every few megabytes, so that a mapped source need not stay in memory.
+/// Called after every few megabytes, so that a mapped source need not stay in memory.
+using Release = std::function<void()>;
+
 PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout,
-                         const std::function<void()>& release = {});
+                         const Release& release = {});
 
 /// For codes of 4 or 8 bits.
 PackedWeights pack_quantized(const Codes& codes, const Quantization& quantization,
-                             const WeightLayout& layout);
+                             const WeightLayout& layout, const Release& release = {});
 
 /// For unsigned codes of up to 4 bits. All the elements of a panel must share their palette.
 PackedWeights pack_palettized(const Codes& codes,
                               const std::function<Palette(std::int64_t element)>& palette_of,
-                              const WeightLayout& layout);
+                              const WeightLayout& layout, const Release& release = {});
 
 }  // namespace aneext::backends::cpu

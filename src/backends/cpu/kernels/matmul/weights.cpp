@@ -56,7 +56,7 @@ std::optional<PackedWeights> pack_if_quantized(const mil::Op& op, const WeightLa
                                    offsets[offsets.size() > 1 ? block : 0]};
       }};
   return pack_quantized({data.data.data(), bit_width(dtype), is_signed(dtype)}, quantization,
-                        layout);
+                        layout, [&] { data.data.release_pages(); });
 }
 
 std::optional<PackedWeights> pack_if_palettized(const mil::Op& op, const WeightLayout& layout,
@@ -93,7 +93,8 @@ std::optional<PackedWeights> pack_if_palettized(const mil::Op& op, const WeightL
     return palette;
   };
   const int bits = __builtin_ctzll(static_cast<std::uint64_t>(entries));
-  return pack_palettized({indices.data.data(), bits, false}, palette_of, layout);
+  return pack_palettized({indices.data.data(), bits, false}, palette_of, layout,
+                         [&] { indices.data.release_pages(); });
 }
 
 PackedWeights pack_constant(OpContext& context, const mil::ValuePtr& value,
