@@ -19,6 +19,12 @@ if TYPE_CHECKING:
 _LOADING = ("context", "compress", "device", "emulate", "threads")
 _SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "seed", "stop")
 _PIPE_SECONDS = 2
+_ENDINGS = {
+    None: ["stopped"],
+    "stop": [],
+    "length": ["cut short by --max-tokens"],
+    "context": ["the context is full: /clear empties it, and --context sets its size"],
+}
 
 
 def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
@@ -114,7 +120,7 @@ class _Chat:
             for name, (tokens, seconds, device) in paces.items()
             if tokens
         ]
-        print_note("; ".join(parts + ["stopped"] * (stream.finish_reason is None)))
+        print_note("; ".join(parts + _ENDINGS[stream.finish_reason]))
 
 
 def _converse(chat: _Chat) -> None:

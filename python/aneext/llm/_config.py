@@ -65,6 +65,7 @@ _HARMLESS = (
     r"|attn_implementation|gradient_checkpointing|is_llama_config|transformers\.js_config"
     r"|id2label|label2id|return_dict|output_(attentions|hidden_states)|tokenizer_class|model_name"
     r"|chunk_size_feed_forward|do_sample|temperature|top_[kp]|m(ax|in)_length|num_beam(s|_groups)"
+    r"|(repetition|length)_penalty"
 )
 _OF_IMAGES = "|vision_config|mm_tokens_per_image"
 
@@ -99,10 +100,9 @@ def _architecture(family: str, settings: Settings) -> Architecture:
     is_capped = is_gemma and settings.is_set("final_logit_softcapping")
     if not settings.flag("is_causal", True):
         settings.refuse("is_causal", False)
-    if family == "phi3":  # Phi-4 states these, and at 1 they do nothing.
-        for name in ("full_attn_mod", "interpolate_factor"):
-            if (value := settings.take(name, 1)) != 1:
-                settings.refuse(name, value)
+    for name in ("full_attn_mod", "interpolate_factor", "partial_rotary_factor"):
+        if (value := settings.take(name, 1)) != 1:  # At 1 they do nothing.
+            settings.refuse(name, value)
     return Architecture(
         vocabulary=settings.size("vocab_size"),
         width=width,
@@ -126,6 +126,8 @@ def _architecture(family: str, settings: Settings) -> Architecture:
 
 def _biased(family: str, settings: Settings) -> tuple[str, ...]:
     names = ["q", "k", "v"] if family == "qwen2" else []
+    if names:
+        settings.take("attention_bias")  # Its tensors decide.
     if family in ("llama", "qwen3", "gemma3_text") and settings.flag("attention_bias"):
         names += ["q", "k", "v", "o"]
     if family == "llama" and settings.flag("mlp_bias"):
@@ -143,6 +145,9 @@ def _windows(family: str, settings: Settings) -> list[int | None]:
         settings.size("sliding_window", most=1 << 30) if settings.is_set("sliding_window") else None
     )
     if family in ("mistral", "phi3"):
+        kinds = ["full_attention" if window is None else "sliding_attention"] * count
+        if (stated := settings.take("layer_types", kinds)) != kinds:
+            settings.refuse("layer_types", stated)
         return [window] * count
 
     if family == "gemma3_text":
@@ -153,10 +158,10 @@ def _windows(family: str, settings: Settings) -> list[int | None]:
     else:
         first = settings.size("max_window_layers", least=0)
         slides = [window is not None and index >= first for index in range(count)]
-    if (kinds := settings.take("layer_types")) is not None:
-        if not isinstance(kinds, list) or len(kinds) != count:
-            settings.reject("layer_types", kinds, f"a list of {count} names")
-        slides = [Settings({"layer_types": kind}).choice("layer_types", _KINDS) for kind in kinds]
+    if (stated := settings.take("layer_types")) is not None:
+        if not isinstance(stated, list) or len(stated) != count:
+            settings.reject("layer_types", stated, f"a list of {count} names")
+        slides = [Settings({"layer_types": kind}).choice("layer_types", _KINDS) for kind in stated]
     if any(slides) and window is None:
         settings.reject("sliding_window", None, "a size, since some layers have a window")
     return [window if has_window else None for has_window in slides]

@@ -163,6 +163,8 @@ class _Body(_Weighted):
             y = y.transpose(1, 0, 2)
             if kind != "v":
                 y = self.rotary_embedding(y, *self._turns[layer.rotary])
+            if kind == "k" and "k_proj" in architecture.biased and not architecture.has_head_norms:
+                y -= self._typical_key(name, layer)
             return y if depth == self._depth else self.pad(y, [0, self._depth - depth])
 
         query = heads("q", architecture.heads)[None]
@@ -172,6 +174,13 @@ class _Body(_Weighted):
         mixed = self.attention(query, keys, values, mask, architecture.attention_scale)[0]
         mixed = (mixed if depth == self._depth else mixed[:, :, :depth]).transpose(1, 0, 2)
         return self.project(mixed.reshape(-1, architecture.heads * depth), f"{name}.o_proj")
+
+    def _typical_key(self, name: str, layer: Layer) -> Value:
+        """Beside Qwen2's biases, fp16 would round its keys away. Softmax ignores a shift."""
+        bias = self.weight(f"{name}.k_proj.bias").reshape(self.architecture.key_heads, 1, -1)
+        angles = np.outer(np.arange(1024), self.architecture.rotaries[layer.rotary].frequencies)
+        turns = (wave(angles).mean(0, keepdims=True).astype("f4") for wave in (np.cos, np.sin))
+        return self.rotary_embedding(bias.astype("float32"), *turns)
 
     def _remember(self, name: str, new: Value) -> Value:
         state = self._cache[name]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 from .._errors import CompileError, InputError
@@ -32,9 +32,7 @@ def locate(name_or_path: str | os.PathLike[str]) -> Path:
         names = [str(PurePosixPath(part)) for part in parts(Path(file))]
         return _fetch(repository, names, names) / file
     small = [_folder.CONFIG, _folder.INDEX, *_text_files.FILES]
-    folder = _fetch(
-        repository, small, [_folder.CONFIG], ["tokenizer.json", "tokenizer_config.json"]
-    )
+    folder = _fetch(repository, small, [_folder.CONFIG], _usual_files)
     _folder.read_config(folder)  # So that gigabytes are not fetched in vain.
     names = _folder.shard_names(folder)
     return _fetch(repository, names, names, revision=folder.name)
@@ -56,11 +54,16 @@ def _local(path: Path) -> Path:
     return files[0]
 
 
+def _usual_files(folder: Path) -> list[str]:
+    """Without its weights, a snapshot may have only what some other program needed."""
+    return ["tokenizer.json", "tokenizer_config.json", *_folder.shard_names(folder)]
+
+
 def _fetch(
     repository: str,
     names: Sequence[str],
     required: Sequence[str],
-    usual: Sequence[str] = (),
+    usual: Callable[[Path], list[str]] = lambda _: [],
     revision: str | None = None,
 ) -> Path:
     """The folder with those of `names` that exist. One that is whole needs no network."""
@@ -76,7 +79,7 @@ def _fetch(
 
     try:
         folder = download(is_local=True)
-        if all((folder / name).exists() for name in [*required, *usual]):
+        if all((folder / name).exists() for name in [*required, *usual(folder)]):
             return folder
     except errors.LocalEntryNotFoundError:
         pass

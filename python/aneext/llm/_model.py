@@ -148,7 +148,7 @@ class Model:
         if stop:
             raise InputError("stop strings need a prompt of text, not of token ids")
         progress = Progress()
-        tokens = self._tokens(prompt, max_tokens, sampler, progress)
+        tokens = self._tokens(prompt, max_tokens, sampler, progress, set())
         return Stream(warn_if_full(tokens, self._context, progress), progress)
 
     def logits(self, token_ids: Sequence[int] | NDArray[np.integer[Any]]) -> NDArray[np.float32]:
@@ -186,13 +186,19 @@ class Model:
         continues: bool,
     ) -> Stream[str]:
         progress = Progress()
-        tokens = self._tokens(prompt, max_tokens, sampler, progress)
+        ends = self._tokenizer.controls_among(stop)  # They add no text in which to find them.
+        tokens = self._tokens(prompt, max_tokens, sampler, progress, ends)
         decoder = self._tokenizer.decoder(prompt, continues=continues)
         pieces = text_of(tokens, decoder, stop, progress)
         return Stream(warn_if_full(pieces, self._context, progress), progress)
 
     def _tokens(
-        self, prompt: Any, max_tokens: int | None, sampler: Sampler, progress: Progress
+        self,
+        prompt: Any,
+        max_tokens: int | None,
+        sampler: Sampler,
+        progress: Progress,
+        ends: set[int],
     ) -> Any:
         def step(tokens: Array) -> Step:
             with self._lock:
@@ -200,7 +206,7 @@ class Model:
                 return Step(sampler.draw(logits, best), read, runner.device)
 
         max_tokens = None if max_tokens is None else whole_number("max_tokens", max_tokens)
-        limits = Limits(max_tokens, self._context, self._tokenizer.end_tokens)
+        limits = Limits(max_tokens, self._context, self._tokenizer.end_tokens | ends)
         return tokens_after(self._checked(prompt, self._context - 1), step, limits, progress)
 
     def _checked(self, token_ids: Any, most: int) -> Array:
@@ -220,7 +226,11 @@ class Model:
             )
         if len(tokens) > most:
             is_own = self._context == self._architecture.max_context
-            advice = "which is the model's limit" if is_own else "so load it with a larger one"
+            advice = (
+                "which is the model's limit"
+                if is_own
+                else "so shorten it, or load the model with a larger context"
+            )
             raise InputError(
                 f"the prompt has {len(tokens)} tokens, and the context holds {self._context}"
                 f"{' with the answer' * (most < self._context)}, {advice}"

@@ -13,7 +13,7 @@ class StopStrings:
 
     def __init__(self, stop: str | Iterable[str]) -> None:
         several = isinstance(stop, Iterable) and not isinstance(stop, str | bytes)
-        stops: list[object] = list(stop) if several else [stop]
+        stops: list[object] = list(stop) if several else [stop] * (stop is not None)
         self._stops: list[str] = []
         for string in stops:
             if not isinstance(string, str) or not string:
@@ -21,6 +21,9 @@ class StopStrings:
             self._stops.append(string)
         self._held = ""
         self.found = False
+
+    def __contains__(self, text: object) -> bool:
+        return text in self._stops
 
     def feed(self, piece: str) -> str:
         """What may be shown now. A possible start of a stop string is held back."""

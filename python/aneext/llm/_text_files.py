@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from .._errors import CompileError
 from ._checkpoint import TextFormat
+from ._markers import END_NAMES, is_marker
 
 FILES = (
     "tokenizer.json",
@@ -39,11 +40,17 @@ def read_text_format(folder: Path) -> TextFormat:
     settings = _optional(folder / "tokenizer_config.json")
     special_tokens = _special_tokens(folder, settings)
     template = _template(folder, settings)
-    ends = _stated_ends(folder / "generation_config.json") | _stated_ends(folder / "config.json")
+    model_ends = _stated_ends(folder / "config.json")
+    ends = _stated_ends(folder / "generation_config.json") or set(model_ends)
     if not (folder / "tokenizer.json").exists():
         problem = f"there is no 'tokenizer.json' in {str(folder)!r}, so only token ids can be used"
         return TextFormat("", template, special_tokens, sorted(ends), problem)
-    tokenizer, ids = _tokenizer(folder, settings)
+    tokenizer, added = _tokenizer(folder, settings)
+    ids = {token["content"]: token["id"] for token in added}
+    for token in added:
+        is_control = token.get("special") or is_marker(token["content"])
+        if is_control and (token["content"] in END_NAMES or token["id"] in model_ends):
+            ends.add(token["id"])
     if (eos := special_tokens.get("eos_token")) is not None:
         if eos not in ids:
             ids = _vocabulary(folder / "tokenizer.json")
@@ -52,30 +59,30 @@ def read_text_format(folder: Path) -> TextFormat:
     return TextFormat(tokenizer, template, special_tokens, sorted(ends))
 
 
-def _tokenizer(folder: Path, settings: dict[str, Any]) -> tuple[str, dict[str, int]]:
-    """The JSON with the added tokens of `settings` in it, and the ids of all added tokens."""
+def _tokenizer(folder: Path, settings: dict[str, Any]) -> tuple[str, list[dict[str, Any]]]:
+    """The JSON with the added tokens of `settings` in it, and all added tokens."""
     path = folder / "tokenizer.json"
     text = _read(path)
     # Only this list is decoded, since all of a large vocabulary would take most of a second.
     if (match := _ADDED_TOKENS.search(text)) is None:
-        return text, {}
+        return text, []
     try:
         listed, end = json.JSONDecoder().raw_decode(text, match.end())
         added = {token["id"]: token for token in listed}
-        ids = {token["content"]: token["id"] for token in listed}
     except (ValueError, RecursionError, TypeError, KeyError):
         _refuse(path, "its 'added_tokens' are damaged")
     try:
         for key, token in (settings.get("added_tokens_decoder") or {}).items():
             flags = {flag: bool(token.get(flag)) for flag in _FLAGS}
             added[int(key)] = {"id": int(key), "content": token["content"], **flags}
-            ids[token["content"]] = int(key)
         merged = [added[index] for index in sorted(added)]
     except (ValueError, TypeError, KeyError, AttributeError):
         _refuse(folder / "tokenizer_config.json", "its 'added_tokens_decoder' is damaged")
+    if not all(isinstance(token.get("content"), str) for token in merged):
+        _refuse(path, "its 'added_tokens' are damaged")
     if merged != listed:
         text = text[: match.end()] + json.dumps(merged) + text[end:]
-    return text, ids
+    return text, merged
 
 
 def _vocabulary(path: Path) -> dict[str, int]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import CompileError, InputError
 from ._checkpoint import TextFormat
+from ._markers import is_marker
 from ._text_stream import TextStream, TokenBytes
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ _MARK = "\ufdd0\ufdd1"
 
 class _Loaded(NamedTuple):
     tokenizer: tokenizers.Tokenizer
-    controls: list[str]
+    controls: dict[int, str]
     token_bytes: TokenBytes
 
 
@@ -53,13 +55,16 @@ class Tokenizer:
         """Up to where the answer starts. Control tokens within a message stay plain text."""
         self.require(chat=True)
         escaped = [
-            {key: _escaped(text, self._loaded.controls) for key, text in message.items()}
+            {key: _escaped(text, self._loaded.controls.values()) for key, text in message.items()}
             for message in _checked_messages(messages)
         ]
         ids = self._ids(self._template.render(escaped), add_special_tokens=False)
         if not ids:
             raise InputError("the model's chat template gives no text for these messages")
         return ids
+
+    def controls_among(self, texts: Container[str]) -> set[int]:
+        return {index for index, text in self._loaded.controls.items() if text in texts}
 
     def decoder(self, prompt_ids: Sequence[int], *, continues: bool) -> TextStream:
         """For the tokens after a prompt. They are more of its text if `continues`."""
@@ -95,14 +100,15 @@ class Tokenizer:
         if tokenizer.normalizer is not None:
             steps.append(tokenizer.normalizer)
         tokenizer.normalizer = normalizers.Sequence(steps)
-        return _Loaded(tokenizer, list(controls.values()), TokenBytes(tokenizer, controls.keys()))
+        return _Loaded(tokenizer, controls, TokenBytes(tokenizer, controls.keys()))
 
 
 def _mark_controls(tokenizer: tokenizers.Tokenizer, format: TextFormat) -> dict[int, str]:
     """Has all control tokens matched before the normalizer, and gives them by id."""
     from tokenizers import AddedToken
 
-    named = set(format.special_tokens.values())
+    # Some models pad with an ordinary token, such as "!".
+    named = {name for name in format.special_tokens.values() if re.fullmatch(r"\W.+\W", name)}
     added = tokenizer.get_added_tokens_decoder()
     for name in named:
         if (index := tokenizer.token_to_id(name)) is not None and index not in added:
@@ -110,7 +116,10 @@ def _mark_controls(tokenizer: tokenizers.Tokenizer, format: TextFormat) -> dict[
     controls = {
         index: token
         for index, token in added.items()
-        if token.special or token.content in named or index in format.end_tokens
+        if token.special
+        or token.content in named
+        or index in format.end_tokens
+        or is_marker(token.content)
     }
     changed = [
         AddedToken(
@@ -129,7 +138,7 @@ def _mark_controls(tokenizer: tokenizers.Tokenizer, format: TextFormat) -> dict[
     return {index: token.content for index, token in controls.items()}
 
 
-def _escaped(text: str, controls: list[str]) -> str:
+def _escaped(text: str, controls: Iterable[str]) -> str:
     """Puts the mark within each control token, and within a mark that the text itself has."""
     text = text.replace(_MARK, _MARK[0] + _MARK + _MARK[1])
     for control in controls:

@@ -78,7 +78,7 @@ def test_the_answer_cannot_drive_the_terminal(chat, monkeypatch):
     code, out, err = chat("-p", "Hi")
     assert (code, out) == (0, "\\x1b[2J\t\u200d" * 6 + "\n")
     assert re.fullmatch(
-        r"prefill: \d+ tokens, \S+/s on cpu; decoding: 5 tokens, \S+/s on cpu\n", err
+        r"prefill: \d+ tokens, \S+/s on cpu; decoding: 5 tokens, \S+/s on cpu; cut short.*\n", err
     )
 
 

@@ -112,3 +112,15 @@ def test_compression_is_that_of_compress(saved, method, bits):
     emulated = llm.load(folder, compress=method, emulate="M4")
     assert lowest_cosine(emulated.logits(TOKENS[:64]), found) >= 0.999
     assert_engine_answered(emulated)
+
+
+def test_key_biases_as_large_as_qwen2s(tmp_path):
+    rotary = {"rope_type": "default", "rope_theta": 1e6}
+    model = seeded_model("qwen2", head_dim=64, rope_parameters=rotary)
+    attention, slowest = model.model.layers[0].self_attn, [30, 31, 62, 63]
+    attention.q_proj.bias.data.view(-1, 64)[:, slowest] = 60
+    attention.k_proj.bias.data.view(-1, 64)[:, slowest] = 170
+    attention.k_proj.weight.data.view(2, 64, -1)[:, slowest] *= 0.02
+    model.save_pretrained(tmp_path)
+    found = llm.load(tmp_path, device="cpu").logits(TOKENS)
+    assert lowest_cosine(found, logits_of(model, TOKENS)) >= 0.9999

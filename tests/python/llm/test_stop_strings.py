@@ -37,7 +37,7 @@ def test_the_division_into_pieces_does_not_matter(strings, pieces):
     assert stops.found == (cut is not None)
 
 
-@pytest.mark.parametrize("stop", ["", ["a", ""], [1], 1, None, b"a", b""])
+@pytest.mark.parametrize("stop", ["", ["a", ""], [1], 1, b"a", b""])
 def test_a_stop_must_be_text(stop):
     with pytest.raises(InputError, match="a stop must be a non-empty string"):
         StopStrings(stop)

@@ -20,15 +20,17 @@ def test_a_plain_folder(tmp_path):
 
 
 def test_end_tokens_come_from_all_files(tmp_path):
+    write(tmp_path / "config.json", {"eos_token_id": 9, "text_config": {"eos_token_id": 0}})
+    assert read_text_format(write_tokenizer(tmp_path)).end_tokens == [0, 2, 9]
+    # This file overrides the other, whose control tokens still count.
     write(tmp_path / "generation_config.json", {"eos_token_id": [7, 5]})
-    write(tmp_path / "config.json", {"eos_token_id": 9, "text_config": {"eos_token_id": 8}})
-    assert read_text_format(write_tokenizer(tmp_path)).end_tokens == [2, 5, 7, 8, 9]
+    assert read_text_format(tmp_path).end_tokens == [0, 2, 5, 7]
 
 
 def test_an_eos_that_is_not_an_added_token(tmp_path):
     backend = byte_level()
     format = read_text_format(save(backend, tmp_path, eos_token="~"))
-    assert format.end_tokens == [backend.token_to_id("~")]
+    assert format.end_tokens == [2, backend.token_to_id("~")]
 
 
 def test_without_a_tokenizer_ids_still_end(tmp_path):
@@ -54,7 +56,7 @@ def test_the_older_map_of_special_tokens(tmp_path, settings):
     save(byte_level(), tmp_path, **settings)
     write(tmp_path / "special_tokens_map.json", {"eos_token": {"content": PAD}})
     expected = AutoTokenizer.from_pretrained(tmp_path)
-    assert read_text_format(tmp_path).end_tokens == [expected.eos_token_id]
+    assert read_text_format(tmp_path).end_tokens == sorted({2, expected.eos_token_id})
 
 
 def test_tokens_that_only_the_settings_add(tmp_path):
@@ -63,7 +65,7 @@ def test_tokens_that_only_the_settings_add(tmp_path):
     tokenizer = Tokenizer(read_text_format(tmp_path))
     text = "a<|end|>  b"
     assert tokenizer.encode(text) == AutoTokenizer.from_pretrained(tmp_path)(text).input_ids
-    assert tokenizer.end_tokens == {384}
+    assert tokenizer.end_tokens == {2, 384}
 
 
 @pytest.mark.parametrize(

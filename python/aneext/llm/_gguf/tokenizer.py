@@ -11,6 +11,7 @@ import tokenizers
 from gguf import TokenType
 
 from .._checkpoint import TextFormat
+from .._markers import END_NAMES, is_marker
 
 _Json = dict[str, Any]
 
@@ -59,14 +60,6 @@ _PRE_TOKENIZERS = {
 
 # The template's variables, by the names of their keys.
 _VARIABLES = {"bos": "bos", "eos": "eos", "unknown": "unk", "padding": "pad"}
-# A file lists one or two end tokens, where a model may have more. These count if they are control
-# tokens: Gemma's "</s>" is HTML.
-_END_NAMES = {
-    *("<|end_of_text|>", "<|eot_id|>", "<|eom_id|>"),  # Llama 3
-    *("<|endoftext|>", "<|im_end|>", "<|end|>"),  # Qwen, SmolLM2 and Phi-3
-    *("<eos>", "<end_of_turn>"),  # Gemma
-    "</s>",  # Llama 2 and Mistral
-}
 
 
 class _Unusable(Exception):
@@ -88,7 +81,7 @@ def read_text_format(metadata: Mapping[str, Any]) -> TextFormat:
     try:
         vocabulary = _vocabulary(metadata)
         controls = vocabulary.ids(TokenType.CONTROL)
-        ends.update(controls[name] for name in _END_NAMES & controls.keys())
+        ends.update(controls[name] for name in END_NAMES & controls.keys())
         variables = {
             f"{variable}_token": vocabulary.tokens[index]
             for key, variable in _VARIABLES.items()
@@ -114,7 +107,7 @@ def _type(token: str, stated: int) -> int:
         return TokenType.UNUSED
     if stated == TokenType.UNKNOWN or token in ("<start_of_turn>", "<end_of_turn>"):
         return TokenType.CONTROL
-    if stated == TokenType.USER_DEFINED and token.startswith("<|") and token.endswith("|>"):
+    if stated == TokenType.USER_DEFINED and is_marker(token):
         return TokenType.CONTROL
     return stated
 
