@@ -22,6 +22,7 @@ void bind_queue(py::module_& module);
 void bind_diagnostics(py::module_& module);
 void bind_cache(py::module_& module);
 void bind_check(py::module_& module);
+void bind_tokens(py::module_& module);
 
 /// For text that quotes models or paths, which need not be valid UTF-8.
 py::str lenient_text(std::string_view text);

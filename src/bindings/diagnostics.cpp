@@ -6,6 +6,8 @@
 #include "backends/ane/burst.hpp"
 #include "backends/ane/cache/settings.hpp"
 #include "backends/ane/driver/driver.hpp"
+#include "backends/cpu/blas.hpp"
+#include "backends/cpu/isa.hpp"
 #include "bindings/bindings.hpp"
 #include "bindings/without_gil.hpp"
 #include "compiler/report/estimate.hpp"
@@ -68,6 +70,10 @@ py::dict describe_terms(const mil::Module& module, const std::string& chip) {
 }  // namespace
 
 void bind_diagnostics(py::module_& module) {
+  module.def("cpu_kernels", [] {
+    return py::make_tuple(backends::cpu::isa_name(backends::cpu::best_isa()),
+                          backends::cpu::has_blas());
+  });
   module.def("version", &ane::version);
   module.def("engine_status", &describe_engine);
   module.def("selector_checks", &describe_selectors);

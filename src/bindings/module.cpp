@@ -34,5 +34,6 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_diagnostics(module);
   bindings::bind_cache(module);
   bindings::bind_check(module);
+  bindings::bind_tokens(module);
   bindings::refuse_pickling(module);
 }

@@ -110,6 +110,10 @@ struct Input {
   bool strict_dims = true;
 };
 
+/// An attribute of a function, which only `aneext.llm` gives: the CPU may round to 8 bits what it
+/// multiplies by quantised weights.
+inline constexpr std::string_view kMayRoundActivations = "aneext_may_round_activations";
+
 struct Function {
   std::string name = "main";
   std::string opset = "ios18";

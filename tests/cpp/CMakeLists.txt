@@ -7,12 +7,13 @@ target_compile_options(aneext_test_main PUBLIC -O0)
 # Under an emulator only the kernels are tested, and those need little else of the library.
 if(CMAKE_CROSSCOMPILING_EMULATOR)
   aneext_sources(needed tests/cpp/kernels/*.cpp src/core/*.cpp src/backends/cpu/isa.cpp
+    src/backends/cpu/blas.cpp
     src/backends/cpu/thread_pool.cpp src/backends/cpu/weights/packing.cpp
     src/backends/cpu/weights/weight_memory.cpp)
   add_executable(test_kernels ${needed})
   aneext_configure_target(test_kernels)
   target_link_libraries(test_kernels PRIVATE
-    aneext_test_main aneext_portable aneext_neon Threads::Threads)
+    aneext_test_main aneext_portable aneext_neon aneext_dotprod Threads::Threads)
   add_test(NAME kernels COMMAND test_kernels)
   return()
 endif()

@@ -44,7 +44,10 @@ def start_session(
     threads: int | None,
 ) -> Session:
     modules: list[Any] = [build_body(store), build_head(store)]
-    body, head = (compile(module, device="cpu", threads=threads) for module in modules)
+    body, head = (
+        compile(module.with_rounded_activations(), device="cpu", threads=threads)
+        for module in modules
+    )
     prefill = decoding = Runner(body, head, CPU_CHUNK)
     has_surfaces = device != "cpu" and emulate is None and devices()[0].available
     if has_surfaces or emulate is not None:

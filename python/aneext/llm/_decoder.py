@@ -33,6 +33,7 @@ class Rotation:
         self._frequencies = np.array([short, long], np.float32)
         self._gains = np.array([r.gain for r in rotaries for _ in r.frequencies] * 2, np.float32)
         self.width = len(self._gains)
+        self._kept = 0, False, np.empty((0, self.width), np.float32)
 
     def is_long(self, length: int) -> bool:
         """Whether a text of this length has LongRoPE's other frequencies, at every position."""
@@ -40,9 +41,14 @@ class Rotation:
 
     def rows(self, first: int, end: int, is_long: bool) -> Array:
         """The cosines, and then the sines, for each position."""
-        angles = np.arange(first, end, dtype=np.float32)[:, None] * self._frequencies[int(is_long)]
-        table: Array = np.concatenate([np.cos(angles), np.sin(angles)], 1) * self._gains
-        return table
+        start, was_long, table = self._kept
+        if was_long != is_long or first < start or end > start + len(table):
+            # With the next steps' rows, which then cost no call of NumPy's.
+            positions = np.arange(start := first, end + 64, dtype=np.float32)
+            angles = positions[:, None] * self._frequencies[int(is_long)]
+            table = np.concatenate([np.cos(angles), np.sin(angles)], 1) * self._gains
+            self._kept = start, is_long, table
+        return table[first - start : end - start]
 
 
 def build_body(store: Store) -> Module:

@@ -202,8 +202,10 @@ class Model:
     ) -> Any:
         def step(tokens: Array) -> Step:
             with self._lock:
-                logits, best, read, runner = self._session.predict(tokens)
-                return Step(sampler.draw(logits, best), read, runner.device)
+                logits, read, runner = self._session.predict(tokens)
+                if (token := sampler.draw(logits)) < 0:
+                    self._session.fail()
+                return Step(token, read, runner.device)
 
         max_tokens = None if max_tokens is None else whole_number("max_tokens", max_tokens)
         limits = Limits(max_tokens, self._context, self._tokenizer.end_tokens | ends)

@@ -72,8 +72,8 @@ class Runner:
     @property
     def device(self) -> str:
         """Where its last run was planned."""
-        is_emulated = self.engine.startswith("emulated")
-        return self.engine if self.engine and (is_emulated or self._last.device == "ane") else "cpu"
+        is_used = self.engine and (self.engine.startswith("emulated") or self._last.device == "ane")
+        return self.engine if is_used else "cpu"
 
     def length_for(self, count: int, capacity: int) -> int:
         """Of the run that takes the first of `count` tokens."""
@@ -87,8 +87,7 @@ class Runner:
     ) -> Array:
         """A view, which the next run overwrites. The last token pads the rows of `rotation`."""
         self._last, request, inputs, hidden = self.body.at(len(rotation), states)
-        inputs["tokens"][...] = tokens[-1]
-        inputs["tokens"][: len(tokens)] = tokens
+        _write_padded(inputs["tokens"], tokens)
         inputs["start"][0] = start
         inputs["rotation"][...] = rotation
         request.run()
@@ -98,7 +97,12 @@ class Runner:
         """A view, which the next run overwrites."""
         count = len(hidden)
         _, request, inputs, logits = self.head.at(self.length_for(count, self.chunk), {})
-        inputs["hidden"][:count] = hidden
-        inputs["hidden"][count:] = hidden[-1]
+        _write_padded(inputs["hidden"], hidden)
         request.run()
         return logits[:count]
+
+
+def _write_padded(port: Array, rows: Array) -> None:
+    port[: len(rows)] = rows
+    if len(rows) < len(port):
+        port[len(rows) :] = rows[-1]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import numbers
+import random
 from typing import Any
 
 import numpy as np
 
+from .._core import choose_token
 from .._errors import InputError
 from ..graph._arrays import Array
-
-_BLOCK = 256
 
 
 class Sampler:
@@ -25,35 +25,24 @@ class Sampler:
         self._top_k = whole_number("top_k", top_k)
         self._top_p = float(top_p)
         # Past these, fp32 would give NaN, and no draw would differ.
-        self._rate = np.float32(min(max(1 / temperature, 1e-30), 1e30) if temperature else 0)
-        seed = None if seed is None else whole_number("seed", seed)
-        self._random = np.random.default_rng(seed).random if temperature else None
-        self._weights = np.zeros((0, _BLOCK), np.float32)
+        self._rate = min(max(1 / float(temperature), 1e-30), 1e30) if temperature else 0.0
+        self._random = random.Random(None if seed is None else whole_number("seed", seed))
 
-    def draw(self, logits: Array, best: int) -> int:
-        """`best` is the index of the highest, which is finite."""
-        if self._random is None or self._top_k == 1:
+    def draw(self, logits: Array) -> int:
+        """-1 if the highest is not finite, or any is NaN."""
+        if not self._rate or (self._top_k == 0 and self._top_p == 1):
+            return choose_token(logits, self._rate, self._random.getrandbits(64))
+        if (best := choose_token(logits, 0.0, 0)) < 0 or self._top_k == 1:
             return best
-        if self._weights.size < len(logits):
-            self._weights = np.zeros((-(-len(logits) // _BLOCK), _BLOCK), np.float32)
-        if 0 < self._top_k < len(logits):
-            tokens = _highest(logits, self._top_k)
-            weights = np.exp((logits[tokens] - logits[best]) * self._rate)
-        else:
-            weights = self._weights.reshape(-1)[: len(logits)]
-            np.subtract(logits, logits[best], out=weights)
-            weights *= self._rate
-            np.exp(weights, out=weights)
-            if self._top_p == 1:
-                # A running sum is slow, so it is over the blocks, and then within one.
-                block = _index_at(self._weights.sum(1), self._random())
-                return block * _BLOCK + _index_at(self._weights[block], self._random())
-            tokens = None
+        tokens = _highest(logits, self._top_k) if 0 < self._top_k < len(logits) else None
+        with np.errstate(over="ignore"):
+            scores = (logits if tokens is None else logits[tokens]) - logits[best]
+            scores *= self._rate
         if self._top_p < 1:
-            kept = _nucleus(weights, self._top_p)
-            tokens, weights = kept if tokens is None else tokens[kept], weights[kept]
-        assert tokens is not None
-        return int(tokens[_index_at(weights, self._random())])
+            kept = _nucleus(np.exp(scores), self._top_p)
+            tokens, scores = kept if tokens is None else tokens[kept], scores[kept]
+        index = choose_token(scores, 1.0, self._random.getrandbits(64))
+        return index if tokens is None else int(tokens[index])
 
 
 def whole_number(name: str, value: Any, least: int = 0) -> int:
@@ -64,12 +53,6 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
-def _index_at(weights: Array, share: float) -> int:
-    """Where the running sum passes this share of the total. That is never at a weight of 0."""
-    sums = weights.cumsum(dtype=np.float64)
-    return int(sums.searchsorted(share * sums[-1], "right"))
 
 
 def _highest(logits: Array, count: int) -> Array:

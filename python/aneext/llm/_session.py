@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from ._runner import Runner
 
 
 class Prediction(NamedTuple):
-    logits: Array  # A view, which the next run overwrites.
-    best: int
+    logits: Array  # A view, which the next run overwrites. They need not be finite.
     read: int  # The tokens that were not in the cache.
     runner: Runner  # The one that read them.
 
@@ -51,10 +50,7 @@ class Session:
         for hidden in self._read(tokens, first, runner):
             last = hidden[-1:]
         logits = self.decoding.run_head(last)[0]
-        best = int(logits.argmax())  # The first NaN, if there is one.
-        if not abs(logits[best]) < np.inf:
-            self._fail()
-        return Prediction(logits, best, len(tokens) - first, runner)
+        return Prediction(logits, len(tokens) - first, runner)
 
     def logits(self, tokens: Array) -> Array:
         logits = np.empty((len(tokens), self._architecture.vocabulary), np.float32)
@@ -62,7 +58,7 @@ class Session:
         for hidden in self._read(tokens, 0, self.prefill):
             rows = self.prefill.run_head(hidden)
             if not np.isfinite(rows).all():
-                self._fail()
+                self.fail()
             logits[done : done + len(rows)] = rows
             done += len(rows)
         return logits
@@ -91,7 +87,7 @@ class Session:
             self.decoding.body.unbind()
             self.cache.resize(capacity)
 
-    def _fail(self) -> None:
+    def fail(self) -> NoReturn:
         self.cache.discard()
         raise Error(
             "the logits are not finite: a key or a value is past the range of fp16, "

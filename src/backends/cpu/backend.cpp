@@ -157,15 +157,19 @@ class CpuBackend final : public Backend {
   BackendInfo describe() const override {
     const int threads = default_thread_count();
     return {{Device::Cpu, true, false,
-             cat(isa_name(active_isa()), ", ", threads, threads == 1 ? " thread" : " threads"),
+             cat(isa_name(active_isa()), uses_blas() ? " and BLAS, " : ", ", threads,
+                 threads == 1 ? " thread" : " threads"),
              ""}};
   }
 
   Loaded load(mil::Function function, const LoadOptions& options) const override {
-    const auto passes = [](mil::Block& body) {
+    const bool may_round = std::ranges::any_of(function.attributes, [](const mil::Attribute& each) {
+      return each.name == mil::kMayRoundActivations;
+    });
+    const auto passes = [may_round](mil::Block& body) {
       transforms::canonicalize_scatters(body);
       if (has_states(body)) mark_state_updates(body);
-      fuse(body);
+      fuse(body, may_round);
     };
     return cpu::load(std::move(function), options, passes, kernel_table());
   }

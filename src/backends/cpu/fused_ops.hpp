@@ -9,6 +9,12 @@
 //   residual    a tensor of the result's shape
 //   activation  an integer constant: an `Activation`
 //
+// A linear or a matmul with quantised weights may then multiply in integers:
+//   level_middle  an integer constant: `x` is whole, from 128 below this to 127 above, and stands
+//   for
+//                 `(x - level_zero) * level_scale`; each of those two is absent or has one element
+//   may_round     present: `x` may be rounded to 8 bits, in blocks
+//
 // Another backend's passes can give any of these, einsum or conv_transpose, with neither a residual
 // nor an activation:
 //   summation   an integer constant: a `Summation`
@@ -25,7 +31,7 @@ namespace aneext::backends::cpu {
 enum class Activation : std::uint8_t { None, Relu, Relu6, Gelu, GeluTanh, Silu, Sigmoid, Tanh };
 
 enum class Summation : std::uint8_t {
-  Fastest,  ///< In fp32, perhaps after a transform that spreads an infinity to its neighbours.
+  Fastest,  ///< In fp32, perhaps after a transform.
   Direct,   ///< In fp32, term by term.
   /// For operands that are fp16 values. A term is rounded to a multiple of 2^-16, ties away from
   /// zero, or dropped if its operands' exponents sum to less than -16. The terms are added exactly,

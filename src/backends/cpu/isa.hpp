@@ -17,6 +17,15 @@ Isa best_isa();
 /// first call. Throws `InputError` if the variable names one that the machine lacks.
 Isa active_isa();
 
+/// An instruction for products of bytes. Every Mac has NEON's, so there it is part of `Isa::Neon`.
+enum class DotProduct : std::uint8_t { None, AvxVnni, Avx512Vnni, Neon };
+
+/// The machine's, unless `ANEEXT_ISA` names an instruction set.
+DotProduct active_dot_product();
+
+/// Whether products of many rows go to BLAS: by default on a Mac, and where `ANEEXT_ISA` is "blas".
+bool uses_blas();
+
 }  // namespace aneext::backends::cpu
 
 #if defined(__x86_64__)

@@ -350,6 +350,12 @@ void bind_ir_module(py::module_& module) {
                                    !calibration.cpu_ops.empty());
            })
       .def_property("calibration", &get_ir_calibration, &set_ir_calibration)
+      .def("with_rounded_activations",
+           [](mil::Module self) {
+             self.functions.at(0).attributes.push_back(
+                 {std::string(mil::kMayRoundActivations), mil::int_value(1)->constant});
+             return self;
+           })
       .def("rename", &name_ports)
       .def("forget_lines",
            [](mil::Module& self) {

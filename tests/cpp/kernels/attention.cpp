@@ -13,6 +13,9 @@ TEST_CASE("attention") {
     Attention op = {random.between(1, trial % 2 == 0 ? 4 : 30),
                     random.between(1, 40) + (trial % 7 == 0 ? 650 : 0), random.between(1, 20),
                     random.between(1, 36)};
+    if (trial % 8 == 1 || trial % 8 == 6) {  // A decoding step
+      op = {random.between(1, 8), op.keys, 8 * random.between(1, 3), 32 * random.between(1, 2)};
+    }
     const Guarded query(op.queries * op.depth, random);
     const Numbers key(op.keys * op.depth, random);
     const Numbers value(op.keys * op.value_depth, random);

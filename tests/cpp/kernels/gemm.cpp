@@ -3,6 +3,7 @@
 #include <functional>
 #include <limits>
 
+#include "backends/cpu/blas.hpp"
 #include "backends/cpu/thread_pool.hpp"
 #include "backends/cpu/weights/packing.hpp"
 #include "support.hpp"
@@ -73,6 +74,16 @@ void check_product(Gemm gemm, Index runs, const WeightAt& weight, Random& random
     }
     check_close(results[0], expected, 2e-6 * static_cast<double>(gemm.depth + 4));
     CHECK(std::memcmp(results[0].data(), results[1].data(), size * sizeof(float)) == 0);
+
+    if (!has_blas() || gemm.depth == 0) continue;
+    const GemmSplit split = blas_gemm_kernels(isa).split(gemm, 3);
+    const Guarded scratch(static_cast<Index>(split.scratch_bytes / 4));
+    const Guarded result(size);
+    gemm.result = result.data();
+    for (Index task = 0; task < split.tasks; ++task) {
+      blas_gemm_kernels(isa).run(gemm, split, task, scratch.data());
+    }
+    check_close(result, expected, 2e-6 * static_cast<double>(gemm.depth + 4));
   }
 }
 

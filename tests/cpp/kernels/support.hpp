@@ -96,12 +96,14 @@ struct Numbers {
 };
 
 inline Activation any_activation(Random& random) {
-  constexpr Activation kChoices[] = {Activation::None, Activation::Relu, Activation::Tanh};
-  return kChoices[random.between(0, 2)];
+  constexpr Activation kChoices[] = {Activation::None, Activation::Relu, Activation::Relu6,
+                                     Activation::Tanh};
+  return kChoices[random.between(0, 3)];
 }
 
 inline double activated(Activation activation, double x) {
   if (activation == Activation::Relu) return std::max(x, 0.0);
+  if (activation == Activation::Relu6) return std::clamp(x, 0.0, 6.0);
   return activation == Activation::Tanh ? std::tanh(x) : x;
 }
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "backends/cpu/microkernels/sliding.hpp"
 #include "backends/cpu/microkernels/winograd.hpp"
 #include "backends/cpu/weights/packing.hpp"
 #include "support.hpp"
@@ -53,7 +54,123 @@ double pooled(Pooling pooling, const std::vector<double>& values, Index taps) {
   return pooling == Pooling::L2 ? std::sqrt(total) : total;
 }
 
+/// A convolution of two images, with random operands and the answer.
+struct Convolution {
+  Convolution(const Window& window, Index outputs, Index groups, Random& random)
+      : depth(tap_count(window) * window.channels / groups),
+        x(2 * input_pixels(window) * window.channels, random),
+        weights(depth * outputs, random),
+        bias(outputs, random),
+        residual(2 * output_pixels(window) * outputs, random),
+        activation(any_activation(random)) {
+    x[random.between(0, x.size() - 1)] = std::numeric_limits<float>::quiet_NaN();
+    const Index inputs = window.channels / groups;
+    for (Index i = 0; i < residual.size(); ++i) {
+      double sum = bias[i % outputs] + residual[i];
+      for (Index tap = 0; tap < tap_count(window); ++tap) {
+        const Index pixel = pixel_under(window, i / outputs, tap);
+        if (pixel < 0) continue;
+        const float* const from =
+            &x[pixel * window.channels + i % outputs / (outputs / groups) * inputs];
+        const float* const filter = &weights[tap * inputs * outputs + i % outputs];
+        for (Index c = 0; c < inputs; ++c) sum += double{from[c]} * filter[c * outputs];
+      }
+      expected.push_back(activated(activation, sum));
+    }
+  }
+
+  Index depth;
+  Guarded<> x;
+  Guarded<> weights;  ///< By tap, input and output.
+  Guarded<> bias;
+  Guarded<> residual;
+  Activation activation;
+  std::vector<double> expected;
+};
+
 }  // namespace
+
+TEST_CASE("sliding convolution") {
+  Random random;
+  for (int trial = 0; trial < 48; ++trial) {
+    const Index taps = 3 + trial % 3 * 2;
+    WindowAxis width = {0,
+                        random.between(7, 23),
+                        taps,
+                        1 + trial / 3 % 2,
+                        1,
+                        random.between(0, taps / 2),
+                        random.between(0, taps / 2)};
+    width.input = (width.output - 1) * width.stride + taps - width.before - width.after;
+    const bool is_depthwise = trial / 6 % 2 == 0;
+    const Index groups = is_depthwise ? random.between(8, 21) : random.between(1, 3);
+    const Index channels = is_depthwise ? groups : groups * random.between(1, 2);
+    const Index outputs = is_depthwise ? groups : groups * 8 * random.between(1, 2);
+    const Window window = {{}, random_axis(random, 3), width, channels};
+    const Convolution conv(window, outputs, groups, random);
+    for (const Isa isa : every_isa()) {
+      INFO(isa_name(isa), ", trial ", trial);
+      const Guarded result(conv.residual.size());
+      const Sliding op = {window,
+                          outputs,
+                          groups,
+                          conv.x.data(),
+                          conv.x.size() / 2,
+                          width.input * channels,
+                          channels,
+                          1,
+                          conv.weights.data(),
+                          conv.bias.data(),
+                          conv.residual.data(),
+                          conv.activation,
+                          result.data()};
+      const Index runs = 2 * window.height.output * sliding_kernels(isa).runs_in_row(op);
+      REQUIRE(runs > 0);
+      const Index cut = random.between(0, runs);
+      sliding_kernels(isa).convolve(op, cut, runs);
+      sliding_kernels(isa).convolve(op, 0, cut);
+      check_close(result, conv.expected, 1e-5);
+    }
+  }
+}
+
+TEST_CASE("Winograd convolution of a signal") {
+  Random random;
+  for (int trial = 0; trial < 10; ++trial) {
+    WindowAxis width = {0,
+                        trial == 0 ? 210 : random.between(1, 40),
+                        3 + trial,
+                        1,
+                        random.between(1, 3),
+                        random.between(0, 2),
+                        0};
+    width.input = width.output + (width.taps - 1) * width.dilation - width.before;
+    const Window window = {{}, {}, width, trial == 7 ? 80 : 16};
+    const Index outputs = random.between(1, 35);
+    const Convolution conv(window, outputs, 1, random);
+    const PackedWeights packed =
+        pack_dense(conv.weights.data(), false, {conv.depth, outputs, outputs, 1});
+    for (const Isa isa : every_isa()) {
+      INFO(isa_name(isa), ", trial ", trial);
+      const Guarded result(conv.residual.size());
+      const Winograd op = {window,
+                           2,
+                           outputs,
+                           conv.x.data(),
+                           packed.first,
+                           conv.bias.data(),
+                           conv.residual.data(),
+                           conv.activation,
+                           result.data()};
+      const GemmSplit split = winograd_1d_kernels(isa).split(op, 1 + trial % 3);
+      const Guarded scratch(static_cast<Index>(split.scratch_bytes / 4));
+      for (Index task = 0; task < split.tasks; ++task) {
+        winograd_1d_kernels(isa).convolve(op, split, task, scratch.data());
+      }
+      check_close(result, conv.expected, 3e-4);
+    }
+  }
+}
 
 TEST_CASE("pooling and depthwise convolution") {
   Random random;

@@ -16,7 +16,7 @@ from aneext.cli.bench import plots, power, scaling, serving, timing
 from aneext.cli.bench.experiment import Bench, Reading
 
 QUICK = ["--quick", "--no-plots"]
-EXPERIMENTS = "dispatch matmul conv cliff depth int8 weights compile queue energy".split()  # noqa: SIM905
+EXPERIMENTS = "dispatch matmul conv cliff depth int8 weights blas compile queue energy".split()  # noqa: SIM905
 SAMPLE = """
 *** Sampled system activity (203.11ms elapsed) ***
 CPU 0 frequency: 1260 MHz
@@ -81,6 +81,9 @@ def test_every_experiment_but_idle_runs_and_names_its_device(device, bench, tmp_
     assert report == json.loads((tmp_path / "aneext-bench/results.json").read_text())
     assert [result["name"] for result in report["experiments"]] == EXPERIMENTS
     for result in report["experiments"][:-1]:
+        if (result["name"], device) == ("blas", "ane"):
+            assert "--device cpu" in result["points"][0]["skipped"]
+            continue
         assert all(point["value"] > 0 for point in result["points"]), result
         for figure in result["published"]:
             assert figure["device"].startswith("M")

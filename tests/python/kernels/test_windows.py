@@ -55,11 +55,86 @@ def test_wide_3x3_conv(data):
     case.check(*case.epilogue(actual, expected))
 
 
+@examples(60)
+def test_conv_of_few_channels(data):
+    case = Case(data)
+    groups, inputs, outputs = case.pick((1, 3, 16), (3, 8, 8), (2, 16, 24), (19, 1, 1), (32, 1, 1))
+    kernel, strides = [case.pick(1, 3, 5), case.pick(3, 5, 7)], per_axis(data, 2, 1, 2)
+    pad = per_axis(data, 2, 0, 3) + per_axis(data, 2, 0, kernel[1] // 2)
+    x = case.operand((case.pick(1, 2), groups * inputs, case.pick(9, 12), case.pick(14, 21, 40)))
+    weight, bias = (
+        case.operand((groups * outputs, inputs, *kernel)),
+        case.operand((groups * outputs,)),
+    )
+    dilations = [case.pick(1, 2), 1]
+    actual = case.g.conv(
+        x.value, weight.value, bias.value, strides, "custom", pad, dilations, groups
+    )
+    padded = F.pad(x.array, pad[2:] + pad[:2])
+    expected = F.conv2d(padded, weight.array, bias.array, strides, 0, dilations, groups)
+    case.check(*case.epilogue(actual, expected))
+
+
+@examples(30)
+def test_wide_conv_of_a_signal(data):
+    case = Case(data)
+    inputs, outputs, taps = (
+        case.pick(32, 80, 144),
+        case.pick(16, 21, 48),
+        case.pick(3, 4, 7, 11, 33),
+    )
+    dilation, pad = case.pick(1, 3, 5), per_axis(data, 2, 0, 12)
+    x = case.operand((case.pick(1, 3), inputs, taps * dilation + case.pick(85, 431)))
+    weight = case.operand((outputs, inputs, taps), scale=1 / np.sqrt(taps * inputs))
+    bias = case.operand((outputs,))
+    actual = case.g.conv(x.value, weight.value, bias.value, [1], "custom", pad, [dilation])
+    expected = F.conv1d(F.pad(x.array, pad), weight.array, bias.array, dilation=dilation)
+    case.check(*case.epilogue(actual, expected))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -3.4e38, 1e30, 1e9, -9999, 300])
+@pytest.mark.parametrize(("space", "kernel"), [((22, 21), (3, 3)), ((200,), (7,))])
+def test_no_data_stays_within_its_window(space, kernel, value):
+    rng = np.random.default_rng(0)
+    x, weight = floats(rng, (12, 32, *space)), floats(rng, (24, 32, *kernel)) / 17
+    for image in range(12):  # At each place in a tile, in one channel or in all.
+        x[(image, slice(image % 2 * 31, 32), *(5 + image, 9 + image // 3)[: len(space)])] = value
+    convolve = getattr(F, f"conv{len(space)}d")
+    expected = convolve(torch.tensor(x).double(), torch.tensor(weight).double(), padding="same")
+    touched = convolve(
+        torch.tensor(~(abs(x) < 100)).float(), torch.ones(24, 32, *kernel), padding="same"
+    )
+    actual = run_op("conv", {"x": x}, weight=weight, pad_type="same")
+    np.testing.assert_allclose(actual[touched == 0], expected[touched == 0], rtol=0, atol=1e-3)
+    assert np.isnan(actual[touched > 0]).all() == np.isnan(value)
+
+
+@examples(30)
+def test_conv_of_joined_scales(data):
+    case = Case(data)
+    parts, arrays = [], []
+    for channels, factor in data.draw(st.permutations([(5, 1), (32, 2), (40, 4), (3, 2)])):
+        x = case.operand((2, channels, 8 // factor, 12 // factor), ("input", "transposed"))
+        mode = case.pick("nearest", "bilinear")
+        if factor == 1:
+            parts.append(x.value)
+        elif mode == "nearest":
+            parts.append(case.g.upsample_nearest_neighbor(x.value, factor, factor))
+        else:
+            parts.append(case.g.upsample_bilinear(x.value, factor, factor, align_corners=False))
+        arrays.append(F.interpolate(x.array, scale_factor=factor, mode=mode))
+    weight, bias = case.operand((20, 80, 1, 1), ("constant",)), case.operand((20,))
+    actual = case.g.conv(case.g.concat(parts, axis=1), weight.value, bias.value)
+    case.check(*case.epilogue(actual, F.conv2d(torch.cat(arrays, 1), weight.array, bias.array)))
+
+
 @examples(80)
 def test_conv_transpose(data):
     case = Case(data)
     rank = data.draw(sizes(3))
     groups, inputs, outputs = channels_of(case)
+    if groups == 1:
+        outputs = case.pick(outputs, 16, 32)
     kernel, strides, dilations = (per_axis(data, rank, 1, high) for high in (4, 3, 4))
     pad = per_axis(data, rank, 0, 1)
     x = case.operand((case.pick(1, 2), groups * inputs, *per_axis(data, rank, 3, 5)))

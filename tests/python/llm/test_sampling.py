@@ -18,7 +18,7 @@ def test_draws_follow_the_distribution_of_transformers(temperature, top_p, top_k
     scores = transformers.TopKLogitsWarper(top_k or len(LOGITS))(None, scores)
     expected = transformers.TopPLogitsWarper(top_p)(None, scores).softmax(-1)[0].numpy() * 4000
     sampler = Sampler(temperature, top_p, top_k, seed=0)
-    draws = [sampler.draw(LOGITS, int(LOGITS.argmax())) for _ in range(4000)]
+    draws = [sampler.draw(LOGITS) for _ in range(4000)]
     counts = np.bincount(draws, minlength=len(LOGITS))
     assert not counts[expected == 0].any()
     bins = np.where(expected < 5, expected.argmax(), np.arange(len(LOGITS)))
@@ -29,4 +29,16 @@ def test_draws_follow_the_distribution_of_transformers(temperature, top_p, top_k
 @pytest.mark.parametrize("options", [(0, 1, 0), (1e-300, 1, 0), (1, 1e-9, 0), (5, 1, 1)])
 def test_the_extremes_are_greedy(options):
     best = int(LOGITS.argmax())
-    assert {Sampler(*options, seed).draw(LOGITS, best) for seed in range(20)} == {best}
+    assert {Sampler(*options, seed).draw(LOGITS) for seed in range(20)} == {best}
+
+
+@pytest.mark.parametrize("options", [(0, 1, 0), (1, 1, 0), (1, 0.5, 9)])
+@pytest.mark.parametrize("index", [0, 699])
+def test_logits_that_are_not_finite(options, index):
+    logits, sampler = np.full(700, -np.inf, np.float32), Sampler(*options, seed=0)
+    assert sampler.draw(logits) == -1
+    logits[index] = 1
+    assert sampler.draw(logits) == index
+    for value in (np.nan, np.inf):
+        logits[699 - index] = value
+        assert sampler.draw(logits) == -1

@@ -17,6 +17,7 @@ from .._arrays import add_inputs_argument
 from .._machine import describe_machine
 from .._model import add_device_arguments, add_model_arguments, output_folder
 from .._output import Exit, Subparsers, non_negative, print_json, print_line, print_table, progress
+from .blas import BLAS
 from .experiment import DEPTHS, Bench, Experiment
 from .model import open_model
 from .published import published
@@ -25,7 +26,20 @@ from .serving import COMPILE, ENERGY, IDLE, LATENCY, QUEUE
 from .tables import print_experiment, print_heading
 
 # The one that could bring the machine down comes last, when the rest is saved.
-_OF_A_DEVICE = [DISPATCH, MATMUL, CONV, CLIFF, DEPTH, INT8, WEIGHTS, COMPILE, QUEUE, ENERGY, IDLE]
+_OF_A_DEVICE = [
+    DISPATCH,
+    MATMUL,
+    CONV,
+    CLIFF,
+    DEPTH,
+    INT8,
+    WEIGHTS,
+    BLAS,
+    COMPILE,
+    QUEUE,
+    ENERGY,
+    IDLE,
+]
 _OF_A_MODEL = [LATENCY, QUEUE, ENERGY, IDLE]
 _IDLE_RISK = "sparse work has been reported to restart a Mac, so save yours first"
 

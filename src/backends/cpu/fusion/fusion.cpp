@@ -34,7 +34,7 @@ mil::ValuePtr drop_float_cast(Rewriter& /*rewriter*/, const mil::Op& op) {
 
 }  // namespace
 
-void fuse(mil::Block& block) {
+void fuse(mil::Block& block, bool may_round) {
   transforms::canonicalize(block);
   transforms::dump_ir("canonicalize", block);
   transforms::raise(block);
@@ -49,7 +49,10 @@ void fuse(mil::Block& block) {
   };
   run("lower_composites", lower_composite, mil::is_composite);
   run("drop_float_casts", drop_float_cast, is_float_cast);
+  run("fuse_levels", fuse_levels, [](const mil::Op& op) { return op.is_constexpr(); });
+  if (may_round) run("allow_rounding", allow_rounding);
   run("fuse_epilogues", fuse_epilogue);
+  run("convolve_before_resize", convolve_before_resize, is_resize);
   run("chain_elementwise", chain_elementwise);
 }
 

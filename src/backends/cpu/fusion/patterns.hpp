@@ -8,7 +8,15 @@ namespace aneext::backends::cpu {
 
 using transforms::Rewriter;
 
+/// Of the last two axes.
+inline bool is_resize(const mil::Op& op) {
+  return op.kind.starts_with("upsample_") || op.kind.starts_with("resize_");
+}
+
+mil::ValuePtr fuse_levels(Rewriter& rewriter, const mil::Op& op);
+mil::ValuePtr allow_rounding(Rewriter& rewriter, const mil::Op& op);
 mil::ValuePtr fuse_epilogue(Rewriter& rewriter, const mil::Op& op);
+mil::ValuePtr convolve_before_resize(Rewriter& rewriter, const mil::Op& op);
 mil::ValuePtr chain_elementwise(Rewriter& rewriter, const mil::Op& op);
 
 }  // namespace aneext::backends::cpu

@@ -1,6 +1,6 @@
 #include "backends/cpu/microkernels/attention.hpp"
 
-#include "backends/cpu/microkernels/gemm_tile.hpp"
+#include "backends/cpu/microkernels/attention_few.hpp"
 #include "backends/cpu/microkernels/math.hpp"
 #include "core/limits.hpp"
 
@@ -11,9 +11,6 @@ namespace {
 
 constexpr std::int64_t kBlockKeys = 320;
 constexpr std::int64_t kBandRows = 24;
-
-/// With no more queries than this, keys and values are read where they lie.
-constexpr std::int64_t kFewQueries = 4;
 
 /// A whole number of panels and of `Wide`s.
 std::int64_t block_keys(const Attention& op) {
@@ -59,6 +56,7 @@ std::int64_t visible_keys(const Attention& op, Range queries, Range keys) {
   if (op.mask == nullptr) return keys.size();
   const IVec hidden = op.boolean_mask ? IVec{} : as_bits(splat(-kInfinity));
   std::int64_t visible = 0;
+  if (op.mask_query_stride == 0) queries.end = queries.begin + 1;
   for (std::int64_t query = queries.end - 1; query >= queries.begin; --query) {
     for (std::int64_t end = keys.size(); end > visible;) {
       const std::int64_t count = lesser<std::int64_t>(kLanes, end - visible);
@@ -156,7 +154,8 @@ void attend(const Attention& op, float* scratch) {
   // Without a mask, a positive scale can wait for the exponential.
   const bool plain = op.mask == nullptr && op.scale > 0;
   const float rate = plain ? op.scale * kLog2E : kLog2E;
-  const bool packed = op.queries > kFewQueries;
+  const bool is_few = has_few_queries(op);
+  const bool packed = !is_few && op.queries > kStridedRows;
   Gemm score = {.depth = op.depth,
                 .left = {.stride = op.query_stride},
                 .packed = packed,
@@ -181,9 +180,13 @@ void attend(const Attention& op, float* scratch) {
       const std::int64_t keys = visible_keys(op, band, block);
       if (keys == 0) continue;
       score.rows = gather.rows = band.size();
-      score.columns = packed ? whole_panels(keys) : keys;
+      score.columns = packed ? pieces_of(keys, kPanelWidth / 2) * (kPanelWidth / 2) : keys;
       score.left.data = op.query + row * op.query_stride;
-      multiply(score, {0, band.size()}, {0, score.columns}, scratch + at.keys);
+      if (is_few) {
+        score_few(op, {first, first + keys}, scratch, width);
+      } else {
+        multiply(score, {0, band.size()}, {0, score.columns}, scratch + at.keys);
+      }
 
       float shifts[kBandRows];
       gather.depth = 0;
@@ -204,7 +207,11 @@ void attend(const Attention& op, float* scratch) {
         totals[row + r] += weigh_scores(scratch + r * width, gather.depth, shifts[r], rate);
       }
       gather.residual = gather.result = op.result + row * op.result_stride;
-      multiply(gather, {0, band.size()}, {0, op.value_depth}, scratch + at.keys);
+      if (is_few) {
+        gather_few(op, {first, first + gather.depth}, scratch, width);
+      } else {
+        multiply(gather, {0, band.size()}, {0, op.value_depth}, scratch + at.keys);
+      }
     }
   }
 

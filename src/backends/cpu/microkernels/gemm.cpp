@@ -71,7 +71,7 @@ void multiply_block(const Gemm& gemm, Range rows, Range columns, Range depth, St
   strip.columns = columns.size();
   strip.result_stride = gemm.result_stride;
   strip.bias = depth.begin == 0 && gemm.bias != nullptr ? gemm.bias + columns.begin : nullptr;
-  strip.relu = last && gemm.activation == Activation::Relu;
+  strip.clamp = last ? gemm.activation : Activation::None;
   strip.next_block.step = pieces_of(strip.next_block.step, pieces_of(rows.size(), kTileRows));
   const float* const addend = depth.begin == 0 ? gemm.residual : gemm.result;
 
@@ -91,7 +91,7 @@ void multiply_block(const Gemm& gemm, Range rows, Range columns, Range depth, St
     strip.result = gemm.result + at;
     strip.addend = addend != nullptr ? addend + at : nullptr;
     multiply_strip(strip, count);
-    if (last && !strip.relu && gemm.activation != Activation::None) {
+    if (!is_clamp(strip.clamp)) {
       activate(gemm.activation, strip.result, strip.columns, count, gemm.result_stride);
     }
     strip.next_block.address += strip.next_block.step * (strip.depth / 4);
@@ -193,14 +193,6 @@ void multiply_by_rows(const Gemm& gemm, Range rows, Range columns, float* scratc
     }
     activate(gemm.activation, gemm.result + at + columns.begin, columns.size());
   }
-}
-
-/// Part `index` of `count` elements, in whole units; the last part also has what is left over.
-Range part_of(std::int64_t count, std::int64_t units, std::int64_t unit, std::int64_t parts,
-              std::int64_t index) {
-  if (parts == 1) return {0, count};
-  const std::int64_t end = index + 1 == parts ? count : (index + 1) * units / parts * unit;
-  return {index * units / parts * unit, end};
 }
 
 GemmSplit split_gemm(const Gemm& gemm, int threads) {

@@ -26,6 +26,7 @@ enum class PanelFormat : std::uint8_t {
   Half,     ///< A row is 16 fp16 values.
   Int8,     ///< In blocks. A row is 16 signed bytes.
   Int4,     ///< In blocks. Eight rows are 16 words, each with a column's unsigned codes, low first.
+  Quads,    ///< In blocks, for integer products. Four rows are 16 words, each with a column's.
   Palette,  ///< The low, then the high bytes of 16 fp16 values; then two rows in each 16 bytes.
 };
 
@@ -95,6 +96,9 @@ struct GemmKernels {
 };
 
 ANEEXT_KERNEL_FAMILY(GemmKernels, gemm_kernels)
+
+/// Through BLAS, for a product that is not empty.
+ANEEXT_KERNEL_FAMILY(GemmKernels, blas_gemm_kernels)
 
 /// For `Summation::FixedPoint` and `Saturating`.
 ANEEXT_KERNEL_FAMILY(GemmKernels, fixed_gemm_kernels)

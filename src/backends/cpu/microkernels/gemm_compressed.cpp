@@ -1,11 +1,10 @@
 #include "backends/cpu/microkernels/gemm_tile.hpp"
 
-// Right operands that stay quantised or palettised in memory. Activations are never quantised.
+// Right operands that stay quantised or palettised in memory. The left operand stays in floats.
 namespace aneext::backends::cpu::ANEEXT_ISA {
 namespace {
 
 using PanelRow = Vec[kPanelVecs];
-using ByteVec = std::uint8_t __attribute__((vector_size(16)));
 
 constexpr std::uintptr_t kCodesAhead = 2048;
 

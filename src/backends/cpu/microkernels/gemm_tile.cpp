@@ -1,78 +1,65 @@
 #include "backends/cpu/microkernels/gemm_tile.hpp"
 
+#include "backends/cpu/microkernels/math.hpp"
+
 // The inner loop of the matrix product: a tile of the result stays in registers over the depth.
 namespace aneext::backends::cpu::ANEEXT_ISA {
 namespace {
 
-template <int kRows>
-using Tile = Vec[kRows][kPanelVecs];
-
-/// Left to itself, GCC reorders these and moves their results, and so spills sums from AVX2's 16
-/// registers.
-ANEEXT_INLINE Vec accumulate(Vec x, Vec weight, Vec sum) {
-#if defined(ANEEXT_ISA_AVX2) && !defined(__clang__)
-  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weight));
-  return sum;
-#else
-  return fma(x, weight, sum);
-#endif
-}
-
-/// Also moves `right` on to its next row.
-template <int kRows, class Element>
-ANEEXT_INLINE void add_outer_product(Tile<kRows>& sums, const float* const (&left)[kRows],
+/// Also moves `right` on to its next row. The sums lie by row.
+template <int kRows, int kVecs, class Element>
+ANEEXT_INLINE void add_outer_product(Vec (&sums)[kRows * kVecs], const float* const (&left)[kRows],
                                      std::int64_t k, const Element*& right, std::int64_t stride) {
-  Vec weights[kPanelVecs];
-  ANEEXT_UNROLL for (int v = 0; v < kPanelVecs; ++v) weights[v] = load(right + v * kLanes);
+  Vec weights[kVecs];
+  ANEEXT_UNROLL for (int v = 0; v < kVecs; ++v) weights[v] = load(right + v * kLanes);
   right += stride;
   ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
     const Vec x = splat(left[r][k]);
-    ANEEXT_UNROLL for (int v = 0; v < kPanelVecs; ++v) {
-      sums[r][v] = accumulate(x, weights[v], sums[r][v]);
+    ANEEXT_UNROLL for (int v = 0; v < kVecs; ++v) {
+      sums[r * kVecs + v] = accumulate(x, weights[v], sums[r * kVecs + v]);
     }
   }
 }
 
-[[gnu::noinline]] void finish_edge_tile(const Strip& strip, const Vec* sums, int rows,
+[[gnu::noinline]] void finish_edge_tile(const Strip& strip, const Vec* sums, int rows, int vecs,
                                         std::int64_t column) {
   for (std::int64_t r = 0; r < rows; ++r) {
     for (std::int64_t v = 0; column + v * kLanes < strip.columns; ++v) {
       const std::int64_t first = column + v * kLanes;
       const std::int64_t count = lesser<std::int64_t>(kLanes, strip.columns - first);
       const std::int64_t at = r * strip.result_stride + first;
-      Vec sum = sums[r * kPanelVecs + v];
-      if (strip.bias != nullptr) sum += load(strip.bias + first, count);
-      if (strip.addend != nullptr) sum += load(strip.addend + at, count);
-      store(strip.result + at, strip.relu ? max(Vec{}, sum) : sum, count);
+      Vec sum[1] = {sums[r * vecs + v]};
+      if (strip.bias != nullptr) sum[0] += load(strip.bias + first, count);
+      if (strip.addend != nullptr) sum[0] += load(strip.addend + at, count);
+      clamp_all(strip.clamp, sum);
+      store(strip.result + at, sum[0], count);
     }
   }
 }
 
-template <int kRows>
-ANEEXT_INLINE void finish_tile(const Strip& strip, Tile<kRows>& sums, std::int64_t column) {
-  constexpr int kVecs = kRows * kPanelVecs;
-  const auto sum = [&](int i) -> Vec& { return sums[i / kPanelVecs][i % kPanelVecs]; };
-  if (column + kPanelWidth > strip.columns) {
-    Vec spilled[kVecs];
-    ANEEXT_UNROLL for (int i = 0; i < kVecs; ++i) spilled[i] = sum(i);
-    return finish_edge_tile(strip, spilled, kRows, column);
+template <int kRows, int kVecs>
+ANEEXT_INLINE void finish_tile(const Strip& strip, Vec (&sums)[kRows * kVecs],
+                               std::int64_t column) {
+  constexpr int kSums = kRows * kVecs;
+  if (column + std::int64_t{kVecs} * kLanes > strip.columns) {
+    Vec spilled[kSums];
+    ANEEXT_UNROLL for (int i = 0; i < kSums; ++i) spilled[i] = sums[i];
+    return finish_edge_tile(strip, spilled, kRows, kVecs, column);
   }
   const auto at = [&, stride = strip.result_stride](int i) {
-    return i / kPanelVecs * stride + i % kPanelVecs * kLanes;
+    return i / kVecs * stride + i % kVecs * kLanes;
   };
   if (strip.bias != nullptr) {
     const float* const bias = strip.bias + column;
-    ANEEXT_UNROLL for (int i = 0; i < kVecs; ++i) sum(i) += load(bias + i % kPanelVecs * kLanes);
+    ANEEXT_UNROLL for (int i = 0; i < kSums; ++i) sums[i] += load(bias + i % kVecs * kLanes);
   }
   if (strip.addend != nullptr) {
     const float* const addend = strip.addend + column;
-    ANEEXT_UNROLL for (int i = 0; i < kVecs; ++i) sum(i) += load(addend + at(i));
+    ANEEXT_UNROLL for (int i = 0; i < kSums; ++i) sums[i] += load(addend + at(i));
   }
-  if (strip.relu) {
-    ANEEXT_UNROLL for (int i = 0; i < kVecs; ++i) sum(i) = max(Vec{}, sum(i));
-  }
+  clamp_all(strip.clamp, sums);
   float* const result = strip.result + column;
-  ANEEXT_UNROLL for (int i = 0; i < kVecs; ++i) store(result + at(i), sum(i));
+  ANEEXT_UNROLL for (int i = 0; i < kSums; ++i) store(result + at(i), sums[i]);
 }
 
 /// The panels that a strip works on at once. With few rows, one panel has too few sums to hide the
@@ -82,11 +69,11 @@ constexpr int streams_for(int rows) {
   return rows == 1 ? 4 : 2;
 }
 
-template <int kRows, class Element>
-[[gnu::noinline]] void multiply_tiles(const Strip& strip) {
+/// For the panels from `begin` up to `panels`, and `kVecs` of each one's vectors.
+template <int kRows, int kVecs, class Element>
+[[gnu::noinline]] void multiply_tiles(const Strip& strip, std::int64_t begin, std::int64_t panels) {
   constexpr int kStreams = streams_for(kRows);
   constexpr int kUnroll = kStreams > 1 ? 2 : 4;
-  const std::int64_t panels = pieces_of(strip.columns, kPanelWidth);
   const std::int64_t spacing = pieces_of(panels, kStreams);
   const std::int64_t stride = kRows > kStridedRows ? kPanelWidth : strip.right_stride;
   const std::uintptr_t block_step = strip.next_block.step;
@@ -98,7 +85,7 @@ template <int kRows, class Element>
     first_ends[r] = strip.rows[r] + *strip.run_offsets + strip.run_start + first_length;
   }
 
-  for (std::int64_t first = 0; first < spacing; ++first) {
+  for (std::int64_t first = begin; first < spacing; ++first) {
     const Element* right[kStreams];
     ANEEXT_UNROLL for (int s = 0; s < kStreams; ++s) {
       const std::int64_t panel = first + s * spacing < panels ? first + s * spacing : first;
@@ -106,7 +93,7 @@ template <int kRows, class Element>
     }
     std::uintptr_t next_block = strip.next_block.address + first * strip.next_block.panel_bytes;
     std::uintptr_t next_rows = strip.next_rows.address + first * strip.next_rows.panel_bytes;
-    Tile<kRows> sums[kStreams] = {};
+    Vec sums[kStreams][kRows * kVecs] = {};
 
     const std::int64_t* run = strip.run_offsets;
     std::int64_t rest = depth;
@@ -122,13 +109,13 @@ template <int kRows, class Element>
           prefetch(next_rows);
         }
         ANEEXT_UNROLL for (int i = 0; i < kUnroll * kStreams; ++i) {
-          add_outer_product(sums[i % kStreams], left, k + i / kStreams, right[i % kStreams],
-                            stride);
+          add_outer_product<kRows, kVecs>(sums[i % kStreams], left, k + i / kStreams,
+                                          right[i % kStreams], stride);
         }
       }
       for (; k < 0; ++k) {
         ANEEXT_UNROLL for (int s = 0; s < kStreams; ++s) {
-          add_outer_product(sums[s], left, k, right[s], stride);
+          add_outer_product<kRows, kVecs>(sums[s], left, k, right[s], stride);
         }
       }
       rest -= length;
@@ -140,7 +127,7 @@ template <int kRows, class Element>
 
     ANEEXT_UNROLL for (int s = 0; s < kStreams; ++s) {
       const std::int64_t panel = first + s * spacing;
-      if (panel < panels) finish_tile<kRows>(strip, sums[s], panel * kPanelWidth);
+      if (panel < panels) finish_tile<kRows, kVecs>(strip, sums[s], panel * kPanelWidth);
     }
   }
 }
@@ -150,7 +137,17 @@ ANEEXT_INLINE void choose_tiles(const Strip& strip, std::int64_t rows) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return choose_tiles<kRows - 1>(strip, rows);
   }
-  (strip.half ? multiply_tiles<kRows, Half> : multiply_tiles<kRows, float>)(strip);
+  std::int64_t panels = pieces_of(strip.columns, kPanelWidth);
+  if constexpr (kRows > kStridedRows) {
+    constexpr int kHalf = kPanelVecs / 2;
+    if (panels * kPanelWidth - strip.columns >= kPanelWidth / 2) {
+      (strip.half ? multiply_tiles<kRows, kHalf, Half>
+                  : multiply_tiles<kRows, kHalf, float>)(strip, panels - 1, panels);
+      --panels;
+    }
+  }
+  (strip.half ? multiply_tiles<kRows, kPanelVecs, Half>
+              : multiply_tiles<kRows, kPanelVecs, float>)(strip, 0, panels);
 }
 
 }  // namespace

@@ -39,6 +39,25 @@ struct Range {
   constexpr std::int64_t size() const { return end - begin; }
 };
 
+/// Part `index` of `count` elements, in whole units; the last part also has what is left over.
+constexpr Range part_of(std::int64_t count, std::int64_t units, std::int64_t unit,
+                        std::int64_t parts, std::int64_t index) {
+  if (parts == 1) return {0, count};
+  const std::int64_t end = index + 1 == parts ? count : (index + 1) * units / parts * unit;
+  return {index * units / parts * unit, end};
+}
+
+/// Left to itself, a compiler reorders these and moves their results, and so spills sums from
+/// AVX2's 16 registers.
+ANEEXT_INLINE Vec accumulate(Vec x, Vec weight, Vec sum) {
+#if defined(ANEEXT_ISA_AVX2)
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weight));
+  return sum;
+#else
+  return fma(x, weight, sum);
+#endif
+}
+
 ANEEXT_INLINE Vec load(const Half* from) { return load_half(from); }
 ANEEXT_INLINE Vec load(const Half* from, std::int64_t count) { return load_half(from, count); }
 ANEEXT_INLINE void store(Half* to, Vec v) { store_half(to, v); }
@@ -121,13 +140,14 @@ struct Strip {
   std::int64_t result_stride;
   const float* bias;
   const float* addend;  ///< Laid out like the result, or null.
-  bool relu;
+  Activation clamp;     ///< Any other kind does nothing here.
 };
 
-/// The last two strips share their rows evenly, since a very short one is slow.
+/// The last strips share their rows evenly, since a very short one is slow.
 constexpr std::int64_t strip_rows(std::int64_t rest) {
   if (rest <= kTileRows) return rest;
-  return rest < kTileRows + kTileRows * 2 / 3 ? (rest + 1) / 2 : kTileRows;
+  if (rest >= std::int64_t{kTileRows} * kTileRows) return kTileRows;
+  return pieces_of(rest, pieces_of(rest, kTileRows));
 }
 
 void multiply_strip(const Strip& strip, std::int64_t rows);

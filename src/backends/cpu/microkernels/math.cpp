@@ -22,6 +22,10 @@ void activate_rows(float* data, std::int64_t count, std::int64_t rows, std::int6
 
 void activate(Activation activation, float* data, std::int64_t count, std::int64_t rows,
               std::int64_t stride) {
+  if (stride == count) {
+    count *= rows;
+    rows = 1;
+  }
   switch (activation) {
     case Activation::None:
       return;

@@ -64,7 +64,7 @@ ANEEXT_INLINE Vec exp_nonpositive(Vec x) {
   return from_bits(as_bits(e.fraction * power_of_two(e.exponent)) & ~(x < lowest));
 }
 
-/// 2^x, for `x` from -127, which gives 0, up to 0.
+/// 2^x, for `x` from -127, which gives 0, up to 128.
 template <class V>
 ANEEXT_INLINE V exp2_bounded(V x) {
   // Adding this leaves the nearest integer in the low bits, with the bias of an exponent.
@@ -147,11 +147,10 @@ ANEEXT_INLINE V gelu(V x) {
 /// x * sigmoid(gate), with the limit 0 for an `x` of -inf.
 template <class V>
 ANEEXT_INLINE V gated(V x, V gate) {
-  const V e = exp2_bounded(each([](Vec g) { return max(splat(-127.0F), abs(g) * -kLog2E); }, gate));
-  const auto scale = [](Vec v, Vec g, Vec small) {
-    return max(splat(-0x1p127F), v) * select(as_bits(g), small, splat(1.0F)) / (small + 1.0F);
-  };
-  return each(scale, x, gate, e);
+  // An exponent of 128 gives infinity, and so a result of 0.
+  const auto exponent = [](Vec g) { return min(splat(128.0F), max(splat(-127.0F), g * -kLog2E)); };
+  const auto scale = [](Vec v, Vec e) { return max(splat(-0x1p127F), v) / (e + 1.0F); };
+  return each(scale, x, exp2_bounded(each(exponent, gate)));
 }
 
 template <class V>
@@ -181,6 +180,18 @@ ANEEXT_INLINE V activate(Activation activation, V x) {
       return each([](Vec v) { return tanh(v); }, x);
   }
   return x;
+}
+
+/// Whether it is cheap enough for results that are still in registers.
+constexpr bool is_clamp(Activation activation) { return activation <= Activation::Relu6; }
+
+/// Does nothing unless `is_clamp`.
+template <int kCount>
+ANEEXT_INLINE void clamp_all(Activation activation, Vec (&values)[kCount]) {
+  if (activation == Activation::None || !is_clamp(activation)) return;
+  ANEEXT_UNROLL for (Vec& value : values) value = max(Vec{}, value);
+  if (activation == Activation::Relu) return;
+  ANEEXT_UNROLL for (Vec& value : values) value = min(splat(6.0F), value);
 }
 
 /// In place, on `rows` rows of `count` elements that start `stride` elements apart.

@@ -61,7 +61,17 @@ void fold_columns_as(const float* x, std::int64_t size, std::int64_t stride, std
   constexpr std::int64_t kRows = 64;
   for (std::int64_t first = 0; first == 0 || first < size; first += kRows) {
     const std::int64_t end = lesser(first + kRows, size);
-    for (std::int64_t i = 0; i < columns; i += kLanes) {
+    std::int64_t i = 0;
+    for (; i + Wide::kSize <= columns; i += Wide::kSize) {
+      const auto add = [](Vec total, Vec v) { return F::merge(total, F::term(v)); };
+      Wide total = F::kStart;
+      for (std::int64_t row = first; row < end; ++row)
+        total = each(add, total, Wide(x + row * stride + i));
+      store(y + i, first == 0
+                       ? total
+                       : each([](Vec a, Vec b) { return F::merge(a, b); }, Wide(y + i), total));
+    }
+    for (; i < columns; i += kLanes) {
       const std::int64_t count = lesser<std::int64_t>(kLanes, columns - i);
       Vec total = splat(F::kStart);
       for (std::int64_t row = first; row < end; ++row) {

@@ -33,6 +33,7 @@ inline constexpr int kLanes = 4;
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using IVec = std::int32_t __attribute__((vector_size(4 * kLanes)));
 using UVec = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+using ByteVec = std::uint8_t __attribute__((vector_size(16)));
 
 template <class T>
 constexpr T lesser(T a, T b) {

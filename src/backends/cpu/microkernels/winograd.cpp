@@ -1,7 +1,6 @@
 #include "backends/cpu/microkernels/winograd.hpp"
 
-#include "backends/cpu/microkernels/gemm_tile.hpp"
-#include "backends/cpu/microkernels/math.hpp"
+#include "backends/cpu/microkernels/winograd_outputs.hpp"
 
 // The polynomials are evaluated at 0, 1, -1, 2, -2 and infinity. That gives 36 independent matrix
 // products, one for each point of a transformed tile.
@@ -10,7 +9,6 @@ namespace {
 
 constexpr std::int64_t kPoints = 36;
 constexpr std::int64_t kGroupTiles = 54;
-constexpr std::int64_t kChunkChannels = 64;
 
 // Each point's matrix is followed by a spare cache line, so that the 36 fall in different sets.
 constexpr std::int64_t kWeightStride = (kChunkChannels + 1) * kPanelWidth;
@@ -92,7 +90,6 @@ WinogradSplit split_winograd(const Winograd& op) {
 
 void transform_tile(const Winograd& op, const WinogradSplit& split, std::int64_t tile,
                     float* transformed) {
-  static constexpr float kPadding[kChunkChannels] = {};
   const Window& window = op.window;
   const TilePlace place = place_of(window, tile);
   const std::int64_t stride = point_stride(split);
@@ -105,7 +102,7 @@ void transform_tile(const Winograd& op, const WinogradSplit& split, std::int64_t
         const std::int64_t x = place.left + j - window.width.before;
         const bool inside = y >= 0 && y < window.height.input && x >= 0 && x < window.width.input;
         const std::int64_t pixel = (place.image * window.height.input + y) * window.width.input + x;
-        pixels[i][j] = inside ? op.x + pixel * window.channels + first : kPadding;
+        pixels[i][j] = inside ? op.x + pixel * window.channels + first : kZeroChunk;
       }
     }
     for (std::int64_t c = 0; c < lesser(kChunkChannels, window.channels - first); c += kLanes) {
@@ -149,31 +146,36 @@ void finish_outputs(const Winograd& op, std::int64_t tile, std::int64_t panel, c
   const std::int64_t first = panel * kPanelWidth;
   const std::int64_t channels = lesser(kPanelWidth, op.outputs - first);
   const std::int64_t row_stride = window.width.output * op.outputs;
-  const std::int64_t start = (place.image * window.height.output + place.top) * row_stride +
-                             place.left * op.outputs + first;
-  const bool relu = op.activation == Activation::Relu;
+  const std::int64_t start = offset_of(op, {place.image, place.top, place.left, 1, width});
 
+  bool is_accurate = true;
   for (std::int64_t c = 0; c < channels; c += kLanes) {
-    const std::int64_t count = lesser<std::int64_t>(kLanes, channels - c);
-    const Vec bias = op.bias != nullptr ? load_up_to(op.bias + first + c, count) : Vec{};
+    const auto sum_at = [&](int i, int j) { return load(sums + (i * 6 + j) * kSumStride + c); };
     Vec columns[4][6];
-    for (int j = 0; j < 6; ++j) {
-      transform_sums([&](int i) { return load(sums + (i * 6 + j) * kSumStride + c); },
-                     [&](int i, Vec v) { columns[i][j] = v; });
+    Vec size = {};
+    ANEEXT_UNROLL for (int j = 0; j < 6; ++j) {
+      transform_sums([&](int i) { return sum_at(i, j); }, [&](int i, Vec v) { columns[i][j] = v; });
+      // Along an axis, each input but the first and the last is in the points 2 and -2.
+      if (j == 1 || j == 2) continue;
+      const Vec inner = (abs(sum_at(3, j)) + abs(sum_at(4, j))) * kPointFactors[3];
+      const Vec outer = fma(abs(sum_at(0, j)), splat(kPointFactors[0]), abs(sum_at(5, j)));
+      size = fma(inner + outer, splat(kPointFactors[j]), size);
     }
+    TileWriter writer(op, first + c);
     for (std::int64_t i = 0; i < height; ++i) {
-      Vec outputs[4];
-      transform_sums([&](int j) { return columns[i][j]; }, [&](int j, Vec v) { outputs[j] = v; });
-      for (std::int64_t j = 0; j < width; ++j) {
-        const std::int64_t at = start + i * row_stride + j * op.outputs + c;
-        Vec value = outputs[j] + bias;
-        if (op.residual != nullptr) value += load_up_to(op.residual + at, count);
-        store(op.result + at, relu ? max(Vec{}, value) : value, count);
-      }
+      transform_sums([&](int j) { return columns[i][j]; },
+                     [&](int j, Vec v) {
+                       if (j < width) writer.write(start + i * row_stride + j * op.outputs, v);
+                     });
     }
+    is_accurate = is_accurate && writer.are_accurate(size * 8.0F);
   }
-  for (std::int64_t i = 0; i < height && !relu; ++i) {
-    activate(op.activation, op.result + start + i * row_stride, channels, width, op.outputs);
+  for (std::int64_t i = 0; i < height; ++i) {
+    if (!is_accurate)
+      convolve_directly(op, {place.image, place.top + i, place.left, 1, width}, panel);
+    if (is_clamp(op.activation)) continue;
+    activate(op.activation, op.result + start + i * row_stride + first, channels, width,
+             op.outputs);
   }
 }
 

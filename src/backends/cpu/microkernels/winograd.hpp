@@ -6,8 +6,9 @@
 #include "backends/cpu/microkernels/gemm.hpp"
 #include "backends/cpu/microkernels/window.hpp"
 
-// Winograd's F(4x4, 3x3): a 2-D convolution of stride 1 with a quarter of the multiplications.
-// The weights are transformed as they are used, so they take no more memory than for a direct one.
+// Winograd's convolutions of stride 1: 3x3 with a quarter of the multiplications, and 1-D with
+// half. The weights are transformed as they are used, so they take no more memory than for a direct
+// one.
 namespace aneext::backends::cpu {
 
 /// Tensors are dense and channels-last, and the input's channels are a multiple of 16.
@@ -45,5 +46,13 @@ struct WinogradKernels {
 };
 
 ANEEXT_KERNEL_FAMILY(WinogradKernels, winograd_kernels)
+
+/// For a window that has only a width, with any number of taps and any dilation.
+struct Winograd1dKernels {
+  GemmSplit (*split)(const Winograd& op, int threads);
+  void (*convolve)(const Winograd& op, const GemmSplit& split, std::int64_t task, float* scratch);
+};
+
+ANEEXT_KERNEL_FAMILY(Winograd1dKernels, winograd_1d_kernels)
 
 }  // namespace aneext::backends::cpu

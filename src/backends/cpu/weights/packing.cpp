@@ -1,6 +1,7 @@
 #include "backends/cpu/weights/packing.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "backends/cpu/weights/weight_memory.hpp"
@@ -77,6 +78,116 @@ void write_scale(std::byte* to, std::int64_t index, float value, bool half) {
   }
 }
 
+/// Flips the bits `flip` of each code. The depth is in whole fours.
+void write_quads(const std::byte* from, std::int64_t stride, std::int64_t rows, std::uint32_t flip,
+                 std::byte* to) {
+  for (std::int64_t row = 0; row < rows; row += 4) {
+    std::uint32_t word = 0;
+    if (stride == 1) std::memcpy(&word, from + row, sizeof word);
+    for (std::int64_t i = 0; stride != 1 && i < 4; ++i) {
+      word |= std::to_integer<std::uint32_t>(from[(row + i) * stride]) << (8 * i);
+    }
+    word ^= flip;
+    std::memcpy(to + row * kPanelWidth, &word, sizeof word);
+  }
+}
+
+/// Panels have unsigned nibbles. Flipping the top bit makes a signed code unsigned, or the reverse.
+PackedWeights pack_blocks(const Codes& codes, const Quantization& quantization,
+                          const WeightLayout& layout, PanelFormat format, bool is_signed,
+                          const Release& release) {
+  const bool nibbles = codes.bits == 4;
+  const bool half = quantization.half_scales;
+  const std::int64_t header = kPanelWidth * (half ? 2 : 4) * (quantization.has_offsets ? 2 : 1);
+  const std::int64_t block_rows = round_up(quantization.block_rows, 8);
+  const std::int64_t block_bytes = header + block_rows * kPanelWidth * codes.bits / 8;
+  const bool flip = codes.is_signed != is_signed;
+  const float flipped_zero = nibbles ? 8 : is_signed ? -128 : 128;
+  PackedWeights packed =
+      allocate_panels({.format = format,
+                       .panel_bytes = ceil_div(layout.depth, block_rows) * block_bytes,
+                       .block_rows = block_rows,
+                       .block_bytes = block_bytes,
+                       .half_scales = half,
+                       .has_offsets = quantization.has_offsets,
+                       .zero = flip ? flipped_zero : 0},
+                      layout);
+
+  for_each_column(
+      packed, layout, release, [&](std::byte* block, std::int64_t lane, std::int64_t column) {
+        for (std::int64_t first = 0; first < layout.depth;
+             first += block_rows, block += block_bytes) {
+          const auto [scale, offset] = quantization.block_of(column + source_offset(layout, first));
+          write_scale(block, lane, scale, half);
+          if (quantization.has_offsets) write_scale(block, kPanelWidth + lane, offset, half);
+          const std::int64_t rows = std::min(block_rows, layout.depth - first);
+          for (std::int64_t row = 0; nibbles && row < rows; row += 8) {
+            const std::uint32_t word =
+                eight_nibbles(codes, layout, column, first + row) ^ (flip ? 0x88888888U : 0);
+            std::memcpy(block + header + row * kPanelWidth / 2 + lane * 4, &word, sizeof word);
+          }
+          if (format == PanelFormat::Quads) {
+            write_quads(codes.data + column + first * layout.depth_stride, layout.depth_stride,
+                        rows, flip ? 0x80808080U : 0, block + header + lane * 4);
+          }
+          for (std::int64_t row = 0; format == PanelFormat::Int8 && row < rows; ++row) {
+            block[header + row * kPanelWidth + lane] =
+                codes.data[column + source_offset(layout, first + row)] ^
+                std::byte(flip ? 0x80 : 0);
+          }
+        }
+      });
+  return packed;
+}
+
+/// Centres each column's codes on its zero point. The few that then do not fit become `Excess`.
+std::optional<PackedWeights> pack_for_levels(const Codes& codes, const Quantization& quantization,
+                                             const WeightLayout& layout,
+                                             const IntegerKernels& kernels,
+                                             const Release& release) {
+  const int low = kernels.saturates ? -64 : -128;
+  const int high = kernels.saturates ? 64 : 127;
+  const int zero = kernels.has_signed_codes ? 0 : -low;
+  const std::int64_t rows = round_up(layout.depth, 32);
+  const std::int64_t bytes = (8 + rows) * kPanelWidth;
+  PackedWeights packed = allocate_panels({.format = PanelFormat::Quads,
+                                          .panel_bytes = bytes,
+                                          .block_rows = rows,
+                                          .block_bytes = bytes,
+                                          .has_offsets = true,
+                                          .zero = static_cast<float>(zero)},
+                                         layout);
+  packed.left = LeftForm::Levels;
+  // Each costs as much as about 50 weights, so with more the float product is faster.
+  const std::int64_t max_excess = layout.depth * layout.columns / 100;
+  std::vector<std::byte> centred(static_cast<std::size_t>(rows), std::byte(zero));
+  bool fits = true;
+  std::int32_t index = 0;
+  for_each_column(
+      packed, layout, release, [&](std::byte* panel, std::int64_t lane, std::int64_t column) {
+        const auto [scale, offset] = quantization.block_of(column);
+        fits = fits && offset == std::trunc(offset) && std::abs(offset) < 256 &&
+               std::ssize(packed.excess) <= max_excess;
+        if (!fits) return;
+        int sum = 0;
+        for (std::int32_t row = 0; row < layout.depth; ++row) {
+          const int byte = std::to_integer<int>(codes.data[column + row * layout.depth_stride]);
+          const int weight =
+              (codes.is_signed ? (byte ^ 128) - 128 : byte) - static_cast<int>(offset);
+          const int kept = std::clamp(weight, low, high);
+          if (kept != weight)
+            packed.excess.push_back({row, index, static_cast<float>(weight - kept) * scale});
+          centred[row] = std::byte(kept + zero);
+          sum += kept;
+        }
+        write_scale(panel, lane, scale, false);
+        write_scale(panel, kPanelWidth + lane, static_cast<float>(sum), false);
+        write_quads(centred.data(), 1, rows, 0, panel + 8 * kPanelWidth + lane * 4);
+        ++index;
+      });
+  return fits ? std::optional(std::move(packed)) : std::nullopt;
+}
+
 }  // namespace
 
 PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout,
@@ -104,44 +215,26 @@ PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout
 
 PackedWeights pack_quantized(const Codes& codes, const Quantization& quantization,
                              const WeightLayout& layout, const Release& release) {
-  const bool nibbles = codes.bits == 4;
-  const bool half = quantization.half_scales;
-  const std::int64_t header = kPanelWidth * (half ? 2 : 4) * (quantization.has_offsets ? 2 : 1);
-  const std::int64_t block_rows = round_up(quantization.block_rows, 8);
-  const std::int64_t block_bytes = header + block_rows * kPanelWidth * codes.bits / 8;
-  // Panels have unsigned nibbles and signed bytes. Flipping the top bit converts the other kinds.
-  const bool flip = codes.is_signed == nibbles;
-  const float flipped_zero = nibbles ? 8 : -128;
-  PackedWeights packed =
-      allocate_panels({.format = nibbles ? PanelFormat::Int4 : PanelFormat::Int8,
-                       .panel_bytes = ceil_div(layout.depth, block_rows) * block_bytes,
-                       .block_rows = block_rows,
-                       .block_bytes = block_bytes,
-                       .half_scales = half,
-                       .has_offsets = quantization.has_offsets,
-                       .zero = flip ? flipped_zero : 0},
-                      layout);
+  const PanelFormat format = codes.bits == 4 ? PanelFormat::Int4 : PanelFormat::Int8;
+  return pack_blocks(codes, quantization, layout, format, codes.bits == 8, release);
+}
 
-  for_each_column(
-      packed, layout, release, [&](std::byte* block, std::int64_t lane, std::int64_t column) {
-        for (std::int64_t first = 0; first < layout.depth;
-             first += block_rows, block += block_bytes) {
-          const auto [scale, offset] = quantization.block_of(column + source_offset(layout, first));
-          write_scale(block, lane, scale, half);
-          if (quantization.has_offsets) write_scale(block, kPanelWidth + lane, offset, half);
-          const std::int64_t rows = std::min(block_rows, layout.depth - first);
-          for (std::int64_t row = 0; nibbles && row < rows; row += 8) {
-            const std::uint32_t word =
-                eight_nibbles(codes, layout, column, first + row) ^ (flip ? 0x88888888U : 0);
-            std::memcpy(block + header + row * kPanelWidth / 2 + lane * 4, &word, sizeof word);
-          }
-          for (std::int64_t row = 0; !nibbles && row < rows; ++row) {
-            block[header + row * kPanelWidth + lane] =
-                codes.data[column + source_offset(layout, first + row)] ^
-                std::byte(flip ? 0x80 : 0);
-          }
-        }
-      });
+std::optional<PackedWeights> pack_for_integers(const Codes& codes, const Quantization& quantization,
+                                               const WeightLayout& layout, LeftForm left,
+                                               const IntegerKernels& kernels,
+                                               const Release& release) {
+  constexpr std::int64_t kMaxLevelsDepth = 65536;  // Its sums fit in 32 bits.
+  const std::int64_t rows = quantization.block_rows;
+  if (layout.taps != 1 || layout.matrices != 1) return std::nullopt;
+  if (left == LeftForm::Levels && codes.bits == 8 && rows == layout.depth &&
+      rows <= kMaxLevelsDepth) {
+    return pack_for_levels(codes, quantization, layout, kernels, release);
+  }
+  if (left != LeftForm::RoundedBlocks || (rows != 16 && rows % 32 != 0)) return std::nullopt;
+  const PanelFormat format = codes.bits == 4 ? PanelFormat::Int4 : PanelFormat::Quads;
+  PackedWeights packed = pack_blocks(codes, quantization, layout, format,
+                                     codes.bits == 8 && kernels.has_signed_codes, release);
+  packed.left = left;
   return packed;
 }
 

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <vector>
 
-#include "backends/cpu/microkernels/gemm.hpp"
+#include "backends/cpu/microkernels/gemm_integer.hpp"
 
 // Packs constant right operands into panels, without changing any value.
 namespace aneext::backends::cpu {
@@ -22,10 +24,15 @@ struct WeightLayout {
   std::int64_t taps = 1;  ///< As in `GemmKernels::pack`.
 };
 
+/// What a left operand is, when it meets the weights.
+enum class LeftForm : std::uint8_t { Floats, RoundedBlocks, Levels };
+
 struct PackedWeights {
   std::shared_ptr<std::byte> memory;
   Panels first;
   std::int64_t matrix_bytes = 0;
+  LeftForm left = LeftForm::Floats;
+  std::vector<Excess> excess = {};
 };
 
 /// Integers of up to 8 bits, packed from the lowest bit.
@@ -62,6 +69,13 @@ PackedWeights pack_dense(const void* data, bool half, const WeightLayout& layout
 /// For codes of 4 or 8 bits.
 PackedWeights pack_quantized(const Codes& codes, const Quantization& quantization,
                              const WeightLayout& layout, const Release& release = {});
+
+/// For the integer `kernels`, or nothing if they cannot take these weights with such a left
+/// operand.
+std::optional<PackedWeights> pack_for_integers(const Codes& codes, const Quantization& quantization,
+                                               const WeightLayout& layout, LeftForm left,
+                                               const IntegerKernels& kernels,
+                                               const Release& release = {});
 
 /// For unsigned codes of up to 4 bits. All the elements of a panel must share their palette.
 PackedWeights pack_palettized(const Codes& codes,

@@ -3,23 +3,15 @@
 #include <vector>
 
 #include "backends/cpu/kernels/convolution/spatial.hpp"
+#include "backends/cpu/kernels/convolution/winograd.hpp"
 #include "backends/cpu/kernels/matmul/product.hpp"
 #include "backends/cpu/kernels/registry.hpp"
-#include "backends/cpu/microkernels/winograd.hpp"
+#include "backends/cpu/microkernels/sliding.hpp"
+#include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/thread_pool.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
-
-/// A convolution's tensors, channels-last.
-struct ConvSlots {
-  Slot x;
-  Slot bias;
-  Slot residual;
-  Slot result;
-};
-
-std::int64_t padded_size(const WindowAxis& axis) { return axis.before + axis.input + axis.after; }
 
 /// The input with its padding in place, so that no tap needs a test.
 Slot padded_input(OpContext& context, const Spatial& shape, Slot x) {
@@ -96,13 +88,23 @@ void plan_direct_conv(OpContext& context, const Spatial& shape, const ConvSlots&
     }
     rows.stride *= padded_size(axis);
   }
+  // The rows of a pointwise convolution simply follow one another.
+  if (shape.taps == 1 && shape.input_pixels == shape.output_pixels &&
+      rows.stride * shape.images == shape.input_pixels * window.channels) {
+    rows = {.stride = window.channels};
+    runs.clear();
+  }
   emit_product(context, std::move(product));
 }
 
-void plan_depthwise_conv(OpContext& context, const Spatial& shape, const ConvSlots& slots) {
+Slot weights_by_tap(OpContext& context, const Spatial& shape) {
   AxisOrder taps_first = shape.channels_last;
   std::rotate(taps_first.begin(), taps_first.begin() + 1, taps_first.end());
-  const Slot weights = context.input("weight", taps_first);
+  return context.input("weight", taps_first);
+}
+
+void plan_depthwise_conv(OpContext& context, const Spatial& shape, const ConvSlots& slots) {
+  const Slot weights = weights_by_tap(context, shape);
   const Activation activation = fused_activation(context.op());
   const Summation summation = summation_of(context.op());
   const std::int64_t pixel_work = shape.taps * shape.outputs;
@@ -121,53 +123,42 @@ void plan_depthwise_conv(OpContext& context, const Spatial& shape, const ConvSlo
   });
 }
 
-bool suits_winograd(const Spatial& shape, PanelFormat format) {
-  const auto fits = [](const WindowAxis& axis) {
-    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && axis.output >= 3;
-  };
-  const Window& window = shape.window;
-  return (format == PanelFormat::Float || format == PanelFormat::Half) && fits(window.height) &&
-         fits(window.width) && window.depth.taps == 1 && padded_size(window.depth) == 1 &&
-         window.channels >= 32 && window.channels % 16 == 0 && shape.outputs >= 16 &&
-         shape.output_pixels >= 36;
-}
-
-void plan_winograd_conv(OpContext& context, const Spatial& shape, const ConvSlots& slots,
-                        const Weights& weights) {
-  const WinogradKernels kernels = winograd_kernels();
-  const Winograd sizes = {.window = shape.window,
-                          .images = shape.images,
-                          .outputs = shape.outputs,
-                          .activation = fused_activation(context.op())};
-  const WinogradSplit split = kernels.split(sizes);
-  const std::int64_t panels = ceil_div(shape.outputs, kPanelWidth);
-  // With enough groups each worker takes its own; otherwise the workers share each group in turn.
-  const std::int64_t threads = context.threads();
-  const bool apart = split.groups % threads == 0 || split.groups >= 4 * threads;
-  const WorkerSlot transformed = apart ? context.worker_scratch(split.group_bytes)
-                                       : WorkerSlot{context.scratch(split.group_bytes), 0};
-  const WorkerSlot scratch = context.worker_scratch(split.scratch_bytes);
-  context.add_work(checked_mul(split.tiles * 36 * shape.outputs, shape.window.channels));
-
+/// False if there is no such kernel for it.
+bool plan_sliding_conv(OpContext& context, const Spatial& shape, std::int64_t groups) {
+  const SlidingKernels kernels = sliding_kernels();
+  Sliding sizes = {.window = shape.window,
+                   .outputs = shape.outputs,
+                   .groups = groups,
+                   .activation = fused_activation(context.op())};
+  const std::int64_t runs_in_row = kernels.runs_in_row(sizes);
+  if (runs_in_row == 0) return false;
+  // An image's few planes are read where they lie.
+  const Strided x = shape.window.channels <= 4 && groups == 1
+                        ? context.view("x")
+                        : Strided{context.input("x", shape.channels_last),
+                                  strides_in_order(context.op().shape("x"), shape.channels_last)};
+  sizes.image_stride = x.strides[0];
+  sizes.channel_stride = x.strides[1];
+  sizes.row_stride = x.strides[x.strides.size() - 2];
+  sizes.pixel_stride = x.strides.back();
+  const Slot weights = weights_by_tap(context, shape);
+  const ConvSlots slots(context, shape, x.slot);
+  const std::int64_t runs = shape.output_pixels / shape.window.width.output * runs_in_row;
+  const std::int64_t work =
+      checked_mul(shape.output_pixels * shape.outputs, shape.taps * shape.window.channels / groups);
+  context.add_work(work);
   context.emit([=](const Frame& frame) {
-    Winograd op = sizes;
+    Sliding op = sizes;
     op.x = frame.at(slots.x);
-    op.weights = weights.at(frame);
+    op.weights = frame.at(weights);
     op.bias = frame.at(slots.bias);
     op.residual = frame.at(slots.residual);
     op.result = frame.at(slots.result);
-    const int sharing = apart ? 1 : frame.threads();
-    parallel_for(apart ? frame.threads() : 1, split.groups, [&](std::int64_t group, int owner) {
-      float* const input = frame.at(transformed, owner);
-      const std::int64_t first = group * split.group_tiles;
-      parallel_for(
-          sharing, std::min(split.group_tiles, split.tiles - first),
-          [&](std::int64_t tile, int) { kernels.transform(op, split, first + tile, input); });
-      parallel_for(sharing, panels, [&](std::int64_t panel, int helper) {
-        kernels.convolve(op, split, group, panel, input, frame.at(scratch, owner + helper));
-      });
-    });
+    parallel_ranges(
+        frame.threads(), runs, 65536 / (work / runs + 1),
+        [&](std::int64_t begin, std::int64_t end, int) { kernels.convolve(op, begin, end); });
   });
+  return true;
 }
 
 }  // namespace
@@ -176,9 +167,9 @@ void plan_conv(OpContext& context) {
   const mil::Op& op = context.op();
   const Spatial shape(context);
   const std::int64_t groups = op.integer("groups");
-  const ConvSlots slots = {context.input("x", shape.channels_last), context.input("bias"),
-                           context.input("residual", shape.channels_last),
-                           context.output(0, shape.channels_last)};
+  const bool is_fastest = summation_of(op) == Summation::Fastest;
+  if (is_fastest && plan_sliding_conv(context, shape, groups)) return;
+  const ConvSlots slots(context, shape, context.input("x", shape.channels_last));
   if (groups > 1 && groups == shape.window.channels && groups == shape.outputs) {
     return plan_depthwise_conv(context, shape, slots);
   }
@@ -186,10 +177,7 @@ void plan_conv(OpContext& context) {
   const std::int64_t columns = shape.outputs / groups;
   const Weights weights(context, op.input("weight"),
                         {depth, columns, 1, depth, groups, columns * depth, shape.taps}, 1);
-  if (summation_of(op) == Summation::Fastest && groups == 1 &&
-      suits_winograd(shape, weights.format().format)) {
-    return plan_winograd_conv(context, shape, slots, weights);
-  }
+  if (is_fastest && groups == 1 && plan_winograd(context, shape, slots, weights)) return;
   plan_direct_conv(context, shape, slots, weights, groups);
 }
 

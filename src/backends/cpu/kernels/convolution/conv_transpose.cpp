@@ -35,8 +35,14 @@ void for_each_source(const WindowAxis& axis, std::int64_t output, Visit visit) {
   }
 }
 
-/// `terms` lies by input pixel, output channel and tap.
-void gather_terms(const Spatial& shape, const float* terms, std::int64_t pixel, float* sums) {
+struct TermStrides {
+  std::int64_t pixel;
+  std::int64_t tap;
+  std::int64_t channel;
+};
+
+void gather_terms(const Spatial& shape, const float* terms, TermStrides strides, std::int64_t pixel,
+                  float* __restrict sums) {
   const Window& window = shape.window;
   const std::int64_t row = pixel / window.width.output;
   const std::int64_t plane = row / window.height.output;
@@ -44,14 +50,17 @@ void gather_terms(const Spatial& shape, const float* terms, std::int64_t pixel, 
   for_each_source(window.depth, plane % window.depth.output, [&](std::int64_t d, std::int64_t i) {
     for_each_source(window.height, row % window.height.output, [&](std::int64_t h, std::int64_t j) {
       const std::int64_t input_row = (image * window.depth.input + d) * window.height.input + h;
-      const float* const first = terms +
-                                 input_row * window.width.input * shape.outputs * shape.taps +
-                                 (i * window.height.taps + j) * window.width.taps;
+      const float* const first = terms + input_row * window.width.input * strides.pixel +
+                                 (i * window.height.taps + j) * window.width.taps * strides.tap;
       for_each_source(window.width, pixel % window.width.output,
                       [&](std::int64_t w, std::int64_t k) {
-                        const float* const from = first + w * shape.outputs * shape.taps + k;
+                        const float* const from = first + w * strides.pixel + k * strides.tap;
+                        if (strides.channel == 1) {
+                          for (std::int64_t c = 0; c < shape.outputs; ++c) sums[c] += from[c];
+                          return;
+                        }
                         for (std::int64_t c = 0; c < shape.outputs; ++c)
-                          sums[c] += from[c * shape.taps];
+                          sums[c] += from[c * strides.channel];
                       });
     });
   });
@@ -64,7 +73,10 @@ void plan_conv_transpose(OpContext& context) {
   const Spatial shape(context);
   const std::int64_t groups = op.integer("groups");
   const std::int64_t depth = shape.window.channels / groups;
+  // With a matrix of whole panels for each tap, a tap's channels lie side by side in the terms.
+  const bool is_by_tap = groups == 1 && shape.outputs % kPanelWidth == 0;
   const std::int64_t width = checked_mul(shape.outputs, shape.taps);
+  const TermStrides strides = {width, is_by_tap ? shape.outputs : 1, is_by_tap ? 1 : shape.taps};
   const std::int64_t columns = width / groups;
   const Slot x = context.input("x", shape.channels_last);
   const Slot bias = context.input("bias");
@@ -72,17 +84,18 @@ void plan_conv_transpose(OpContext& context) {
   const Slot terms =
       context.scratch(checked_mul(checked_mul(shape.input_pixels, width), sizeof(float)));
 
-  emit_product(context,
-               {.gemm = {.rows = shape.input_pixels,
-                         .columns = columns,
-                         .depth = depth,
-                         .left = {.stride = shape.window.channels},
-                         .result_stride = width},
-                .batch = {{groups, depth, 1, columns}},
-                .left = x,
-                .weights = Weights(context, op.input("weight"),
-                                   {depth, columns, columns, 1, groups, depth * columns}, 0),
-                .result = terms});
+  const WeightLayout layout =
+      is_by_tap ? WeightLayout{depth, shape.outputs, width, shape.taps, shape.taps, 1}
+                : WeightLayout{depth, columns, columns, 1, groups, depth * columns};
+  emit_product(context, {.gemm = {.rows = shape.input_pixels,
+                                  .columns = columns,
+                                  .depth = depth,
+                                  .left = {.stride = shape.window.channels},
+                                  .result_stride = width},
+                         .batch = {{groups, depth, 1, columns}},
+                         .left = x,
+                         .weights = Weights(context, op.input("weight"), layout, 0),
+                         .result = terms});
 
   context.emit([=](const Frame& frame) {
     const auto gather_pixel = [&](std::int64_t pixel, int) {
@@ -92,7 +105,7 @@ void plan_conv_transpose(OpContext& context) {
       } else {
         std::fill_n(sums, shape.outputs, 0.0F);
       }
-      gather_terms(shape, frame.at(terms), pixel, sums);
+      gather_terms(shape, frame.at(terms), strides, pixel, sums);
     };
     parallel_each(frame.threads(), shape.output_pixels, 16384 / width, gather_pixel);
   });

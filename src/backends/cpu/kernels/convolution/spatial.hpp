@@ -20,4 +20,22 @@ struct Spatial {
   std::int64_t output_pixels;  ///< Likewise.
 };
 
+/// A convolution's tensors. The result and the residual are channels-last.
+struct ConvSlots {
+  ConvSlots(OpContext& context, const Spatial& shape, Slot input)
+      : x(input),
+        bias(context.input("bias")),
+        residual(context.input("residual", shape.channels_last)),
+        result(context.output(0, shape.channels_last)) {}
+
+  Slot x;
+  Slot bias;
+  Slot residual;
+  Slot result;
+};
+
+inline std::int64_t padded_size(const WindowAxis& axis) {
+  return axis.before + axis.input + axis.after;
+}
+
 }  // namespace aneext::backends::cpu

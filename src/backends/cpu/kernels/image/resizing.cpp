@@ -64,22 +64,22 @@ void emit_axis_resize(OpContext& context, Slot x, Slot y, AroundAxis lanes,
                       const std::vector<ResizeTap>& taps) {
   context.emit([=](const Frame& frame) {
     const std::int64_t size = std::ssize(taps);
-    parallel_ranges(frame.threads(), lanes.outer, grain_for(size * lanes.inner),
-                    [&](std::int64_t begin, std::int64_t end, int) {
-                      float* out = frame.at(y) + begin * size * lanes.inner;
-                      for (std::int64_t outer = begin; outer < end; ++outer) {
-                        const float* in = frame.at(x) + outer * lanes.size * lanes.inner;
-                        if (lanes.inner == 1) {
-                          for (const ResizeTap& tap : taps)
-                            blend_rows(in + tap.low, tap.fraction, 1, out++);
-                          continue;
-                        }
-                        for (const ResizeTap& tap : taps) {
-                          blend_rows(in + tap.low * lanes.inner, tap.fraction, lanes.inner, out);
-                          out += lanes.inner;
-                        }
-                      }
-                    });
+    parallel_ranges(
+        frame.threads(), lanes.outer * size, grain_for(lanes.inner),
+        [&](std::int64_t begin, std::int64_t end, int) {
+          float* out = frame.at(y) + begin * lanes.inner;
+          for (std::int64_t outer = begin / size; outer * size < end; ++outer) {
+            const float* in = frame.at(x) + outer * lanes.size * lanes.inner;
+            const ResizeTap* tap = &taps[std::max<std::int64_t>(begin - outer * size, 0)];
+            const ResizeTap* const last = taps.data() + std::min(end - outer * size, size);
+            for (; lanes.inner == 1 && tap != last; ++tap) {
+              blend_rows(in + tap->low, tap->fraction, 1, out++);
+            }
+            for (; tap != last; ++tap, out += lanes.inner) {
+              blend_rows(in + tap->low * lanes.inner, tap->fraction, lanes.inner, out);
+            }
+          }
+        });
   });
 }
 

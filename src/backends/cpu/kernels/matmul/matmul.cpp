@@ -61,6 +61,25 @@ Strided left_operand(OpContext& context, const Factor& x) {
   return {float_input(context, x.value, order), strides_in_order(x.shape(), order)};
 }
 
+/// The values that levels stand for, with the depth innermost.
+Strided expand_levels(OpContext& context, const Factor& x) {
+  const AxisOrder order = innermost(x.depth_axis, x.shape().size());
+  const std::int64_t count = element_count(x.shape());
+  const Slot from = context.input(x.value, order);
+  const Slot to = context.scratch(count * sizeof(float));
+  context.emit([=, slots = LevelSlots(context)](const Frame& frame) {
+    const Levels levels = slots.at(frame);
+    std::transform(frame.at(from), frame.at(from) + count, frame.at(to),
+                   [levels](float level) { return (level - levels.zero) * levels.scale; });
+  });
+  return {to, strides_in_order(x.shape(), order)};
+}
+
+LeftForm left_form_of(const mil::Op& op) {
+  if (op.has("level_middle")) return LeftForm::Levels;
+  return op.has("may_round") ? LeftForm::RoundedBlocks : LeftForm::Floats;
+}
+
 /// Sets the product's right operand, and gives the strides of its batch axes.
 Shape bind_right_operand(OpContext& context, const Factor& y, Product& product) {
   Shape strides = dense_strides(y.shape());
@@ -75,7 +94,7 @@ Shape bind_right_operand(OpContext& context, const Factor& y, Product& product) 
                                          .column_stride = y.stride(strides, y.free_axis),
                                          .matrices = element_count(y.shape()) / matrix_size,
                                          .matrix_stride = matrix_size},
-                            y.depth_axis);
+                            y.depth_axis, left_form_of(context.op()));
     for (std::int64_t& stride : strides) stride /= matrix_size;
     return strides;
   }
@@ -110,15 +129,18 @@ void fold_batch_into_rows(Product& product) {
 /// The result lies in `order`, in which it has the batch axes, then the rows, then the columns.
 void plan_float_product(OpContext& context, const Factor& x, const Factor& y,
                         const AxisOrder& order) {
-  const Strided left = left_operand(context, x);
   Product product = {.gemm = {.rows = x.size(x.free_axis),
                               .columns = y.size(y.free_axis),
                               .depth = x.size(x.depth_axis),
-                              .left = {.stride = x.stride(left.strides, x.free_axis)},
                               .result_stride = y.size(y.free_axis),
-                              .activation = fused_activation(context.op())},
-                     .left = left.slot};
+                              .activation = fused_activation(context.op())}};
   const Shape right_strides = bind_right_operand(context, y, product);
+  const bool takes_floats = !product.weights || product.weights->left_form() == LeftForm::Floats;
+  const Strided left = takes_floats && left_form_of(context.op()) == LeftForm::Levels
+                           ? expand_levels(context, x)
+                           : left_operand(context, x);
+  product.left = left.slot;
+  product.gemm.left.stride = x.stride(left.strides, x.free_axis);
   product.batch.resize(x.batch_axes.size());
   std::int64_t result_stride = product.gemm.rows * product.gemm.columns;
   for (std::size_t i = product.batch.size(); i-- > 0; result_stride *= product.batch[i].size) {
@@ -205,7 +227,9 @@ void plan_matrix_product(OpContext& context, Factor x, Factor y) {
 
   // Only a right operand is packed, so weights on the left change sides, and the result with them.
   const bool weights_on_left = context.is_constant(x.value) && !context.is_constant(y.value);
-  if (!weights_on_left || context.op().has("bias")) return plan_float_product(context, x, y, {});
+  if (!weights_on_left || context.op().has("bias") ||
+      left_form_of(context.op()) != LeftForm::Floats)
+    return plan_float_product(context, x, y, {});
   const std::size_t rank = context.output_shape().size();
   const bool matrices = x.free_axis >= 0 && y.free_axis >= 0;
   plan_float_product(context, y, x,

@@ -33,6 +33,19 @@ inline BatchAxis batch_offsets(const std::vector<BatchAxis>& batch, std::int64_t
   return at;
 }
 
+/// What an op says of a left operand that is in `Levels`.
+struct LevelSlots {
+  explicit LevelSlots(OpContext& context);
+
+  Levels at(const Frame& frame) const {
+    return {middle, zero ? *frame.at(zero) : 0, scale ? *frame.at(scale) : 1};
+  }
+
+  float middle = 0;
+  Slot zero;
+  Slot scale;
+};
+
 /// A batch of matrix products, with slots in place of addresses.
 struct Product {
   Gemm gemm = {};  ///< Its sizes, strides and activation.

@@ -19,7 +19,7 @@ bool splits_taps(Dims blocks, const WeightLayout& layout, std::size_t depth_axis
 }
 
 std::optional<PackedWeights> pack_if_quantized(const mil::Op& op, const WeightLayout& layout,
-                                               std::size_t depth_axis) {
+                                               std::size_t depth_axis, LeftForm left) {
   const bool affine = op.kind == "constexpr_affine_dequantize";
   if (!affine && op.kind != "constexpr_blockwise_shift_scale") return std::nullopt;
   const mil::Constant& data = op.constant(affine ? "quantized_data" : "data");
@@ -55,8 +55,13 @@ std::optional<PackedWeights> pack_if_quantized(const mil::Op& op, const WeightLa
         return Quantization::Block{scales[scales.size() > 1 ? block : 0],
                                    offsets[offsets.size() > 1 ? block : 0]};
       }};
-  return pack_quantized({data.data.data(), bit_width(dtype), is_signed(dtype)}, quantization,
-                        layout, [&] { data.data.release_pages(); });
+  const Codes codes = {data.data.data(), bit_width(dtype), is_signed(dtype)};
+  const Release release = [&] { data.data.release_pages(); };
+  if (auto packed = pack_for_integers(codes, quantization, layout, left,
+                                      integer_kernels(active_dot_product()), release)) {
+    return packed;
+  }
+  return pack_quantized(codes, quantization, layout, release);
 }
 
 std::optional<PackedWeights> pack_if_palettized(const mil::Op& op, const WeightLayout& layout,
@@ -98,10 +103,10 @@ std::optional<PackedWeights> pack_if_palettized(const mil::Op& op, const WeightL
 }
 
 PackedWeights pack_constant(OpContext& context, const mil::ValuePtr& value,
-                            const WeightLayout& layout, std::size_t depth_axis) {
+                            const WeightLayout& layout, std::size_t depth_axis, LeftForm left) {
   const mil::Op* const source = context.compressed(value);
   if (source != nullptr && element_count(value->type.shape) > 0) {
-    if (auto packed = pack_if_quantized(*source, layout, depth_axis)) return *packed;
+    if (auto packed = pack_if_quantized(*source, layout, depth_axis, left)) return *packed;
     if (auto packed = pack_if_palettized(*source, layout, depth_axis)) return *packed;
   }
   const mil::ConstantPtr constant = context.constant(value);
@@ -116,12 +121,13 @@ PackedWeights pack_constant(OpContext& context, const mil::ValuePtr& value,
 }  // namespace
 
 Weights::Weights(OpContext& context, const mil::ValuePtr& value, const WeightLayout& layout,
-                 std::size_t depth_axis) {
+                 std::size_t depth_axis, LeftForm left) {
   if (context.is_constant(value)) {
-    const Shape key = {layout.depth,         layout.columns,  layout.depth_stride,
-                       layout.column_stride, layout.matrices, layout.taps};
-    packed_ = context.cached({value}, cat("panels", key),
-                             [&] { return pack_constant(context, value, layout, depth_axis); });
+    const Shape key = {layout.depth,    layout.columns, layout.depth_stride,   layout.column_stride,
+                       layout.matrices, layout.taps,    static_cast<int>(left)};
+    packed_ = context.cached({value}, cat("panels", key), [&] {
+      return pack_constant(context, value, layout, depth_axis, left);
+    });
     return;
   }
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backends/cpu/kernels/convolution/spatial.hpp"
+#include "backends/cpu/kernels/matmul/weights.hpp"
+
+namespace aneext::backends::cpu {
+
+/// For a convolution of one group. False if a direct one is better.
+bool plan_winograd(OpContext& context, const Spatial& shape, const ConvSlots& slots,
+                   const Weights& weights);
+
+}  // namespace aneext::backends::cpu

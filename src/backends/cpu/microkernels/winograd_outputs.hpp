@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/microkernels/gemm_tile.hpp"
+#include "backends/cpu/microkernels/math.hpp"
+#include "backends/cpu/microkernels/winograd.hpp"
+
+// The last step of Winograd's convolutions. Each output has the rounding error of its whole tile,
+// so a tile with a NaN, or with an input that dwarfs the others, is computed again directly.
+namespace aneext::backends::cpu::ANEEXT_ISA {
+
+inline constexpr std::int64_t kChunkChannels = 64;
+inline constexpr float kZeroChunk[kChunkChannels] = {};
+
+/// Up to four outputs along a row.
+struct OutputRun {
+  std::int64_t image;
+  std::int64_t y;
+  std::int64_t x;
+  std::int64_t step;
+  std::int64_t count;
+};
+
+ANEEXT_INLINE std::int64_t offset_of(const Winograd& op, const OutputRun& run) {
+  const Window& window = op.window;
+  return ((run.image * window.height.output + run.y) * window.width.output + run.x) * op.outputs;
+}
+
+/// Stores a vector of channels of a tile's outputs, and judges them.
+class TileWriter {
+ public:
+  ANEEXT_INLINE TileWriter(const Winograd& op, std::int64_t channel)
+      : count_(lesser<std::int64_t>(kLanes, op.outputs - channel)),
+        bias_(op.bias != nullptr ? load_up_to(op.bias + channel, count_) : Vec{}),
+        residual_(op.residual != nullptr ? op.residual + channel : nullptr),
+        result_(op.result + channel),
+        activation_(op.activation) {}
+
+  ANEEXT_INLINE void write(std::int64_t at, Vec sum) {
+    least_ = min(least_, abs(sum));
+    Vec value[1] = {sum + bias_};
+    if (residual_ != nullptr) value[0] += load_up_to(residual_ + at, count_);
+    clamp_all(activation_, value);
+    store(result_ + at, value[0], count_);
+  }
+
+  /// Whether `terms`, the size of what was added up, leaves a rounding error that is small beside
+  /// all the outputs of some channel, or else beside each bias.
+  ANEEXT_INLINE bool are_accurate(Vec terms) const {
+    constexpr float kTolerated = 0x1p-13F;
+    const float floor = sum_lanes(terms) * (kTolerated / kLanes);
+    if (!(floor < kInfinity)) return false;
+    return any(least_ >= floor) || !any(terms * kTolerated > abs(bias_));
+  }
+
+ private:
+  std::int64_t count_;
+  Vec bias_;
+  Vec least_ = splat(kInfinity);
+  const float* residual_;
+  float* result_;
+  Activation activation_;
+};
+
+/// Writes a panel of channels, as a `TileWriter` does.
+void convolve_directly(const Winograd& op, const OutputRun& run, std::int64_t panel);
+
+}  // namespace aneext::backends::cpu::ANEEXT_ISA
