@@ -34,16 +34,15 @@ def text_logits():
         return reference()(torch.tensor([text_tokens()])).logits[0].numpy()
 
 
-def divergence(logits):
-    """The mean KL divergence from fp32 over the text, in nats."""
-    exact, found = (
-        torch.from_numpy(np.asarray(x)).log_softmax(-1) for x in (text_logits(), logits)
-    )
+def divergence(logits, expected=None):
+    """The mean KL divergence in nats; by default, from fp32 over the text."""
+    expected = text_logits() if expected is None else expected
+    exact, found = (torch.from_numpy(np.asarray(x)).log_softmax(-1) for x in (expected, logits))
     return float((exact.exp() * (exact - found)).sum(-1).mean())
 
 
 def gguf_file(kind):
-    """ "F16", or one that llama.cpp quantises from that, such as "Q4_K_M"."""
+    """In F16, or in a kind that llama.cpp quantises from that, such as Q4_K_M."""
 
     def write(_, path):
         if kind == "F16":

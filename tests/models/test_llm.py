@@ -5,7 +5,7 @@ import smollm2
 import torch
 import transformers
 
-from aneext import llm
+from aneext import _core, llm
 from gguf_files import expanded_weights
 from language_models import assert_engine_answered, forced_logits, logits_of, lowest_cosine
 
@@ -50,10 +50,15 @@ def test_top_tokens_under_emulation():
 
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M"])
-def test_a_quantised_file_matches_its_weights_expanded(kind):
+def test_a_quantised_file_matches_its_weights_expanded(kind, monkeypatch):
     pytest.importorskip("llama_cpp", reason="it makes the files; `make bench` installs it")
     path, reference, tokens = smollm2.gguf_file(kind), smollm2.reference(), smollm2.text_tokens()
     reference.load_state_dict(expanded_weights(path, reference))
-    model, expected = llm.load(path, device="cpu"), logits_of(reference, tokens[:300])
+    expected = logits_of(reference, tokens[:300])
+    # Activations of 8 bits add about what weights of 8 bits do.
+    assert smollm2.divergence(llm.load(path, device="cpu").logits(tokens[:300]), expected) < 0.005
+
+    monkeypatch.setattr(_core.Module, "with_rounded_activations", lambda module: module)
+    model = llm.load(path, device="cpu")
     assert lowest_cosine(model.logits(tokens[:300]), expected) >= 0.999
     assert lowest_cosine(forced_logits(model, tokens[:300], 290), expected[289:]) >= 0.999

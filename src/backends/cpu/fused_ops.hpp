@@ -9,6 +9,9 @@
 //   residual    a tensor of the result's shape
 //   activation  an integer constant: an `Activation`
 //
+// A conv for which `suits_expansion` holds may start with the pointwise conv that made its input:
+//   expansion, expansion_bias, expansion_activation   that one's weight, bias and activation
+//
 // A linear or a matmul with quantised weights may then multiply in integers:
 //   level_middle  an integer constant: `x` is whole, from 128 below this to 127 above, and stands
 //   for

@@ -47,11 +47,14 @@ def test_wide_3x3_conv(data):
     case = Case(data)
     inputs, outputs = case.pick(32, 80, 144), case.pick(16, 21, 48)
     pad = per_axis(data, 4, 0, 2)
-    x = case.operand((case.pick(1, 3), inputs, case.pick(8, 13, 33), case.pick(8, 14, 31)))
-    weight = case.operand((outputs, inputs, 3, 3), scale=1 / np.sqrt(9 * inputs))
-    bias = case.operand((outputs,))
-    actual = case.g.conv(x.value, weight.value, bias.value, pad_type="custom", pad=pad)
-    expected = F.conv2d(F.pad(x.array, pad[2:] + pad[:2]), weight.array, bias.array)
+    groups = case.pick(1, 1, 3)
+    x = case.operand((case.pick(1, 3), groups * inputs, case.pick(8, 13, 33), case.pick(8, 14, 31)))
+    weight = case.operand((groups * outputs, inputs, 3, 3), scale=1 / np.sqrt(9 * inputs))
+    bias = case.operand((groups * outputs,))
+    actual = case.g.conv(
+        x.value, weight.value, bias.value, pad_type="custom", pad=pad, groups=groups
+    )
+    expected = F.conv2d(F.pad(x.array, pad[2:] + pad[:2]), weight.array, bias.array, groups=groups)
     case.check(*case.epilogue(actual, expected))
 
 
@@ -84,11 +87,33 @@ def test_wide_conv_of_a_signal(data):
         case.pick(3, 4, 7, 11, 33),
     )
     dilation, pad = case.pick(1, 3, 5), per_axis(data, 2, 0, 12)
-    x = case.operand((case.pick(1, 3), inputs, taps * dilation + case.pick(85, 431)))
-    weight = case.operand((outputs, inputs, taps), scale=1 / np.sqrt(taps * inputs))
-    bias = case.operand((outputs,))
-    actual = case.g.conv(x.value, weight.value, bias.value, [1], "custom", pad, [dilation])
-    expected = F.conv1d(F.pad(x.array, pad), weight.array, bias.array, dilation=dilation)
+    groups = case.pick(1, 1, 2)
+    x = case.operand((case.pick(1, 3), groups * inputs, taps * dilation + case.pick(85, 431)))
+    weight = case.operand((groups * outputs, inputs, taps), scale=1 / np.sqrt(taps * inputs))
+    bias = case.operand((groups * outputs,))
+    actual = case.g.conv(x.value, weight.value, bias.value, [1], "custom", pad, [dilation], groups)
+    expected = F.conv1d(F.pad(x.array, pad), weight.array, bias.array, 1, 0, dilation, groups)
+    case.check(*case.epilogue(actual, expected))
+
+
+@examples(20)
+def test_a_pointwise_conv_into_a_depthwise_one(data):
+    case = Case(data)
+    wide, inputs, taps = case.pick(48, 96), case.pick(1, 1, 8), case.pick(3, 5)
+    pad, strides = per_axis(data, 4, 0, taps // 2), [case.pick(1, 2, 4), case.pick(1, 2)]
+    x = case.operand((case.pick(1, 2), 5, case.pick(61, 90), 48))
+    first, bias = case.operand((wide, 5, 1, 1)), case.operand((wide,))
+    h, expected = (
+        case.g.conv(x.value, first.value, bias.value),
+        F.conv2d(x.array, first.array, bias.array),
+    )
+    if case.pick(False, True):
+        h, expected = case.g.silu(h), F.silu(expected)
+    second, groups = case.operand((wide, inputs, taps, taps)), wide // inputs
+    actual = case.g.conv(h, second.value, None, strides, "custom", pad, groups=groups)
+    expected = F.conv2d(
+        F.pad(expected, pad[2:] + pad[:2]), second.array, None, strides, 0, 1, groups
+    )
     case.check(*case.epilogue(actual, expected))
 
 

@@ -2,6 +2,7 @@ import functools
 
 import pytest
 
+from aneext import _core
 from language_models import seeded_model
 from small_tokenizers import write_tokenizer
 
@@ -17,3 +18,9 @@ def saved(tmp_path_factory):
         return model, write_tokenizer(folder)
 
     return save
+
+
+@pytest.fixture
+def unrounded(monkeypatch):
+    """Keeps the activations as floats, so that only the weights are under test."""
+    monkeypatch.setattr(_core.Module, "with_rounded_activations", lambda module: module)

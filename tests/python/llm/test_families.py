@@ -80,6 +80,7 @@ def test_greedy_tokens(saved, family):
     ("family", "qtype"),
     [("llama", "Q4_0"), ("qwen3", "Q8_0"), ("gemma3", "F16"), ("phi3", "Q4_K"), ("qwen2", "Q6_K")],
 )
+@pytest.mark.usefixtures("unrounded")
 def test_a_gguf_file(tmp_path, family, qtype):
     model = seeded_model(family, hidden_size=256)
     path = write_gguf(tmp_path / "model.gguf", model, qtype)
@@ -94,6 +95,7 @@ def test_a_gguf_file(tmp_path, family, qtype):
 @pytest.mark.parametrize(
     ("method", "bits"), [("float16", 16), ("int8", 8), ("int4", 4.5), ("palette4", 4)]
 )
+@pytest.mark.usefixtures("unrounded")
 def test_compression_is_that_of_compress(saved, method, bits):
     model = seeded_model("mistral")
     for name, weight in model.named_parameters():
@@ -112,6 +114,16 @@ def test_compression_is_that_of_compress(saved, method, bits):
     emulated = llm.load(folder, compress=method, emulate="M4")
     assert lowest_cosine(emulated.logits(TOKENS[:64]), found) >= 0.999
     assert_engine_answered(emulated)
+
+
+@pytest.mark.parametrize("qtype", ["Q4_0", "Q8_0", "Q4_K", "Q6_K"])
+def test_quantised_weights_meet_activations_of_8_bits(tmp_path, qtype):
+    model = seeded_model("llama", hidden_size=256)
+    path = write_gguf(tmp_path / "model.gguf", model, qtype)
+    model.load_state_dict(expanded_weights(path, model))
+    loaded, expected = llm.load(path, device="cpu"), logits_of(model, TOKENS[:64])
+    assert 0.999 <= lowest_cosine(loaded.logits(TOKENS[:64]), expected) < 0.99999
+    assert 0.999 <= lowest_cosine(forced_logits(loaded, TOKENS[:64], 60), expected[59:]) < 0.99999
 
 
 def test_key_biases_as_large_as_qwen2s(tmp_path):

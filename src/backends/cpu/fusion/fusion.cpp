@@ -53,6 +53,7 @@ void fuse(mil::Block& block, bool may_round) {
   if (may_round) run("allow_rounding", allow_rounding);
   run("fuse_epilogues", fuse_epilogue);
   run("convolve_before_resize", convolve_before_resize, is_resize);
+  run("fuse_expansions", fuse_expansion, [](const mil::Op& op) { return op.kind == "conv"; });
   run("chain_elementwise", chain_elementwise);
 }
 

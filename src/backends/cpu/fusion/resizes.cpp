@@ -8,20 +8,12 @@
 #include "backends/cpu/plan/constants.hpp"
 #include "core/shape.hpp"
 #include "mil/builder.hpp"
-#include "mil/ops/window.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
 
 /// With fewer, the product saves less than the sum costs.
 constexpr std::int64_t kMinResizedChannels = 32;
-
-bool is_pointwise(const mil::Op& conv) {
-  return conv.integer("groups") == 1 &&
-         std::ranges::all_of(mil::window_axes(conv), [](const mil::WindowAxis& axis) {
-           return axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output;
-         });
-}
 
 /// The op that makes `value` from a quarter of its pixels or fewer, or null.
 const mil::Op* enlargement(const Rewriter& rewriter, const mil::ValuePtr& value) {

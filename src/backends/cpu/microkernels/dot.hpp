@@ -24,6 +24,8 @@ inline constexpr bool kPairsSaturate = false;
 ANEEXT_INLINE IVec in_order(IVec v) {
 #if defined(ANEEXT_ISA_AVX2)
   __asm__ volatile("" : "+x"(v));
+#elif defined(ANEEXT_ISA_NEON)
+  __asm__ volatile("" : "+w"(v));
 #endif
   return v;
 }
@@ -44,7 +46,7 @@ ANEEXT_INLINE IVec add_dots(IVec sums, IVec codes, IVec x) {
   const int8x16_t a = vreinterpretq_s8_s32(codes);
   const int8x16_t b = vreinterpretq_s8_s32(x);
 #if defined(__ARM_FEATURE_DOTPROD)
-  return vdotq_s32(sums, a, b);
+  return in_order(vdotq_s32(sums, a, b));
 #else
   const int32x4_t low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
   return vaddq_s32(sums, vpaddq_s32(low, vpaddlq_s16(vmull_high_s8(a, b))));

@@ -47,11 +47,14 @@ constexpr Range part_of(std::int64_t count, std::int64_t units, std::int64_t uni
   return {index * units / parts * unit, end};
 }
 
-/// Left to itself, a compiler reorders these and moves their results, and so spills sums from
-/// AVX2's 16 registers.
+/// Left to itself, a compiler reorders these and moves their results, and so spills sums.
 ANEEXT_INLINE Vec accumulate(Vec x, Vec weight, Vec sum) {
 #if defined(ANEEXT_ISA_AVX2)
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weight));
+  return sum;
+#elif defined(ANEEXT_ISA_NEON)
+  sum = fma(x, weight, sum);
+  __asm__ volatile("" : "+w"(sum));
   return sum;
 #else
   return fma(x, weight, sum);

@@ -8,6 +8,14 @@ namespace {
 
 constexpr std::int64_t kMaxGroupInputs = 16;
 
+/// Apple's four vector units need about 16 independent sums.
+#if defined(ANEEXT_ISA_NEON)
+constexpr int kRunVecs = 2;
+#else
+constexpr int kRunVecs = 1;
+#endif
+constexpr int kRunChannels = kRunVecs * kLanes;
+
 /// Outputs side by side. The last of a row may overlap the one before, whose pixels it leaves
 /// alone.
 struct PixelRun {
@@ -20,9 +28,12 @@ struct PixelRun {
 };
 
 template <int kPixels, int kTaps, int kStride, bool kDepthwise>
-[[gnu::noinline]] void slide(const Sliding& given, const PixelRun& run) {
+[[gnu::noinline]] void slide(const Sliding& given, const PixelRun& place) {
   constexpr int kSpan = (kPixels - 1) * kStride + kTaps;
+  constexpr int kSums = kPixels * kRunVecs;
+  // The stores cannot change copies, so these stay in registers.
   const Sliding op = given;
+  const PixelRun run = place;
   const std::int64_t inputs = kDepthwise ? 1 : op.window.channels / op.groups;
   const std::int64_t group_outputs = op.outputs / op.groups;
   const std::int64_t tap_stride = inputs * op.outputs;
@@ -30,35 +41,40 @@ template <int kPixels, int kTaps, int kStride, bool kDepthwise>
   const std::uintptr_t three_pixels = 3 * pixel_bytes;
   const std::uintptr_t row_bytes = op.row_stride * op.window.height.dilation * sizeof(float);
   const std::uintptr_t channel_bytes = op.channel_stride * sizeof(float);
-  const Range columns = run.columns;
-  const std::int64_t skipped = run.skipped;
 
-  for (std::int64_t next = 0, group = 0; next < op.outputs; next += kLanes) {
-    const std::int64_t c = lesser(next, op.outputs - kLanes);
+  for (std::int64_t next = 0, group = 0; next < op.outputs; next += kRunChannels) {
+    const std::int64_t c = lesser(next, op.outputs - kRunChannels);
     if (!kDepthwise && c == (group + 1) * group_outputs) ++group;
-    Vec sums[kPixels];
-    ANEEXT_UNROLL for (Vec& sum : sums) sum = op.bias != nullptr ? load(op.bias + c) : Vec{};
+    Vec sums[kSums];
+    ANEEXT_UNROLL for (std::int64_t i = 0; i < kSums; ++i) {
+      sums[i] = op.bias != nullptr ? load(op.bias + c + i % kRunVecs * kLanes) : Vec{};
+    }
     std::uintptr_t row = run.x + (kDepthwise ? c : group * inputs) * channel_bytes;
     const float* row_weights = run.weights + c;
     for (std::int64_t h = 0; h < run.tap_rows; ++h) {
       for (std::int64_t i = 0; i < inputs; ++i) {
-        Vec weights[kTaps];
+        Vec weights[kTaps][kRunVecs];
         ANEEXT_UNROLL for (int t = 0; t < kTaps; ++t) {
-          weights[t] = load(row_weights + t * tap_stride + i * op.outputs);
+          ANEEXT_UNROLL for (std::int64_t v = 0; v < kRunVecs; ++v) {
+            weights[t][v] = load(row_weights + t * tap_stride + i * op.outputs + v * kLanes);
+          }
         }
         std::uintptr_t address = row + i * channel_bytes;
         ANEEXT_UNROLL for (int j = 0; j < kSpan; ++j) {
           // Otherwise a compiler keeps each offset, or loads all the inputs first, and spills.
           if (j % 3 == 0 && j > 0) address += three_pixels;
           if (j % 3 == 0) __asm__ volatile("" : "+r"(address), "+r"(pixel_bytes));
-          if (j < kTaps / 2 && j < columns.begin) continue;
-          if (j >= kSpan - kTaps / 2 && j >= columns.end) continue;
+          if (j < kTaps / 2 && j < run.columns.begin) continue;
+          if (j >= kSpan - kTaps / 2 && j >= run.columns.end) continue;
           // NOLINTNEXTLINE(performance-no-int-to-ptr)
           const auto* const pixel = reinterpret_cast<const float*>(address + j % 3 * pixel_bytes);
-          const Vec x = kDepthwise ? load(pixel) : splat(*pixel);
-          ANEEXT_UNROLL for (int t = j % kStride; t < kTaps; t += kStride) {
-            const int p = (j - t) / kStride;
-            if (p >= 0 && p < kPixels) sums[p] = accumulate(x, weights[t], sums[p]);
+          ANEEXT_UNROLL for (std::int64_t v = 0; v < kRunVecs; ++v) {
+            const Vec x = kDepthwise ? load(pixel + v * kLanes) : splat(*pixel);
+            ANEEXT_UNROLL for (int t = 0; t < kTaps; ++t) {
+              const std::int64_t p = (j - t) / kStride;
+              if (t > j || (j - t) % kStride != 0 || p >= kPixels) continue;
+              sums[p * kRunVecs + v] = accumulate(x, weights[t][v], sums[p * kRunVecs + v]);
+            }
           }
         }
       }
@@ -66,19 +82,20 @@ template <int kPixels, int kTaps, int kStride, bool kDepthwise>
       row_weights += kTaps * tap_stride;
     }
 
+    const auto at = [&](std::int64_t i) {
+      return run.at + c + i / kRunVecs * op.outputs + i % kRunVecs * kLanes;
+    };
     if (op.residual != nullptr) {
-      const float* const residual = op.residual + run.at + c;
-      ANEEXT_UNROLL for (int p = 0; p < kPixels; ++p) sums[p] += load(residual + p * op.outputs);
+      ANEEXT_UNROLL for (int i = 0; i < kSums; ++i) sums[i] += load(op.residual + at(i));
     }
     clamp_all(op.activation, sums);
-    float* to = op.result + run.at + c;
-    ANEEXT_UNROLL for (int p = 0; p < kPixels; ++p) {
-      if (p >= skipped) store(to + p * op.outputs, sums[p]);
+    ANEEXT_UNROLL for (int i = 0; i < kSums; ++i) {
+      if (i / kRunVecs >= run.skipped) store(op.result + at(i), sums[i]);
     }
   }
   if (!is_clamp(op.activation)) {
-    activate(op.activation, op.result + run.at + skipped * op.outputs,
-             (kPixels - skipped) * op.outputs);
+    activate(op.activation, op.result + run.at + run.skipped * op.outputs,
+             (kPixels - run.skipped) * op.outputs);
   }
 }
 
@@ -106,8 +123,8 @@ std::int64_t count_runs(const Sliding& op) {
                           width.stride <= 2 && width.dilation == 1 && width.output >= 7 &&
                           greater(width.before, width.after) <= width.taps / 2 &&
                           depth.before + depth.input + depth.after == 1;
-  const bool fills_lanes = is_depthwise(op) ? op.outputs >= kLanes
-                                            : op.outputs / op.groups % kLanes == 0 &&
+  const bool fills_lanes = is_depthwise(op) ? op.outputs >= kRunChannels
+                                            : op.outputs / op.groups % kRunChannels == 0 &&
                                                   op.window.channels / op.groups <= kMaxGroupInputs;
   // Rows of this many taps are long enough for the matrix product.
   const bool is_wide = op.groups == 1 && width.taps * op.window.channels > 20;

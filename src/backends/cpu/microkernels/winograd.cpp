@@ -102,7 +102,7 @@ void transform_tile(const Winograd& op, const WinogradSplit& split, std::int64_t
         const std::int64_t x = place.left + j - window.width.before;
         const bool inside = y >= 0 && y < window.height.input && x >= 0 && x < window.width.input;
         const std::int64_t pixel = (place.image * window.height.input + y) * window.width.input + x;
-        pixels[i][j] = inside ? op.x + pixel * window.channels + first : kZeroChunk;
+        pixels[i][j] = inside ? op.x + pixel * input_stride(op) + first : kZeroChunk;
       }
     }
     for (std::int64_t c = 0; c < lesser(kChunkChannels, window.channels - first); c += kLanes) {
@@ -145,7 +145,8 @@ void finish_outputs(const Winograd& op, std::int64_t tile, std::int64_t panel, c
   const std::int64_t width = lesser<std::int64_t>(4, window.width.output - place.left);
   const std::int64_t first = panel * kPanelWidth;
   const std::int64_t channels = lesser(kPanelWidth, op.outputs - first);
-  const std::int64_t row_stride = window.width.output * op.outputs;
+  const std::int64_t pixel_stride = output_stride(op);
+  const std::int64_t row_stride = window.width.output * pixel_stride;
   const std::int64_t start = offset_of(op, {place.image, place.top, place.left, 1, width});
 
   bool is_accurate = true;
@@ -165,7 +166,7 @@ void finish_outputs(const Winograd& op, std::int64_t tile, std::int64_t panel, c
     for (std::int64_t i = 0; i < height; ++i) {
       transform_sums([&](int j) { return columns[i][j]; },
                      [&](int j, Vec v) {
-                       if (j < width) writer.write(start + i * row_stride + j * op.outputs, v);
+                       if (j < width) writer.write(start + i * row_stride + j * pixel_stride, v);
                      });
     }
     is_accurate = is_accurate && writer.are_accurate(size * 8.0F);
@@ -175,7 +176,7 @@ void finish_outputs(const Winograd& op, std::int64_t tile, std::int64_t panel, c
       convolve_directly(op, {place.image, place.top + i, place.left, 1, width}, panel);
     if (is_clamp(op.activation)) continue;
     activate(op.activation, op.result + start + i * row_stride + first, channels, width,
-             op.outputs);
+             pixel_stride);
   }
 }
 

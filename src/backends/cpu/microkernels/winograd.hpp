@@ -11,7 +11,7 @@
 // one.
 namespace aneext::backends::cpu {
 
-/// Tensors are dense and channels-last, and the input's channels are a multiple of 16.
+/// Tensors are channels-last, and the input's channels are a multiple of 16.
 struct Winograd {
   Window window = {};
   std::int64_t images = 0;
@@ -22,6 +22,8 @@ struct Winograd {
   const float* residual = nullptr;
   Activation activation = Activation::None;
   float* result = nullptr;
+  /// The tensors have this many times the channels, of which these are one group.
+  std::int64_t channel_groups = 1;
 };
 
 /// Tiles of 4x4 outputs are computed in groups.

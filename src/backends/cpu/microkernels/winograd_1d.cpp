@@ -92,14 +92,14 @@ void transform_signal(const Winograd& op, const SignalSizes& sizes, Range slots,
   const std::int64_t phase_slots = sizes.phase_tiles + sizes.pieces - 1;
   for (std::int64_t slot = slots.begin; slot < slots.end; ++slot, to += channels) {
     const std::int64_t phase = slot / phase_slots;
-    const float* const image = op.x + phase / axis.dilation * axis.input * channels;
+    const float* const image = op.x + phase / axis.dilation * axis.input * input_stride(op);
     const std::int64_t start =
         phase % axis.dilation + slot % phase_slots * 4 * axis.dilation - axis.before;
     for (std::int64_t first = 0; first < channels; first += kChunkChannels) {
       const float* pixels[kSignalPoints];
       ANEEXT_UNROLL for (int i = 0; i < kSignalPoints; ++i) {
         const std::int64_t x = start + i * axis.dilation;
-        pixels[i] = x >= 0 && x < axis.input ? image + x * channels + first : kZeroChunk;
+        pixels[i] = x >= 0 && x < axis.input ? image + x * input_stride(op) + first : kZeroChunk;
       }
       for (std::int64_t c = 0; c < lesser(kChunkChannels, channels - first); c += kLanes) {
         Vec inputs[kSignalPoints];
@@ -138,7 +138,8 @@ void transform_filter(const Winograd& op, std::int64_t panel, Range depth, float
 ANEEXT_INLINE void prefetch_outputs(const Winograd& op, const OutputRun& run, std::int64_t panel) {
   ANEEXT_UNROLL for (std::int64_t i = 0; i < 4; ++i) {
     const std::uintptr_t at =
-        (offset_of(op, run) + i * run.step * op.outputs + panel * kPanelWidth) * sizeof(float);
+        (offset_of(op, run) + i * run.step * output_stride(op) + panel * kPanelWidth) *
+        sizeof(float);
     prefetch(reinterpret_cast<std::uintptr_t>(op.result) + at);
     if (op.residual != nullptr) prefetch(reinterpret_cast<std::uintptr_t>(op.residual) + at);
   }
@@ -158,7 +159,7 @@ ANEEXT_INLINE void finish_run(const Winograd& op, const OutputRun& run, std::int
     TileWriter writer(op, first + c);
     ANEEXT_UNROLL for (int i = 0; i < 4; ++i) {
       if (i < run.count)
-        writer.write(start + i * run.step * op.outputs, combine(kSignal.sums[i], terms));
+        writer.write(start + i * run.step * output_stride(op), combine(kSignal.sums[i], terms));
     }
     // Each input but the first and the last is in the points 1 and 2.
     const Vec size = abs(terms[0]) + abs(terms[1]) + abs(terms[3]) + abs(terms[kRoots]);
@@ -166,12 +167,14 @@ ANEEXT_INLINE void finish_run(const Winograd& op, const OutputRun& run, std::int
   }
   if (!is_accurate) convolve_directly(op, run, panel);
   if (is_clamp(op.activation)) return;
-  activate(op.activation, op.result + start + first, channels, run.count, run.step * op.outputs);
+  activate(op.activation, op.result + start + first, channels, run.count,
+           run.step * output_stride(op));
 }
 
 GemmSplit split_signal(const Winograd& op, int threads) {
   const SignalSizes sizes(op);
-  const bool is_even = sizes.groups % threads == 0 || sizes.groups >= std::int64_t{4} * threads;
+  const std::int64_t tasks = sizes.groups * op.channel_groups;
+  const bool is_even = tasks % threads == 0 || tasks >= std::int64_t{4} * threads;
   const std::int64_t parts =
       is_even ? 1 : lesser<std::int64_t>(threads, pieces_of(op.outputs, kPanelWidth));
   const std::int64_t floats = sizes.point_stride + kSignalWeightStride + kSignalSumStride;

@@ -24,7 +24,7 @@ void convolve_directly(const Winograd& op, const OutputRun& run, std::int64_t pa
           const std::int64_t x = left + (first + r) * run.step;
           const bool inside = y >= 0 && y < window.height.input && x >= 0 && x < window.width.input;
           const std::int64_t pixel = (run.image * window.height.input + y) * window.width.input + x;
-          strip.rows[r] = inside ? op.x + pixel * window.channels + c : kZeroChunk;
+          strip.rows[r] = inside ? op.x + pixel * input_stride(op) + c : kZeroChunk;
         }
         strip.addend = strip.result = sums + first * kPanelWidth;
         multiply_strip(strip, count);
@@ -35,7 +35,7 @@ void convolve_directly(const Winograd& op, const OutputRun& run, std::int64_t pa
   for (std::int64_t c = 0; c < lesser(kPanelWidth, op.outputs - panel * kPanelWidth); c += kLanes) {
     TileWriter writer(op, panel * kPanelWidth + c);
     for (std::int64_t r = 0; r < run.count; ++r) {
-      writer.write(offset_of(op, run) + r * run.step * op.outputs,
+      writer.write(offset_of(op, run) + r * run.step * output_stride(op),
                    load(sums + r * kPanelWidth + c));
     }
   }

@@ -22,9 +22,18 @@ struct OutputRun {
   std::int64_t count;
 };
 
+ANEEXT_INLINE std::int64_t input_stride(const Winograd& op) {
+  return op.window.channels * op.channel_groups;
+}
+
+ANEEXT_INLINE std::int64_t output_stride(const Winograd& op) {
+  return op.outputs * op.channel_groups;
+}
+
 ANEEXT_INLINE std::int64_t offset_of(const Winograd& op, const OutputRun& run) {
   const Window& window = op.window;
-  return ((run.image * window.height.output + run.y) * window.width.output + run.x) * op.outputs;
+  return ((run.image * window.height.output + run.y) * window.width.output + run.x) *
+         output_stride(op);
 }
 
 /// Stores a vector of channels of a tile's outputs, and judges them.

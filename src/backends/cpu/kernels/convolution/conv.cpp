@@ -2,12 +2,11 @@
 #include <utility>
 #include <vector>
 
+#include "backends/cpu/kernels/convolution/sliding.hpp"
 #include "backends/cpu/kernels/convolution/spatial.hpp"
 #include "backends/cpu/kernels/convolution/winograd.hpp"
 #include "backends/cpu/kernels/matmul/product.hpp"
 #include "backends/cpu/kernels/registry.hpp"
-#include "backends/cpu/microkernels/sliding.hpp"
-#include "backends/cpu/plan/strides.hpp"
 #include "backends/cpu/thread_pool.hpp"
 
 namespace aneext::backends::cpu {
@@ -97,12 +96,6 @@ void plan_direct_conv(OpContext& context, const Spatial& shape, const ConvSlots&
   emit_product(context, std::move(product));
 }
 
-Slot weights_by_tap(OpContext& context, const Spatial& shape) {
-  AxisOrder taps_first = shape.channels_last;
-  std::rotate(taps_first.begin(), taps_first.begin() + 1, taps_first.end());
-  return context.input("weight", taps_first);
-}
-
 void plan_depthwise_conv(OpContext& context, const Spatial& shape, const ConvSlots& slots) {
   const Slot weights = weights_by_tap(context, shape);
   const Activation activation = fused_activation(context.op());
@@ -123,52 +116,14 @@ void plan_depthwise_conv(OpContext& context, const Spatial& shape, const ConvSlo
   });
 }
 
-/// False if there is no such kernel for it.
-bool plan_sliding_conv(OpContext& context, const Spatial& shape, std::int64_t groups) {
-  const SlidingKernels kernels = sliding_kernels();
-  Sliding sizes = {.window = shape.window,
-                   .outputs = shape.outputs,
-                   .groups = groups,
-                   .activation = fused_activation(context.op())};
-  const std::int64_t runs_in_row = kernels.runs_in_row(sizes);
-  if (runs_in_row == 0) return false;
-  // An image's few planes are read where they lie.
-  const Strided x = shape.window.channels <= 4 && groups == 1
-                        ? context.view("x")
-                        : Strided{context.input("x", shape.channels_last),
-                                  strides_in_order(context.op().shape("x"), shape.channels_last)};
-  sizes.image_stride = x.strides[0];
-  sizes.channel_stride = x.strides[1];
-  sizes.row_stride = x.strides[x.strides.size() - 2];
-  sizes.pixel_stride = x.strides.back();
-  const Slot weights = weights_by_tap(context, shape);
-  const ConvSlots slots(context, shape, x.slot);
-  const std::int64_t runs = shape.output_pixels / shape.window.width.output * runs_in_row;
-  const std::int64_t work =
-      checked_mul(shape.output_pixels * shape.outputs, shape.taps * shape.window.channels / groups);
-  context.add_work(work);
-  context.emit([=](const Frame& frame) {
-    Sliding op = sizes;
-    op.x = frame.at(slots.x);
-    op.weights = frame.at(weights);
-    op.bias = frame.at(slots.bias);
-    op.residual = frame.at(slots.residual);
-    op.result = frame.at(slots.result);
-    parallel_ranges(
-        frame.threads(), runs, 65536 / (work / runs + 1),
-        [&](std::int64_t begin, std::int64_t end, int) { kernels.convolve(op, begin, end); });
-  });
-  return true;
-}
-
 }  // namespace
 
 void plan_conv(OpContext& context) {
   const mil::Op& op = context.op();
-  const Spatial shape(context);
+  const Spatial shape(context.op());
   const std::int64_t groups = op.integer("groups");
   const bool is_fastest = summation_of(op) == Summation::Fastest;
-  if (is_fastest && plan_sliding_conv(context, shape, groups)) return;
+  if (is_fastest && plan_sliding(context, shape)) return;
   const ConvSlots slots(context, shape, context.input("x", shape.channels_last));
   if (groups > 1 && groups == shape.window.channels && groups == shape.outputs) {
     return plan_depthwise_conv(context, shape, slots);
@@ -177,7 +132,7 @@ void plan_conv(OpContext& context) {
   const std::int64_t columns = shape.outputs / groups;
   const Weights weights(context, op.input("weight"),
                         {depth, columns, 1, depth, groups, columns * depth, shape.taps}, 1);
-  if (is_fastest && groups == 1 && plan_winograd(context, shape, slots, weights)) return;
+  if (is_fastest && plan_winograd(context, shape, slots, weights)) return;
   plan_direct_conv(context, shape, slots, weights, groups);
 }
 

@@ -70,7 +70,7 @@ void gather_terms(const Spatial& shape, const float* terms, TermStrides strides,
 
 void plan_conv_transpose(OpContext& context) {
   const mil::Op& op = context.op();
-  const Spatial shape(context);
+  const Spatial shape(context.op());
   const std::int64_t groups = op.integer("groups");
   const std::int64_t depth = shape.window.channels / groups;
   // With a matrix of whole panels for each tap, a tap's channels lie side by side in the terms.

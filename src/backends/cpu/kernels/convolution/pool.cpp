@@ -14,7 +14,7 @@ Pooling pooling_of(const mil::Op& op) {
 }  // namespace
 
 void plan_pool(OpContext& context) {
-  const Spatial shape(context);
+  const Spatial shape(context.op());
   const Pooling pooling = pooling_of(context.op());
   const Slot x = context.input("x", shape.channels_last);
   const Slot result = context.output(0, shape.channels_last);

@@ -9,7 +9,7 @@
 namespace aneext::backends::cpu {
 
 struct Spatial {
-  explicit Spatial(const OpContext& context);
+  explicit Spatial(const mil::Op& op);
 
   Window window;
   AxisOrder channels_last;
@@ -33,6 +33,9 @@ struct ConvSlots {
   Slot residual;
   Slot result;
 };
+
+/// A convolution's weights in fp32: by tap, then input, then output.
+Slot weights_by_tap(OpContext& context, const Spatial& shape);
 
 inline std::int64_t padded_size(const WindowAxis& axis) {
   return axis.before + axis.input + axis.after;

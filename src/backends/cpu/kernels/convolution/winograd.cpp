@@ -9,12 +9,14 @@
 namespace aneext::backends::cpu {
 namespace {
 
-Winograd bound(Winograd op, const ConvSlots& slots, const Weights& weights, const Frame& frame) {
-  op.x = frame.at(slots.x);
-  op.weights = weights.at(frame);
-  op.bias = frame.at(slots.bias);
-  op.residual = frame.at(slots.residual);
-  op.result = frame.at(slots.result);
+Winograd bound(Winograd op, const ConvSlots& slots, const Weights& weights, const Frame& frame,
+               std::int64_t group) {
+  const std::int64_t first = group * op.outputs;
+  op.x = frame.at(slots.x) + group * op.window.channels;
+  op.weights = weights.at(frame, group);
+  if (slots.bias) op.bias = frame.at(slots.bias) + first;
+  if (slots.residual) op.residual = frame.at(slots.residual) + first;
+  op.result = frame.at(slots.result) + first;
   return op;
 }
 
@@ -25,16 +27,19 @@ void plan_image(OpContext& context, const Winograd& sizes, const ConvSlots& slot
   const std::int64_t panels = ceil_div(sizes.outputs, kPanelWidth);
   // With enough groups each worker takes its own; otherwise the workers share each group in turn.
   const std::int64_t threads = context.threads();
-  const bool apart = split.groups % threads == 0 || split.groups >= 4 * threads;
+  const std::int64_t tasks = split.groups * sizes.channel_groups;
+  const bool apart = tasks % threads == 0 || tasks >= 4 * threads;
   const WorkerSlot transformed = apart ? context.worker_scratch(split.group_bytes)
                                        : WorkerSlot{context.scratch(split.group_bytes), 0};
   const WorkerSlot scratch = context.worker_scratch(split.scratch_bytes);
-  context.add_work(checked_mul(split.tiles * 36 * sizes.outputs, sizes.window.channels));
+  context.add_work(
+      checked_mul(split.tiles * 36 * sizes.outputs * sizes.channel_groups, sizes.window.channels));
 
   context.emit([=](const Frame& frame) {
-    const Winograd op = bound(sizes, slots, weights, frame);
     const int sharing = apart ? 1 : frame.threads();
-    parallel_for(apart ? frame.threads() : 1, split.groups, [&](std::int64_t group, int owner) {
+    parallel_for(apart ? frame.threads() : 1, tasks, [&](std::int64_t task, int owner) {
+      const Winograd op = bound(sizes, slots, weights, frame, task % sizes.channel_groups);
+      const std::int64_t group = task / sizes.channel_groups;
       float* const input = frame.at(transformed, owner);
       const std::int64_t first = group * split.group_tiles;
       parallel_for(
@@ -53,13 +58,15 @@ void plan_signal(OpContext& context, const Winograd& sizes, const ConvSlots& slo
   const GemmSplit split = kernels.split(sizes, context.threads());
   const WorkerSlot scratch = context.worker_scratch(split.scratch_bytes);
   const Window& window = sizes.window;
-  context.add_work(checked_mul(sizes.images * window.width.output * sizes.outputs,
-                               window.channels * window.width.taps / 2));
+  context.add_work(
+      checked_mul(sizes.images * window.width.output * sizes.outputs * sizes.channel_groups,
+                  window.channels * window.width.taps / 2));
   context.emit([=](const Frame& frame) {
-    const Winograd op = bound(sizes, slots, weights, frame);
-    parallel_for(frame.threads(), split.tasks, [&](std::int64_t task, int worker) {
-      kernels.convolve(op, split, task, frame.at(scratch, worker));
-    });
+    parallel_for(
+        frame.threads(), split.tasks * sizes.channel_groups, [&](std::int64_t task, int worker) {
+          const Winograd op = bound(sizes, slots, weights, frame, task % sizes.channel_groups);
+          kernels.convolve(op, split, task / sizes.channel_groups, frame.at(scratch, worker));
+        });
   });
 }
 
@@ -68,7 +75,7 @@ bool suits_image(const WindowAxis& axis) {
 }
 
 bool suits_signal(const WindowAxis& axis) {
-  return axis.taps >= 3 && axis.stride == 1 && axis.output >= 64 &&
+  return axis.taps >= 3 && axis.stride == 1 && axis.output >= 40 &&
          axis.output / axis.dilation >= 16;
 }
 
@@ -76,17 +83,20 @@ bool suits_signal(const WindowAxis& axis) {
 
 bool plan_winograd(OpContext& context, const Spatial& shape, const ConvSlots& slots,
                    const Weights& weights) {
-  const Window& window = shape.window;
+  const std::int64_t groups = context.op().integer("groups");
+  Window window = shape.window;
+  window.channels /= groups;
   const PanelFormat format = weights.format().format;
   if (uses_blas() || (format != PanelFormat::Float && format != PanelFormat::Half) ||
       padded_size(window.depth) != 1 || window.channels < 32 || window.channels % 16 != 0 ||
-      shape.outputs < 16 || shape.output_pixels < 36) {
+      shape.outputs / groups < 16 || shape.output_pixels < 36) {
     return false;
   }
   const Winograd sizes = {.window = window,
                           .images = shape.images,
-                          .outputs = shape.outputs,
-                          .activation = fused_activation(context.op())};
+                          .outputs = shape.outputs / groups,
+                          .activation = fused_activation(context.op()),
+                          .channel_groups = groups};
   if (suits_image(window.height) && suits_image(window.width)) {
     plan_image(context, sizes, slots, weights);
     return true;

@@ -5,7 +5,7 @@
 
 namespace aneext::backends::cpu {
 
-/// For a convolution of one group. False if a direct one is better.
+/// False if a direct one is better.
 bool plan_winograd(OpContext& context, const Spatial& shape, const ConvSlots& slots,
                    const Weights& weights);
 

@@ -96,9 +96,8 @@ void emit_product(OpContext& context, Product product) {
   });
 }
 
-Activation fused_activation(const mil::Op& op) {
-  return op.has("activation") ? static_cast<Activation>(op.integer("activation"))
-                              : Activation::None;
+Activation fused_activation(const mil::Op& op, std::string_view name) {
+  return op.has(name) ? static_cast<Activation>(op.integer(name)) : Activation::None;
 }
 
 Summation summation_of(const mil::Op& op) {

@@ -62,7 +62,7 @@ struct Product {
 void emit_product(OpContext& context, Product product);
 
 /// What fusion has attached to an op.
-Activation fused_activation(const mil::Op& op);
+Activation fused_activation(const mil::Op& op, std::string_view name = "activation");
 Summation summation_of(const mil::Op& op);
 
 }  // namespace aneext::backends::cpu
