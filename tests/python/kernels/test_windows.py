@@ -99,7 +99,7 @@ def test_wide_conv_of_a_signal(data):
 @examples(20)
 def test_a_pointwise_conv_into_a_depthwise_one(data):
     case = Case(data)
-    wide, inputs, taps = case.pick(48, 96), case.pick(1, 1, 8), case.pick(3, 5)
+    wide, inputs, taps = case.pick(96, 104), case.pick(1, 1, 8), case.pick(3, 5)
     pad, strides = per_axis(data, 4, 0, taps // 2), [case.pick(1, 2, 4), case.pick(1, 2)]
     x = case.operand((case.pick(1, 2), 5, case.pick(61, 90), 48))
     first, bias = case.operand((wide, 5, 1, 1)), case.operand((wide,))

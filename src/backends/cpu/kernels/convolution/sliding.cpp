@@ -11,7 +11,7 @@ namespace aneext::backends::cpu {
 namespace {
 
 // In floats. A smaller image stays in the second-level cache anyway, and so does a band.
-constexpr std::int64_t kMinExpandedImage = 1 << 17;
+constexpr std::int64_t kMinExpandedImage = 1 << 18;
 constexpr std::int64_t kBandSize = 1 << 16;
 
 Sliding sizes_of(const mil::Op& op, const Spatial& shape) {
