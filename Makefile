@@ -138,6 +138,7 @@ bench: .venv/.has-test .venv/.has-bench dev
 	.venv/bin/python bench/from_pytorch.py
 	.venv/bin/python bench/shapes.py
 	.venv/bin/python bench/llm.py
+	.venv/bin/python bench/families.py
 	.venv/bin/python bench/models.py
 
 # A venv is checked on every run. Its .ready changes only when it is made anew.
