@@ -58,8 +58,9 @@ std::int64_t draw_token(std::span<const float> logits, double rate, std::uint64_
   if (peaks.empty()) return -1;
   const double highest = std::ranges::max(peaks);
   std::vector<double> sums(peaks.size());
-  std::transform_inclusive_scan(peaks.begin(), peaks.end(), sums.begin(), std::plus(),
-                                [&](float peak) { return std::exp((peak - highest) * rate); });
+  std::transform_inclusive_scan(
+      peaks.begin(), peaks.end(), sums.begin(), std::plus(),
+      [&](float peak) { return std::exp((peak - highest) * rate); }, 0.0);
   std::mt19937_64 engine(seed);
   // The standard's distributions differ between its libraries, and a seed must not.
   const auto uniform = [&] { return static_cast<double>(engine() >> 11) * 0x1p-53; };

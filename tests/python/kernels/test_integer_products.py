@@ -62,3 +62,12 @@ def test_only_whole_bytes_are_taken_for_levels(
     expected = ((np.rint(x) if is_whole else x).clip(low, high) - 3.25) * 0.01 @ (codes * scales).T
     np.testing.assert_allclose(found, expected, atol=1e-3)
     assert any("level_middle" in path.read_text() for path in tmp_path.iterdir()) == is_fused
+
+
+def test_small_sums_of_long_rows_are_exact():
+    codes = np.random.default_rng(0).integers(50, 65, (20, 30000)).astype(np.int8)
+    x, one = np.eye(3, 30000, dtype=np.uint8), np.ones((1, 1), np.float32)
+    g = aneext.Graph()
+    left = g.dequantize(g.input("x", x.shape, x.dtype), scale=np.float32(1))
+    g.output("y", g.linear(left, g.constexpr_blockwise_shift_scale(codes, one)))
+    np.testing.assert_array_equal(aneext.compile(g, device="cpu")(x), codes.T[:3])

@@ -134,6 +134,20 @@ def test_no_data_stays_within_its_window(space, kernel, value):
     assert np.isnan(actual[touched > 0]).all() == np.isnan(value)
 
 
+@pytest.mark.parametrize("value", [1e6, 1e9, 1e30])
+@pytest.mark.parametrize(("space", "kernel"), [((22, 21), (3, 3)), ((200,), (7,))])
+def test_a_large_channel_does_not_vouch_for_the_others(space, kernel, value):
+    rng = np.random.default_rng(0)
+    x, weight = floats(rng, (1, 32, *space)), floats(rng, (16, 32, *kernel)) / 17
+    others = np.arange(16) % 8 != 0
+    weight[others, 0] = 0
+    x[0, 0] = x[0, 3][(5,) * len(space)] = value
+    convolve = getattr(F, f"conv{len(space)}d")
+    expected = convolve(torch.tensor(x).double(), torch.tensor(weight).double(), padding="same")
+    actual = run_op("conv", {"x": x}, weight=weight, pad_type="same")
+    np.testing.assert_allclose(actual[:, others], expected[:, others], rtol=1e-3, atol=1e-3)
+
+
 @examples(30)
 def test_conv_of_joined_scales(data):
     case = Case(data)

@@ -26,6 +26,7 @@ struct Group {
   float scale;
   std::int32_t start;
   float offset_factor;
+  std::int32_t whole_factor;  ///< With levels: the part of that factor which is added exactly.
 };
 
 std::int64_t group_size(const Panels& panels) { return lesser(panels.block_rows, kGroupSize); }
@@ -118,7 +119,9 @@ void narrow_row(const float* row, const Gemm& gemm, const Levels& levels, Group*
   }
   first->scale = any(check != check) ? kNotANumber : levels.scale;
   first->start = start_of(gemm.panels, sum_of(sum));
-  first->offset_factor = levels.middle - levels.zero;
+  const float factor = levels.middle - levels.zero;
+  first->whole_factor = factor >= -128 && factor <= 128 ? static_cast<std::int32_t>(factor) : 0;
+  first->offset_factor = factor - static_cast<float>(first->whole_factor);
 }
 
 /// A strip times a panel, or a row times several.
@@ -131,6 +134,7 @@ struct IntegerTile {
   std::int64_t group_size;
   bool half_scales;
   bool has_offsets;
+  bool has_levels;
   std::uintptr_t prefetch;
   std::uintptr_t prefetch_step;  ///< For each eight rows of the panel.
 };
@@ -170,6 +174,10 @@ ANEEXT_INLINE void add_to_totals(const IVec (&sums)[kRows][kPanelVecs], const In
     }
     if (tile.has_offsets) {
       const Vec offsets = read(kPanelVecs + v);
+      ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
+        if (kNibbles || !tile.has_levels) break;
+        floats[r] = to_float(sums[r][v] + to_int(offsets) * groups[r].whole_factor);
+      }
       ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
         floats[r] = fma(offsets, splat(groups[r].offset_factor), floats[r]);
       }
@@ -316,6 +324,7 @@ void multiply_integers(const Gemm& gemm, const Levels* levels, const GemmSplit& 
                       .group_size = size,
                       .half_scales = panels.half_scales,
                       .has_offsets = panels.has_offsets,
+                      .has_levels = levels != nullptr,
                       .prefetch = 0,
                       .prefetch_step = static_cast<std::uintptr_t>(step)};
   const auto panel_at = [&](std::int64_t column) {

@@ -55,12 +55,15 @@ class TileWriter {
   }
 
   /// Whether `terms`, the size of what was added up, leaves a rounding error that is small beside
-  /// all the outputs of some channel, or else beside each bias.
+  /// each output or its bias. In a channel or two, an output can be near 0 by chance.
   ANEEXT_INLINE bool are_accurate(Vec terms) const {
-    constexpr float kTolerated = 0x1p-13F;
-    const float floor = sum_lanes(terms) * (kTolerated / kLanes);
-    if (!(floor < kInfinity)) return false;
-    return any(least_ >= floor) || !any(terms * kTolerated > abs(bias_));
+    const Vec sizes = least_ + abs(bias_);
+    const Vec floors = terms * 0x1p-13F;
+    const IVec doubtful = ~(floors <= sizes) | ~(floors < kInfinity);
+    if (!any(doubtful)) return true;
+    const float mean_floor = sum_lanes(floors) / kLanes;
+    return mean_floor < kInfinity && any(least_ >= mean_floor) && !any(floors > sizes * 128.0F) &&
+           -4 * sum_lanes(to_float(doubtful)) <= kLanes;
   }
 
  private:

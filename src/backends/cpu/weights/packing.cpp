@@ -223,7 +223,7 @@ std::optional<PackedWeights> pack_for_integers(const Codes& codes, const Quantiz
                                                const WeightLayout& layout, LeftForm left,
                                                const IntegerKernels& kernels,
                                                const Release& release) {
-  constexpr std::int64_t kMaxLevelsDepth = 65536;  // Its sums fit in 32 bits.
+  constexpr std::int64_t kMaxLevelsDepth = 65535;  // Its sums fit in 32 bits.
   const std::int64_t rows = quantization.block_rows;
   if (layout.taps != 1 || layout.matrices != 1) return std::nullopt;
   if (left == LeftForm::Levels && codes.bits == 8 && rows == layout.depth &&

@@ -123,8 +123,9 @@ PackedWeights pack_constant(OpContext& context, const mil::ValuePtr& value,
 Weights::Weights(OpContext& context, const mil::ValuePtr& value, const WeightLayout& layout,
                  std::size_t depth_axis, LeftForm left) {
   if (context.is_constant(value)) {
-    const Shape key = {layout.depth,    layout.columns, layout.depth_stride,   layout.column_stride,
-                       layout.matrices, layout.taps,    static_cast<int>(left)};
+    const Shape key = {layout.depth,         layout.columns,        layout.depth_stride,
+                       layout.column_stride, layout.matrices,       layout.matrix_stride,
+                       layout.taps,          static_cast<int>(left)};
     packed_ = context.cached({value}, cat("panels", key), [&] {
       return pack_constant(context, value, layout, depth_axis, left);
     });
