@@ -52,6 +52,7 @@ Compilation::Compilation(const mil::Function& function, Chip chip,
   require_static_shapes(function);
   prepared_ = prepare(function, target_, calibration.ranges);
   if (calibration.is_provisional) prepared_.is_measured = false;
+  lowering_.use_ranges(prepared_.planned, prepared_.is_measured ? calibration.least_tabled : 0);
   for (const Op& op : prepared_.body.ops) {
     Unit& unit = units_.emplace_back(Unit{&op});
     const bool is_fixed = lowering_.weights().defines_weights(op);
@@ -69,7 +70,7 @@ Compilation::Compilation(const mil::Function& function, Chip chip,
   keep_extremes_on_cpu(prepared_.body, prepared_.planned, units_);
   form_clusters(target_);
   if (!calibration.cpu_ops.empty())
-    keep_on_cpu(resolve_cpu_ops(function, units_, calibration.cpu_ops));
+    keep_on_cpu(resolve_cpu_ops(function, prepared_.folded_into, units_, calibration.cpu_ops));
 }
 
 bool Compilation::keep_on_cpu(const std::vector<CpuOps>& requests) {

@@ -52,6 +52,9 @@ class Compilation {
   /// The legal function of an engine cluster; an empty one for a CPU cluster.
   const mil::Function& engine_function(std::size_t cluster) const { return functions_[cluster]; }
 
+  /// Whether an activation is the engine's own table, whose error grows as its results shrink.
+  bool uses_tables() const { return lowering_.uses_tables(); }
+
   /// False without the option, or if the engine only moves and picks fp16 values.
   bool is_guarded() const { return is_guarded_; }
   /// Empty unless it is guarded, and the cluster is the engine's.

@@ -50,7 +50,8 @@ std::map<std::string, std::string> match_cpu_ops(const mil::Function& function,
   return matched;
 }
 
-std::vector<CpuOps> resolve_cpu_ops(const mil::Function& function, const std::vector<Unit>& units,
+std::vector<CpuOps> resolve_cpu_ops(const mil::Function& function, const Folds& folded_into,
+                                    const std::vector<Unit>& units,
                                     const std::map<std::string, std::string>& reasons) {
   const std::vector<Op>& ops = function.body.ops;
   std::vector<bool> has_unit(ops.size());
@@ -69,11 +70,9 @@ std::vector<CpuOps> resolve_cpu_ops(const mil::Function& function, const std::ve
       if (reason == nullptr && handed_on.contains(value.get())) reason = handed_on.at(value.get());
     });
     if (reason == nullptr) continue;
-    const Op* product = product_of_bias(ir, op);
-    // A bias is merged into the op before it, and all else into the last op of its pattern.
-    if (has_unit[i] || product != nullptr) {
-      const std::size_t index = has_unit[i] ? i : static_cast<std::size_t>(product - ops.data());
-      requests.push_back({{index}, *reason, Rule::Fp16Range});
+    // What no layer before it has taken in is merged into the last op of its pattern.
+    if (const auto index = has_unit[i] ? i : absorbing_layer(function.body, ir, folded_into, i)) {
+      requests.push_back({{*index}, *reason, Rule::Fp16Range});
     } else {
       for (const ValuePtr& result : op.results) handed_on[result.get()] = reason;
     }

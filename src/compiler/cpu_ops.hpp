@@ -23,7 +23,8 @@ std::map<std::string, std::string> match_cpu_ops(const mil::Function& function,
                                                  const std::vector<std::string>& patterns);
 
 /// The requests that move those ops. One that was merged into another takes that along.
-std::vector<CpuOps> resolve_cpu_ops(const mil::Function& function, const std::vector<Unit>& units,
+std::vector<CpuOps> resolve_cpu_ops(const mil::Function& function, const Folds& folded_into,
+                                    const std::vector<Unit>& units,
                                     const std::map<std::string, std::string>& reasons);
 
 /// Moves the units that touch a value which fp16 cannot hold, and which no scale could help: an

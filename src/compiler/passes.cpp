@@ -30,7 +30,9 @@ std::span<const Pass> function_passes() {
 }
 
 std::span<const Pass> segment_passes() {
-  static constexpr Pass kPasses[] = {{"assign_layouts", assign_layouts},
+  static constexpr Pass kPasses[] = {{"split_attention", split_attention},
+                                     {"assign_layouts", assign_layouts},
+                                     {"fuse_affine", fuse_affine},
                                      {"respell_silu_gates", respell_silu_gates},
                                      {"apply_workarounds", apply_workarounds},
                                      {"legalize_outer_axes", legalize_outer_axes},

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -25,8 +26,14 @@ using transforms::UseDef;
 /// Each with the `mil::Origin::source` of the op that it concerns.
 using Notes = std::vector<std::pair<std::size_t, Note>>;
 
+/// By the `mil::Origin::source` of an op, that of the earlier layer whose weights have taken it in.
+using Folds = std::unordered_map<std::size_t, std::size_t>;
+
 struct PassContext {
   const Target& target;
+  /// Values will get their scales from samples, so no pass need provide for every size.
+  bool will_rescale = false;
+  Folds folded_into = {};
   Notes notes = {};
   /// The values that each run scales to just below their limit, which they therefore never pass.
   Values fitted = {};
@@ -79,6 +86,15 @@ inline bool has_long_axis(const ValuePtr& value) {
 /// elementwise ops after it two axes instead.
 void fold_long_axes(mil::Block& block, PassContext& context);
 
+/// Whether `op` gives the elements of its `x`, only in another shape or order.
+inline bool is_view(const Op& op) {
+  return has_trait(op, Trait::Reshapes) || op.kind == "transpose";
+}
+
+/// Folds constant factors and terms, and those of norms, into the weights of a layer next to them.
+/// That changes the sizes of a product's terms (R64), so `rescale` must follow.
+void fold_affine(mil::Block& block, PassContext& context);
+
 /// Moves a factor below 1 from after a product to before it (R29), as far as small terms allow
 /// (R64).
 void hoist_scales(mil::Block& block, PassContext& context);
@@ -93,9 +109,15 @@ void tile_long_axes(mil::Block& block, PassContext& context);
 /// nothing for the CPU to join.
 void keep_tiles_apart(mil::Block& block, PassContext& context);
 
+/// Takes a few queries at a time where the scores would not fit on the chip (R53).
+void split_attention(mil::Block& block, PassContext& context);
+
 /// Puts every tensor at rank 4, or 5, with its axes in the order that needs the fewest transposes:
 /// ops that work in any order take that of their operands (R54). Ports keep their shapes.
 void assign_layouts(mil::Block& block, PassContext& context);
+
+/// Merges a bias into its convolution, and makes one op at most of a norm's scale and shift (R69).
+void fuse_affine(mil::Block& block, PassContext& context);
 
 /// The results of the `sigmoid` ops that are multiplied by their own operand, in any arrangement.
 ValueSet find_silu_gates(const mil::Block& block);
@@ -106,6 +128,10 @@ void respell_silu_gates(mil::Block& block, PassContext& context);
 /// The x and the factor, if `op` is reshape(x * factor) of a reshaped x and of 1,024 constant
 /// factors or more, one for each channel (R19).
 std::optional<std::pair<ValuePtr, ValuePtr>> scale_between_reshapes(const UseDef& ir, const Op& op);
+
+/// The note for R41. Layout assignment avoids most such slices, and a workaround the others.
+inline constexpr const char* kSliceTransposed =
+    "a slice that starts inside the last axis corrupts values, so it is taken transposed";
 
 /// Rewrites the combinations of legal ops that fail or give wrong values (R9, R19, R39, R41,
 /// R42).

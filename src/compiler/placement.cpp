@@ -7,9 +7,13 @@
 
 namespace aneext::compiler {
 
-const Op* product_of_bias(const UseDef& ir, const Op& op) {
-  if (op.kind != "add" || !(op.known("x") || op.known("y"))) return nullptr;
-  return ir.sole_producer(op.input(op.known("x") ? "y" : "x"), "linear");
+std::optional<std::size_t> absorbing_layer(const mil::Block& body, const UseDef& ir,
+                                           const Folds& folded_into, std::size_t index) {
+  if (const auto found = folded_into.find(index); found != folded_into.end()) return found->second;
+  const Op& op = body.ops[index];
+  if (op.kind != "add" || !(op.known("x") || op.known("y"))) return {};
+  const Op* linear = ir.sole_producer(op.input(op.known("x") ? "y" : "x"), "linear");
+  return linear ? std::optional<std::size_t>(linear - body.ops.data()) : std::nullopt;
 }
 
 std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation) {
@@ -37,8 +41,8 @@ std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation)
   const UseDef ir(body);
   for (std::size_t i = body.ops.size(); i-- > 0;) {
     const Op& op = body.ops[i];
-    if (const Op* product = places[i].empty() ? product_of_bias(ir, op) : nullptr)
-      places[i] = places[static_cast<std::size_t>(product - body.ops.data())];
+    const auto layer = absorbing_layer(body, ir, compilation.prepared().folded_into, i);
+    if (layer && places[i].empty()) places[i] = places[*layer];
     const Values& defined = op.kind == "write_state" ? op.inputs("input") : op.results;
     for (const ValuePtr& value : defined) {
       const auto found = read_in.find(value.get());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,8 +14,9 @@ namespace aneext::compiler {
 /// merged into another, or that computes a weight, is where its first reader ends.
 std::vector<std::vector<std::size_t>> locate_ops(const Compilation& compilation);
 
-/// For an op that has no unit: the `linear` of which it became the bias, or null.
-const Op* product_of_bias(const UseDef& ir, const Op& op);
+/// For an op of `body` that has no unit: the earlier layer whose weights or bias took it in.
+std::optional<std::size_t> absorbing_layer(const mil::Block& body, const UseDef& ir,
+                                           const Folds& folded_into, std::size_t index);
 
 /// Why a cluster runs where it does.
 std::string explain(const Compilation& compilation, std::size_t cluster);

@@ -73,7 +73,8 @@ class PlanBuilder {
       }
     }
     if (compilation.is_guarded()) {
-      plan_.guard = GuardPlan{.minds_growth = std::ranges::any_of(body.ops, minds_size)};
+      plan_.guard = GuardPlan{.minds_growth = std::ranges::any_of(body.ops, minds_size),
+                              .minds_shrinking = compilation.uses_tables()};
       if (compilation.prepared().is_measured)
         plan_.guard->room = std::numeric_limits<double>::infinity();
       // Only their own type tells values that are too small for fp16 from zeros.

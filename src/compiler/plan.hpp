@@ -123,6 +123,8 @@ struct GuardPlan {
   std::vector<Risk> risks = {};
   /// It has an op such as softmax, whose error grows with the size of its operand.
   bool minds_growth = false;
+  /// It has an activation's table, whose error does not shrink with its operand.
+  bool minds_shrinking = false;
   /// The least of `Watches::room`. None unless the plan's samples vouch for all its values.
   std::optional<double> room = {};
 };

@@ -46,9 +46,12 @@ Prepared start_preparing(const mil::Function& function, PassContext& context) {
 }  // namespace
 
 Prepared prepare_to_measure(const mil::Function& function, const Target& target) {
-  PassContext context{target};
+  PassContext context{.target = target, .will_rescale = true};
   Prepared prepared = start_preparing(function, context);
-  hoist_scales_of_scores(prepared.body, context);
+  static constexpr Pass kPasses[] = {{"hoist_scales", hoist_scales_of_scores},
+                                     {"fold_affine", fold_affine}};
+  run_passes(kPasses, prepared.body, context);
+  prepared.folded_into = std::move(context.folded_into);
   prepared.notes = std::move(context.notes);
   return prepared;
 }

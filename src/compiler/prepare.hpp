@@ -16,6 +16,7 @@ struct Prepared {
   /// defined by an `identity` op of its own. An output that is patched has its last update here.
   mil::Block body;
   Notes notes = {};
+  Folds folded_into = {};
   /// For each of the latter, the parameter that it changes. A state now holds its value before a
   /// run.
   std::vector<std::size_t> states = {};

@@ -22,6 +22,7 @@ constexpr const char* kReasonsKey = "calibration_cpu_reasons";
 constexpr std::int64_t kMagnitudeFields = 4;
 constexpr const char* kProvisionalKey = "calibration_is_provisional";
 constexpr const char* kLowestPeaksKey = "calibration_lowest_peaks";
+constexpr const char* kLeastTabledKey = "calibration_least_tabled";
 
 double lesser_known(double a, double b) { return a > 0 && b > 0 ? std::min(a, b) : a + b; }
 
@@ -74,6 +75,10 @@ Calibration calibration_in(const std::vector<Attribute>& attributes) {
   require(!has_lowest_peaks || (lowest_peaks.type == Type{DType::Float32, {std::ssize(keys)}} &&
                                 lowest_peaks.has_data()));
   Calibration calibration{.is_provisional = &entry(kProvisionalKey) != &kAbsent};
+  if (const Constant& least = entry(kLeastTabledKey); &least != &kAbsent) {
+    require(least.type == Type{DType::Float32, {}} && least.has_data() && least.number() > 0);
+    calibration.least_tabled = least.number();
+  }
   std::int64_t at = 0;
   const auto next = [&] {
     const double number = numbers.number(at++);
@@ -99,7 +104,7 @@ void set_calibration(std::vector<Attribute>& attributes, const Calibration& cali
   std::erase_if(attributes, [](const Attribute& entry) {
     return entry.name == kMeasuredKey || entry.name == kMagnitudesKey || entry.name == kCpuOpsKey ||
            entry.name == kReasonsKey || entry.name == kLowestPeaksKey ||
-           entry.name == kProvisionalKey;
+           entry.name == kProvisionalKey || entry.name == kLeastTabledKey;
   });
   if (!calibration.ranges.empty()) {
     std::vector<std::string> keys;
@@ -116,6 +121,10 @@ void set_calibration(std::vector<Attribute>& attributes, const Calibration& cali
         {kMagnitudesKey,
          make_constant(DType::Float32, {std::ssize(keys), kMagnitudeFields}, numbers)});
     attributes.push_back({kMeasuredKey, string_tensor(std::move(keys))});
+  }
+  if (calibration.least_tabled > 0) {
+    attributes.push_back(
+        {kLeastTabledKey, scalar_value(DType::Float32, calibration.least_tabled)->constant});
   }
   if (calibration.is_provisional)
     attributes.push_back({kProvisionalKey, bool_value(true)->constant});

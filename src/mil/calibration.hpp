@@ -30,6 +30,9 @@ struct Calibration {
   std::map<std::string, std::string> cpu_ops = {};
   /// Some of it comes from runs that strayed, and no plan made with it has been judged as a whole.
   bool is_provisional = false;
+  /// The engine's own tables give the activations whose results are typically this large, since the
+  /// samples' outputs held so. With 0 they give none.
+  double least_tabled = 0;
 };
 
 /// Gives every value the name under which it is saved, which no other has.

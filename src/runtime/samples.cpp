@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "compiler/precision/tables.hpp"
 #include "runtime/names.hpp"
 #include "runtime/stages/walk.hpp"
 #include "runtime/views.hpp"
@@ -43,6 +44,9 @@ void calibrate(mil::Function& function, const std::vector<Tensors>& samples,
   mil::name_values(function);
   mil::Calibration calibration = mil::calibration_in(function.attributes);
   calibration.cpu_ops.merge(compiler::match_cpu_ops(function, cpu_ops));
+  // Samples that are gone may have ruled the tables out, so only the first ones can admit them.
+  if (!samples.empty() && calibration.ranges.empty())
+    calibration.least_tabled = compiler::kTableSteps.front();
 
   const std::vector<Chip> chips =
       chip ? std::vector{*chip} : std::vector{parse_chip("M1"), parse_chip("M4")};

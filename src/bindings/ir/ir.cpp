@@ -317,11 +317,12 @@ mil::Module parse_ir_module(const std::string& text, const std::string& file, st
 
 // The members of `mil::Calibration`, in a form that JSON can hold.
 using IrCalibration = std::tuple<std::map<std::string, std::array<double, 5>>,
-                                 std::map<std::string, std::string>, bool>;
+                                 std::map<std::string, std::string>, bool, double>;
 
 IrCalibration get_ir_calibration(const mil::Module& module) {
   const mil::Calibration calibration = mil::calibration_in(module.function().attributes);
-  IrCalibration fields{{}, calibration.cpu_ops, calibration.is_provisional};
+  IrCalibration fields{
+      {}, calibration.cpu_ops, calibration.is_provisional, calibration.least_tabled};
   for (const auto& [key, range] : calibration.ranges)
     std::get<0>(fields)[key] = {range.peak, range.typical, range.least, range.terms,
                                 range.lowest_peak};
@@ -329,7 +330,7 @@ IrCalibration get_ir_calibration(const mil::Module& module) {
 }
 
 void set_ir_calibration(mil::Module& module, const IrCalibration& fields) {
-  mil::Calibration calibration{{}, std::get<1>(fields), std::get<2>(fields)};
+  mil::Calibration calibration{{}, std::get<1>(fields), std::get<2>(fields), std::get<3>(fields)};
   for (const auto& [key, range] : std::get<0>(fields))
     calibration.ranges[key] = {range[0], range[1], range[2], range[3], range[4]};
   mil::set_calibration(module.functions.at(0).attributes, calibration);

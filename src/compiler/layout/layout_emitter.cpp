@@ -17,12 +17,12 @@ Shape sizes_of(const Runs& runs) {
   return sizes;
 }
 
+}  // namespace
+
 Positions consecutive_positions(std::size_t count) {
   const Axes axes = first_axes(std::max<std::size_t>(count, 4));
   return {axes.end() - static_cast<std::ptrdiff_t>(count), axes.end()};
 }
-
-}  // namespace
 
 Shape placed(const Shape& lengths, const Positions& positions) {
   Shape shape(std::max<std::size_t>(lengths.size(), 4), 1);
@@ -98,8 +98,31 @@ std::optional<LayoutEmitter::Transposition> LayoutEmitter::plan(const Runs& runs
   return result;
 }
 
+// One transpose would write rows as short as the last run, and mostly padding (R54). Two write
+// less, if the first puts a long axis last.
+ValuePtr LayoutEmitter::rearrange_in_two_steps(const StridedValue& view, const Shape& shape) {
+  constexpr std::int64_t kShortRun = 8;
+  if (view.runs.back().size > kShortRun || shape.size() != 4 || shape.back() < 2 * kLongRow)
+    return nullptr;
+  for (std::size_t axis = 3; axis-- > 0;) {
+    Axes perm = first_axes(4);
+    const auto moved = perm.begin() + static_cast<std::ptrdiff_t>(axis);
+    std::rotate(moved, moved + 1, perm.end());
+    const std::optional<StridedValue> turned = view.reshaped(shape).transposed(perm);
+    if (shape[axis] < kLongRow || !turned || turned->runs.size() > kEngineRank ||
+        turned->runs.back().size < kLongRow || !holds(turned->shape)) {
+      continue;
+    }
+    Axes back(4);
+    for (std::size_t i = 0; i < 4; ++i) back[perm[i]] = static_cast<std::int64_t>(i);
+    return transpose(realize(*turned, turned->shape), back);
+  }
+  return nullptr;
+}
+
 ValuePtr LayoutEmitter::rearrange(const StridedValue& view, const Shape& shape) {
   if (view.is_contiguous()) return reshape(view.base, shape);
+  if (ValuePtr result = rearrange_in_two_steps(view, shape)) return result;
   Runs by_result;
   for (const Runs& axis :
        view.reshaped(shape).runs_by_axis().value_or(std::vector<Runs>{view.runs})) {

@@ -16,6 +16,12 @@ namespace aneext::compiler {
 /// For each of some axes, in order, its place among the axes of a tensor on the engine.
 using Positions = std::vector<std::size_t>;
 
+/// A row of this many elements is at most half padding (R7).
+inline constexpr std::int64_t kLongRow = 16;
+
+/// The innermost `count`.
+Positions consecutive_positions(std::size_t count);
+
 /// `lengths` at `positions`, among ones. The rank is 4, unless there are more lengths than that.
 Shape placed(const Shape& lengths, const Positions& positions);
 
@@ -50,6 +56,7 @@ class LayoutEmitter : public mil::Emitter {
   };
 
   std::optional<Transposition> plan(const Runs& runs, const Shape& base, const Shape& shape) const;
+  ValuePtr rearrange_in_two_steps(const StridedValue& view, const Shape& shape);
   ValuePtr rearrange(const StridedValue& view, const Shape& shape);
 
   mil::Builder builder_;

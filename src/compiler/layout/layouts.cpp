@@ -63,7 +63,8 @@ Axes stored_order(const StridedValue& view) {
 
 class LayoutAssignment {
  public:
-  explicit LayoutAssignment(const Target& target) : emitter_(target.extent) {}
+  explicit LayoutAssignment(PassContext& context)
+      : context_(context), emitter_(context.target.extent) {}
 
   void run(mil::Block& block) {
     for (const Op& op : block.ops) {
@@ -174,6 +175,48 @@ class LayoutAssignment {
     return layout;
   }
 
+  bool starts_inside_rows(const Op& op, const AxisLayout& layout) const {
+    return !context_.target.slices_rows && op.has("begin") &&
+           layout.spread(op.integers("begin"), 0)->constant->integers().back() > 0;
+  }
+
+  // The length of the rows that the op would write. 0 if the layout will not do.
+  std::int64_t row_length(const Op& op, const AxisLayout& layout) const {
+    const Shape result = layout.physical(shape_of(op.results[0]));
+    const auto fits = [&](const ValuePtr& x) {
+      return emitter_.holds(layout.physical(shape_of(x)));
+    };
+    const bool will_do = !starts_inside_rows(op, layout) && emitter_.holds(result) &&
+                         std::ranges::all_of(operands_in_role(op, Role::Data), fits);
+    return will_do ? result.back() : 0;
+  }
+
+  // Short rows are mostly padding (R54), and some chips cannot start a slice inside one (R41).
+  // Either is worth a transpose that puts another axis last.
+  AxisLayout with_long_rows(const Op& op, AxisLayout layout) {
+    constexpr std::int64_t kShortRow = 4;
+    const std::size_t count = layout.positions.size();
+    const std::int64_t length = row_length(op, layout);
+    // A thin slice writes less, with all its padding, than a transpose of the whole.
+    const bool is_thin =
+        op.has("x") && kLongRow * count_of(op.results[0]) < length * count_of(op.input("x"));
+    if (length > kShortRow || is_thin) return layout;
+    std::optional<AxisLayout> best;
+    std::int64_t longest = kLongRow - 1;
+    for (std::ptrdiff_t i = 0; i + 1 < static_cast<std::ptrdiff_t>(count); ++i) {
+      AxisLayout other{layout.order, consecutive_positions(count)};
+      const auto axis = other.order.begin() + i;
+      std::rotate(axis, axis + 1, other.order.begin() + static_cast<std::ptrdiff_t>(count));
+      if (const std::int64_t row = row_length(op, other); row > longest) {
+        longest = row;
+        best = std::move(other);
+      }
+    }
+    if (best && starts_inside_rows(op, layout))
+      context_.note(op, Rule::RowSlices, kSliceTransposed);
+    return best.value_or(std::move(layout));
+  }
+
   static std::int64_t concat_or_softmax_axis(const Op& op) {
     return static_cast<std::int64_t>(normalize_axis(op.integer("axis"), rank_of(op.results[0])));
   }
@@ -202,7 +245,9 @@ class LayoutAssignment {
         operands.push_back(view_of(value).reshaped(with_rank(shape_of(value), shape.size())));
       }
     }
-    const AxisLayout layout = choose_layout(source, operands);
+    AxisLayout layout = choose_layout(source, operands);
+    if (source.kind == "slice_by_size" || source.kind == "concat")
+      layout = with_long_rows(source, std::move(layout));
     Op op{source.kind, source.args};
     auto operand = operands.begin();
     for (mil::Argument& argument : op.args) {
@@ -230,6 +275,7 @@ class LayoutAssignment {
         StridedValue(emitter_.emit(op.kind, std::move(op.args))).reshaped(ordered), inverse);
   }
 
+  PassContext& context_;
   LayoutEmitter emitter_;
   std::unordered_map<const mil::Value*, StridedValue> views_;
 };
@@ -237,7 +283,7 @@ class LayoutAssignment {
 }  // namespace
 
 void assign_layouts(mil::Block& block, PassContext& context) {
-  LayoutAssignment(context.target).run(block);
+  LayoutAssignment(context).run(block);
 }
 
 }  // namespace aneext::compiler

@@ -167,11 +167,15 @@ class UpdateMasker {
     }
     const Places& places = find_places(rewriter, *move, x->type.dtype);
     ValuePtr update = rewriter.reshape(mil::update_operand(op), move->update);
-    if (move->axis) update = spread_rows(rewriter, update, places.ones, *move);
+    // What follows a product gets a range. Anything else may be a mask, or need an exact copy.
+    const bool is_activation = activations_.contains(op.results[0].get());
+    if (move->axis)
+      update =
+          spread_rows(rewriter, update, places.ones, *move, is_activation && context_.will_rescale);
     ValuePtr result = rewriter.reshape(
         rewriter.select(places.mask, update, rewriter.reshape(x, move->shape)), shape_of(x));
     caches_.insert(result.get());
-    if (activations_.contains(op.results[0].get())) activations_.insert(result.get());
+    if (is_activation) activations_.insert(result.get());
     return result;
   }
 
@@ -242,7 +246,7 @@ class UpdateMasker {
 
   // The engine cannot write at an offset that changes, but it can multiply by a one-hot matrix.
   static ValuePtr spread_rows(Rewriter& rewriter, ValuePtr update, const ValuePtr& ones,
-                              const Move& move) {
+                              const Move& move, bool is_rescaled) {
     const std::size_t axis = spreading_axis(move);
     update = rewriter.swap_axes(update, move.axis.value(), axis);
     Shape shape = shape_of(update);
@@ -254,9 +258,10 @@ class UpdateMasker {
     if (move.is_batched)
       matrices = inner == 1 ? Shape{batch, 1, outer, rows} : Shape{batch, outer, rows, inner};
     const ValuePtr x = rewriter.reshape(update, matrices);
-    const ValuePtr spread = multiply_in_bands(rewriter, x, 1, [&](const ValuePtr& band) {
+    const auto product = [&](const ValuePtr& band) {
       return inner == 1 ? rewriter.matmul(band, ones, false, true) : rewriter.matmul(ones, band);
-    });
+    };
+    const ValuePtr spread = is_rescaled ? product(x) : multiply_in_bands(rewriter, x, 1, product);
     return rewriter.swap_axes(rewriter.reshape(spread, shape), move.axis.value(), axis);
   }
 

@@ -64,9 +64,7 @@ ValuePtr transpose_slice_of_rows(Rewriter& rewriter, const Op& op, PassContext& 
   Shape begin = op.integers("begin");
   Shape size = op.integers("size");
   if (begin.back() == 0) return nullptr;
-  context.note(
-      op, Rule::RowSlices,
-      "a slice that starts inside the last axis corrupts values, so it is taken transposed");
+  context.note(op, Rule::RowSlices, kSliceTransposed);
   const std::size_t last = size.size() - 1;
   const std::int64_t first = std::exchange(begin[last], 0);
   const std::int64_t length = std::exchange(size[last], op.shape("x")[last]);
@@ -102,11 +100,10 @@ void compute_outputs(mil::Block& block, PassContext& context) {
 
 std::optional<std::pair<ValuePtr, ValuePtr>> scale_between_reshapes(const UseDef& ir,
                                                                     const Op& op) {
-  constexpr std::int64_t kMinFailingChannels = 1024;
   const Op* product = op.kind == "reshape" ? ir.producer(op.input("x"), "mul") : nullptr;
   if (product == nullptr) return std::nullopt;
   for (const auto& [x, factor] : transforms::operand_orders(*product)) {
-    if (factor->constant && count_of(factor) >= kMinFailingChannels &&
+    if (factor->constant && count_of(factor) >= kMinFailingScales &&
         shape_of(factor) == Shape{1, count_of(factor), 1, 1} &&
         ir.producer(x, "reshape") != nullptr && shape_of(x) == op.shape("x")) {
       return std::pair(x, factor);

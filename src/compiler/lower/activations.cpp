@@ -1,4 +1,3 @@
-#include <string>
 #include <string_view>
 
 #include "compiler/lower/lowering.hpp"
@@ -16,6 +15,8 @@ ValuePtr leaky(Lowering& engine, const ValuePtr& x, const ValuePtr& slope) {
 }
 
 Values lower_silu(Lowering& engine, const Op& op) {
+  if (engine.takes_table(op)) return keep_native(engine, op);
+  engine.note(Rule::Silu, "it becomes x/2 * (1 + tanh(x/2)), which is accurate near zero");
   const ValuePtr half = engine.scale(op.input("x"), 0.5);
   return {engine.mul(half, engine.apply("add", engine.apply("tanh", half), 1))};
 }
@@ -24,9 +25,12 @@ Values lower_silu(Lowering& engine, const Op& op) {
 // most activations lie.
 Values lower_gelu(Lowering& engine, const Op& op) {
   const ValuePtr& x = op.input("x");
-  const std::string& mode = op.text("mode");
+  const bool is_sigmoid = op.text("mode") == "SIGMOID_APPROXIMATION";
+  if (!is_sigmoid && engine.takes_table(op)) return keep_native(engine, op);
+  engine.note(Rule::ActivationTables,
+              "it becomes its tanh form, which is more accurate than the engine's table");
   ValuePtr inner;
-  if (mode == "SIGMOID_APPROXIMATION") {
+  if (is_sigmoid) {
     inner = engine.scale(x, 1.702 / 2);
   } else {
     const ValuePtr cubic = engine.mul(engine.scale(x, 0.0356774), x);
@@ -86,9 +90,8 @@ void add_activation_rewrites(EngineOps& table) {
   for (const char* kind : {"relu", "relu6", "leaky_relu", "elu", "sigmoid", "tanh", "softsign"}) {
     table[kind] = {Rule::Layers, keep_native};
   }
-  table["gelu"] = {Rule::ActivationTables, lower_gelu,
-                   "its tanh form, which is more accurate than the engine's table"};
-  table["silu"] = {Rule::Silu, lower_silu, "x/2 * (1 + tanh(x/2)), which is accurate near zero"};
+  table["gelu"] = {Rule::ActivationTables, lower_gelu};
+  table["silu"] = {Rule::Silu, lower_silu};
   table["softplus"] = {Rule::Softplus, lower_softplus,
                        "max(x, 0) + log(1 + exp(-|x|)), which holds for large x"};
   table["softplus_parametric"] = {Rule::Softplus, lower_softplus_parametric,

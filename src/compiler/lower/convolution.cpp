@@ -221,24 +221,35 @@ ValuePtr spread_out(Lowering& engine, const ValuePtr& x, std::size_t axis, std::
 // position within a step is a channel of a plain convolution, with those taps in reverse.
 ValuePtr convolve_and_shuffle(Lowering& engine, Convolution conv) {
   const Windows windows = conv.windows;
-  const ValuePtr bias = std::exchange(conv.bias, nullptr);
+  if (conv.bias) {
+    const Shape phases = {count_of(conv.bias), windows[0].stride * windows[1].stride};
+    const ValuePtr column = engine.reshape(conv.bias, {phases[0], 1});
+    conv.bias = engine.reshape(engine.broadcast(column, phases), {element_count(phases)});
+  }
   for (std::size_t i = 0; i < 2; ++i) {
     mil::WindowAxis& window = conv.windows[i];
     const std::int64_t stride = window.stride;
     if (stride > 1) {
-      window.kernel = ceil_div(span_of(window), stride);
+      // Zeros before the taps make the result start at a whole step, which saves cropping it.
+      const std::int64_t lead = (stride - window.pad_before % stride) % stride;
+      window.pad_before += lead;
+      window.kernel = ceil_div(lead + span_of(window), stride);
       if (std::max(window.kernel, stride) > kMaxTaps)
         refuse(Rule::Strides, "its stride or its dilation is too large for the engine");
       const ValuePtr taps =
           spread_out(engine, conv.weight, i + 2, std::exchange(window.dilation, 1));
-      const std::int64_t missing = window.kernel * stride - shape_of(taps)[i + 2];
-      conv.weight = phases_to_channels(engine, engine.pad(taps, i + 2, 0, missing), i + 2, stride);
+      const std::int64_t missing = window.kernel * stride - shape_of(taps)[i + 2] - lead;
+      conv.weight =
+          phases_to_channels(engine, engine.pad(taps, i + 2, lead, missing), i + 2, stride);
     }
     conv.weight = engine.reverse(conv.weight, i + 2);
     window.stride = 1;
-    window.output = ceil_div(window.pad_before % stride + window.output, stride);
+    window.output = ceil_div(window.output, stride);
     window.pad_before = span_of(window) - 1 - window.pad_before / stride;
-    apply_padding(engine, conv, i, span_of(window, window.output));
+    const std::int64_t length = span_of(window, window.output);
+    window.pad_after = length - window.input - window.pad_before;
+    const auto [least, most] = std::minmax(window.pad_before, window.pad_after);
+    if (least < 0 || most >= window.kernel) apply_padding(engine, conv, i, length);
   }
   const Shape weight = shape_of(conv.weight);
   const std::int64_t inputs = weight[0] / conv.groups;
@@ -249,10 +260,9 @@ ValuePtr convolve_and_shuffle(Lowering& engine, Convolution conv) {
   ValuePtr y = convolve(engine, std::move(conv));
   for (std::size_t i = 2; i-- > 0;) {
     const mil::WindowAxis& window = windows[i];
-    y = engine.slice(channels_to_phases(engine, y, i + 2, window.stride), i + 2,
-                     window.pad_before % window.stride, window.output);
+    y = engine.slice(channels_to_phases(engine, y, i + 2, window.stride), i + 2, 0, window.output);
   }
-  return with_bias(engine, y, bias);
+  return y;
 }
 
 // The positions multiply the channels, which the shuffle can transpose only so many of.

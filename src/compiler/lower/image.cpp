@@ -74,6 +74,16 @@ ValuePtr resampling_matrix(Lowering& engine, const Op& op, bool vertical) {
   return engine.reshape(engine.emit(probe.kind, probe.args), {from, shape_of(op.results[0])[axis]});
 }
 
+// The weights of a result sum to 1, so a diagonal of ones leaves none for any other element.
+bool keeps_axis(Lowering& engine, const Op& op, bool vertical) {
+  const mil::ConstantPtr matrix =
+      engine.weights().expanded(resampling_matrix(engine, op, vertical));
+  for (std::int64_t i = 0; i < matrix->count(); i += matrix->type.shape[0] + 1) {
+    if (matrix->number(i) != 1) return false;
+  }
+  return true;
+}
+
 Values lower_resize(Lowering& engine, const Op& op) {
   constexpr std::int64_t kMaxResampledAxis = 2048;
   for (const mil::Argument& argument : op.args) {
@@ -92,6 +102,11 @@ Values lower_resize(Lowering& engine, const Op& op) {
     const double factor = scalar_of(argument.values[0]).value_or(1);
     return factor != std::floor(factor);
   });
+  const bool fits_products = std::max(height, width) <= kMaxResampledAxis;
+  if (shape == result && fits_products && keeps_axis(engine, op, false) &&
+      keeps_axis(engine, op, true)) {
+    return {op.input("x")};
+  }
   if (engine.target().has_resize && is_whole) {
     Op resize{op.kind, op.args};
     resize.set({"x", x});
@@ -100,15 +115,19 @@ Values lower_resize(Lowering& engine, const Op& op) {
     }
     return {engine.reshape(engine.native(resize), result)};
   }
-  if (std::max(height, width) > kMaxResampledAxis)
-    refuse(Rule::Resizing, "the image is too large to resize by products");
+  if (!fits_products) refuse(Rule::Resizing, "the image is too large to resize by products");
   engine.note(Rule::Resizing, "it becomes a product along each axis");
   const ValuePtr across = resampling_matrix(engine, op, false);
   const ValuePtr down = resampling_matrix(engine, op, true);
-  const ValuePtr resized = multiply_in_bands(engine, x, 1, [&](const ValuePtr& band) {
-    return engine.matmul(down, engine.matmul(band, across), true);
-  });
-  return {engine.reshape(resized, result)};
+  const auto resample = [&](const ValuePtr& image, double factor) {
+    return engine.matmul(down, engine.matmul(image, engine.scale(across, factor)), true);
+  };
+  // Values that are far above a product's grid (R64) only need halving, to stay finite (R29).
+  constexpr double kAboveGrid = 0x1p-5;
+  if (engine.typical_size(engine.source().input("x")) >= kAboveGrid)
+    return {engine.reshape(engine.scale(resample(x, 0.5), 2), result)};
+  const auto resample_band = [&](const ValuePtr& band) { return resample(band, 1); };
+  return {engine.reshape(multiply_in_bands(engine, x, 1, resample_band), result)};
 }
 
 // Both orders of the channels differ by a transpose.

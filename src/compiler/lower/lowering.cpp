@@ -56,6 +56,23 @@ const EngineOp& row_for(const Op& op) {
 
 Values keep_native(Lowering& engine, const Op& op) { return {engine.native(op)}; }
 
+void Lowering::use_ranges(const PlannedRanges& planned, double least_tabled) {
+  planned_ = &planned;
+  least_tabled_ = least_tabled;
+}
+
+double Lowering::typical_size(const ValuePtr& value) const {
+  return planned_ && planned_->contains(value) ? planned_->at(value).magnitudes.typical : 0;
+}
+
+bool Lowering::takes_table(const Op& op) {
+  if (least_tabled_ == 0 || op.results.empty() || typical_size(op.results[0]) < least_tabled_)
+    return false;
+  note(Rule::ActivationTables, "on the samples the engine's own table is accurate enough",
+       Verdict::Accepted);
+  return uses_tables_ = true;
+}
+
 const ValuePtr& Lowering::mapped(const ValuePtr& value) {
   ValuePtr& result = value_map_[value.get()];
   if (!result) result = mil::make_value(mil::Type{DType::Float16, shape_of(value)}, value->name);

@@ -12,6 +12,7 @@
 
 #include "compiler/ir.hpp"
 #include "compiler/lower/weights.hpp"
+#include "compiler/precision/rescale.hpp"
 #include "compiler/rules/note.hpp"
 #include "compiler/rules/target.hpp"
 #include "transforms/ranges.hpp"
@@ -30,6 +31,10 @@ struct Lowered {
 class Lowering : public mil::Emitter {
  public:
   explicit Lowering(const Target& target) : target_(target) {}
+
+  /// `planned` must outlive this. `least_tabled` is as in `mil::Calibration`.
+  void use_ranges(const PlannedRanges& planned, double least_tabled);
+  bool uses_tables() const { return uses_tables_; }
 
   /// Call it on each op of a function in order, except those that were added to `weights`. The
   /// ops must stay where they are.
@@ -60,6 +65,12 @@ class Lowering : public mil::Emitter {
   /// The op that is being lowered, with the model's own operands.
   const Op& source() const { return *source_; }
 
+  /// The mean magnitude of one of the model's own values on the samples; 0 if it is not known.
+  double typical_size(const ValuePtr& value) const;
+
+  /// Whether the engine's own table is to give the activation `op`. It then counts as used.
+  bool takes_table(const Op& op);
+
  private:
   void check_port(const Op& op, const ValuePtr& value) const;
   double peak_of_activations();
@@ -74,6 +85,9 @@ class Lowering : public mil::Emitter {
   mil::Builder builder_;
   std::vector<Note> notes_;
   const Op* source_ = nullptr;
+  const PlannedRanges* planned_ = nullptr;
+  double least_tabled_ = 0;
+  bool uses_tables_ = false;
 };
 
 using Rewrite = Values (*)(Lowering&, const Op&);

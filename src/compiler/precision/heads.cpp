@@ -81,4 +81,13 @@ std::vector<bool> find_outputs_of_telling_size(const mil::Function& function) {
   return telling;
 }
 
+bool outputs_show_errors(const mil::Function& function) {
+  const transforms::UseDef ir(function.body);
+  return std::ranges::all_of(function.body.results, [&](const ValuePtr& result) {
+    const Op* head = head_of(ir, result);
+    const bool flattens = head != nullptr && (head->kind == "softmax" || head->kind == "sigmoid");
+    return is_float_tensor(result) && count_of(result) >= kManyElements && !flattens;
+  });
+}
+
 }  // namespace aneext::compiler

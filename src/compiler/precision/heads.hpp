@@ -17,4 +17,7 @@ double usual_size(const mil::Function& function, std::size_t output, double larg
 /// For each output, whether a tiny peak is a sign that digits were lost.
 std::vector<bool> find_outputs_of_telling_size(const mil::Function& function);
 
+/// Whether every output is many floats that no last op flattens, so that an error before shows.
+bool outputs_show_errors(const mil::Function& function);
+
 }  // namespace aneext::compiler

@@ -10,6 +10,7 @@
 
 #include "compiler/passes.hpp"
 #include "compiler/precision/factors.hpp"
+#include "compiler/precision/standardize.hpp"
 #include "core/dtype.hpp"
 #include "mil/ops/axes.hpp"
 #include "mil/ops/slice.hpp"
@@ -17,7 +18,7 @@
 namespace aneext::compiler {
 namespace {
 
-constexpr std::int64_t kMinLiftedSoftmax = 256;
+constexpr std::int64_t kMaxShortSoftmax = 256;
 
 /// Whether `x` is a softmax, or a part of one, along the axis `from_end` places before its last.
 bool sums_to_one(const UseDef& ir, ValuePtr x, std::size_t from_end) {
@@ -61,7 +62,7 @@ std::optional<std::size_t> softmax_side(const UseDef& ir, const Op& op) {
     const ValuePtr& values = factors[1 - side];
     const std::size_t depth = summed_axis(op, side);
     if (count_of(values) > 0 && is_float(values->type.dtype) &&
-        shape_of(weights)[depth] >= kMinLiftedSoftmax &&
+        shape_of(weights)[depth] > kMaxShortSoftmax &&
         sums_to_one(ir, weights, rank_of(weights) - 1 - depth)) {
       return side;
     }
@@ -80,8 +81,8 @@ struct Lift {
 Lift lift_for(mil::Emitter& emitter, const ValuePtr& x, const Axes& axes) {
   // The exponent is rounded to the nearest, so results stay below 16,384 times the root of 2.
   constexpr double kLevel = 16384;
-  const ValuePtr largest = emitter.clip(emitter.reduce("reduce_max", emitter.apply("abs", x), axes),
-                                        kLevel / 1024, kLevel * 2);
+  const ValuePtr largest =
+      emitter.clip(largest_magnitude(emitter, x, axes), kLevel / 1024, kLevel * 2);
   const ValuePtr exponent = emitter.apply(
       "floor", emitter.apply("sub", std::log2(kLevel) + 0.5, octaves_of(emitter, largest)));
   return {emitter.apply("exp2", exponent),

@@ -39,6 +39,15 @@ class ScoreHook final : public mil::Emitter {
   std::function<ValuePtr(const ValuePtr&)> mask_;
 };
 
+// The heads that share a key become more rows of one head, so that no key or value is repeated.
+ValuePtr with_heads_as_rows(Rewriter& rewriter, const ValuePtr& query, const Shape& key,
+                            const Target& target) {
+  const Shape& shape = shape_of(query);
+  if (shape.size() != 4 || key.size() != 4 || key[1] == 1 || key[1] >= shape[1]) return query;
+  const std::int64_t rows = shape[1] / key[1] * shape[2];
+  return rows > target.extent ? query : rewriter.reshape(query, {shape[0], key[1], rows, shape[3]});
+}
+
 // The readers that a mask of unknown origin gets, as bits.
 enum MaskReader : std::uint8_t { Saturates = 1, FindsDeep = 2, FindsInfinite = 4, Other = 8 };
 
@@ -188,13 +197,19 @@ ValuePtr MaskLowering::lower_attention(const Op& op) {
   if (!mask.counts && !parts.scores)
     plain.set({"query", only_where(std::exchange(mask.is_live, nullptr), op.input("query"))});
   const double reach = kProductLimit * std::abs(mil::attention_scale(op));
-  ScoreHook hook(rewriter_, [&](const ValuePtr& scores) {
-    if (!op.has("mask")) return scores;
+  plain.set({"query", with_heads_as_rows(rewriter_, plain.input("query"), op.shape("key"),
+                                         context_.target)});
+  const Shape& query = op.shape("query");
+  ScoreHook hook(rewriter_, [&](const ValuePtr& grouped) {
+    if (!op.has("mask")) return grouped;
+    Shape by_head = shape_of(grouped);
+    if (plain.shape("query") != query) std::copy_n(query.begin() + 1, 2, by_head.begin() + 1);
+    const ValuePtr scores = rewriter_.reshape(grouped, by_head);
     ranges_.assume(scores, transforms::Range::between(-reach, reach));
-    return mask_scores(splitter_.sum({.scores = splitter_.widened(scores)}, parts).scores, mask,
-                       shape_of(scores));
+    const ValuePtr sum = splitter_.sum({.scores = splitter_.widened(scores)}, parts).scores;
+    return rewriter_.reshape(mask_scores(sum, mask, by_head), shape_of(grouped));
   });
-  const ValuePtr result = mil::expand(hook, plain);
+  const ValuePtr result = rewriter_.reshape(mil::expand(hook, plain), shape_of(op.results[0]));
   return zeroes_masked_rows(op) ? only_where(mask.sees, result) : result;
 }
 

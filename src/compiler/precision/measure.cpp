@@ -31,26 +31,22 @@ struct KeyedValue {
 std::vector<KeyedValue> values_to_measure(const mil::Function& function, const mil::Block& body,
                                           const ValueSet& exponents) {
   std::vector<KeyedValue> keyed;
-  ValueSet varying;
+  const ValueSet varying = find_varying(body);
   const auto add = [&](const ValuePtr& value, std::string key, double terms) {
     if (is_float_tensor(value) && count_of(value) > 0 && !exponents.contains(value.get()))
       keyed.push_back({value, std::move(key), terms});
   };
-  for (std::size_t i = 0; i < body.params.size(); ++i) {
-    varying.insert(body.params[i].get());
+  for (std::size_t i = 0; i < body.params.size(); ++i)
     add(body.params[i], function.body.params[i]->name, 1);
-  }
   std::map<std::string, int> seen;
   for (const Op& op : body.ops) {
-    bool varies = has_trait(op, Trait::Random);
-    mil::for_each_operand(
-        op, [&](const ValuePtr& value) { varies = varies || varying.contains(value.get()); });
-    if (!varies) continue;
-    for (const ValuePtr& result : op.results) varying.insert(result.get());
+    if (op.results.empty() || !varying.contains(op.results[0].get())) continue;
     if (only_rearranges(op) || op.origin.source == kNoSource) continue;
     const Values& named = function.body.ops[op.origin.source].results;
     if (named.empty()) continue;
-    const std::string stem = cat(named[0]->name, " ", op.kind);
+    // A norm that has given its gamma away must not get a range that was measured with it.
+    const bool is_bare = op.kind == "layer_norm" && !op.has("gamma") && !op.has("beta");
+    const std::string stem = cat(named[0]->name, is_bare ? " bare " : " ", op.kind);
     for (const ValuePtr& result : op.results)
       add(result, cat(stem, " ", seen[stem]++), terms_summed(op));
   }
@@ -78,6 +74,19 @@ Values emit_statistics(mil::Emitter& emitter, const ValuePtr& value, bool with_l
 }
 
 }  // namespace
+
+ValueSet find_varying(const mil::Block& body) {
+  ValueSet varying;
+  for (const ValuePtr& param : body.params) varying.insert(param.get());
+  for (const Op& op : body.ops) {
+    bool varies = has_trait(op, Trait::Random);
+    mil::for_each_operand(
+        op, [&](const ValuePtr& value) { varies = varies || varying.contains(value.get()); });
+    if (!varies) continue;
+    for (const ValuePtr& result : op.results) varying.insert(result.get());
+  }
+  return varying;
+}
 
 ValueSet find_exponents(const mil::Block& body) {
   ValueSet reaching;
@@ -127,6 +136,11 @@ mil::MeasuredRanges measure_ranges(const mil::Function& function, const mil::Blo
                             found.count() > 3 ? found.number(3) : 0, keyed[i].terms, peak};
   }
   return ranges;
+}
+
+bool has_range_of(const mil::MeasuredRanges& ranges, std::string_view kind) {
+  const std::string end = cat(" ", kind, " 0");
+  return std::ranges::any_of(ranges, [&](const auto& entry) { return entry.first.ends_with(end); });
 }
 
 KnownRanges look_up_ranges(const mil::Function& function, const mil::Block& body,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -16,6 +17,9 @@ using ValueMagnitudes = std::unordered_map<const mil::Value*, mil::Magnitudes>;
 mil::MeasuredRanges measure_ranges(const mil::Function& function, const mil::Block& body,
                                    std::vector<mil::ConstantPtr> arguments);
 
+/// Whether an op of that kind was measured.
+bool has_range_of(const mil::MeasuredRanges& ranges, std::string_view kind);
+
 struct KnownRanges {
   ValueMagnitudes values = {};
   bool uses_all = false;  ///< False if some were measured on a body that other passes made.
@@ -24,6 +28,9 @@ struct KnownRanges {
 /// What `ranges`, which may be of another specialisation, say of the values of `body`.
 KnownRanges look_up_ranges(const mil::Function& function, const mil::Block& body,
                            const mil::MeasuredRanges& ranges);
+
+/// The values that can differ from one run to the next.
+ValueSet find_varying(const mil::Block& body);
 
 /// What is added up for a softmax or an `exp`. It must hold true values there, and the very low
 /// ones are masks, so it has no range that a scale could serve.

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "compiler/passes.hpp"
+#include "compiler/precision/standardize.hpp"
 #include "core/dtype.hpp"
 #include "core/half.hpp"
 
@@ -24,21 +25,20 @@ ValuePtr rescale_norm(Rewriter& rewriter, const Op& op, PassContext& context) {
   const double floor = std::sqrt(sum->offset / factor);
   if (!(factor > 0x1p-28 && factor < 0x1p28 && floor < kHalfMax)) return nullptr;
 
-  const auto reduced = [&](const char* kind, const ValuePtr& x) {
-    return sum->axes.empty() ? x : rewriter.reduce(kind, x, sum->axes);
-  };
   const DType dtype = op.results[0]->type.dtype;
   ValuePtr largest = mil::scalar_value(dtype, std::max(floor, 0x1p-14));
   for (ValuePtr& term : sum->terms) {
     term = rewriter.cast(term, dtype);
-    largest =
-        rewriter.apply("maximum", reduced("reduce_max", rewriter.apply("abs", term)), largest);
+    largest = rewriter.apply("maximum", largest_magnitude(rewriter, term, sum->axes), largest);
   }
   ValuePtr total;
   const auto add_square = [&](const ValuePtr& x, bool is_term) {
-    const ValuePtr ratio = rewriter.apply("real_div", x, largest);
+    ValuePtr ratio = rewriter.apply("real_div", x, largest);
+    const bool reduces = is_term && !sum->axes.empty();
+    // This one op writes no squares.
+    if (reduces && !averages) ratio = rewriter.reduce("reduce_l2_norm", ratio, sum->axes);
     ValuePtr square = rewriter.mul(ratio, ratio);
-    if (is_term) square = reduced(averages ? "reduce_mean" : "reduce_sum", square);
+    if (reduces && averages) square = rewriter.reduce("reduce_mean", square, sum->axes);
     total = total ? rewriter.add(total, square) : square;
   };
   for (const ValuePtr& term : sum->terms) add_square(term, true);

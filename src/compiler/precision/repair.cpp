@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <optional>
 #include <utility>
 
 #include "backends/layout.hpp"
@@ -12,6 +13,7 @@
 #include "compiler/precision/emulation.hpp"
 #include "compiler/precision/judge.hpp"
 #include "compiler/precision/rehearsal.hpp"
+#include "compiler/precision/tables.hpp"
 #include "compiler/report/numerics.hpp"
 #include "compiler/work.hpp"
 #include "core/text.hpp"
@@ -78,6 +80,22 @@ class Trials {
     return nullptr;
   }
 
+  /// The error of each case, which is infinite where it strays or tells nothing.
+  std::vector<double> errors(const mil::Calibration& calibration) const {
+    std::vector<double> found;
+    std::optional<Compilation> compilation;
+    std::optional<Emulation> emulation;
+    for (const Case& one : cases_) {
+      if (!compilation || &compilation->source() != one.function) {
+        emulation.reset();
+        compilation.emplace(*one.function, chip_, CompilationOptions{.calibration = calibration});
+        if (!compilation->clusters().empty()) emulation.emplace(*compilation);
+      }
+      found.push_back(emulation ? error_of(*emulation, one) : 0);
+    }
+    return found;
+  }
+
   std::vector<const Op*> near_ties;
 
  private:
@@ -102,6 +120,18 @@ class Trials {
 
   static bool is_finite(const mil::ConstantPtr& constant) {
     return std::ranges::all_of(constant->floats(), [](float x) { return std::isfinite(x); });
+  }
+
+  static double error_of(const Emulation& emulation, const Case& one) {
+    if (!emulation.inputs_fit(one.arguments) || draws_random_numbers(*one.function))
+      return HUGE_VAL;
+    try {
+      const Judgement judgement = judge(*one.function, one.arguments, one.expected,
+                                        emulation.run(one.arguments), one.tolerance);
+      return judgement.stray || judgement.choices_differ ? HUGE_VAL : judgement.error;
+    } catch (const InputError&) {
+      return HUGE_VAL;
+    }
   }
 
   static bool holds(Compilation& compilation, const Emulation& emulation, const Case& one) {
@@ -132,15 +162,16 @@ class Repair {
         chip_(chip),
         trials_(samples, chip, rehearses) {}
 
-  Reasons run() {
+  mil::Calibration run() {
     Reasons ties;
     for (const Op* op : trials_.near_ties)
       add(ties, *op,
           "it leads to a softmax of scores so large that fp16 cannot tell near ones apart");
     given_.cpu_ops.insert(ties.begin(), ties.end());
-    Reasons moved = mend();
-    moved.merge(ties);
-    return moved;
+    const TrialErrors errors = [&](const mil::Calibration& tried) { return trials_.errors(tried); };
+    given_.least_tabled = choose_tables(given_, samples_, chip_, errors);
+    // Tables are chosen only if all outputs hold.
+    return given_.least_tabled > 0 ? given_ : with(mend());
   }
 
  private:
@@ -294,7 +325,7 @@ std::string rehearse(const Sample& sample, Chip chip) {
 
 void keep_strays_on_cpu(mil::Calibration& calibration, std::span<const Sample> samples, Chip chip,
                         bool rehearses) {
-  calibration.cpu_ops.merge(Repair(calibration, samples, chip, rehearses).run());
+  calibration = Repair(calibration, samples, chip, rehearses).run();
 }
 
 }  // namespace aneext::compiler

@@ -38,8 +38,9 @@ bool outputs_hold(const mil::Calibration& calibration, std::span<const Sample> s
 /// rehearsal shows; empty if it is.
 std::string rehearse(const Sample& sample, Chip chip);
 
-/// Emulates the samples under `calibration`, and if it `rehearses`, their variations. If an output
-/// strays from fp32, adds to its `cpu_ops` as few as it can find that mend all outputs.
+/// Emulates the samples under `calibration`, and if it `rehearses`, their variations. Raises its
+/// `least_tabled` until the tables do no harm, or else clears it. If an output still strays from
+/// fp32, adds to its `cpu_ops` as few as it can find that mend all outputs.
 void keep_strays_on_cpu(mil::Calibration& calibration, std::span<const Sample> samples, Chip chip,
                         bool rehearses);
 

@@ -13,6 +13,7 @@
 
 #include "compiler/precision/factors.hpp"
 #include "compiler/precision/homogeneity.hpp"
+#include "compiler/precision/lift.hpp"
 #include "compiler/precision/trial.hpp"
 #include "compiler/precision/windows.hpp"
 #include "core/text.hpp"
@@ -243,14 +244,21 @@ class Rescaler {
     }
     if (result.holds(total())) return exponents;
 
-    // The operand with the most room moves first.
+    // The operand that is cheaper to scale moves first, or else that with the most room.
     const auto room = [&](std::size_t side) {
       const ScaleWindow own = window(factors[side]);
       const bool rises = signs[side] * (target - total()) > 0;
       if (!own.is_bounded()) return -1;
       return rises ? own.high - exponents[side] : exponents[side] - own.low;
     };
-    const std::size_t first = room(1) > room(0) ? 1 : 0;
+    const auto rank = [&](std::size_t side) {
+      const ValuePtr& factor = factors[side];
+      const bool is_free = is_weight(factor) || can_absorb(factor);
+      // The weights of a long softmax need their share, or M1 flushes the small ones (R32).
+      return std::pair(is_free || weighs_by_long_softmax(ir_, op) ? 0 : count_of(factor),
+                       -room(side));
+    };
+    const std::size_t first = rank(1) < rank(0) ? 1 : 0;
     // It keeps some room of its own, unless nothing else will do.
     for (const int share : {2, 2, 1}) {
       for (const std::size_t side : {first, 1 - first}) {
@@ -292,10 +300,13 @@ class Rescaler {
     return results;
   }
 
-  /// The constant operand of the product that makes `value`, if making that again costs nothing.
+  /// The constant operand of the product that makes `value`, but for views, if making that again
+  /// costs nothing.
   std::optional<std::size_t> can_absorb(const ValuePtr& value) {
     const Op* op = ir_.producer(value);
-    if (op == nullptr || is_weight(value) || homogeneity_of(*op).law != Law::Product) return {};
+    if (op == nullptr || is_weight(value)) return {};
+    if (is_view(*op)) return ir_.sole_producer(value) ? can_absorb(op->input("x")) : std::nullopt;
+    if (homogeneity_of(*op).law != Law::Product) return {};
     if (has_trait(*op, Trait::Contracts) && ir_.sole_producer(value) == nullptr) return {};
     const Values factors = factors_of_product(*op);
     if (takes_any_scale(factors[1])) return 1;
@@ -307,6 +318,15 @@ class Rescaler {
     const std::optional<std::size_t> side = can_absorb(value);
     if (!side) return nullptr;
     const Op& op = *ir_.producer(value);
+    if (is_view(op)) {
+      Op view = op;
+      const ValuePtr inner = absorbed(op.input("x"), exponent);
+      if (!inner) return nullptr;
+      view.set({"x", inner});
+      const ValuePtr result = emit(op, std::move(view), false)[0];
+      plan(value, result, exponent, false);
+      return result;
+    }
     const Versions& known = versions_.at(value.get());
     Pair exponents = known.factors;
     const int sign = *side == 1 ? static_cast<int>(homogeneity_of(op).degree) : 1;

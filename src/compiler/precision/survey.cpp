@@ -24,16 +24,20 @@ constexpr double kTinyPeak = 0x1p-12;
 
 using Peaks = std::unordered_map<const mil::Value*, double>;
 
-/// `wanted` says whether the lowest element counts. What is infinite in fp32 too does not.
+/// `wanted` says whether the lowest element counts. What is infinite in fp32 too does not. A weight
+/// that is tiled or compressed gives its mean magnitude, as `room_of` takes that of a constant.
 Peaks measure_peaks(const mil::Function& function, const mil::Block& body,
                     const std::unordered_map<const mil::Value*, bool>& wanted,
                     const Constants& arguments, const backends::LoadOptions& options) {
   std::vector<const mil::Value*> order;
+  const ValueSet varying = find_varying(body);
   const mil::Block probe = observed(body, [&](mil::Emitter& e, const ValuePtr& value) {
     const auto found = wanted.find(value.get());
     if (found == wanted.end()) return ValuePtr{};
     order.push_back(value.get());
     const ValuePtr x = rank_of(value) == 0 ? e.reshape(value, {1}) : value;
+    if (!varying.contains(value.get()))
+      return e.reduce("reduce_mean", e.apply("abs", x), first_axes(rank_of(x)));
     Values ends = {e.reduce("reduce_max", x, first_axes(rank_of(x)))};
     if (found->second) ends.push_back(e.reduce("reduce_min", x, first_axes(rank_of(x))));
     return e.concat(ends, 0);

@@ -3,9 +3,11 @@
 #include <cmath>
 
 #include "backends/registry.hpp"
+#include "compiler/passes.hpp"
 #include "compiler/precision/factors.hpp"
 #include "compiler/precision/homogeneity.hpp"
 #include "compiler/precision/lift.hpp"
+#include "compiler/precision/streams.hpp"
 #include "core/half.hpp"
 #include "transforms/ranges.hpp"
 
@@ -19,6 +21,8 @@ constexpr double kLowestNormal = 0x1p-14;
 constexpr double kLowestTypical = 0x1p-9;
 constexpr double kLowestTypicalWeight = 0x1p-12;
 constexpr double kProductGrid = 0x1p-16;
+// Attention's scores commonly reach this.
+constexpr double kHighestScore = 16;
 
 int octaves_below(double limit, double size) {
   return static_cast<int>(std::floor(std::log2(limit / size)));
@@ -93,6 +97,43 @@ class Growth {
   std::unordered_map<const mil::Value*, double> factors_;
 };
 
+/// Lets `value`, and the product that it is a view of, lie nearer the grid (R64).
+void spare_lift(const UseDef& ir, ValuePtr value, int octaves, const ValueMagnitudes& ranges,
+                WindowMap& windows) {
+  while (const Op* op = ir.sole_producer(value)) {
+    if (const auto range = ranges.find(value.get()); range != ranges.end()) {
+      int& low = windows.at(value.get()).low;
+      const int normal = -octaves_below(range->second.typical, kLowestTypical);
+      low = std::min(low, std::max(low - octaves, normal));
+    }
+    if (!is_view(*op)) return;
+    value = op->input("x");
+  }
+}
+
+/// A softmax needs true values and minds only their absolute error, of which a short product has
+/// little. Scaling that up would cost a pass over the scores.
+void keep_scores_true(const UseDef& ir, const ValuePtr& value, const ValueMagnitudes& ranges,
+                      WindowMap& windows) {
+  constexpr double kMaxTerms = 256;
+  constexpr int kMaxSpared = 4;
+  const Op* op = ir.sole_producer(value);
+  if (op == nullptr) return;
+  const bool passes_on = is_view(*op) || op->kind == "add" || op->kind == "select";
+  if (!passes_on && (op->kind != "matmul" || terms_summed(*op) > kMaxTerms)) return;
+  const bool fits = ranges.contains(value.get()) && windows.at(value.get()).high >= 0;
+  if (fits) windows.at(value.get()) = {0, 0};
+  for (const ValuePtr& operand : operands_in_role(*op, Role::Data)) {
+    if (passes_on) {
+      keep_scores_true(ir, operand, ranges, windows);
+    } else if (fits) {
+      // The smaller the scores, the fewer digits their factors need for the same absolute error.
+      const int spared = octaves_below(kHighestScore, ranges.at(value.get()).peak);
+      spare_lift(ir, operand, std::clamp(spared, 0, kMaxSpared), ranges, windows);
+    }
+  }
+}
+
 }  // namespace
 
 const mil::Argument* scales_of_compressed(const Op* op) {
@@ -146,7 +187,9 @@ ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges
       if (const double peak = range_of(factor).peak; peak > 0)
         window.high = std::min(window.high, octaves_below(kHighestPeak, peak));
     }
-    window.low = std::max(window.low, window.high - 4);
+    // As high as leaves it room enough to need no watch.
+    window.high = std::max(window.high - 3, std::min(window.low, window.high));
+    window.low = std::max(window.low, window.high - 2);
   }
 
   // What a logarithm or a divisor needs of small numbers, the sums before it must keep too.
@@ -168,6 +211,10 @@ ScaleWindows::ScaleWindows(const mil::Block& body, const ValueMagnitudes& ranges
     low = std::max(low, -octaves_below(least, kLowestNormal));
   }
   for (auto& entry : windows_) entry.second.limit_to(entry.second.high);
+  for (const Op& op : body.ops) {
+    if (op.kind == "softmax") keep_scores_true(ir, op.input("x"), ranges, windows_);
+  }
+  share_scales_along_sums(body, windows_);
 }
 
 ScaleWindow ScaleWindows::of(const ValuePtr& value) {

@@ -29,6 +29,8 @@ struct ScaleWindow {
   }
 };
 
+using WindowMap = std::unordered_map<const mil::Value*, ScaleWindow>;
+
 /// The constant argument of a compressed weight to which it is proportional, such as its scales or
 /// its palettes. Null for any other op.
 const mil::Argument* scales_of_compressed(const Op* op);
@@ -41,7 +43,7 @@ class ScaleWindows {
   ScaleWindow of(const ValuePtr& value);
 
  private:
-  std::unordered_map<const mil::Value*, ScaleWindow> windows_;
+  WindowMap windows_;
   std::unordered_map<const mil::Value*, const Op*> compressed_;
 };
 

@@ -95,6 +95,8 @@ Terms count_terms(const mil::Block& segment, const Target& target) {
       free_ops.follow(op);
     } else if (const int passes = reducing_passes(op); passes > 0) {
       terms[kReducedBytes] += passes * total_bytes(op.inputs("x"));
+      // No timing shows that a norm's own scale and shift cost less than a `mul` and an `add`.
+      terms[kResultBytes] += (int{op.has("gamma")} + int{op.has("beta")}) * total_bytes(op.results);
     } else if (!free_ops.take(op)) {
       terms[kResultBytes] += total_bytes(op.results);
     }

@@ -154,7 +154,8 @@ std::span<const RuleText> all_rules() {
       {ActivationTables, Measured, "guide",
        "Activations are interpolated tables, off by up to 0.0034 (`sigmoid`), 0.0017 (`tanh`), "
        "0.0059 (`gelu`) and 0.12 (`sin`, `cos`, `atan`).",
-       "Compares with tolerances.",
+       "Compares with tolerances. Writes `gelu` with `tanh`, unless samples show that its table is "
+       "worth its error.",
        "Check whether the model's outputs tolerate the error; if not, run it on the CPU."},
       {ExpOverflow, Measured, "guide",
        "`exp` overflows above 11.09, and a square from 256. Native `softmax` subtracts the maximum "
@@ -175,7 +176,7 @@ std::span<const RuleText> all_rules() {
       {Silu, Measured, "torch-ane guide hwx",
        "`silu` is about 5% off near zero. silu(0) is reported as -0.0013, and is -0.0017 in "
        "Apple's table.",
-       "Writes `x/2 * (1 + tanh(x/2))`."},
+       "Writes `x/2 * (1 + tanh(x/2))`, unless samples show that its table is worth its error."},
       {ScaleAfterRounding, Measured, "forge#114",
        "On M5, a scalar factor after `floor`, `ceil` or `round` is dropped.",
        "Gives the factor the full shape."},
@@ -194,7 +195,7 @@ std::span<const RuleText> all_rules() {
        "Divides activations that may be larger by up to 16, and multiplies the weights' scales."},
       {NormOverflow, Unconfirmed, "guide forge",
        "A hand-built norm overflows on inputs from 256. This follows from R34.",
-       "Divides by the largest magnitude before squaring."},
+       "Divides by the largest magnitude, and then takes `reduce_l2_norm`."},
       {FailedCompiles, Conflicting, "guide julia",
        "One project advises 15 s between failed compiles, lest they slow the whole system's. "
        "Another meets about 50 refusals in a row with no pause. A crash of the service comes as an "
@@ -226,7 +227,8 @@ std::span<const RuleText> all_rules() {
       {OnChipMemory, Conflicting, "guide orion torch-ane",
        "Speed drops once operands leave the on-chip memory: above 2 MB each on M1 and 4.72 MB on "
        "M5, or about 32 MB in all on M4.",
-       "Warns."},
+       "Computes a large attention in up to eleven pieces, each for some of its queries, and warns "
+       "of other large operands."},
       {ChannelsFirst, Measured, "tmc libane",
        "The layout `[1, C, 1, S]` with a long last axis wastes the least of each row, and "
        "transposes are slow.",
@@ -266,7 +268,8 @@ std::span<const RuleText> all_rules() {
        "exactly. The error is absolute, so small operands lose precision. This is aneext's fit to "
        "outputs recorded on M1 to M6.",
        "Emulates it. Scales up, by a power of two found in each run, the weights of a softmax over "
-       "256 values or more. Where it copies or sums with a product of its own, small and large "
+       "more than 256 values. Where it copies or sums values of unknown size with a product of its "
+       "own, small and large "
        "values go through it apart, each at a fixed scale.",
        "Scale small operands up by a power of two, and the result back down."},
       {TiesAway, Measured, "espresso roof",
@@ -288,8 +291,11 @@ std::span<const RuleText> all_rules() {
        "Concatenates constants on the other axes."},
       {ProbedOps, Measured, "julia",
        "On four Macs, `pixel_unshuffle` never ran, while `space_to_depth` and a `cast` from bool "
-       "always did. `select`, `reverse` and `logical_and` failed on macOS 14 and ran on macOS 27.",
-       "Writes `space_to_depth`, and casts the result of a comparison. Keeps `reverse`, and "
+       "always did, as did `conv` with a bias, `layer_norm` with `gamma` and `beta` on the last "
+       "axis, `gelu` and `silu`. `select`, `reverse` and `logical_and` failed on macOS 14 and ran "
+       "on macOS 27.",
+       "Writes `space_to_depth`, and casts the result of a comparison. On another axis, a norm's "
+       "scale and shift become a `batch_norm` or `instance_norm` (R12). Keeps `reverse`, and "
        "`select` unless both sides are finite numbers: no arithmetic chooses exactly among "
        "infinities."},
       {Strides, Unconfirmed, "guide",

@@ -23,6 +23,7 @@ struct Target {
 };
 
 inline constexpr std::int64_t kNativeNorm = 10239;                 // R19
+inline constexpr std::int64_t kMinFailingScales = 1024;            // R19
 inline constexpr std::size_t kEngineRank = 5;                      // R23
 inline constexpr std::int64_t kEngineChannels = 65536;             // R25
 inline constexpr std::int64_t kConvolutionChannels = 16384;        // R25

@@ -15,6 +15,8 @@ constexpr int kMinusInfinity = 1023;
 
 // Samples were judged, and their values scaled to leave this much room.
 constexpr double kReachOfSamples = 3;
+// An activation's table may have used half of the allowed error, which grows as its values shrink.
+constexpr double kFallWithTables = 1.5;
 // The scores of a softmax have no measured range, and are safe up to here.
 constexpr double kSafeExponent = 512;
 
@@ -48,7 +50,9 @@ void Envelope::admit_samples() {
   for (std::size_t i = 0; i < bands_.size(); ++i) {
     const compiler::PlanWatch& watch = plan_.watches[i];
     if (watch.planned) {
-      admit(i, watch.planned->lowest_peak, watch.planned->peak, kReachOfSamples, *plan_.room);
+      const double spared = plan_.minds_shrinking ? kReachOfSamples / kFallWithTables : 1;
+      admit(i, spared * watch.planned->lowest_peak, watch.planned->peak, kReachOfSamples,
+            *plan_.room);
     } else {
       // It was zeros in every sample, or it is an exponent.
       bands_[i].add(kZeroPeak, watch.kind == Kind::Ceiling ? band_of(kSafeExponent) : kZeroPeak);
@@ -97,7 +101,9 @@ void Envelope::admit(std::size_t watch, double lowest, double highest, double re
                                           : std::min(headroom, is_input             ? reach
                                                                : plan_.minds_growth ? 2 * reach
                                                                                     : HUGE_VAL);
-  const double fall = is_input || kind == Kind::Output ? reach : 8 * reach;
+  const double fall = is_input || kind == Kind::Output ? reach
+                      : plan_.minds_shrinking          ? 2 * reach
+                                                       : 8 * reach;
   const bool minds_only_growth = kind == Kind::Ceiling || kind == Kind::Floor;
   bands_[watch].add(minds_only_growth ? kZeroPeak : std::max(band_of(lowest / fall), 1),
                     band_of(highest * rise));

@@ -200,17 +200,17 @@ def test_a_state_carries_on_around_a_culprit(double):
 
 
 def test_ops_that_are_wrong_only_on_the_values_that_they_meet_are_all_found(double):
-    """A norm first divides by the peak. By 1 - peak it is still right, until that passes 1."""
+    """It first subtracts the peak. With 1 - peak it is still right, until `exp` overflows."""
     g = aneext.Graph()
     x = g.input("x", (4, 32))
     values = expected = np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32)
     for layer in range(3):
-        x = g.rms_norm(x + 3, name=f"norm{layer}") * 2
-        expected = 2 * (expected + 3) / np.sqrt(np.mean((expected + 3) ** 2, -1, keepdims=True))
+        x = g.log_softmax(x + 8, name=f"softmax{layer}") * 0.5
+        expected = (expected - np.log(np.exp(expected).sum(-1, keepdims=True))) / 2
     g.output("y", x)
     double.plant("wrong", "reduce_max")
     program, _ = compile_aloud(g)
-    assert (cpu_ops(program), program.device) == (["rms_norm"] * 3, "ane")
+    assert (cpu_ops(program), program.device) == (["log_softmax"] * 3, "ane")
     np.testing.assert_allclose(program(values), expected, atol=0.01)
 
 

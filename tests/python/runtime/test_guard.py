@@ -329,12 +329,19 @@ def test_after_three_new_plans_the_cpu_keeps_the_model(double):
 @pytest.mark.parametrize("fault", ["refused", "wrong"])
 def test_an_engine_that_fails_on_the_guards_ops_keeps_the_model(double, fault):
     double.plant(fault, "reduce_min")
+    # An RMS norm would need that op itself.
+    g = graph_of(lambda g, x: g.layer_norm(g.linear(x, WEIGHT * 16), axes=[-1]))
+
+    def standard(x):
+        h = x.astype(np.float64) @ WEIGHT.T * 16
+        return (h - h.mean(-1, keepdims=True)) / np.sqrt(h.var(-1, keepdims=True) + 1e-5)
+
     with pytest.warns(RuntimeWarning, match="watches only the inputs"):
-        program = aneext.compile(hidden_overflow(), cache=False)
+        program = aneext.compile(g, cache=False)
     assert is_on_engine(program)
-    assert error_of(program(sized(1)), normed(sized(1))) < 0.01
+    assert error_of(program(sized(1)), standard(sized(1))) < 0.01
     with warns():
-        assert error_of(program(sized(1000)), normed(sized(1000))) < 1e-5
+        assert error_of(program(sized(1000)), standard(sized(1000))) < 1e-5
 
 
 def test_what_a_run_showed_is_saved_and_serves_new_shapes(tmp_path):
@@ -526,3 +533,14 @@ program = aneext.compile(t.hidden_overflow((4096, 32)), emulate="M4")
 program(t.normal(4096, 32, scale=1000))
 """
     assert run_script(code).count("PrecisionWarning") == 1
+
+
+def test_one_large_weight_of_a_tiled_product_causes_no_new_plan():
+    weight, x = normal(20000, 64, scale=0.1), normal(16, 64, scale=20)
+    weight[::10000, 0] = 8
+    program = aneext.compile(graph_of(lambda g, x: g.linear(x, weight), x.shape), emulate="M4")
+    compile_time = program.stats.compile_time
+    for _ in range(5):
+        program.warm_up({"x": x})
+    assert error_of(program(x), x.astype(np.float64) @ weight.T) < 0.002
+    assert (program.stats.cpu_runs, program.stats.compile_time) == (0, compile_time)
