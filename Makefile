@@ -132,6 +132,7 @@ bench: .venv/.has-test .venv/.has-bench dev
 	.venv/bin/python bench/emulation.py
 	$(WITH_ENGINE) .venv/bin/python bench/overhead.py
 	.venv/bin/python bench/compiler.py
+	$(WITH_ENGINE) .venv/bin/python bench/engine_bytes.py
 	.venv/bin/python bench/training.py
 	.venv/bin/python bench/limits.py
 	.venv/bin/python bench/staged.py

@@ -1,0 +1,113 @@
+"""The bytes that the ops of each engine program write, counted from the MIL that the double gets.
+
+Run it under scripts/with-double. These are counts of the text: Apple's compiler may fuse ops.
+"""
+
+import argparse
+import inspect
+import json
+import math
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from timing import print_table
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "models"))
+import full_size
+
+CHIPS = ["M1", "M4"]
+ROW_BYTES = 64
+ITEM_BYTES = {"fp32": 4, "fp16": 2, "bool": 1, "int8": 1, "uint8": 1}
+WRITE_NOTHING = ("const", "reshape", "squeeze", "expand_dims")
+RESULT = re.compile(r"tensor<(\w+), \[([\d, ]*)\]> \w+ = (\w+)\(")
+
+Figures = dict[str, float]
+
+
+def written_bytes(mil: str) -> int:
+    """Of every op's result, with each row padded (R7)."""
+    total = 0
+    for dtype, dims, kind in RESULT.findall(mil):
+        if not kind.startswith(WRITE_NOTHING):
+            *rows, width = map(int, (dims or "1").split(","))
+            total += math.prod(rows) * math.ceil(width * ITEM_BYTES[dtype] / ROW_BYTES) * ROW_BYTES
+    return total
+
+
+def measure(name: str) -> Figures:
+    """With the aneext of this Python, on the double's chip."""
+    import aneext
+
+    path = full_size.onnx(name)
+    if "samples" not in inspect.signature(aneext.compile).parameters:
+        # Such a version has no guard, so its report has the whole text. The double refuses some.
+        return {"bytes": written_bytes(aneext.check(path, os.environ["ANEEXT_DOUBLE_CHIP"]).mil)}
+    options = {"device": "ane", "allow_cpu": True, "verify": False, "threads": 1}
+    with aneext.compile(path, samples=[full_size.feed(name, 1)], **options) as program:
+        texts = [file.read_text() for file in Path(os.environ["ANEEXT_CACHE_DIR"]).rglob("*.mil")]
+        expected, got = full_size.expected(name), program(**full_size.feed(name))
+        error = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
+        if len(texts) != 1 or not error <= 0.05 or program.stats.cpu_runs:
+            sys.exit(f"{name} has {len(texts)} programs, is {error:.1%} off, and {program.stats}")
+    return {"bytes": written_bytes(texts[0]), "error": error}
+
+
+def measure_with(python: str, name: str, chip: str) -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"ANEEXT_DOUBLE_CHIP": chip, "ANEEXT_CACHE_DIR": f"{folder}/programs"}
+        settings["ANEEXT_DOUBLE_CACHE"] = f"{folder}/daemon"
+        command = [python, __file__, "--measure", name]
+        figures: Figures = json.loads(subprocess.check_output(command, env=os.environ | settings))
+    return figures
+
+
+def baseline_bytes(python: str | None, counts: Path, name: str, chip: str) -> float | None:
+    """Counted once, and then read from `counts`."""
+    known: dict[str, float] = json.loads(counts.read_text()) if counts.exists() else {}
+    key = f"{name} on {chip}"
+    if python and key not in known:
+        known[key] = measure_with(python, name, chip)["bytes"]
+        counts.write_text(json.dumps(known, indent=2) + "\n")
+    return known.get(key)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=full_size.MODELS, default=full_size.MODELS)
+    parser.add_argument("--chips", nargs="+", default=CHIPS)
+    parser.add_argument("--baseline", help="the Python of a development build to compare with")
+    parser.add_argument(
+        "--counts",
+        type=Path,
+        default=Path(__file__).with_name("engine_bytes_45c4db0.json"),
+        help="the baseline's counts; those that are missing are added",
+    )
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.measure:
+        return print(json.dumps(measure(args.measure)))
+    if "ANEEXT_DOUBLE" not in os.environ:
+        return print("engine_bytes: skipped, since only the double can be any chip")
+
+    for chip in args.chips:
+        rows, ratios = [], []
+        for name in args.models:
+            before = baseline_bytes(args.baseline, args.counts, name, chip)
+            now = measure_with(sys.executable, name, chip)
+            ratios += [now["bytes"] / before] if before else []
+            compared = [f"{before / 1e6:.2f}", f"{ratios[-1]:.3f}"] if before else ["", ""]
+            rows.append([name, f"{now['bytes'] / 1e6:.2f}", *compared, f"{now['error']:.2%}"])
+        if ratios:
+            rows.append(["Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.3f}", ""])
+        print_table([chip, "MB", "Baseline, MB", "Ratio", "Emulated error"], rows)
+    return None
+
+
+if __name__ == "__main__":
+    main()
