@@ -243,6 +243,18 @@ class PlanBuilder {
         added.source = tensor_for_cpu(watch.value);
       return added;
     };
+    // Padding or silence leaves the peak as it is, and a table's error larger beside the rest.
+    for (const auto* list : {&watches.reported, &watches.scanned}) {
+      for (Watch bulk : *list) {
+        if (!guard.minds_shrinking || bulk.kind != Watch::Kind::Input ||
+            std::ranges::count(cluster.inputs, bulk.value) == 0) {
+          continue;
+        }
+        bulk.kind = Watch::Kind::Bulk;
+        if (bulk.planned) bulk.planned->lowest_peak = bulk.planned->typical;
+        add(bulk);
+      }
+    }
     std::ranges::for_each(watches.scanned, add);
     std::int64_t channels = 0;
     for (const Watch& watch : watches.reported) {

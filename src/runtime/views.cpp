@@ -9,6 +9,7 @@
 
 #include "backends/convert.hpp"
 #include "core/dtype.hpp"
+#include "core/half.hpp"
 #include "core/text.hpp"
 
 namespace aneext::runtime {
@@ -89,6 +90,29 @@ Extremes extremes_of(const View& view, float enough) {
   Extremes extremes;
   scan_extremes(view.layout, view.buffer->data(), 0, enough, extremes);
   return extremes;
+}
+
+float mean_magnitude(const View& view) {
+  const backends::Layout& layout = view.layout;
+  const std::int64_t count = element_count(layout.shape);
+  const std::int64_t picks = std::min<std::int64_t>(count, 1000);
+  double sum = 0;
+  for (std::int64_t pick = 0; pick < picks; ++pick) {
+    // An even step could land in the same column of every row.
+    std::int64_t index = pick * count / picks + pick * 7919 % (count / picks);
+    const std::byte* at = view.buffer->data();
+    for (std::size_t axis = layout.shape.size(); axis-- > 0; index /= layout.shape[axis])
+      at += index % layout.shape[axis] * layout.strides[axis];
+    float number = 0;
+    if (layout.dtype == DType::Float32) std::memcpy(&number, at, sizeof number);
+    if (layout.dtype == DType::Float16) {
+      std::uint16_t bits = 0;
+      std::memcpy(&bits, at, sizeof bits);
+      number = half_to_float(bits);
+    }
+    if (std::isfinite(number)) sum += std::abs(number);
+  }
+  return static_cast<float>(sum / static_cast<double>(std::max<std::int64_t>(picks, 1)));
 }
 
 ArrayRef array_of(const View& view) {

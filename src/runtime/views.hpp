@@ -63,6 +63,9 @@ struct Extremes {
 /// It allocates nothing, and may stop reading once the peak is `enough`.
 Extremes extremes_of(const backends::View& view, float enough = HUGE_VALF);
 
+/// Of the finite elements of a float tensor, estimated from up to a thousand.
+float mean_magnitude(const backends::View& view);
+
 /// Whether the ranges of addresses that the two span have a byte in common.
 bool ranges_overlap(const ArrayRef& a, const ArrayRef& b);
 

@@ -56,8 +56,6 @@ void make_epsilon_exact(Lowering& engine, Op& norm) {
   const double epsilon = scalar_of(norm.input("epsilon")).value_or(0);
   const double held = std::ceil(epsilon * 0x1p24) * 0x1p-24;
   if (!(epsilon > 0 && epsilon < 0x1p-21) || held == epsilon) return;
-  // Then even a row that is 1,000 times quieter than the samples' has a variance far above it.
-  if (engine.typical_size(engine.source().input("x")) >= 1) return;
   engine.note(Rule::NormOverflow,
               "fp16 cannot hold its epsilon, so small rows are scaled up first");
   const ValuePtr x = norm.input("x");

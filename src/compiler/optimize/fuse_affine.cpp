@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/passes.hpp"
+#include "compiler/precision/measure.hpp"
 #include "mil/rearrange.hpp"
 
 namespace aneext::compiler {
@@ -17,6 +18,12 @@ std::optional<std::size_t> axis_of_vector(const ValuePtr& value) {
   const Shape& shape = shape_of(value);
   const auto along = std::ranges::find(shape, count_of(value));
   return along == shape.end() ? std::nullopt : std::optional<std::size_t>(along - shape.begin());
+}
+
+/// A convolution's bias counts towards its sums, which overflow at half of fp16's range (R29).
+bool is_small(const ValuePtr& bias) {
+  constexpr double kMaxFusedBias = 256;
+  return transforms::is_bias(bias) && magnitudes_of(*bias->constant).peak <= kMaxFusedBias;
 }
 
 ValuePtr flattened(const ValuePtr& vector) {
@@ -81,7 +88,7 @@ ValuePtr fuse_term(Rewriter& rewriter, const Op& sum, const Target& target) {
     const Op* source = rewriter.sole_producer(x);
     if (!axis || source == nullptr || x->type != sum.results[0]->type) continue;
     if (source->kind == "mul") return fuse_into_norm(rewriter, *source, term, *axis, target);
-    if (source->kind == "conv" && axis == 1 && !source->has("bias") && transforms::is_bias(term))
+    if (source->kind == "conv" && axis == 1 && !source->has("bias") && is_small(term))
       return with_arguments(rewriter, *source, {{"bias", flattened(term)}});
   }
   return nullptr;

@@ -27,6 +27,17 @@ struct KeyedValue {
   double terms = 1;
 };
 
+/// What folds into a layer can depend on the shapes, and a range holds only for the same weights.
+std::string folded_mark(const Op& op) {
+  const mil::Constant* weight = op.known(op.kind == "layer_norm" ? "gamma" : "weight");
+  if (op.kind == "layer_norm" && !op.has("gamma") && !op.has("beta")) return "bare ";
+  if (weight == nullptr || !weight->has_data() || weight->type.dtype != DType::Float32) return "";
+  double sum = 0;
+  for (std::int64_t i = 0; i < weight->count(); i += weight->count() / 61 + 1)
+    sum += std::abs(weight->number(i));
+  return cat(std::ilogb(sum), " ");
+}
+
 // A key says which op of the model a value was made for, and which of its kind there it is.
 std::vector<KeyedValue> values_to_measure(const mil::Function& function, const mil::Block& body,
                                           const ValueSet& exponents) {
@@ -44,9 +55,7 @@ std::vector<KeyedValue> values_to_measure(const mil::Function& function, const m
     if (only_rearranges(op) || op.origin.source == kNoSource) continue;
     const Values& named = function.body.ops[op.origin.source].results;
     if (named.empty()) continue;
-    // A norm that has given its gamma away must not get a range that was measured with it.
-    const bool is_bare = op.kind == "layer_norm" && !op.has("gamma") && !op.has("beta");
-    const std::string stem = cat(named[0]->name, is_bare ? " bare " : " ", op.kind);
+    const std::string stem = cat(named[0]->name, " ", folded_mark(op), op.kind);
     for (const ValuePtr& result : op.results)
       add(result, cat(stem, " ", seen[stem]++), terms_summed(op));
   }

@@ -20,6 +20,7 @@ struct Watch {
     Step,     ///< Only its overflow matters: it is a step within one of our rewrites.
     Floor,    ///< Of the operand of a logarithm or a divisor: how much of it is subnormal.
     Output,   ///< Only a tiny peak matters.
+    Bulk,     ///< Of an input: its mean magnitude, of which only a fall matters.
   };
 
   ValuePtr value;  ///< Of the prepared body.

@@ -92,6 +92,8 @@ void Envelope::widen(std::size_t watch, Extremes extremes, double error, double 
 }
 
 void Envelope::admit(std::size_t watch, double lowest, double highest, double reach, double room) {
+  if (plan_.watches[watch].kind == Kind::Bulk)
+    return bands_[watch].add(std::max(band_of(lowest / reach), 1), band_of(HUGE_VAL));
   // An unseen risk may grow with the square of a watched value, and should keep 4 times its size.
   const double headroom = std::sqrt(room / 4);
   const Kind kind = plan_.watches[watch].kind;

@@ -155,7 +155,7 @@ void Route::locate_readings() {
   }
   for (const compiler::PlanWatch& watch : plan.guard->watches) {
     Reading& reading = readings_.emplace_back();
-    reading.is_output = watch.kind == compiler::Watch::Kind::Output;
+    reading.kind = watch.kind;
     if (const std::optional<TensorId> source = watch.source) {
       reading.source = storage_.view(*source);
       reading.is_fed_back = std::ranges::count(fed_back, *source) > 0;
@@ -169,7 +169,9 @@ void Route::locate_readings() {
 }
 
 Extremes Route::read(const Reading& reading) {
-  if (reading.is_output && reading.source) {
+  if (reading.kind == compiler::Watch::Kind::Bulk && reading.source)
+    return {mean_magnitude(*reading.source)};
+  if (reading.kind == compiler::Watch::Kind::Output && reading.source) {
     const Extremes found = extremes_of(*reading.source, compiler::kSoundPeak);
     // An infinity there is for the other watches to judge.
     return {found.is_finite() ? found.peak() : compiler::kSoundPeak};

@@ -52,7 +52,7 @@ class Route {
     const std::byte* low = nullptr;
     std::optional<backends::View> source = {};
     bool is_fed_back = false;  ///< It may grow without a check.
-    bool is_output = false;
+    compiler::Watch::Kind kind = compiler::Watch::Kind::Inner;
   };
 
   void bind_steps();

@@ -192,11 +192,13 @@ def test_a_residual_stream_is_scaled_once_for_all_its_branches(chip):
     assert_right_at_any_size(program, X, reference)
 
 
-@pytest.mark.parametrize(("size", "divisions"), [(4, 0), (0.01, 1)])
-def test_a_tiny_epsilon_costs_a_division_only_for_small_values(size, divisions):
+@pytest.mark.parametrize("size", [4, 0.01])
+def test_a_tiny_epsilon_holds_for_quiet_rows_beside_loud_ones(size):
     x = X * np.float32(size)
-    program, ops = sampled(lambda g, x: norm(g, x, 1e-12), "M4", x)
-    assert ops["real_div"] == divisions
+    program, _ = sampled(lambda g, x: norm(g, x, 1e-12), "M4", x)
+    mixed = x.copy()
+    mixed.reshape(-1, 64)[::2] *= 1e-3 if size < 1 else 1e-4
+    assert error_of(program(mixed), normed(mixed, 1e-12)) < 0.01
     assert_right(program, x, normed(x, 1e-12))
     assert_right_at_any_size(program, x, lambda x: normed(x, 1e-12))
 
@@ -273,3 +275,20 @@ def test_with_samples_a_resize_by_products_needs_no_bands():
     bare = aneext.compile(model(build, x=x), emulate="M1", samples=[x], guard=False)
     assert error_of(bare(loud), reference(loud)) < 0.002
     assert_right_at_any_size(program, x, reference)
+
+
+def test_a_large_bias_stays_out_of_the_sums():
+    x, weight = np.full((40, 8), 30, np.float32), np.full((8, 8), 120, np.float32)
+    bias = np.arange(8, dtype=np.float32) * 1200
+    got, _ = on_engine(lambda g, x: g.matmul(x, weight) + bias, x=x)
+    assert error_of(got, wide(x @ weight + bias)) < 0.002
+
+
+def test_a_range_is_not_reused_where_another_shape_folds_otherwise():
+    g = aneext.Graph()
+    x = g.input("x", (4, "length", 64))
+    joined = g.concat([g.linear(x, WEIGHT), x[:, 1:]], axis=1)
+    g.output("y", g.tanh(g.linear(g.maximum(joined * 1e-6, 0.0), WEIGHT * np.float32(1e6))))
+    program = aneext.compile(g, emulate="M4", samples=[normal(4, 1, 64)], guard=False)
+    longer = normal(4, 2, 64)
+    assert error_of(program(longer), wide(aneext.compile(g, device="cpu")(longer))) < 0.01

@@ -104,3 +104,15 @@ def test_a_far_smaller_input_gets_a_plan_without_the_table(kind):
     assert error_on(program, kind, quiet) < 0.005
     assert program.stats.cpu_runs == answered
     assert kind not in ops_of(pickle.loads(pickle.dumps(program)))
+
+
+@pytest.mark.parametrize("rest", [0, 0.05])
+def test_padding_or_silence_beside_the_usual_peak_is_checked(rest):
+    x = sized(0.6)
+    program = aneext.compile(mlp("gelu"), emulate="M4", samples=[x])
+    assert "gelu" in ops_of(program)
+    quiet = x * np.float32(rest)
+    quiet[-1] = x[abs(x).max(1).argmax()]
+    expected = aneext.compile(mlp("gelu"), device="cpu")(quiet)
+    with pytest.warns(aneext.PrecisionWarning):
+        assert np.linalg.norm(program(quiet) - expected) < 0.01 * np.linalg.norm(expected)
