@@ -52,7 +52,7 @@ ValuePtr with_heads_as_rows(Rewriter& rewriter, const ValuePtr& query, const Sha
 enum MaskReader : std::uint8_t { Saturates = 1, FindsDeep = 2, FindsInfinite = 4, Other = 8 };
 
 unsigned reader_kind(const Op& op) {
-  const auto y = op.has("y") ? scalar_of(op.input("y")) : std::nullopt;
+  const double y = op.has("y") ? scalar_of(op.input("y")).value_or(0) : 0;
   if (op.kind == "maximum" && y == -kHalfMax) return Saturates;
   if (op.kind == "less_equal" && y == limits::kAbsorbingHalf) return FindsDeep;
   return op.kind == "less" && y == std::numeric_limits<float>::lowest() ? FindsInfinite : Other;

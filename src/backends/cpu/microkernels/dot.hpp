@@ -20,33 +20,25 @@ inline constexpr bool kPairsSaturate = true;
 inline constexpr bool kPairsSaturate = false;
 #endif
 
-/// Keeps a chain of integer additions in order, which a compiler would make a tree that spills.
-ANEEXT_INLINE IVec in_order(IVec v) {
 #if defined(ANEEXT_ISA_AVX2)
-  __asm__ volatile("" : "+x"(v));
-#elif defined(ANEEXT_ISA_NEON)
-  __asm__ volatile("" : "+w"(v));
+ANEEXT_INLINE __m256i raw(IVec v) { return reinterpret_cast<__m256i>(v); }
 #endif
-  return v;
-}
 
 /// Adds to each lane its four products of a code and a signed byte of `x`. Sums wrap.
 ANEEXT_INLINE IVec add_dots(IVec sums, IVec codes, IVec x) {
-#if defined(ANEEXT_ISA_AVX2)
-  const auto total = reinterpret_cast<__m256i>(sums);
-  const auto a = reinterpret_cast<__m256i>(codes);
-  const auto b = reinterpret_cast<__m256i>(x);
 #if defined(ANEEXT_VNNI)
-  return reinterpret_cast<IVec>(ANEEXT_VNNI(total, a, b));
-#else
-  const __m256i dots = _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1));
-  return in_order(reinterpret_cast<IVec>(_mm256_add_epi32(total, dots)));
-#endif
+  return reinterpret_cast<IVec>(ANEEXT_VNNI(raw(sums), raw(codes), raw(x)));
+#elif defined(ANEEXT_ISA_AVX2)
+  // Left to itself, a compiler makes a tree of the additions, or moves the sums, and spills.
+  const __m256i dots =
+      _mm256_madd_epi16(_mm256_maddubs_epi16(raw(codes), raw(x)), _mm256_set1_epi16(1));
+  __asm__ volatile("vpaddd %1, %0, %0" : "+x"(sums) : "x"(dots));
+  return sums;
 #elif defined(ANEEXT_ISA_NEON)
   const int8x16_t a = vreinterpretq_s8_s32(codes);
   const int8x16_t b = vreinterpretq_s8_s32(x);
 #if defined(__ARM_FEATURE_DOTPROD)
-  return in_order(vdotq_s32(sums, a, b));
+  return vdotq_s32(sums, a, b);
 #else
   const int32x4_t low = vpaddlq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)));
   return vaddq_s32(sums, vpaddq_s32(low, vpaddlq_s16(vmull_high_s8(a, b))));
@@ -69,9 +61,10 @@ ANEEXT_INLINE std::int32_t small_start(std::int32_t sum) {
 
 ANEEXT_INLINE IVec add_small_dots(IVec sums, IVec codes, IVec x) {
 #if defined(ANEEXT_ISA_AVX2) && !defined(ANEEXT_VNNI)
-  const __m256i pairs =
-      _mm256_maddubs_epi16(reinterpret_cast<__m256i>(codes), reinterpret_cast<__m256i>(x));
-  return in_order(reinterpret_cast<IVec>(_mm256_add_epi16(reinterpret_cast<__m256i>(sums), pairs)));
+  __asm__ volatile("vpaddw %1, %0, %0"
+                   : "+x"(sums)
+                   : "x"(_mm256_maddubs_epi16(raw(codes), raw(x))));
+  return sums;
 #else
   return add_dots(sums, codes, x);
 #endif

@@ -174,9 +174,10 @@ ANEEXT_INLINE void add_to_totals(const IVec (&sums)[kRows][kPanelVecs], const In
     }
     if (tile.has_offsets) {
       const Vec offsets = read(kPanelVecs + v);
-      ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
-        if (kNibbles || !tile.has_levels) break;
-        floats[r] = to_float(sums[r][v] + to_int(offsets) * groups[r].whole_factor);
+      if (!kNibbles && tile.has_levels) {
+        ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
+          floats[r] = to_float(sums[r][v] + to_int(offsets) * groups[r].whole_factor);
+        }
       }
       ANEEXT_UNROLL for (int r = 0; r < kRows; ++r) {
         floats[r] = fma(offsets, splat(groups[r].offset_factor), floats[r]);
@@ -211,9 +212,9 @@ template <int kRows, int kStreams, bool kNibbles>
     }
     const Group* const first = groups;
     IVec sums[kStreams][kRows][kPanelVecs];
-    ANEEXT_UNROLL for (int i = 0; i < kStreams * kRows; ++i) {
-      ANEEXT_UNROLL for (IVec& sum : sums[i / kRows][i % kRows]) sum =
-          splat_int(first[i % kRows].start);
+    ANEEXT_UNROLL for (int i = 0; i < kStreams * kRows * kPanelVecs; ++i) {
+      const int r = i / kPanelVecs % kRows;
+      sums[i / kPanelVecs / kRows][r][i % kPanelVecs] = splat_int(first[r].start);
     }
     do {
       std::int64_t k = 0;
