@@ -54,6 +54,7 @@ void score_queries(const Attention& given, std::int64_t first, Range keys, float
             accumulate(x, features[q], sums[q][i]);
       }
     }
+    ANEEXT_UNROLL for (int i = 0; i < 4 * kQueries; ++i) detach(sums[i / 4][i % 4]);
     ANEEXT_UNROLL for (int q = 0; q < kQueries; ++q) {
       const Quad four = sum_each(sums[q]);
       __builtin_memcpy(scores + (first + q) * stride, &four, sizeof four);

@@ -229,6 +229,9 @@ template <int kRows, int kStreams, bool kNibbles>
       } while (k < tile.group_size);
       groups += kRows;
     } while (!kNibbles && groups < first + tile.groups_per_sum * kRows);
+    ANEEXT_UNROLL for (int i = 0; i < kStreams * kRows * kPanelVecs; ++i) {
+      detach(sums[i / kPanelVecs / kRows][i / kPanelVecs % kRows][i % kPanelVecs]);
+    }
     ANEEXT_UNROLL for (int s = 0; s < kStreams; ++s) {
       add_to_totals<kRows, kNibbles>(sums[s], tile, tile.panels[s] + header, first,
                                      totals + s * kPanelWidth);

@@ -61,6 +61,14 @@ ANEEXT_INLINE Vec accumulate(Vec x, Vec weight, Vec sum) {
 #endif
 }
 
+/// For a sum that leaves its loop. Without this, GCC may keep a second copy all through the loop.
+template <class V>
+ANEEXT_INLINE void detach([[maybe_unused]] V& sum) {
+#if defined(ANEEXT_ISA_AVX2)
+  __asm__ volatile("" : "+x"(sum));
+#endif
+}
+
 ANEEXT_INLINE Vec load(const Half* from) { return load_half(from); }
 ANEEXT_INLINE Vec load(const Half* from, std::int64_t count) { return load_half(from, count); }
 ANEEXT_INLINE void store(Half* to, Vec v) { store_half(to, v); }
