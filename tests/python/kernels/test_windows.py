@@ -134,6 +134,20 @@ def test_no_data_stays_within_its_window(space, kernel, value):
     assert np.isnan(actual[touched > 0]).all() == np.isnan(value)
 
 
+@pytest.mark.parametrize("value", [-9999, 1e6, 1e30])
+@pytest.mark.parametrize("stripes", [1, -1])
+def test_a_region_of_no_data_ends_at_its_edge(stripes, value):
+    rng = np.random.default_rng(0)
+    x, weight = floats(rng, (8, 32, 22, 22)), floats(rng, (24, 32, 3, 3)) / 17
+    for edge in range(4):  # Its edge runs across whole tiles, at each place in one.
+        x[edge, 0, 9 + edge :] = value * stripes ** np.arange(22)
+        x[4 + edge] = x[edge].swapaxes(1, 2)
+    expected = F.conv2d(torch.tensor(x).double(), torch.tensor(weight).double(), padding=1).numpy()
+    touched = F.max_pool2d(torch.tensor(abs(x[:, :1])), 3, 1, 1).numpy() > 100
+    actual = run_op("conv", {"x": x}, weight=weight, pad_type="same")
+    np.testing.assert_allclose(np.where(touched, 0, actual - expected), 0, atol=1e-3)
+
+
 @pytest.mark.parametrize("value", [1e6, 1e9, 1e30])
 @pytest.mark.parametrize(("space", "kernel"), [((22, 21), (3, 3)), ((200,), (7,))])
 def test_a_large_channel_does_not_vouch_for_the_others(space, kernel, value):

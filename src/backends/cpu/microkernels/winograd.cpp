@@ -149,28 +149,32 @@ void finish_outputs(const Winograd& op, std::int64_t tile, std::int64_t panel, c
   const std::int64_t row_stride = window.width.output * pixel_stride;
   const std::int64_t start = offset_of(op, {place.image, place.top, place.left, 1, width});
 
-  bool is_accurate = true;
+  TileCheck<16> check;
   for (std::int64_t c = 0; c < channels; c += kLanes) {
     const auto sum_at = [&](int i, int j) { return load(sums + (i * 6 + j) * kSumStride + c); };
     Vec columns[4][6];
     Vec size = {};
     ANEEXT_UNROLL for (int j = 0; j < 6; ++j) {
       transform_sums([&](int i) { return sum_at(i, j); }, [&](int i, Vec v) { columns[i][j] = v; });
-      // Along an axis, each input but the first and the last is in the points 2 and -2.
-      if (j == 1 || j == 2) continue;
       const Vec inner = (abs(sum_at(3, j)) + abs(sum_at(4, j))) * kPointFactors[3];
       const Vec outer = fma(abs(sum_at(0, j)), splat(kPointFactors[0]), abs(sum_at(5, j)));
-      size = fma(inner + outer, splat(kPointFactors[j]), size);
+      const Vec column =
+          fma(abs(sum_at(1, j)) + abs(sum_at(2, j)), splat(-kPointFactors[1]), inner + outer);
+      size = fma(column, abs(splat(kPointFactors[j])), size);
     }
     TileWriter writer(op, first + c);
+    Vec sizes[16];
     for (std::int64_t i = 0; i < height; ++i) {
       transform_sums([&](int j) { return columns[i][j]; },
                      [&](int j, Vec v) {
-                       if (j < width) writer.write(start + i * row_stride + j * pixel_stride, v);
+                       if (j >= width) return;
+                       sizes[i * width + j] =
+                           writer.write(start + i * row_stride + j * pixel_stride, v);
                      });
     }
-    is_accurate = is_accurate && writer.are_accurate(size * 8.0F);
+    check.add(sizes, height * width, size * 5.0F);
   }
+  const bool is_accurate = check.passes(channels);
   for (std::int64_t i = 0; i < height; ++i) {
     if (!is_accurate)
       convolve_directly(op, {place.image, place.top + i, place.left, 1, width}, panel);

@@ -150,22 +150,24 @@ ANEEXT_INLINE void finish_run(const Winograd& op, const OutputRun& run, std::int
   const std::int64_t first = panel * kPanelWidth;
   const std::int64_t channels = lesser(kPanelWidth, op.outputs - first);
   const std::int64_t start = offset_of(op, run);
-  bool is_accurate = true;
+  TileCheck<4> check;
   for (std::int64_t c = 0; c < channels; c += kLanes) {
     Vec terms[kSignalPoints];
     ANEEXT_UNROLL for (int point = 0; point < kSignalPoints; ++point) {
       terms[point] = load(sums + point * kSignalSumStride + c);
     }
     TileWriter writer(op, first + c);
+    Vec sizes[4] = {};
     ANEEXT_UNROLL for (int i = 0; i < 4; ++i) {
       if (i < run.count)
-        writer.write(start + i * run.step * output_stride(op), combine(kSignal.sums[i], terms));
+        sizes[i] =
+            writer.write(start + i * run.step * output_stride(op), combine(kSignal.sums[i], terms));
     }
     // Each input but the first and the last is in the points 1 and 2.
     const Vec size = abs(terms[0]) + abs(terms[1]) + abs(terms[3]) + abs(terms[kRoots]);
-    is_accurate = is_accurate && writer.are_accurate(size);
+    check.add(sizes, run.count, size);
   }
-  if (!is_accurate) convolve_directly(op, run, panel);
+  if (!check.passes(channels)) convolve_directly(op, run, panel);
   if (is_clamp(op.activation)) return;
   activate(op.activation, op.result + start + first, channels, run.count,
            run.step * output_stride(op));

@@ -36,7 +36,7 @@ ANEEXT_INLINE std::int64_t offset_of(const Winograd& op, const OutputRun& run) {
          output_stride(op);
 }
 
-/// Stores a vector of channels of a tile's outputs, and judges them.
+/// Stores a vector of channels of a tile's outputs.
 class TileWriter {
  public:
   ANEEXT_INLINE TileWriter(const Winograd& op, std::int64_t channel)
@@ -46,33 +46,56 @@ class TileWriter {
         result_(op.result + channel),
         activation_(op.activation) {}
 
-  ANEEXT_INLINE void write(std::int64_t at, Vec sum) {
-    least_ = min(least_, abs(sum));
+  /// Returns the size against which the output's rounding error counts: its own and its bias's.
+  ANEEXT_INLINE Vec write(std::int64_t at, Vec sum) {
     Vec value[1] = {sum + bias_};
     if (residual_ != nullptr) value[0] += load_up_to(residual_ + at, count_);
     clamp_all(activation_, value);
     store(result_ + at, value[0], count_);
-  }
-
-  /// Whether `terms`, the size of what was added up, leaves a rounding error that is small beside
-  /// each output or its bias. In a channel or two, an output can be near 0 by chance.
-  ANEEXT_INLINE bool are_accurate(Vec terms) const {
-    const Vec sizes = least_ + abs(bias_);
-    const Vec floors = terms * 0x1p-13F;
-    const IVec doubtful = ~(floors <= sizes) | ~(floors < kInfinity);
-    if (!any(doubtful)) return true;
-    const float mean_floor = sum_lanes(floors) / kLanes;
-    return mean_floor < kInfinity && any(least_ >= mean_floor) && !any(floors > sizes * 128.0F) &&
-           -4 * sum_lanes(to_float(doubtful)) <= kLanes;
+    return abs(sum) + abs(bias_);
   }
 
  private:
   std::int64_t count_;
   Vec bias_;
-  Vec least_ = splat(kInfinity);
   const float* residual_;
   float* result_;
   Activation activation_;
+};
+
+/// Judges a panel of a tile's outputs by the size of the terms that were added up to give them.
+/// One output can be near 0 by chance. Many at a pixel, or two in a channel, have lost their
+/// digits.
+template <int kPixels>
+class TileCheck {
+ public:
+  /// `sizes` is from `TileWriter::write`, for a vector of channels at each of `count` pixels.
+  ANEEXT_INLINE void add(const Vec (&sizes)[kPixels], std::int64_t count, Vec terms) {
+    const Vec floors = terms * 0x1p-13F;
+    Vec least = splat(kInfinity);
+    for (std::int64_t i = 0; i < count; ++i) least = min(least, sizes[i]);
+    if (!any(~(floors <= least) | ~(floors < kInfinity))) return;
+
+    IVec far_under = {};
+    for (std::int64_t i = 0; i < count; ++i) {
+      doubts_[i] -= sizes[i] < floors;
+      far_under -= sizes[i] * 16.0F < floors;
+    }
+    has_doubts_ = true;
+    is_spoilt_ |= any(~(floors < kInfinity) | (least * 512.0F < floors) | (far_under > 1));
+  }
+
+  ANEEXT_INLINE bool passes(std::int64_t channels) const {
+    if (!has_doubts_) return true;
+    float most = 0;
+    for (const IVec doubts : doubts_) most = greater(most, sum_lanes(to_float(doubts)));
+    return !is_spoilt_ && 4 * most < static_cast<float>(channels);
+  }
+
+ private:
+  IVec doubts_[kPixels] = {};
+  bool has_doubts_ = false;
+  bool is_spoilt_ = false;
 };
 
 /// Writes a panel of channels, as a `TileWriter` does.
