@@ -134,6 +134,16 @@ def test_no_data_stays_within_its_window(space, kernel, value):
     assert np.isnan(actual[touched > 0]).all() == np.isnan(value)
 
 
+@pytest.mark.parametrize("taps", [3, 5, 7])
+def test_an_input_near_the_largest_float_overflows_no_output(taps):
+    rng = np.random.default_rng(0)
+    x, weight = floats(rng, (4, 32, 201)), floats(rng, (32, 32, taps)) / 17
+    x[range(4), 0, range(20, 24)] = 6.5e37
+    expected = F.conv1d(torch.tensor(x).double(), torch.tensor(weight).double(), padding="same")
+    actual = run_op("conv", {"x": x}, weight=weight, pad_type="same")
+    np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.parametrize("value", [-9999, 1e6, 1e30])
 @pytest.mark.parametrize("stripes", [1, -1])
 def test_a_region_of_no_data_ends_at_its_edge(stripes, value):

@@ -71,9 +71,14 @@ class TileCheck {
  public:
   /// `sizes` is from `TileWriter::write`, for a vector of channels at each of `count` pixels.
   ANEEXT_INLINE void add(const Vec (&sizes)[kPixels], std::int64_t count, Vec terms) {
-    const Vec floors = terms * 0x1p-13F;
     Vec least = splat(kInfinity);
-    for (std::int64_t i = 0; i < count; ++i) least = min(least, sizes[i]);
+    Vec total = {};
+    for (std::int64_t i = 0; i < count; ++i) {
+      least = min(least, sizes[i]);
+      total += sizes[i];
+    }
+    // An overflow that `terms` missed makes this NaN.
+    const Vec floors = terms * 0x1p-13F + total * 0.0F;
     if (!any(~(floors <= least) | ~(floors < kInfinity))) return;
 
     IVec far_under = {};
