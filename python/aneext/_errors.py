@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from types import FrameType
 
 
@@ -62,6 +64,15 @@ class PrecisionWarning(RuntimeWarning):
     """fp16 could not give the right answer, so the CPU did, or took over some ops."""
 
     __module__ = "aneext"
+
+
+@contextlib.contextmanager
+def naming(path: os.PathLike[str], verb: str = "read") -> Iterator[None]:
+    """Says which file a `CompileError` is about."""
+    try:
+        yield
+    except CompileError as error:
+        raise CompileError(f"cannot {verb} {str(path)!r}: {error}") from None
 
 
 def warn(message: str, of_precision: bool = False) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import CompileError
+from .._errors import CompileError, naming
 from ..graph._arrays import Array
 from ._architecture import EMBEDDING, HEAD
 from ._checkpoint import Checkpoint, Weight, checked
@@ -37,7 +37,7 @@ _FUSED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_pro
 
 def read_config(folder: Path) -> Config:
     values = read_json(folder / CONFIG)
-    with _naming(folder / CONFIG):
+    with naming(folder / CONFIG):
         return Config(values)
 
 
@@ -73,7 +73,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     weights: dict[str, Weight] = {}
     reader = _Reader()
     stored = [weight for path in shards(folder) for weight in reader.weights_in(path)]
-    with _naming(folder):
+    with naming(folder):
         for weight in stored:
             name = _PREFIXES.sub("", weight.name)
             if _UNUSED.fullmatch(name):
@@ -127,7 +127,7 @@ def _opened(path: Path) -> Iterator[Any]:
     import safetensors
 
     opener: Any = safetensors.safe_open
-    with _naming(path):
+    with naming(path):
         try:
             with opener(path, "numpy", backend="pread") as file:
                 yield file
@@ -137,14 +137,6 @@ def _opened(path: Path) -> Iterator[Any]:
             ) from None
         except OSError as error:
             raise CompileError(str(error)) from None
-
-
-@contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except CompileError as error:
-        raise CompileError(f"cannot read {str(path)!r}: {error}") from None
 
 
 def _plus_one(weight: Weight) -> Weight:

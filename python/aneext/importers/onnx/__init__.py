@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..._core import Module
-from ..._errors import CompileError
+from ..._errors import naming
 from ._converter import Converter
 from ._file import ModelFile, path_of
 
 
-@contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except CompileError as error:
-        raise CompileError(f"cannot import {str(path)!r}: {error}") from None
-
-
 def open_file(source: Path | bytes, folder: Path | None = None) -> ModelFile:
-    with _explained(path_of(source)):
+    with naming(path_of(source), "import"):
         return ModelFile(source, folder)
 
 
 def convert(file: ModelFile, shapes: Mapping[str, Sequence[int | None] | int]) -> Module:
-    with _explained(file.path):
+    with naming(file.path, "import"):
         return Converter(file).convert(shapes)
 
 
