@@ -128,19 +128,20 @@ fuzz: .venv/.has-test .venv/.has-fuzz dev
 	JOBS=$(JOBS) scripts/fuzz $(FUZZ_SECONDS) $(ARGS)
 
 bench: .venv/.has-test .venv/.has-bench dev
-	.venv/bin/python bench/matmul.py
-	.venv/bin/python bench/emulation.py
-	$(WITH_ENGINE) .venv/bin/python bench/overhead.py
-	.venv/bin/python bench/compiler.py
-	$(WITH_ENGINE) .venv/bin/python bench/engine_bytes.py
-	.venv/bin/python bench/training.py
-	.venv/bin/python bench/limits.py
-	.venv/bin/python bench/staged.py
-	.venv/bin/python bench/from_pytorch.py
-	.venv/bin/python bench/shapes.py
-	.venv/bin/python bench/llm.py
-	.venv/bin/python bench/families.py
-	.venv/bin/python bench/models.py
+	.venv/bin/python bench/matmul.py --record
+	.venv/bin/python bench/emulation.py --record
+	$(WITH_ENGINE) .venv/bin/python bench/overhead.py --record
+	.venv/bin/python bench/compiler.py --record
+	$(WITH_ENGINE) .venv/bin/python bench/engine_bytes.py --record
+	.venv/bin/python bench/training.py --record
+	.venv/bin/python bench/limits.py --record
+	.venv/bin/python bench/staged.py --record
+	.venv/bin/python bench/from_pytorch.py --record
+	.venv/bin/python bench/shapes.py --record
+	.venv/bin/python bench/llm.py --record
+	.venv/bin/python bench/families.py --record
+	.venv/bin/python bench/models.py --record
+	.venv/bin/python scripts/bench_docs.py
 
 # A venv is checked on every run. Its .ready changes only when it is made anew.
 .venv-demo/.ready: always

@@ -1,7 +1,8 @@
-"""How long the engine compiler takes: on SmolLM2, and on graphs of up to 100,000 ops.
+"""How long the engine compiler takes, on SmolLM2-135M and on graphs of up to 100,000 ops.
 
-The times are those of `aneext.check` on a model that has been read, so besides the passes they
-include its report and the MIL text.
+The times are those of `aneext.check` on a model that has been read. They include its report and the
+MIL text, and leave out Apple's compiler. Each is the least processor time of several rounds. The
+graphs are transformer blocks; lookups between the blocks split them into many small segments.
 """
 
 import argparse
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from timing import duration, machine, print_table
+from report import Report, Row, parse_args
 
 import aneext
 from aneext._source import read_source
@@ -35,11 +36,11 @@ def best_of(rounds: int, call: Callable[[], object]) -> float:
     return min(times)
 
 
-def smollm2_row(path: Path, chip: str, rounds: int) -> list[str]:
+def smollm2_row(path: Path, chip: str, rounds: int) -> Row:
     packing = best_of(rounds, lambda: aneext.compile(path, device="cpu", threads=1))
     module: Any = read_source(path).module
     legalising = best_of(rounds, lambda: aneext.check(module, chip))
-    return [path.suffix, duration(packing), duration(legalising), f"{legalising / packing:.2f}"]
+    return [path.suffix, packing, legalising, legalising / packing]
 
 
 def layers(ops: int, lookups: bool) -> aneext.Graph:
@@ -60,12 +61,12 @@ def layers(ops: int, lookups: bool) -> aneext.Graph:
     return g
 
 
-def scaling_row(ops: int, chip: str, rounds: int) -> list[str]:
-    row = [f"{ops:,}"]
+def scaling_row(ops: int, chip: str, rounds: int) -> Row:
+    row: list[float] = [ops]
     for lookups in (False, True):
         module: Any = read_source(layers(ops, lookups)).module
         seconds = best_of(rounds, functools.partial(aneext.check, module, chip))
-        row += [duration(seconds), duration(seconds / ops)]
+        row.append(seconds / ops)
     return row
 
 
@@ -73,20 +74,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chip", default="M1")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--ops", type=int, nargs="+", default=[1000, 10_000, 100_000])
     parser.add_argument("--only", choices=["smollm2", "scaling"])
-    args = parser.parse_args()
-    print(f"{machine()}; compiling for {args.chip}, best of {args.rounds}\n")
+    args = parse_args(parser)
+    report = Report(args)
     if args.only != "scaling":
         paths = [zoo.mlpackage("smollm2"), zoo.onnx("smollm2")]
-        print_table(
-            ["SmolLM2-135M", "read and pack for the CPU", "legalise", "ratio"],
+        report.table(
+            f"SmolLM2-135M for {args.chip}",
+            {"File": "text", "Read and pack for the CPU": "s", "Check": "s", "Ratio": "ratio"},
             [smollm2_row(path, args.chip, args.rounds) for path in paths],
         )
     if args.only != "smollm2":
-        print_table(
-            ["ops", "one segment", "per op", "with lookups", "per op"],
-            [scaling_row(ops, args.chip, args.rounds) for ops in (1000, 10_000, 100_000)],
+        report.table(
+            f"Time for each op, for {args.chip}",
+            {"Ops": "count", "One segment": "s", "With lookups": "s"},
+            [scaling_row(ops, args.chip, args.rounds) for ops in args.ops],
         )
+    report.save()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,9 @@
-"""Products in the engine's exact arithmetic, beside the same program on the CPU backend."""
+"""Products in the engine's exact arithmetic, beside the same program on the CPU backend.
+
+The inputs are near 1. The larger weights give large sums, which take a slower path in the emulator.
+The CPU backend runs the full 3x3 convolution by Winograd's method, which saves three
+multiplications in four.
+"""
 
 import argparse
 from typing import Any
@@ -6,7 +11,8 @@ from typing import Any
 import numpy as np
 import peers
 from matmul import CASES, Case
-from timing import Call, duration, interleaved, machine, print_table
+from report import Report, Row, on_threads, parse_args
+from timing import Call, interleaved
 
 import aneext
 
@@ -30,27 +36,30 @@ def bind(case: Case, size: float, **options: Any) -> tuple[Call, peers.Array]:
     return request.run, np.array(request.outputs["y"], np.float32)
 
 
-def measure(case: Case, size: float, threads: int, rounds: int) -> list[object]:
+def measure(case: Case, size: float, threads: int, rounds: int) -> Row:
     calls = {}
     calls["cpu"], expected = bind(case, size, device="cpu", threads=threads)
     for chip in CHIPS:
         calls[chip], actual = bind(case, size, emulate=chip, verbatim=True, threads=threads)
         peers.check_answer(case.name, actual, expected, 2e-3)
     times = interleaved(calls, rounds=rounds)
-    return [case.name, duration(times["cpu"]), *(f"{times[c] / times['cpu']:.1f}" for c in CHIPS)]
+    return [case.name, times["cpu"], *(times[chip] / times["cpu"] for chip in CHIPS)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=float, default=1 / 16, help="of weights, beside inputs of 1")
+    parser.add_argument("--size", type=float, nargs="+", default=[1 / 16, 4], help="of the weights")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=7)
-    args = parser.parse_args()
-    print(machine(), end="\n\n")
-    print_table(
-        ["Case", "CPU backend", *(f"As {chip}, times as long" for chip in CHIPS)],
-        [measure(case, args.size, args.threads, args.rounds) for case in (*CASES, DEPTHWISE)],
-    )
+    args = parse_args(parser)
+    report = Report(args)
+    for size in args.size:
+        report.table(
+            f"Times as long as the CPU backend {on_threads(args.threads)}, weights near {size:g}",
+            {"Case": "text", "CPU backend": "s", **{f"As {chip}": "ratio" for chip in CHIPS}},
+            [measure(case, size, args.threads, args.rounds) for case in (*CASES, DEPTHWISE)],
+        )
+    report.save()
 
 
 if __name__ == "__main__":

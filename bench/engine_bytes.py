@@ -1,6 +1,14 @@
-"""The bytes that the ops of each engine program write, counted from the MIL that the double gets.
+"""The bytes that the ops of an engine program write, which are most of a transformer's estimate.
 
-Run it under scripts/with-double. These are counts of the text: Apple's compiler may fuse ops.
+Each architecture has seeded weights, and is compiled with one sample for the test double. Every
+op's result in the MIL counts, the guard's included, with its rows padded to 64 bytes (R7).
+Constants and reshapes do not. These are counts of text, not of an engine's traffic: Apple's
+compiler may fuse ops, and a reshape may copy.
+
+The ratio is to commit 45c4db0, which had no samples and no guard. Plain convolutional networks have
+nothing to remove, and HiFi-GAN needs a shuffle (R70) that the baseline lacked. The error is the
+emulation's against PyTorch, on an input other than the sample. The larger errors come from the
+engine's activation tables.
 """
 
 import argparse
@@ -16,7 +24,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from timing import print_table
+from report import Report, Row, parse_args
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "models"))
 import full_size
@@ -89,23 +97,25 @@ def main() -> None:
         help="the baseline's counts; those that are missing are added",
     )
     parser.add_argument("--measure", help=argparse.SUPPRESS)
-    args = parser.parse_args()
+    args = parse_args(parser)
     if args.measure:
         return print(json.dumps(measure(args.measure)))
     if "ANEEXT_DOUBLE" not in os.environ:
-        return print("engine_bytes: skipped, since only the double can be any chip")
+        return print("engine_bytes: skipped, since it needs scripts/with-double")
 
+    report = Report(args)
+    units = {"Model": "text", "Written": "B", "Ratio": "ratio", "Emulated error": "fraction"}
     for chip in args.chips:
-        rows, ratios = [], []
+        rows: list[Row] = []
         for name in args.models:
             before = baseline_bytes(args.baseline, args.counts, name, chip)
             now = measure_with(sys.executable, name, chip)
-            ratios += [now["bytes"] / before] if before else []
-            compared = [f"{before / 1e6:.2f}", f"{ratios[-1]:.3f}"] if before else ["", ""]
-            rows.append([name, f"{now['bytes'] / 1e6:.2f}", *compared, f"{now['error']:.2%}"])
-        if ratios:
-            rows.append(["Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.3f}", ""])
-        print_table([chip, "MB", "Baseline, MB", "Ratio", "Emulated error"], rows)
+            ratio = now["bytes"] / before if before else None
+            rows.append([name, now["bytes"], ratio, now["error"]])
+        if ratios := [ratio for _, _, ratio, _ in rows if ratio]:
+            rows.append(["Geometric mean", None, statistics.geometric_mean(ratios), None])
+        report.table(f"For {chip}", units, rows)
+    report.save()
     return None
 
 

@@ -1,4 +1,9 @@
-"""Many architectures, and a quantised model, beside ONNX Runtime and OpenVINO on the same files."""
+"""Vision, audio and text architectures on the CPU, beside ONNX Runtime and OpenVINO.
+
+Each model has its published width and seeded weights; the deep audio and text ones have fewer
+layers. All three libraries run the same ONNX file in fp32, and each answer is checked before it is
+timed. The int8 row is `model_quantized.onnx` from `Xenova/all-MiniLM-L6-v2`.
+"""
 
 import argparse
 import functools
@@ -9,12 +14,14 @@ from pathlib import Path
 import footprint
 import numpy as np
 import peers
-from timing import duration, interleaved, machine, print_table
+from report import Report, Row, on_threads, parse_args
+from timing import interleaved
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "models"))
 import full_size
 
 QUANTIZED = "MiniLM, int8"
+LIBRARIES = {"aneext": "s", "ONNX Runtime": "s", "OpenVINO": "s"}
 
 
 def contenders(name: str, threads: int) -> dict[str, functools.partial[object]]:
@@ -41,21 +48,20 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=names, default=names)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=7)
-    args = parser.parse_args()
-    print(machine(), end="\n\n")
+    args = parse_args(parser)
+    report = Report(args, ["onnxruntime", "openvino"])
     for threads in args.threads:
-        rows, ratios = [], []
+        rows: list[Row] = []
         for name in args.models:
             calls, rest = contenders(name, threads), 0.05 * (threads > 1)
             ours, *theirs = interleaved(calls, rounds=args.rounds, turn=0.05, rest=rest).values()
-            rows.append([name, *map(duration, (ours, *theirs)), f"{min(theirs) / ours:.2f}"])
-            ratios += [min(theirs) / ours] * (name != QUANTIZED)
-        if ratios:
-            mean = f"{statistics.geometric_mean(ratios):.2f}"
-            rows.append([f"Geometric mean of {len(ratios)} in fp32", "", "", "", mean])
-        print_table(
-            [f"Threads: {threads}", "aneext", "ONNX Runtime", "OpenVINO", "Times as fast"], rows
-        )
+            rows.append([name, ours, *theirs, min(theirs) / ours])
+        if ratios := [row[-1] for row in rows if row[0] != QUANTIZED]:
+            mean = statistics.geometric_mean(ratios)
+            rows.append(["Geometric mean in fp32", None, None, None, mean])
+        units = {"Model": "text", **LIBRARIES, "Times as fast": "ratio"}
+        report.table(f"Latency {on_threads(threads)}", units, rows)
+    report.save()
 
 
 if __name__ == "__main__":

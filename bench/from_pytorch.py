@@ -1,6 +1,7 @@
 """How long it takes from a PyTorch module to a program, directly and by way of ONNX.
 
-Both ways get the same sample, so both pay for measuring and judging it.
+The modules are small architectures of `transformers`, with seeded weights. The way by ONNX is
+`torch.onnx.export`, and then compiling its file. Both ways get the same sample, and are timed once.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import time
 import warnings
 from pathlib import Path
 
-from timing import duration, machine, print_table
+from report import Report, parse_args
 
 import aneext
 
@@ -34,19 +35,21 @@ def measure(name: str, folder: Path) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=[*architectures.ARCHITECTURES])
-    names = parser.parse_args().models
+    args = parse_args(parser)
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore", FutureWarning)
-    print(machine(), end="\n\n")
+    report = Report(args, ["torch", "onnxscript"])
     with tempfile.TemporaryDirectory() as folder:
         measure("vit", Path(folder))  # Each way imports much on its first use.
-        times = {name: measure(name, Path(folder)) for name in names}
-    rows = [[name, duration(a), duration(b), f"{a / b:.2f}"] for name, (a, b) in times.items()]
+        times = {name: measure(name, Path(folder)) for name in args.models}
+    rows = [[name, a, b, a / b] for name, (a, b) in times.items()]
     mean = statistics.geometric_mean(a / b for a, b in times.values())
-    print_table(
-        ["Module to program", "Directly", "By ONNX", "Share"],
-        [*rows, ["Geometric mean", "", "", f"{mean:.2f}"]],
+    report.table(
+        "From a module to a program",
+        {"Model": "text", "Directly": "s", "By ONNX": "s", "Ratio": "ratio"},
+        [*rows, ["Geometric mean", None, None, mean]],
     )
+    report.save()
 
 
 if __name__ == "__main__":

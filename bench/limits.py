@@ -1,14 +1,18 @@
-"""How long the refusal of input past each limit takes, and the peak memory of its process."""
+"""How long it takes to refuse input that is just past a limit.
 
+Each input is compiled and run once, in a fresh process. The peak memory is that whole process's.
+"""
+
+import argparse
 import multiprocessing
-import resource
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from timing import duration, machine, print_table
+from footprint import peak_bytes
+from report import Report, Row, parse_args
 
 import aneext
 
@@ -20,28 +24,33 @@ def write(limit: str, path: Path) -> None:
     path.write_text(OVERSIZED[limit][0]())
 
 
-def refuse(limit: str, path: Path) -> list[str]:
+def refuse(limit: str, path: Path) -> Row:
     start = time.perf_counter()
     try:
         program = aneext.compile(path, device="cpu")
         program(*(np.zeros(spec.shape, spec.dtype) for spec in program.inputs.values()))
     except aneext.Error:
-        seconds = time.perf_counter() - start
-        unit = 2**20 if sys.platform == "darwin" else 2**10
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
-        return [limit, duration(seconds), f"{peak:.0f} MB"]
+        return [limit, time.perf_counter() - start, peak_bytes()]
     raise RuntimeError(f"input past the limit on {limit} was accepted")
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--limits", nargs="+", choices=OVERSIZED, default=list(OVERSIZED))
+    args = parse_args(parser)
+    report = Report(args)
     rows = []
     # Each task gets a new process, so that the peak is its own.
     with (
         tempfile.TemporaryDirectory() as folder,
         multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
     ):
-        for limit in OVERSIZED:
+        for limit in args.limits:
             pool.apply(write, (limit, Path(folder, "model.mil")))
             rows.append(pool.apply(refuse, (limit, Path(folder, "model.mil"))))
-    print(machine(), end="\n\n")
-    print_table(["Limit", "Refused in", "Peak memory"], rows)
+    report.table("Refusals", {"Limit": "text", "Refused in": "s", "Peak memory": "B"}, rows)
+    report.save()
+
+
+if __name__ == "__main__":
+    main()

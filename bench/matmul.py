@@ -1,7 +1,9 @@
-"""Matrix products and convolutions on the CPU, beside ONNX Runtime.
+"""Single matrix products and convolutions on the CPU, beside ONNX Runtime.
 
 aneext has fp16 weights and ONNX Runtime the same values in fp32. Both compute in fp32, and both
-read and write arrays that are bound beforehand.
+read and write arrays that are bound beforehand. A lone convolution pays for transposing its input
+to channels-last and its result back, which it does not inside a model. The rate counts every
+convolution as a direct one.
 """
 
 import argparse
@@ -10,7 +12,8 @@ from typing import Any
 
 import numpy as np
 import peers
-from timing import Call, duration, interleaved, machine, print_table
+from report import Report, Row, on_threads, parse_args
+from timing import Call, interleaved
 
 import aneext
 
@@ -78,7 +81,7 @@ def bind_onnxruntime(
     return lambda: session.run_with_iobinding(binding)
 
 
-def measure(case: Case, threads: int, rounds: int) -> list[object]:
+def measure(case: Case, threads: int, rounds: int) -> Row:
     rng = np.random.default_rng(0)
     x = rng.standard_normal(case.x, np.float32)
     weight = rng.standard_normal(case.weight, np.float32).astype(np.float16)
@@ -91,14 +94,8 @@ def measure(case: Case, threads: int, rounds: int) -> list[object]:
 
     times = interleaved({"ours": ours, "theirs": theirs}, rounds=rounds, rest=0.05 * (threads > 1))
     flops = 2 * weight.size * actual.size / actual.shape[1]
-    return [
-        case.name,
-        threads,
-        duration(times["ours"]),
-        f"{flops / times['ours'] / 1e9:.0f}",
-        duration(times["theirs"]),
-        f"{times['theirs'] / times['ours']:.2f}",
-    ]
+    mine, peer = times.values()
+    return [case.name, mine, flops / mine, peer, peer / mine]
 
 
 def main() -> None:
@@ -106,13 +103,15 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--match", default="", help="only the cases with this in their name")
-    args = parser.parse_args()
-    print(machine(), end="\n\n")
+    args = parse_args(parser)
+    report = Report(args, ["onnxruntime"])
     cases = [case for case in CASES if args.match in case.name]
-    print_table(
-        ["Case", "Threads", "aneext, fp16", "GFLOP/s", "ONNX Runtime, fp32", "Times as fast"],
-        [measure(case, threads, args.rounds) for threads in args.threads for case in cases],
-    )
+    units = {"Case": "text", "aneext": "s", "Rate": "FLOP/s"}
+    units |= {"ONNX Runtime": "s", "Times as fast": "ratio"}
+    for threads in args.threads:
+        rows = [measure(case, threads, args.rounds) for case in cases]
+        report.table(f"Latency {on_threads(threads)}", units, rows)
+    report.save()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,20 @@
-"""Whole models beside ONNX Runtime and OpenVINO, and on a Mac the engine beside Core ML.
+"""Trained models on the CPU, beside ONNX Runtime and OpenVINO: latency, memory and load time.
 
-Every answer is checked before it is timed. The first run downloads and converts the models.
+The peers run the ONNX model in fp32. aneext runs the same file ("fp32") and the Core ML package
+("fp16", or "4-bit" in blocks of 32), each saved as a program first. So only the fp32 rows compare
+the same weights. All compute in fp32, and each answer is checked against PyTorch's, or for Silero
+against ONNX Runtime's. Texts are padded, and aneext's attention skips part of the padding. Silero's
+shapes and sample rate are fixed first, for every contender. The first run downloads the models.
+
+The roofs are the most arithmetic and memory traffic that a small C++ loop gets from the machine. A
+model's share of the first can pass 100%, since convolutions are counted as direct ones, and since
+the roof is timed only once.
+
+Memory and load time are each from one fresh Python process, and a load varies severalfold between
+runs. The peak is the whole process's, over loading and two runs. The scaling table is of a
+transformer encoder of MiniLM's width, on 128 tokens.
+
+On a Mac the script also times the engine beside Core ML. That part has never been run.
 """
 
 import argparse
@@ -11,12 +25,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import footprint
 import peers
 import workloads
-from timing import Call, duration, interleaved, machine, print_table
+from report import Report, Row, on_threads, parse_args
+from timing import Call, interleaved
 from workloads import Form, Workload
 
 import aneext
@@ -25,27 +41,28 @@ PARTS = ["latency", "memory", "scaling", "import"]
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 
 Saved = list[tuple[Form, Path]]
-Row = list[object]
 
 
 def progress(text: str) -> None:
     print(f"... {text}", file=sys.stderr, flush=True)
 
 
-def megabytes(size: float) -> str:
-    return f"{size / 1e6:.0f} MB"
+def columns(args: argparse.Namespace, unit: str) -> dict[str, str]:
+    libraries = ["aneext", *(PEERS[peer] for peer in args.peers)]
+    return {"Model": "text", "Weights": "text", **dict.fromkeys(libraries, unit)}
 
 
-def measure_roofs(threads: list[int], folder: Path) -> dict[int, float]:
-    """Prints both roofs, and gives the FLOP/s by thread count."""
+def measure_roofs(report: Report, threads: list[int], folder: Path) -> dict[int, float]:
+    """Reports both roofs, and gives the FLOP/s by thread count."""
     native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
     flags = ["-std=c++20", "-O2", native, "-ffp-contract=fast", "-pthread"]
     source, tool = Path(__file__).with_name("roofs.cpp"), folder / "roofs"
     subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", tool], check=True)
     roofs = {n: [*map(float, subprocess.check_output([tool, str(n)]).split())] for n in threads}
-    print_table(
-        ["Threads", "FMA roof, GFLOP/s", "Memory roof, GB/s"],
-        [[n, f"{flops:.0f}", f"{bandwidth:.1f}"] for n, (flops, bandwidth) in roofs.items()],
+    report.table(
+        "The machine's roofs",
+        {"Threads": "count", "Multiply-adds": "FLOP/s", "Reading memory": "B/s"},
+        [[n, flops * 1e9, bandwidth * 1e9] for n, (flops, bandwidth) in roofs.items()],
     )
     return {n: flops * 1e9 for n, (flops, _) in roofs.items()}
 
@@ -73,34 +90,31 @@ def time_on_engine(workload: Workload, saved: Saved, rounds: int) -> list[Row]:
                 "theirs": form.check("Core ML", peers.load_coreml(form.path)),
             }
             ours, theirs = interleaved(calls, rounds=rounds, turn=0.1).values()
-            ratio = f"{theirs / ours:.2f}"
-            rows.append([workload.title, form.precision, duration(ours), duration(theirs), ratio])
+            rows.append([workload.title, form.precision, ours, theirs, theirs / ours])
     return rows
 
 
-def measure_memory(workload: Workload, saved: Saved, args: argparse.Namespace) -> list[Row]:
+def measure_footprints(
+    workload: Workload, saved: Saved, args: argparse.Namespace
+) -> Iterator[tuple[Row, Row]]:
+    """For each form, its row of peak memory and its row of load times."""
     threads = max(args.threads)
     onnx = workload.onnx
     theirs = [footprint.measure(peer, onnx.path, onnx.feed, threads) for peer in args.peers]
-    rows: list[Row] = []
     for form, path in saved:
-        ours = footprint.measure("aneext", path, form.feed, threads)
-        cells = [f"{megabytes(f.peak_bytes)}, {duration(f.load_seconds)}" for f in (ours, *theirs)]
-        ratios = (
-            ours.peak_bytes / theirs[0].peak_bytes,
-            ours.load_seconds / theirs[0].load_seconds,
-        )
-        rows.append([workload.title, form.precision, *cells, *(f"{r:.2f}" for r in ratios)])
-    return rows
+        used = [footprint.measure("aneext", path, form.feed, threads), *theirs]
+        peaks, loads = [f.peak_bytes for f in used], [f.load_seconds for f in used]
+        label = [workload.title, form.precision]
+        yield [*label, *peaks, peaks[0] / peaks[1]], [*label, *loads, loads[0] / loads[1]]
 
 
-def compare_models(args: argparse.Namespace, folder: Path) -> None:
-    roofs = measure_roofs(args.threads, folder) if "latency" in args.parts else {}
+def compare_models(report: Report, args: argparse.Namespace, folder: Path) -> None:
+    roofs = measure_roofs(report, args.threads, folder) if "latency" in args.parts else {}
     has_engine = aneext.is_available() and not aneext.devices()[0].simulated
     latency: dict[int, list[Row]] = {threads: [] for threads in roofs}
     large_ratios: dict[tuple[int, str], list[float]] = {}
     engine: list[Row] = []
-    memory: list[Row] = []
+    footprints: list[tuple[Row, Row]] = []
     for name in args.models:
         progress(name)
         workload = workloads.load(name, args.silero, folder)
@@ -111,34 +125,35 @@ def compare_models(args: argparse.Namespace, folder: Path) -> None:
                 times = time_on_cpu(workload, saved, threads, args)
                 theirs = [times.pop(peer) for peer in args.peers]
                 for precision, ours in times.items():
-                    ratio, share = min(theirs) / ours, ""
+                    ratio, share = min(theirs) / ours, None
                     if workload.multiply_adds:
                         large_ratios.setdefault((threads, precision), []).append(ratio)
-                        share = f"{2 * workload.multiply_adds / ours / roof:.0%}"
-                    cells = [*map(duration, (ours, *theirs)), f"{ratio:.2f}", share]
+                        share = 2 * workload.multiply_adds / ours / roof
+                    cells = [ours, *theirs, ratio, share]
                     latency[threads].append([workload.title, precision, *cells])
             if roofs and has_engine:
                 engine += time_on_engine(workload, saved, args.rounds)
             if "memory" in args.parts:
-                memory += measure_memory(workload, saved, args)
+                footprints += measure_footprints(workload, saved, args)
 
-    sides = ["Weights", "aneext", *(f"{PEERS[peer]}, fp32" for peer in args.peers)]
     for (threads, precision), ratios in large_ratios.items():
-        mean = f"{statistics.geometric_mean(ratios):.2f}"
-        blank = [""] * (len(sides) - 1)
-        latency[threads].append(
-            [f"Geometric mean of {len(ratios)} large", precision, *blank, mean, ""]
-        )
+        label, blank = f"Geometric mean of {len(ratios)} large", [None] * (1 + len(args.peers))
+        latency[threads].append([label, precision, *blank, statistics.geometric_mean(ratios), None])
     for threads, rows in latency.items():
-        print_table([f"Latency, threads={threads}", *sides, "Times as fast", "Of FMA roof"], rows)
+        units = columns(args, "s") | {"Times as fast": "ratio", "Of the roof": "fraction"}
+        report.table(f"Latency {on_threads(threads)}", units, rows)
     if engine:
-        print_table(["Latency, engine", "Weights", "aneext", "Core ML", "Times as fast"], engine)
-    if memory:
-        shares = [f"{what}, of {PEERS[args.peers[0]]}'s" for what in ("Memory", "Load")]
-        print_table(["Peak memory, load time", *sides, *shares], memory)
+        units = {"Model": "text", "Weights": "text", "aneext": "s", "Core ML": "s"}
+        report.table("Latency on the engine", units | {"Times as fast": "ratio"}, engine)
+    if footprints:
+        peaks, loads = zip(*footprints, strict=True)
+        ratio_column = {f"Of {PEERS[args.peers[0]]}'s": "ratio"}
+        setting = on_threads(max(args.threads))
+        report.table(f"Peak memory {setting}", columns(args, "B") | ratio_column, peaks)
+        report.table(f"Load time {setting}", columns(args, "s") | ratio_column, loads)
 
 
-def measure_scaling(args: argparse.Namespace, folder: Path) -> None:
+def measure_scaling(report: Report, args: argparse.Namespace, folder: Path) -> None:
     progress("scaling")
     threads = max(args.threads)
     calls: dict[str, Call] = {}
@@ -153,21 +168,24 @@ def measure_scaling(args: argparse.Namespace, folder: Path) -> None:
         sizes.append(used.peak_bytes - used.idle_bytes)
     times = interleaved(calls, rounds=args.rounds, turn=0.1)
     first = next(iter(times.values()))
-    print_table(
-        [f"Encoder, threads={threads}", "Latency", "Times", "Memory added", "Times"],
+    units = {"Encoder": "text", "Latency": "s", "Times as long": "ratio"}
+    report.table(
+        f"Scaling {on_threads(threads)}",
+        units | {"Memory added": "B", "Times as much": "ratio"},
         [
-            [name, duration(time), f"{time / first:.1f}", megabytes(size), f"{size / sizes[0]:.1f}"]
+            [name, time, time / first, size, size / sizes[0]]
             for (name, time), size in zip(times.items(), sizes, strict=True)
         ],
     )
 
 
-def measure_import() -> None:
+def measure_import(report: Report) -> None:
     code = (
         "import numpy, time; t = time.perf_counter(); import aneext; print(time.perf_counter() - t)"
     )
     times = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)]
-    print(f"`import aneext` adds {duration(statistics.median(times))} to NumPy's.")
+    row = ["`import aneext`", statistics.median(times)]
+    report.table("Import", {"Statement": "text", "Added to NumPy's": "s"}, [row])
 
 
 def main() -> None:
@@ -184,16 +202,17 @@ def main() -> None:
     parser.add_argument(
         "--silero", type=Path, help="Silero VAD 6.0.0 as an fp16 .mlmodelc, to run as well"
     )
-    args = parser.parse_args()
+    args = parse_args(parser)
 
-    print(machine(), end="\n\n")
+    report = Report(args, args.peers)
     with tempfile.TemporaryDirectory() as folder:
         if {"latency", "memory"} & set(args.parts):
-            compare_models(args, Path(folder))
+            compare_models(report, args, Path(folder))
         if "scaling" in args.parts:
-            measure_scaling(args, Path(folder))
+            measure_scaling(report, args, Path(folder))
     if "import" in args.parts:
-        measure_import()
+        measure_import(report)
+    report.save()
 
 
 if __name__ == "__main__":

@@ -1,12 +1,21 @@
-"""What a call costs on a tiny program, beside ONNX Runtime and OpenVINO.
+"""What a call costs, beside ONNX Runtime and OpenVINO.
 
-Under scripts/with-double it also measures the engine's path, against the test double. Those figures
-are simulated: they show what aneext adds, and say nothing of the Neural Engine.
+The program is `y = x + x` on 128 values, so the time is all overhead. Each call is timed alone, one
+reading of the clock included. Everything is measured again beside a Python thread that spins.
+Whoever gives up the GIL there may wait 5 ms to get it back, and how often that happens varies
+widely between runs. aneext keeps the GIL through a CPU program of a few microseconds, and releases
+it around any other, and around every run on the engine.
+
+Under `scripts/with-double`, the script also runs the engine's backend against the test double, with
+the guard on. Those figures are simulated: they show what aneext adds, and say nothing of the Neural
+Engine's own speed. The double computes nothing while single calls are timed. Behind the queue it
+takes 100 µs for a request, and idles if the queue's thread waits too long for a core.
 """
 
 import argparse
 import asyncio
 import contextlib
+import os
 import statistics
 import sys
 import threading
@@ -14,18 +23,22 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from peers import onnxruntime_session
-from timing import Call, duration, machine, print_table
+from report import Report, Row, parse_args
+from timing import Call
 
 import aneext
 
 SHAPE = (1, 4, 1, 32)
 ROUNDS = 5
 PERCENTILES = (50, 99, 99.9)
+LATENCY_UNITS = {"Call": "text", **{f"p{p}": "s" for p in PERCENTILES}, "Samples": "count"}
 LEAST_REQUESTS = 254  # In a round, so that every queue fills.
 SERVICE_SECONDS = 100e-6
+ENGINE_DEPTHS = (8, 127)
 
 X = np.random.default_rng(0).integers(-99, 99, SHAPE).astype(np.float32)
 Y = X + X
@@ -51,6 +64,7 @@ def onnx_model() -> bytes:
 
 
 def ort_calls() -> dict[str, Call]:
+    """The counterparts of `our_calls`, in the same order."""
     session = onnxruntime_session(onnx_model(), 1)
     out = np.zeros_like(X)
     binding = session.io_binding()
@@ -60,8 +74,8 @@ def ort_calls() -> dict[str, Call]:
     feed = {"x": X}
     assert np.array_equal(out, Y) and np.array_equal(session.run(["y"], feed)[0], Y)
     return {
-        "ORT pre-bound": lambda out=out: session.run_with_iobinding(binding),  # type: ignore[misc]
-        "ORT run": lambda: session.run(["y"], feed),
+        "ONNX Runtime, bound": lambda out=out: session.run_with_iobinding(binding),  # type: ignore[misc]
+        "ONNX Runtime `run`": lambda: session.run(["y"], feed),
     }
 
 
@@ -70,7 +84,7 @@ def our_calls(program: aneext.Program) -> dict[str, Call]:
     request.inputs["x"][...] = X
     request.run()
     assert np.array_equal(request.outputs["y"], Y) and np.array_equal(program(X), Y)
-    return {"request.run()": lambda: request.run(), "program(x)": lambda: program(X)}
+    return {"`request.run()`": lambda: request.run(), "`program(x)`": lambda: program(X)}
 
 
 def ort_stream() -> Stream:
@@ -142,10 +156,10 @@ def our_streams(queue: aneext.Queue) -> dict[str, Stream]:
 
     loop = asyncio.new_event_loop()
     return {
-        "submit, result": futures,
-        "submit, callback": callbacks,
-        "map": lambda count: list(queue.map([X] * count)),
-        "await run": lambda count: loop.run_until_complete(tasks(count)),
+        "`submit`, then `result()`": futures,
+        "`submit` with a callback": callbacks,
+        "`map`": lambda count: list(queue.map([X] * count)),
+        "`await run`, from 127 tasks": lambda count: loop.run_until_complete(tasks(count)),
     }
 
 
@@ -172,14 +186,11 @@ def sample_in_turns(calls: Mapping[str, Call], seconds: float) -> dict[str, list
     return samples
 
 
-def print_latencies(title: str, samples: Mapping[str, Sequence[int]]) -> None:
-    print_table(
-        [title, *(f"p{p}" for p in PERCENTILES), "calls"],
-        [
-            [name, *(duration(ns / 1e9) for ns in np.percentile(times, PERCENTILES)), len(times)]
-            for name, times in samples.items()
-        ],
-    )
+def latency_rows(samples: Mapping[str, Sequence[int]]) -> list[Row]:
+    return [
+        [name, *np.percentile(times, PERCENTILES) / 1e9, len(times)]
+        for name, times in samples.items()
+    ]
 
 
 def rates_in_turns(streams: Mapping[str, Stream], seconds: float) -> dict[str, float]:
@@ -197,31 +208,49 @@ def rates_in_turns(streams: Mapping[str, Stream], seconds: float) -> dict[str, f
     return {name: statistics.median(values[1:]) for name, values in rates.items()}
 
 
-def report_calls(program: aneext.Program, seconds: float) -> None:
-    calls = {**our_calls(program), **ort_calls(), "an empty call": lambda: None}
-    samples = sample_in_turns(calls, seconds)
-    print_latencies("One call on the CPU", samples)
-    for ours, peer in (("request.run()", "ORT pre-bound"), ("program(x)", "ORT run")):
-        ratio = statistics.median(samples[peer]) / statistics.median(samples[ours])
-        print(f"{ours} is {ratio:.1f} times as fast as {peer}, at p50.")
-    print()
+def report_calls(report: Report, program: aneext.Program, seconds: float, setting: str) -> None:
+    ours, theirs = our_calls(program), ort_calls()
+    samples = sample_in_turns({**ours, **theirs, "An empty call": lambda: None}, seconds)
+    ratios = {
+        name: statistics.median(samples[peer]) / statistics.median(samples[name])
+        for name, peer in zip(ours, theirs, strict=True)
+    }
+    rows = [[*row, ratios.get(row[0])] for row in latency_rows(samples)]
+    report.table(f"One call{setting}", LATENCY_UNITS | {"Times as fast": "ratio"}, rows)
 
 
-def report_queues(program: aneext.Program, seconds: float) -> None:
-    peers = {"ORT run_async": ort_stream(), "OpenVINO AsyncInferQueue": openvino_stream()}
+def report_queues(report: Report, program: aneext.Program, seconds: float, setting: str) -> None:
+    peers = {
+        "ONNX Runtime `run_async`": ort_stream(),
+        "OpenVINO `AsyncInferQueue`": openvino_stream(),
+    }
     with program.queue() as queue:
         streams = {**our_streams(queue), **peers}
         rates = rates_in_turns(streams, seconds)
         best = max(rates[name] for name in peers)
-        print_table(
-            ["Queued on the CPU", "requests a second", "to the best peer"],
-            [[name, f"{rate:,.0f}", f"{rate / best:.2f}"] for name, rate in rates.items()],
+        report.table(
+            f"Queued requests, with their results delivered{setting}",
+            {"Queue": "text", "Requests a second": "1/s", "Times as fast": "ratio"},
+            [[name, rate, None if name in peers else rate / best] for name, rate in rates.items()],
         )
-        alone = {name: lambda one=streams[name]: one(1) for name in ["submit, result", *peers]}
-        print_latencies("One queued request, there and back", sample_in_turns(alone, seconds / 2))
+        alone = {
+            name: lambda one=streams[name]: one(1) for name in ["`submit`, then `result()`", *peers]
+        }
+        rows = latency_rows(sample_in_turns(alone, seconds / 2))
+        report.table(f"One queued request, there and back{setting}", LATENCY_UNITS, rows)
 
 
-def report_double(double: Any, seconds: float) -> None:
+def utilization_row(double: Any, program: aneext.Program, depth: int, seconds: float) -> Row:
+    with mock.patch.dict(os.environ, ANEEXT_ENGINE_DEPTH=str(depth)), program.queue() as queue:
+        stream = our_streams(queue)["`submit`, then `result()`"]
+        stream(256)
+        busy, start = double.count("busy_nanoseconds"), time.perf_counter_ns()
+        count = len(stream(max(256, int(2 * seconds / SERVICE_SECONDS))))
+        busy, elapsed = double.count("busy_nanoseconds") - busy, time.perf_counter_ns() - start
+    return [depth, busy / count / 1e9, busy / elapsed]
+
+
+def report_double(report: Report, double: Any, seconds: float, setting: str) -> None:
     with compile_ours("ane", "float16") as program:
         request = program.request()
         request.inputs["x"][...] = X
@@ -233,23 +262,15 @@ def report_double(double: Any, seconds: float) -> None:
         for _ in range(ROUNDS):
             direct += double.time_direct_calls(request.run, 20_000)
             ours += time_each(request.run, seconds / ROUNDS)
-        print_latencies(
-            "Simulated engine", {"the evaluate selector": direct, "request.run()": ours}
-        )
-        added = (statistics.median(ours) - statistics.median(direct)) / 1e9
-        print(f"Simulated: request.run() adds {duration(added)} to the selector, at p50.")
+        rows = latency_rows({"The evaluate selector, from C++": direct, "`request.run()`": ours})
+        report.table(f"Simulated engine: one call{setting}", LATENCY_UNITS, rows)
 
         # Queued results have new memory, in which the guard would find no answer.
         double.set(compute=1, service_seconds=SERVICE_SECONDS)
-        with program.queue() as queue:
-            stream = our_streams(queue)["submit, result"]
-            stream(256)
-            busy, start = double.count("busy_nanoseconds"), time.perf_counter_ns()
-            count = len(stream(max(256, int(2 * seconds / SERVICE_SECONDS))))
-            busy, elapsed = double.count("busy_nanoseconds") - busy, time.perf_counter_ns() - start
-        print(
-            f"Simulated: at {duration(busy / count / 1e9)} a request, the queue keeps the double "
-            f"{busy / elapsed:.1%} busy.\n"
+        report.table(
+            f"Simulated engine: kept busy by the queue{setting}",
+            {"`ANEEXT_ENGINE_DEPTH`": "count", "A request": "s", "Busy": "fraction"},
+            [utilization_row(double, program, depth, seconds) for depth in ENGINE_DEPTHS],
         )
         double.reset()
 
@@ -285,24 +306,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=0.5, help="for each figure")
     parser.add_argument("--only", choices=parts, action="append", help="may be repeated")
-    arguments = parser.parse_args()
+    arguments = parse_args(parser)
     chosen = arguments.only or parts
     program = compile_ours("cpu", "float32")
     double = find_double()
+    if arguments.record and not aneext.is_available():
+        parser.error("a full run needs scripts/with-double")
 
-    print(f"{machine()}, Python {sys.version.split()[0]}\n")
-    for title, company in (
-        ("Alone", contextlib.nullcontext()),
-        ("Beside one busy Python thread", busy_python_thread()),
+    report = Report(arguments, ["onnxruntime", "openvino"])
+    for setting, company in (
+        ("", contextlib.nullcontext()),
+        (", beside a busy thread", busy_python_thread()),
     ):
-        print(f"## {title}\n")
         with company:
             if "calls" in chosen:
-                report_calls(program, arguments.seconds)
+                report_calls(report, program, arguments.seconds, setting)
             if "queues" in chosen:
-                report_queues(program, arguments.seconds)
+                report_queues(report, program, arguments.seconds, setting)
             if "double" in chosen and double is not None:
-                report_double(double, arguments.seconds)
+                report_double(report, double, arguments.seconds, setting)
+    report.save()
     if "double" in chosen and double is None:
         print("Run this under scripts/with-double for the simulated figures.")
 

@@ -1,13 +1,17 @@
-"""Calls at shapes that were not seen before, on the CPU, beside ONNX Runtime.
+"""Calls at shapes that were not seen before, on the CPU in fp32, beside ONNX Runtime.
 
-To add a case, write a function that gives a `Case`, and list it in `CASES`.
+A program with free dimensions is compiled, on one thread, for each new set of shapes. Here
+Whisper-tiny's decoder makes 400 tokens with its cache as inputs and outputs, so every call has a
+new length. It is exported by each of PyTorch's two exporters; TorchScript's also has a free batch.
+
+The contenders take turns of 20 tokens, and must choose the same ones. The first turn, in which
+aneext packs its weights, is left out. Memory is measured in a fresh process, from the 40th token to
+the last. A call holds the cache twice, as its inputs and as its outputs.
 """
 
 import argparse
 import multiprocessing
-import os
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Generator, Sequence
@@ -17,7 +21,8 @@ from pathlib import Path
 
 import numpy as np
 import peers
-from timing import duration, machine, print_table
+from footprint import resident_bytes
+from report import Report, Row, parse_args
 
 sys.path.append(str(Path(__file__).parent.parent / "tests/models"))
 import zoo
@@ -86,7 +91,7 @@ CASES: dict[str, Callable[[], Case]] = {
 LOADERS = {"aneext": peers.load_aneext, "ONNX Runtime": peers.load_onnxruntime}
 
 
-def compare_speed(case: Case, threads: int) -> list[object]:
+def compare_speed(case: Case, threads: int) -> Row:
     ours, theirs = (Series(case, load(case.model, threads)) for load in LOADERS.values())
 
     def take_turn(series: Series) -> list[peers.Array]:
@@ -101,49 +106,48 @@ def compare_speed(case: Case, threads: int) -> list[object]:
         case.check(*pair)
     # Each pair of turns has the same shapes. The first has our packing of the weights.
     turns = [np.reshape(series.seconds, (-1, case.turn)).mean(1)[1:] for series in (ours, theirs)]
-    ratio = statistics.median(turns[0] / turns[1])
-    medians = [duration(statistics.median(seconds)) for seconds in turns]
-    return [case.title, threads, *medians, f"{ratio:.2f}"]
-
-
-def resident_megabytes() -> float:
-    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) / 1024
+    ratio = statistics.median(turns[1] / turns[0])
+    medians = map(statistics.median, turns)
+    return [case.title, threads, *medians, ratio]
 
 
 def growth_here(name: str, library: str) -> tuple[float, float]:
-    """Of the inputs and of the process, in megabytes, from a tenth of the calls to the last."""
+    """Of the inputs and of the process, in bytes, from a tenth of the calls to the last."""
     case = CASES[name]()
     series = Series(case, LOADERS[library](case.model, 2))
 
     def sizes_after(calls: int) -> tuple[float, float]:
         for _ in range(calls):
             series.call()
-        return sum(x.nbytes for x in series.feed.values()) / 2**20, resident_megabytes()
+        return sum(x.nbytes for x in series.feed.values()), resident_bytes()
 
     first, last = sizes_after(case.calls // 10), sizes_after(case.calls - case.calls // 10)
     return last[0] - first[0], last[1] - first[1]
 
 
-def compare_memory(name: str, case: Case) -> list[object]:
+def compare_memory(name: str, case: Case) -> Row:
     growths = []
     for library in LOADERS:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             inputs, resident = process.submit(growth_here, name, library).result()
         growths.append(resident)
-    return [case.title, *(f"{size:.1f} MB" for size in (inputs, *growths))]
+    return [case.title, inputs, *growths]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    options = parser.parse_args()
-    print(f"{machine()}; fp32\n")
+    options = parse_args(parser)
+    report = Report(options, ["onnxruntime"])
     cases = {name: CASES[name]() for name in options.cases}
     rows = [compare_speed(case, threads) for case in cases.values() for threads in options.threads]
-    print_table(["New shapes", "Threads", *LOADERS, "Times its time"], rows)
+    units = {"Case": "text", "Threads": "count", **dict.fromkeys(LOADERS, "s")}
+    report.table("Latency", units | {"Times as fast": "ratio"}, rows)
     rows = [compare_memory(name, case) for name, case in cases.items()]
-    print_table(["Growth of memory", "Inputs", *LOADERS], rows)
+    units = {"Case": "text", "Inputs": "B", **dict.fromkeys(LOADERS, "B")}
+    report.table("Growth of resident memory", units, rows)
+    report.save()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 """Models whose shapes depend on values, on the CPU beside ONNX Runtime.
 
-Every timed call has an input that neither has seen, so aneext's time includes its compiles.
+aneext runs these in stages. Every timed call has a new input, so its time includes its compiles.
+The detector is a small YOLO with seeded weights and suppression for 80 classes; Piper and Kokoro
+turn text into speech. Piper draws its length at random, so the ratio compares the time for each
+element of the output.
 """
 
 import argparse
@@ -13,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import peers
-from timing import duration, machine, print_table
+from report import Report, Row, parse_args
 
 sys.path.append(str(Path(__file__).parent.parent / "tests/models"))
 import staged_models
@@ -29,7 +32,7 @@ def check(name: str, model: Staged) -> None:
     peers.check_answer(name, ours, theirs, 0.02)
 
 
-def measure(name: str, model: Staged, threads: int, calls: int) -> list[str]:
+def measure(name: str, model: Staged, threads: int, calls: int) -> Row:
     runners = load_both(model, threads)
     for run in runners:
         run(model.feed(0))
@@ -44,16 +47,15 @@ def measure(name: str, model: Staged, threads: int, calls: int) -> list[str]:
             seconds.append(time.perf_counter() - start)
         # Piper draws its length at random, so time is compared for each sample.
         ratios.append(times[1][-1] / sizes[1] / (times[0][-1] / sizes[0]))
-    medians = [duration(statistics.median(seconds)) for seconds in times]
-    return [name, str(threads), *medians, f"{statistics.median(ratios):.2f}"]
+    return [name, threads, *map(statistics.median, times), statistics.median(ratios)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--models", nargs="+", default=["Detector", "Piper", "Kokoro"])
-    args = parser.parse_args()
-    print(machine(), end="\n\n")
+    args = parse_args(parser)
+    report = Report(args, ["onnxruntime"])
     rows = []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
@@ -72,7 +74,9 @@ def main() -> None:
             model, steady, calls = cases[name]
             check(name, steady())
             rows += [measure(name, model(), threads, calls) for threads in args.threads]
-    print_table(["New inputs", "Threads", "aneext", "ONNX Runtime", "Times as fast"], rows)
+    units = {"Model": "text", "Threads": "count", "aneext": "s", "ONNX Runtime": "s"}
+    report.table("Latency", units | {"Times as fast": "ratio"}, rows)
+    report.save()
 
 
 if __name__ == "__main__":

@@ -1,21 +1,22 @@
-"""A CPU training step of the example's language model beside PyTorch eager, and its memory."""
+"""A training step on the CPU, beside the same model in eager PyTorch.
+
+The model is the Llama of `examples/train_language_model.py`: 4 layers of width 128, on 8 rows of 64
+tokens, in fp32, with AdamW and clipping. The first losses must agree. The memory is that of the
+whole process, PyTorch included, and shows whether a long run grows.
+"""
 
 import argparse
 import functools
 import itertools
-import os
-import subprocess
 
 import torch
+from footprint import resident_bytes
 from llama_peer import Size, batches, make_trainer, torch_step
-from timing import duration, interleaved, machine, print_table
+from report import Report, parse_args
+from timing import interleaved
 
 
-def resident_megabytes() -> float:
-    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) / 1024
-
-
-def compare_speed(size: Size) -> None:
+def compare_speed(report: Report, size: Size) -> None:
     batch, rows = next(batches(size)), []
     for threads in (1, 2):
         torch.set_num_threads(threads)
@@ -26,24 +27,26 @@ def compare_speed(size: Size) -> None:
                 raise SystemExit(f"the first losses differ: {ours} and {theirs}")
             calls = {name: functools.partial(step, **batch) for name, step in steps.items()}
             ours, theirs = interleaved(calls, turn=0.2, rest=0.05).values()
-        rows.append([threads, duration(ours), duration(theirs), f"{theirs / ours:.2f}"])
-    print_table(["Threads", "aneext", "PyTorch", "Speed ratio"], rows)
+        rows.append([threads, ours, theirs, theirs / ours])
+    units = {"Threads": "count", "aneext": "s", "PyTorch": "s", "Times as fast": "ratio"}
+    report.table("One step", units, rows)
 
 
-def watch_memory(size: Size, steps: int) -> None:
+def watch_memory(report: Report, size: Size, steps: int) -> None:
     rows = []
     with make_trainer(size, "cpu") as trainer:
         for batch in itertools.islice(batches(size), steps):
             loss = trainer.step(**batch)
             if trainer.steps in (10, steps // 2, steps):
-                rows.append([trainer.steps, f"{loss:.3f}", f"{resident_megabytes():.1f} MB"])
-    print_table(["Step", "Loss", "Resident memory"], rows)
+                rows.append([trainer.steps, loss, resident_bytes()])
+    report.table("A long run", {"Step": "count", "Loss": "nats", "Resident memory": "B"}, rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--memory-steps", type=int, default=1000)
-    options = parser.parse_args()
-    print(f"{machine()}; fp32; {Size()}\n")
-    compare_speed(Size())
-    watch_memory(Size(), options.memory_steps)
+    options = parse_args(parser)
+    report = Report(options, ["torch"])
+    compare_speed(report, Size())
+    watch_memory(report, Size(), options.memory_steps)
+    report.save()
