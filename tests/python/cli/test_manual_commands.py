@@ -17,6 +17,7 @@ from onnx_models import parse, save
 from small_tokenizers import write_tokenizer
 
 PAGE = Path(__file__).parents[3] / "docs" / "cli.md"
+RELEASED_PAGE = Path(__file__).parents[1] / "released/45c4db0/manual/cli.txt"
 # The whole of these takes minutes, and a risky check could restart a Mac.
 SHORTENED = {
     "bench": ["--quick", "--no-plots"],
@@ -53,14 +54,18 @@ def write_files():
         Path(bundle, "H14C.e5").write_bytes(e5_samples.dispatch())
 
 
+def commands_of(page):
+    lines = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", page.read_text("utf-8"))).splitlines()
+    assert lines
+    return [tuple(shlex.split(line, comments=True)) for line in lines]
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_every_command_succeeds(here, engine, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     write_files()
-    lines = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", PAGE.read_text("utf-8"))).splitlines()
-    assert lines
-    for line in lines:
-        name, command, *words = shlex.split(line, comments=True)
+    for line in dict.fromkeys([*commands_of(PAGE), *commands_of(RELEASED_PAGE)]):
+        name, command, *words = line
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"Hello")))
         code, out, err = here(command, *words, *SHORTENED.get(command, []))
         assert (name, code) == ("aneext", 0), f"{line}\n{out}{err}"

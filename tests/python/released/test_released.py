@@ -1,0 +1,105 @@
+"""What commit 45c4db0 saved, showed and named still works. `record.py` made the samples."""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import aneext
+from released import observations
+
+SAMPLES = Path(__file__).parent / "45c4db0"
+PROGRAMS = sorted(path.name for path in (SAMPLES / "programs").iterdir())
+# Of an array's largest value.
+ROUNDING = {"float32": 1e-5, "float16": 2e-3, "engine": 1e-2}
+RUN_PAGES = """
+import re, sys
+from pathlib import Path
+
+for page in map(Path, sys.argv[1:]):
+    code = "".join(re.findall(r"(?ms)^```python\\n(.*?)^```", page.read_text("utf-8")))
+    exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
+"""
+
+
+def assert_same(found, path, on_engine):
+    with np.load(path) as file:
+        recorded = list(file.values())
+    for new, old in zip(found, recorded, strict=True):
+        assert (new.shape, new.dtype) == (old.shape, old.dtype)
+        if old.dtype.kind != "f":
+            np.testing.assert_array_equal(new, old)
+            continue
+        kind = "engine" if on_engine else "float16" if old.dtype == np.float16 else "float32"
+        bound = ROUNDING[kind] * abs(old).max()
+        np.testing.assert_allclose(new, old, rtol=0, atol=bound, equal_nan=False)
+
+
+def assert_as_recorded(program, name):
+    folder = SAMPLES / "programs" / name
+    assert observations.ports(program) == json.loads((folder / "ports.json").read_text())
+    found = observations.answers(program)
+    on_engine = any(s.device == "ane" or "emulates" in s.reason for s in program.placement)
+    assert_same(found, folder / "answers.npz", on_engine)
+
+
+@pytest.fixture(params=["cpu", "M1", "M4", "ane"])
+def options(request):
+    if request.param == "ane":
+        return {"device": request.getfixturevalue("engine")}
+    return {"device": "cpu"} if request.param == "cpu" else {"emulate": request.param}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_saved_program_gives_its_answers(name, options):
+    assert_as_recorded(aneext.compile(SAMPLES / "programs" / name, allow_cpu=True, **options), name)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_pickle_gives_its_answers_and_can_be_pickled_again(name):
+    program = pickle.loads((SAMPLES / "programs" / name / "program.pickle").read_bytes())
+    assert_as_recorded(pickle.loads(pickle.dumps(program)), name)
+    assert_as_recorded(program, name)
+    assert ("emulates the M1" in program.placement[0].reason) == (name == "fp16")
+
+
+@pytest.mark.parametrize("name", observations.TRAINERS)
+def test_a_checkpoint_goes_on_as_it_did(name, options):
+    trainer = observations.trainer(name, **{"device": "auto", "emulate": None} | options)
+    trainer.load(SAMPLES / "checkpoints" / f"{name}.safetensors")
+    assert trainer.steps == 5
+    on_engine = options != {"device": "cpu"} or name == "loss-scaled"
+    found = observations.more_steps(trainer)
+    assert_same(found, SAMPLES / "checkpoints" / f"{name}.npz", on_engine)
+
+
+def test_the_examples_of_its_manual_run(tmp_path, monkeypatch):
+    """`test_manual_commands.py` runs its commands, and `scripts/test-install` its C++."""
+    monkeypatch.delenv("ANEEXT_DOUBLE", raising=False)
+    pages = sorted((SAMPLES / "manual").iterdir())
+    command = [sys.executable, "-c", RUN_PAGES, *pages]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "classifier").is_dir()
+
+
+def takes_every_call(new, old):
+    """Positional parameters keep their places, and all keep their defaults."""
+    positional = old[: old.index("*")] if "*" in old else old
+    by_name = set(old[len(positional) + 1 :])
+    return new[: len(positional)] == positional and by_name <= set(new)
+
+
+def test_its_names_parameters_and_flags_are_all_there():
+    recorded = json.loads((SAMPLES / "interface.json").read_text())
+    present = observations.interface()
+    assert recorded.keys() - present.keys() == set()
+    assert {
+        name: (old, present[name])
+        for name, old in recorded.items()
+        if not takes_every_call(present[name], old)
+    } == {}
