@@ -1,7 +1,8 @@
 """Compares `check`'s estimate with published timings that it was not fitted to.
 
 Each model is rebuilt from its architecture alone, and is not the program that was timed. The tags
-of the sources are those of docs/checker.md.
+of the sources are those of docs/rules.md. The M4 convolutions give the fit its bound on the rate of
+multiply-adds, so they alone are no independent test.
 """
 
 from __future__ import annotations

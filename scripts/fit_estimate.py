@@ -123,7 +123,7 @@ def by_program(timings: Sequence[Timing]) -> list[int]:
 
 
 def by_series(timings: Sequence[Timing]) -> list[str]:
-    """A series is one program at all its sizes."""
+    """A series is one program at all its sizes. `by_program` mostly leaves a sibling in the fit."""
     return [re.sub(r"_[a-z]?\d.*", "", timing.program) for timing in timings]
 
 

@@ -21,7 +21,7 @@ def test_a_hundred_real_inputs_stay_on_the_engine(name):
 
 @pytest.mark.parametrize("name", zoo.MODELS)
 def test_the_estimated_cost_of_the_guard(name):
-    """docs/precision.md has what `-s` prints here."""
+    """docs/precision.md gives the range of what `-s` prints here."""
     reports = [aneext.check(zoo.onnx(name), samples=s) for s in (None, [zoo.inputs(name)])]
     plain, sampled = (report.guard_seconds / report.estimated_seconds for report in reports)
     print(f"{name}: {plain:.1%} without samples, {sampled:.1%} with")

@@ -268,6 +268,7 @@ class Verifier {
 void verify(Executable& loaded, const mil::Function& function,
             const std::optional<mil::Function>& feeder) {
   try {
+    // Sums in fp32 are several times quicker to emulate, and nearly always close enough.
     Verifier(loaded, function, feeder, emulator::Products::Quick).verify();
   } catch (const Mismatch&) {
     // The probes may only have made products too small for the engine (R64).

@@ -74,7 +74,7 @@ void plan_effect(OpContext& context) {
       return emit_zero_above(context, kUnbounded);
     case Effect::DotProductRange:
       return emit_infinite_above(context, 32767);
-    case Effect::FiniteLog:
+    case Effect::FiniteLog:  // What M1 is reported to give for log(0).
       return emit_map(context, [](float x) { return std::max(nan_to_zero(x), -45440.0F); });
     case Effect::LogSumExpRange:
       return emit_zero_above(context, std::log(kHalfMax));

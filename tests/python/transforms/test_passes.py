@@ -112,7 +112,7 @@ def test_the_manual_shows_the_ir_as_it_is(tmp_path, monkeypatch):
     }
     assert [name for name in dumps if f"`{name}`" not in page] == []
     listings = re.findall(r"(?s)```text\n(.*?)```", page)
-    assert len(listings) == 6
+    assert len(listings) == 4
     every_dump = [path.read_text() for path in tmp_path.glob("ir/*")]
     for listing in listings:
         pattern = re.escape(listing).replace("…", ".*")

@@ -50,6 +50,7 @@ std::optional<VerdictRecord> read_record(const CacheEntry& entry) {
 }  // namespace
 
 void write_verdict(const CacheEntry& entry, const Verdict& verdict) {
+  // A failure that blames no op is kept to spare Apple's compiler, which a pause of 0 waives.
   if (verdict.findings.empty() && (verdict.fault == Fault::Failed || compile_pause() == 0)) return;
   const std::optional<VerdictRecord> earlier = read_record(entry);
   const bool is_confirmed = earlier && !verdict.findings.empty() &&
