@@ -1,4 +1,4 @@
-"""Writes the table that ends docs/ops.md from the op table. With --check, only compares them."""
+"""Writes the MIL ops in docs/ops.md from the op table. With --check, only compares them."""
 
 import sys
 
@@ -6,7 +6,7 @@ from generated_docs import rewrite
 
 from aneext import _core
 
-MARKER = "<!-- scripts/op_docs.py writes everything below. -->\n"
+MARKER = "<!-- scripts/op_docs.py writes this table. -->\n"
 
 
 def table() -> str:
@@ -22,4 +22,4 @@ def table() -> str:
 
 
 if __name__ == "__main__":
-    sys.exit(rewrite("ops.md", table(), after=MARKER))
+    sys.exit(rewrite("ops.md", table(), after=MARKER, before="\n## "))

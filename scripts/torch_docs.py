@@ -1,4 +1,4 @@
-"""Writes the list of ATen ops that ends docs/pytorch.md. With --check, only compares them."""
+"""Writes the list of ATen ops that ends docs/ops.md. With --check, only compares them."""
 
 import sys
 import textwrap
@@ -11,4 +11,4 @@ MARKER = "<!-- scripts/torch_docs.py writes everything below. -->\n"
 
 if __name__ == "__main__":
     names = textwrap.fill(", ".join(f"`{name}`" for name in supported()), 100)
-    sys.exit(rewrite("pytorch.md", f"\n{names}\n", after=MARKER))
+    sys.exit(rewrite("ops.md", f"\n{names}\n", after=MARKER))

@@ -24,8 +24,22 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     assert done.returncode == 0, done.stderr
 
 
+def outside_fences(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them of the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", outside_fences(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("name", PAGES)
-def test_links_lead_to_files(name):
-    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", PAGES[name].read_text("utf-8"))
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(name):
+    page, broken = PAGES[name], []
+    prose = re.sub(r"`[^`\n]*`", "", outside_fences(page))
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{path}#{anchor}")
+    assert broken == []

@@ -228,6 +228,6 @@ def test_a_damaged_file_raises_our_error_or_imports(tmp_path_factory, changes):
 
 
 def test_the_manual_lists_the_ops_of_the_code():
-    page = (Path(__file__).parents[3] / "docs" / "models.md").read_text("utf-8")
-    listed = re.search(r"(?s)<!-- onnx ops -->(.*)<!-- end -->", page)[1]
+    page = (Path(__file__).parents[3] / "docs" / "ops.md").read_text("utf-8")
+    listed = re.search(r"(?s)list_onnx_ops.py .*?-->(.*?)\n## ", page)[1]
     assert re.findall(r"[\w.]*\w", listed) == ops.supported(), "run scripts/list_onnx_ops.py"

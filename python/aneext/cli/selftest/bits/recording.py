@@ -1,4 +1,9 @@
-"""Runs a probe on the engine, packs its output for the report, and compares the emulation's."""
+"""Runs a probe on the engine, packs its output for the report, and compares the emulation's.
+
+A recording's `output` is the fp16 bits in C order, each less the one before it modulo 2^16: all low
+bytes, then all high ones, compressed with zlib, in URL-safe base64. `operands` is a hash of the
+inputs and weights, and `repeats` says whether a second run gave the same bits.
+"""
 
 from __future__ import annotations
 
