@@ -5,7 +5,7 @@
 #include <string_view>
 
 // What public projects report of Apple's compiler and the engine. aneext has checked none of it on
-// hardware. docs/checker.md is generated from this data.
+// hardware. docs/rules.md is generated from this data.
 namespace aneext::compiler {
 
 enum class Grade : std::uint8_t { Measured, Conflicting, Unconfirmed };
