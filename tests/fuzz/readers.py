@@ -1,13 +1,14 @@
 """Usage: readers.py MODULE TARGET [libFuzzer's options]
 
-Fuzzes one of the readers that are written in Python. Only `aneext.Error` may come out. MODULE is a
+Fuzzes one of the functions of `targets.py`. Only `aneext.Error` may come out of aneext. MODULE is a
 sanitized build of `aneext._core`, which takes the place of the installed one.
 """
 
-import contextlib
 import importlib.util
+import os
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import atheris
@@ -18,27 +19,29 @@ sys.modules[core.name] = importlib.util.module_from_spec(core)
 core.loader.exec_module(sys.modules[core.name])
 
 with atheris.instrument_imports(include=["aneext"]):
-    import aneext
-    from aneext.cli import inspect
-    from aneext.importers import import_model, mlpackage, onnx  # noqa: F401
+    import targets
+    import value_mutations
 
-# A file of each suffix is made from every input.
-TARGETS = {
-    "containers": (inspect.describe, [".hwx", ".bin", ".e5"], None),
-    "models": (import_model, [".onnx", ".mlmodel"], protobuf_mutations.mutate),
+    # aneext imports these on first use, which would be too late for their coverage.
+    from aneext.importers import mlpackage, onnx  # noqa: F401
+    from aneext.llm import _convert  # noqa: F401
+    from aneext.llm._gguf import model, tokenizer  # noqa: F401
+
+MUTATORS = {
+    "checkpoints": value_mutations.mutate_json,
+    "gguf": value_mutations.mutate_gguf,
+    "manifests": value_mutations.mutate_manifest,
+    "models": protobuf_mutations.mutate,
 }
 
 if __name__ == "__main__":
-    read, suffixes, mutate = TARGETS[sys.argv.pop(1)]
-    folder = tempfile.TemporaryDirectory()
-
-    def read_each_way(data):
-        for suffix in suffixes:
-            path = Path(folder.name, f"input{suffix}")
-            path.write_bytes(data)
-            with contextlib.suppress(aneext.Error):
-                read(path)
-            path.unlink()
-
-    atheris.Setup(sys.argv, read_each_way, **({"custom_mutator": mutate} if mutate else {}))
+    name = sys.argv.pop(1)
+    target = getattr(targets, name)
+    scratch = tempfile.TemporaryDirectory()
+    folder = Path(scratch.name, "input")
+    folder.mkdir()
+    os.environ.update(ANEEXT_CACHE_DIR=str(folder.with_name("cache")), HF_HUB_OFFLINE="1")
+    warnings.simplefilter("ignore")
+    options = {"custom_mutator": MUTATORS[name]} if name in MUTATORS else {}
+    atheris.Setup(sys.argv, lambda data: target(data, folder), **options)
     atheris.Fuzz()
