@@ -11,17 +11,23 @@ from jinja2 import nodes
 from jinja2.exceptions import SecurityError, TemplateSyntaxError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from .._errors import CompileError, InputError
+from ._sandbox import Sandbox
+
+MAX_SOURCE = 1 << 17  # Characters. Jinja compiles this many in a few seconds.
 
 
 class ChatTemplate:
     """A template comes with a model, so it runs in a sandbox. Messages are only ever its data."""
 
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        sandbox = _Sandbox(
+        if len(source) > MAX_SOURCE:
+            raise CompileError(
+                f"the model's chat template is past the limit of {MAX_SOURCE:,} characters"
+            )
+        sandbox = Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
         )
         sandbox.filters["tojson"] = _tojson
@@ -34,14 +40,14 @@ class ChatTemplate:
         )
         self._special_tokens = special_tokens
         try:
-            self._template = sandbox.from_string(source)
+            self._render = sandbox.load(source)
         except Exception as error:
             raise _failure(error) from None
 
     def render(self, messages: Sequence[Mapping[str, str]]) -> str:
         """The conversation, up to where the model's answer starts."""
         try:
-            return self._template.render(
+            return self._render(
                 self._special_tokens,
                 messages=messages,
                 add_generation_prompt=True,
@@ -52,12 +58,6 @@ class ChatTemplate:
             raise
         except Exception as error:  # A template is a program, and can fail in any way.
             raise _failure(error) from None
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
-        # Jinja's own gives a value that prints as nothing, so the prompt would be wrong silently.
-        raise SecurityError(f"it uses {attribute!r} of a {type(obj).__name__}")
 
 
 class _Namespace(Namespace):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import reprlib
+import stat
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,6 +22,8 @@ FILES = (
     "generation_config.json",
     "config.json",
 )
+
+MAX_BYTES = 1 << 27  # Several times the largest tokenizer.
 
 _ADDED_TOKENS = re.compile(r'"added_tokens"\s*:\s*(?=\[)')
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -139,6 +142,11 @@ def _optional(path: Path) -> dict[str, Any]:
 
 def _read(path: Path) -> str:
     try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait.
+            _refuse(path, "it is not a regular file")
+        if status.st_size > MAX_BYTES:
+            _refuse(path, f"it is past the limit of {MAX_BYTES:,} bytes")
         text = path.read_bytes().decode("utf-8-sig")
     except OSError as error:
         _refuse(path, error.strerror or str(error))

@@ -12,6 +12,8 @@ import re
 from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING
 
+from ._tokenizer_errors import tokenizer_errors
+
 if TYPE_CHECKING:
     import tokenizers
 
@@ -43,10 +45,14 @@ class TokenBytes(dict[int, bytes]):
     def _spell(self, token: int, before: list[str]) -> bytes:
         if (name := self._tokenizer.id_to_token(token)) is None:
             return b""
-        text: str = self._decode([*before, name])[len(before) :]
+        with tokenizer_errors():
+            text: str = self._decode([*before, name])[len(before) :]
         if "\ufffd" in text and "\ufffd" not in name:  # It holds a part of a character.
-            if self._byte_level:
-                return name.translate(_TO_LATIN_1).encode("latin-1")
+            if (
+                self._byte_level
+                and max(spelled := name.translate(_TO_LATIN_1), default="") <= "\xff"
+            ):
+                return spelled.encode("latin-1")
             if match := _BYTE_TOKEN.fullmatch(name):
                 return bytes.fromhex(match[1])
         return text.encode()

@@ -12,6 +12,7 @@ from .._errors import CompileError, InputError
 from ._checkpoint import TextFormat
 from ._markers import is_marker
 from ._text_stream import TextStream, TokenBytes
+from ._tokenizer_errors import check_tokenizers_version, tokenizer_errors
 
 if TYPE_CHECKING:
     import tokenizers
@@ -72,10 +73,8 @@ class Tokenizer:
 
     def _ids(self, text: str, add_special_tokens: bool) -> list[int]:
         tokenizer = self._loaded.tokenizer
-        try:
+        with tokenizer_errors():
             return list(tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
-        except Exception as error:  # The library has no class of its own.
-            raise CompileError(f"the model's tokenizer failed: {error}") from None
 
     @cached_property
     def _template(self) -> ChatTemplate:
@@ -86,21 +85,20 @@ class Tokenizer:
     @cached_property
     def _loaded(self) -> _Loaded:
         self.require()
+        check_tokenizers_version()
         import tokenizers
         from tokenizers import normalizers
 
-        try:
+        with tokenizer_errors("cannot read the model's tokenizer"):
             tokenizer = tokenizers.Tokenizer.from_str(self._format.tokenizer)
-        except Exception as error:
-            raise CompileError(f"cannot read the model's tokenizer: {error}") from None
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        controls = _mark_controls(tokenizer, self._format)
-        steps: list[normalizers.Normalizer] = [normalizers.Replace(_MARK, "")]
-        if tokenizer.normalizer is not None:
-            steps.append(tokenizer.normalizer)
-        tokenizer.normalizer = normalizers.Sequence(steps)
-        return _Loaded(tokenizer, controls, TokenBytes(tokenizer, controls.keys()))
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+            controls = _mark_controls(tokenizer, self._format)
+            steps: list[normalizers.Normalizer] = [normalizers.Replace(_MARK, "")]
+            if tokenizer.normalizer is not None:
+                steps.append(tokenizer.normalizer)
+            tokenizer.normalizer = normalizers.Sequence(steps)
+            return _Loaded(tokenizer, controls, TokenBytes(tokenizer, controls.keys()))
 
 
 def _mark_controls(tokenizer: tokenizers.Tokenizer, format: TextFormat) -> dict[int, str]:

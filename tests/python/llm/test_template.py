@@ -25,6 +25,11 @@ def render(source, messages=MESSAGES):
         "{% set x = 1 %}{% generation %}{% set x = 2 %}{{ x }}{% endgeneration %}{{ x }}",
         "{% set n = namespace(a=1) %}{% for m in messages %}{% set n.a = n.a + 1 %}{% endfor %}"
         "{{ n.a }}{{ dict(b=2) }}",
+        "{% macro f(a) %}{{ caller(a) }}{% endmacro %}{% call(b) f(2) %}{{ b ** 3 }}{% endcall %}",
+        "{% filter upper | replace('A', 'bb') %}a{{ '%s%d' % ('a', 7 % 4) }}{% endfilter %}",
+        "{% set s | trim %} {{ '{}-{}'.format(1, [2] * 2) }} {% endset %}{{ s }}{{ 1.5 * 2 }}",
+        "{% for k, v in {'a': (1, 2)}.items() if v %}{{ k }}{{ loop.length }}{% endfor %}",
+        "{{ messages | map(attribute='role') | join(', ') }}{{ '-'.join(['a']) or 1 / 0 }}",
         "{{ strftime_now('%Y') | length }}{{ messages[0].tool_calls is defined }}",
     ],
 )

@@ -92,3 +92,10 @@ def test_a_bad_file_is_named(tmp_path, name, data, cause):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(CompileError, match=r"config\.json': No such file"):
         read_json(tmp_path / "config.json")
+
+
+def test_a_version_of_tokenizers_with_another_api_is_named(tmp_path, monkeypatch):
+    tokenizer = Tokenizer(read_text_format(write_tokenizer(tmp_path)))
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(CompileError, match=r"tokenizers 1\.0\.1: pip install 'tokenizers<1'"):
+        tokenizer.encode("a")

@@ -12,8 +12,11 @@ from gguf import TokenType
 
 from .._checkpoint import TextFormat
 from .._markers import END_NAMES, is_marker
+from .._tokenizer_errors import check_tokenizers_version, tokenizer_errors
 
 _Json = dict[str, Any]
+
+MAX_TOKEN_LENGTH = 1 << 10  # Finding a token's merges takes the square of its length.
 
 # A GGUF file only names its pre-tokenizer. These are the patterns of the models' tokenizer.json.
 _CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -76,6 +79,7 @@ class _Vocabulary(NamedTuple):
 
 
 def read_text_format(metadata: Mapping[str, Any]) -> TextFormat:
+    check_tokenizers_version()
     stated = (metadata.get(f"tokenizer.ggml.{name}_token_id") for name in ("eos", "eot", "eom"))
     ends = {index for index in stated if type(index) is int and index >= 0}
     try:
@@ -97,6 +101,8 @@ def read_text_format(metadata: Mapping[str, Any]) -> TextFormat:
 
 def _vocabulary(metadata: Mapping[str, Any]) -> _Vocabulary:
     tokens = _list(metadata, "tokenizer.ggml.tokens", {str})
+    if max(map(len, tokens), default=0) > MAX_TOKEN_LENGTH:
+        raise _Unusable(f"a token is past the limit of {MAX_TOKEN_LENGTH:,} characters")
     types = _list(metadata, "tokenizer.ggml.token_type", {int}, len(tokens))
     return _Vocabulary(tokens, list(map(_type, tokens, types)))
 
@@ -142,12 +148,8 @@ def _tokenizer(metadata: Mapping[str, Any], vocabulary: _Vocabulary, template: s
     ]
     parts["post_processor"] = _post_processor(metadata, vocabulary, add_bos)
     text = json.dumps(parts, ensure_ascii=False, separators=(",", ":"))
-    try:
+    with tokenizer_errors("it is damaged", _Unusable):
         tokenizers.Tokenizer.from_str(text)
-    except UnicodeError:
-        raise _Unusable("its tokens are not all UTF-8") from None
-    except Exception as error:  # The library has no class of its own.
-        raise _Unusable(f"it is damaged: {error}") from None
     return text
 
 
