@@ -11,3 +11,7 @@ endif()
 
 add_executable(embed embed.cpp)
 target_link_libraries(embed PRIVATE aneext::aneext)
+
+# The example of an earlier commit's manual.
+add_executable(released ${RELEASED_EXAMPLE})
+target_link_libraries(released PRIVATE aneext::aneext)
