@@ -49,7 +49,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         # Jinja's own gives a value that prints as nothing, so the prompt would be wrong silently.
         raise SecurityError(f"it uses {attribute!r} of a {type(obj).__name__}")
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # Jinja wraps `str.format`.
         if hasattr(method, "__self__") and method.__name__ in _MULTIPLYING:
             function = _with_checked_product(function, method.__name__, method.__self__)
@@ -68,7 +68,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     @staticmethod
-    def concat(pieces: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(pieces: Iterable[str]) -> str:
         """Jinja joins the output of the template with this, and that of each macro."""
         kept, length = [], 0
         for piece in pieces:
