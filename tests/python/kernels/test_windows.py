@@ -172,6 +172,26 @@ def test_a_large_channel_does_not_vouch_for_the_others(space, kernel, value):
     np.testing.assert_allclose(actual[:, others], expected[:, others], rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("value", [-9999, 1e6])
+@pytest.mark.parametrize("channels", [2, 32])
+@pytest.mark.parametrize(("space", "kernel"), [((22, 21), (3, 3)), ((200,), (3,)), ((200,), (7,))])
+def test_no_data_that_cancels_across_channels_stays_within_its_window(
+    space, kernel, channels, value
+):
+    rng = np.random.default_rng(0)
+    x, weight = floats(rng, (12, 32, *space)), floats(rng, (24, 32, *kernel)) / 17
+    weight[:, 1:channels:2] = -weight[:, 0:channels:2]
+    for image in range(12):
+        x[(image, slice(channels), *(5 + image, 9 + image // 3)[: len(space)])] = value
+    convolve = getattr(F, f"conv{len(space)}d")
+    expected = convolve(torch.tensor(x).double(), torch.tensor(weight).double(), padding="same")
+    touched = convolve(
+        torch.tensor(x == value).float(), torch.ones(24, 32, *kernel), padding="same"
+    )
+    actual = run_op("conv", {"x": x}, weight=weight, pad_type="same")
+    np.testing.assert_allclose(actual[touched == 0], expected[touched == 0], rtol=0, atol=1e-4)
+
+
 @examples(30)
 def test_conv_of_joined_scales(data):
     case = Case(data)

@@ -14,7 +14,8 @@ constexpr std::int64_t kGroupTiles = 54;
 constexpr std::int64_t kWeightStride = (kChunkChannels + 1) * kPanelWidth;
 constexpr std::int64_t kSumStride = (kGroupTiles + 1) * kPanelWidth;
 
-/// A group's transformed input lies by chunk of channels, point, tile and channel.
+/// A group's transformed input lies by chunk of channels, point, tile and channel. After it, each
+/// tile has a float that is 1 if an output of it `is_dwarfed`.
 std::int64_t point_stride(const WinogradSplit& split) {
   return split.group_tiles * kChunkChannels + kPanelWidth;
 }
@@ -83,7 +84,9 @@ WinogradSplit split_winograd(const Winograd& op) {
   split.group_tiles = pieces_of(split.tiles, pieces_of(split.tiles, kGroupTiles));
   split.groups = pieces_of(split.tiles, split.group_tiles);
   split.group_bytes =
-      pieces_of(op.window.channels, kChunkChannels) * kPoints * point_stride(split) * sizeof(float);
+      (pieces_of(op.window.channels, kChunkChannels) * kPoints * point_stride(split) +
+       pieces_of(kGroupTiles, kPanelWidth) * kPanelWidth) *
+      sizeof(float);
   split.scratch_bytes = kPoints * (kWeightStride + kSumStride) * sizeof(float);
   return split;
 }
@@ -93,8 +96,10 @@ void transform_tile(const Winograd& op, const WinogradSplit& split, std::int64_t
   const Window& window = op.window;
   const TilePlace place = place_of(window, tile);
   const std::int64_t stride = point_stride(split);
-  float* to = transformed + tile % split.group_tiles * kChunkChannels;
+  const std::int64_t place_in_group = tile % split.group_tiles;
+  Vec peaks = {};
   for (std::int64_t first = 0; first < window.channels; first += kChunkChannels) {
+    float* const to = transformed + place_in_group * kChunkChannels;
     const float* pixels[6][6];
     for (int i = 0; i < 6; ++i) {
       for (int j = 0; j < 6; ++j) {
@@ -108,16 +113,24 @@ void transform_tile(const Winograd& op, const WinogradSplit& split, std::int64_t
     for (std::int64_t c = 0; c < lesser(kChunkChannels, window.channels - first); c += kLanes) {
       Vec rows[6][6];
       for (int i = 0; i < 6; ++i) {
-        transform_inputs([&](int j) { return load(pixels[i][j] + c); },
-                         [&](int j, Vec v) { rows[i][j] = v; });
+        Vec row[6];
+        ANEEXT_UNROLL for (int j = 0; j < 6; ++j) row[j] = load(pixels[i][j] + c);
+        peaks = max(peaks, peak_of(row));
+        transform_inputs([&](int j) { return row[j]; }, [&](int j, Vec v) { rows[i][j] = v; });
       }
       for (int j = 0; j < 6; ++j) {
         transform_inputs([&](int i) { return rows[i][j]; },
                          [&](int i, Vec v) { store(to + (i * 6 + j) * stride + c, v); });
       }
     }
-    to += kPoints * stride;
+    transformed += kPoints * stride;
   }
+  const float peak = max_lanes(peaks);
+  const std::int64_t width = lesser<std::int64_t>(4, window.width.output - place.left);
+  bool is_spoilt = false;
+  for (std::int64_t y = place.top; y < lesser(place.top + 4, window.height.output); ++y)
+    is_spoilt |= is_dwarfed(op, {place.image, y, place.left, 1, width}, peak);
+  transformed[place_in_group] = is_spoilt ? 1 : 0;
 }
 
 template <class Element>
@@ -138,7 +151,8 @@ void transform_chunk(const std::byte* panel, std::int64_t channels, Range chunk,
 }
 
 /// Writes a panel of one tile's outputs, from its sums at the 36 points.
-void finish_outputs(const Winograd& op, std::int64_t tile, std::int64_t panel, const float* sums) {
+void finish_outputs(const Winograd& op, std::int64_t tile, std::int64_t panel, const float* sums,
+                    bool is_spoilt) {
   const Window& window = op.window;
   const TilePlace place = place_of(window, tile);
   const std::int64_t height = lesser<std::int64_t>(4, window.height.output - place.top);
@@ -168,13 +182,13 @@ void finish_outputs(const Winograd& op, std::int64_t tile, std::int64_t panel, c
       transform_sums([&](int j) { return columns[i][j]; },
                      [&](int j, Vec v) {
                        if (j >= width) return;
-                       sizes[i * width + j] =
-                           writer.write(start + i * row_stride + j * pixel_stride, v);
+                       writer.write(start + i * row_stride + j * pixel_stride, v);
+                       sizes[i * width + j] = writer.size_of(v);
                      });
     }
     check.add(sizes, height * width, size * 5.0F);
   }
-  const bool is_accurate = check.passes(channels);
+  const bool is_accurate = !is_spoilt && check.passes(channels);
   for (std::int64_t i = 0; i < height; ++i) {
     if (!is_accurate)
       convolve_directly(op, {place.image, place.top + i, place.left, 1, width}, panel);
@@ -225,7 +239,8 @@ void convolve_group(const Winograd& op, const WinogradSplit& split, std::int64_t
     }
   }
   for (std::int64_t tile = 0; tile < tiles; ++tile) {
-    finish_outputs(op, group * split.group_tiles + tile, panel, sums + tile * kPanelWidth);
+    finish_outputs(op, group * split.group_tiles + tile, panel, sums + tile * kPanelWidth,
+                   transformed[tile] != 0);
   }
 }
 

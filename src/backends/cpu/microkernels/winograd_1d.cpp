@@ -69,9 +69,8 @@ struct SignalSizes {
         tiles(op.images * op.window.width.dilation * phase_tiles),
         groups(pieces_of(tiles, op.window.channels > 128 ? kMaxSignalTiles / 2 : kMaxSignalTiles)),
         group_tiles(pieces_of(tiles, groups)),
-        point_stride((group_tiles + (pieces_of(group_tiles, phase_tiles) + 1) * (pieces - 1)) *
-                         op.window.channels +
-                     kPanelWidth) {}
+        group_slots(group_tiles + (pieces_of(group_tiles, phase_tiles) + 1) * (pieces - 1)),
+        point_stride(group_slots * op.window.channels + kPanelWidth) {}
 
   std::int64_t slot_of(std::int64_t tile) const { return tile + tile / phase_tiles * (pieces - 1); }
 
@@ -80,13 +79,16 @@ struct SignalSizes {
   std::int64_t tiles;
   std::int64_t groups;
   std::int64_t group_tiles;
+  std::int64_t group_slots;
   std::int64_t point_stride;
 };
 
 constexpr std::int64_t kSignalWeightStride = (kMaxSignalDepth + 1) * kPanelWidth;
 constexpr std::int64_t kSignalSumStride = (kMaxSignalTiles + 1) * kPanelWidth;
 
-void transform_signal(const Winograd& op, const SignalSizes& sizes, Range slots, float* to) {
+/// Also writes each slot's largest input to `peaks`.
+void transform_signal(const Winograd& op, const SignalSizes& sizes, Range slots, float* to,
+                      float* peaks) {
   const WindowAxis& axis = op.window.width;
   const std::int64_t channels = op.window.channels;
   const std::int64_t phase_slots = sizes.phase_tiles + sizes.pieces - 1;
@@ -95,6 +97,7 @@ void transform_signal(const Winograd& op, const SignalSizes& sizes, Range slots,
     const float* const image = op.x + phase / axis.dilation * axis.input * input_stride(op);
     const std::int64_t start =
         phase % axis.dilation + slot % phase_slots * 4 * axis.dilation - axis.before;
+    Vec peak = {};
     for (std::int64_t first = 0; first < channels; first += kChunkChannels) {
       const float* pixels[kSignalPoints];
       ANEEXT_UNROLL for (int i = 0; i < kSignalPoints; ++i) {
@@ -104,12 +107,14 @@ void transform_signal(const Winograd& op, const SignalSizes& sizes, Range slots,
       for (std::int64_t c = 0; c < lesser(kChunkChannels, channels - first); c += kLanes) {
         Vec inputs[kSignalPoints];
         ANEEXT_UNROLL for (int i = 0; i < kSignalPoints; ++i) inputs[i] = load(pixels[i] + c);
+        peak = max(peak, peak_of(inputs));
         ANEEXT_UNROLL for (int point = 0; point < kSignalPoints; ++point) {
           store(to + point * sizes.point_stride + first + c,
                 combine(kSignal.inputs[point], inputs));
         }
       }
     }
+    peaks[slot - slots.begin] = max_lanes(peak);
   }
 }
 
@@ -146,7 +151,7 @@ ANEEXT_INLINE void prefetch_outputs(const Winograd& op, const OutputRun& run, st
 }
 
 ANEEXT_INLINE void finish_run(const Winograd& op, const OutputRun& run, std::int64_t panel,
-                              const float* sums) {
+                              const float* sums, bool is_spoilt) {
   const std::int64_t first = panel * kPanelWidth;
   const std::int64_t channels = lesser(kPanelWidth, op.outputs - first);
   const std::int64_t start = offset_of(op, run);
@@ -159,15 +164,16 @@ ANEEXT_INLINE void finish_run(const Winograd& op, const OutputRun& run, std::int
     TileWriter writer(op, first + c);
     Vec sizes[4] = {};
     ANEEXT_UNROLL for (int i = 0; i < 4; ++i) {
-      if (i < run.count)
-        sizes[i] =
-            writer.write(start + i * run.step * output_stride(op), combine(kSignal.sums[i], terms));
+      if (i >= run.count) continue;
+      const Vec sum = combine(kSignal.sums[i], terms);
+      writer.write(start + i * run.step * output_stride(op), sum);
+      sizes[i] = writer.size_of(sum);
     }
     // Each input but the first and the last is in the points 1 and 2.
     const Vec size = abs(terms[0]) + abs(terms[1]) + abs(terms[3]) + abs(terms[kRoots]);
     check.add(sizes, run.count, size);
   }
-  if (!check.passes(channels)) convolve_directly(op, run, panel);
+  if (is_spoilt || !check.passes(channels)) convolve_directly(op, run, panel);
   if (is_clamp(op.activation)) return;
   activate(op.activation, op.result + start + first, channels, run.count,
            run.step * output_stride(op));
@@ -179,8 +185,10 @@ GemmSplit split_signal(const Winograd& op, int threads) {
   const bool is_even = tasks % threads == 0 || tasks >= std::int64_t{4} * threads;
   const std::int64_t parts =
       is_even ? 1 : lesser<std::int64_t>(threads, pieces_of(op.outputs, kPanelWidth));
-  const std::int64_t floats = sizes.point_stride + kSignalWeightStride + kSignalSumStride;
-  return {sizes.groups, parts, sizes.groups * parts, kSignalPoints * floats * sizeof(float)};
+  const std::int64_t floats =
+      kSignalPoints * (sizes.point_stride + kSignalWeightStride + kSignalSumStride) +
+      sizes.group_slots;
+  return {sizes.groups, parts, sizes.groups * parts, floats * sizeof(float)};
 }
 
 void convolve_signal(const Winograd& op, const GemmSplit& split, std::int64_t task,
@@ -196,16 +204,23 @@ void convolve_signal(const Winograd& op, const GemmSplit& split, std::int64_t ta
   float* const sums = weights + kSignalPoints * kSignalWeightStride;
   float* const inputs = sums + kSignalPoints * kSignalSumStride;
   const Range slots = {sizes.slot_of(tiles.begin), sizes.slot_of(tiles.end - 1) + sizes.pieces};
-  transform_signal(op, sizes, slots, inputs);
+  float* const peaks = inputs + kSignalPoints * sizes.point_stride;
+  transform_signal(op, sizes, slots, inputs, peaks);
 
   std::int64_t rows[kMaxSignalTiles];
   OutputRun runs[kMaxSignalTiles];
+  bool is_spoilt[kMaxSignalTiles];
   for (std::int64_t tile = tiles.begin, i = 0; tile < tiles.end; ++tile, ++i) {
     const std::int64_t phase = tile / sizes.phase_tiles;
     const std::int64_t x = phase % axis.dilation + tile % sizes.phase_tiles * 4 * axis.dilation;
-    rows[i] = (sizes.slot_of(tile) - slots.begin) * op.window.channels;
+    const std::int64_t slot = sizes.slot_of(tile) - slots.begin;
+    rows[i] = slot * op.window.channels;
     runs[i] = {phase / axis.dilation, 0, x, axis.dilation,
                lesser<std::int64_t>(4, pieces_of(axis.output - x, axis.dilation))};
+    float peak = 0;
+    for (std::int64_t piece = 0; piece < sizes.pieces; ++piece)
+      peak = greater(peak, peaks[slot + piece]);
+    is_spoilt[i] = is_dwarfed(op, runs[i], peak);
   }
 
   const std::int64_t depth = sizes.pieces * op.window.channels;
@@ -241,7 +256,7 @@ void convolve_signal(const Winograd& op, const GemmSplit& split, std::int64_t ta
     }
     for (std::int64_t i = 0; i < tiles.size(); ++i) {
       if (i + 2 < tiles.size()) prefetch_outputs(op, runs[i + 2], panel);
-      if (runs[i].count > 0) finish_run(op, runs[i], panel, sums + i * kPanelWidth);
+      if (runs[i].count > 0) finish_run(op, runs[i], panel, sums + i * kPanelWidth, is_spoilt[i]);
     }
   }
 }

@@ -36,6 +36,43 @@ ANEEXT_INLINE std::int64_t offset_of(const Winograd& op, const OutputRun& run) {
          output_stride(op);
 }
 
+template <int kCount>
+ANEEXT_INLINE Vec peak_of(const Vec (&inputs)[kCount]) {
+  Vec peak = abs(inputs[0]);
+  ANEEXT_UNROLL for (int i = 1; i < kCount; ++i) peak = max(peak, abs(inputs[i]));
+  return peak;
+}
+
+/// The last tap along the width at which an output reads something as large as `floor`, or -1.
+ANEEXT_INLINE std::int64_t last_tap_reaching(const Winograd& op, const OutputRun& run,
+                                             std::int64_t output, float floor) {
+  const Window& window = op.window;
+  for (std::int64_t tap = window.width.taps - 1; tap >= 0; --tap) {
+    const std::int64_t x = run.x + (output + tap) * run.step - window.width.before;
+    if (x < 0 || x >= window.width.input) continue;
+    const std::int64_t top = run.y - window.height.before;
+    const std::int64_t bottom = lesser(top + window.height.taps, window.height.input);
+    for (std::int64_t y = greater<std::int64_t>(top, 0); y < bottom; ++y) {
+      const std::int64_t pixel = (run.image * window.height.input + y) * window.width.input + x;
+      for (std::int64_t c = 0; c < window.channels; c += kLanes) {
+        if (any(abs(load(op.x + pixel * input_stride(op) + c)) >= splat(floor))) return tap;
+      }
+    }
+  }
+  return -1;
+}
+
+/// Whether `peak`, the largest input of a tile, dwarfs all that one of these outputs reads. The
+/// sums cannot show that where large inputs cancel across channels.
+ANEEXT_INLINE bool is_dwarfed(const Winograd& op, const OutputRun& run, float peak) {
+  for (std::int64_t output = 0; output < run.count;) {
+    const std::int64_t tap = last_tap_reaching(op, run, output, peak * 0x1p-8F);
+    if (tap < 0) return peak > 0;
+    output += tap + 1;  // Those between read the same input.
+  }
+  return false;
+}
+
 /// Stores a vector of channels of a tile's outputs.
 class TileWriter {
  public:
@@ -46,14 +83,15 @@ class TileWriter {
         result_(op.result + channel),
         activation_(op.activation) {}
 
-  /// Returns the size against which the output's rounding error counts: its own and its bias's.
-  ANEEXT_INLINE Vec write(std::int64_t at, Vec sum) {
+  ANEEXT_INLINE void write(std::int64_t at, Vec sum) {
     Vec value[1] = {sum + bias_};
     if (residual_ != nullptr) value[0] += load_up_to(residual_ + at, count_);
     clamp_all(activation_, value);
     store(result_ + at, value[0], count_);
-    return abs(sum) + abs(bias_);
   }
+
+  /// What an output's rounding error counts against: its own size and its bias's.
+  ANEEXT_INLINE Vec size_of(Vec sum) const { return abs(sum) + abs(bias_); }
 
  private:
   std::int64_t count_;
@@ -69,7 +107,7 @@ class TileWriter {
 template <int kPixels>
 class TileCheck {
  public:
-  /// `sizes` is from `TileWriter::write`, for a vector of channels at each of `count` pixels.
+  /// `sizes` is from `TileWriter::size_of`, for a vector of channels at each of `count` pixels.
   ANEEXT_INLINE void add(const Vec (&sizes)[kPixels], std::int64_t count, Vec terms) {
     Vec least = splat(kInfinity);
     Vec total = {};
