@@ -73,10 +73,8 @@ bool narrow_element(Wide value, T& result, Overflow overflow) {
            (overflow == Overflow::RaiseAbove && number < 0);
   };
   if constexpr (std::is_same_v<T, HalfBits>) {
-    auto number = static_cast<double>(value);
-    if (overflow == Overflow::RaiseAbove && number < limits::kLowestHalfMask && !std::isinf(number))
-      number = number < limits::kAbsorbingMask ? limits::kAbsorbingHalf : limits::kLowestHalfMask;
-    result.bits = double_to_half(number);
+    const auto number = static_cast<double>(value);
+    result.bits = double_to_half(overflow == Overflow::RaiseAbove ? saturate_mask(number) : number);
     return (result.bits & 0x7fffU) != 0x7c00U || tolerated();
   } else if constexpr (std::is_same_v<T, BoolByte>) {
     result.byte = value != 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -13,6 +14,11 @@ namespace aneext::backends {
 /// What becomes of a finite value that is too large for a narrower float type. `RaiseAbove` is for
 /// masks: in fp16 a negative one saturates, as `limits::kAbsorbingHalf` says.
 enum class Overflow : std::uint8_t { ToInfinity, Raise, RaiseAbove };
+
+inline double saturate_mask(double x) {
+  if (!(x < limits::kLowestHalfMask) || std::isinf(x)) return x;
+  return x < limits::kAbsorbingMask ? limits::kAbsorbingHalf : limits::kLowestHalfMask;
+}
 
 /// A copy between two layouts of one shape that converts the elements, in one pass. Neither making
 /// nor running it allocates, and it is safe from many threads.

@@ -129,6 +129,7 @@ class PlanBuilder {
     add_state_writes();
     if (plan_.guard) {
       watch_inputs_of_cpu(*plan_.guard);
+      watch_masks(*plan_.guard);
       watch_outputs(*plan_.guard);
     }
     return std::move(plan_);
@@ -150,6 +151,16 @@ class PlanBuilder {
       PlanWatch& watch =
           guard.watches.emplace_back(PlanWatch{.kind = Watch::Kind::Input, .source = input.tensor});
       if (prepared.planned.contains(param)) watch.planned = prepared.planned.at(param).magnitudes;
+    }
+  }
+
+  // The engine raises a row that is low throughout, but only after its port has rounded it.
+  void watch_masks(GuardPlan& guard) const {
+    for (const PlanPort& input : plan_.inputs) {
+      const ValuePtr& param = compilation_.prepared().body.params[input.tensor];
+      if (param->type.dtype == DType::Float32 && masks_.contains(param.get()) &&
+          read_on_engine_.contains(param.get()))
+        guard.watches.push_back({.kind = Watch::Kind::Mask, .source = input.tensor});
     }
   }
 

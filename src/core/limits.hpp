@@ -23,6 +23,9 @@ inline constexpr std::size_t kEnginePorts = 255;
 /// for a `select`. Adding it to an ordinary score would give the same.
 inline constexpr float kAbsorbingScore = -1e30F;
 
+/// A row of a mask whose highest element is above this loses little to fp16.
+inline constexpr float kSmallMask = -64;
+
 /// Below this, fp32 rounds an ordinary score away when a mask is added to it.
 inline constexpr float kAbsorbingMask = -0x1p27F;
 

@@ -19,8 +19,6 @@ namespace {
 
 // Where a product becomes infinite (R29). Adding fp16's lowest value hides any score within it.
 constexpr double kProductLimit = 32768;
-// A row whose offsets are all above this loses too little precision to be worth a shift.
-constexpr double kSmallOffset = -64;
 
 // Hands the scores of an expansion to `mask` before their softmax.
 class ScoreHook final : public mil::Emitter {
@@ -93,7 +91,7 @@ ValuePtr MaskLowering::only_where(const ValuePtr& flags, const ValuePtr& x) {
 ValuePtr MaskLowering::saturate_offsets(Values offsets, const Saturated& mask, std::int64_t axis) {
   MaskSplitter& e = splitter_;
   const auto raised = [&](ValuePtr x) {
-    if (ranges_.of(x).low >= kSmallOffset) return x;
+    if (ranges_.of(x).low >= limits::kSmallMask) return x;
     // What is known is raised in fp32, before it saturates.
     if (!x->constant || (mask.hidden && !mask.hidden->constant)) x = e.saturated(x);
     const ValuePtr lowest = e.scalar(x, std::min<double>(ranges_.of(x).low, -kHalfMax));

@@ -21,6 +21,7 @@ struct Watch {
     Floor,    ///< Of the operand of a logarithm or a divisor: how much of it is subnormal.
     Output,   ///< Only a tiny peak matters.
     Bulk,     ///< Of an input: its mean magnitude, of which only a fall matters.
+    Mask,     ///< Of an fp32 mask that is fed: how much its port's rounding changes a softmax.
   };
 
   ValuePtr value;  ///< Of the prepared body.

@@ -75,7 +75,7 @@ bool Envelope::admits(std::size_t watch, Extremes extremes) const {
   const Kind kind = plan_.watches[watch].kind;
   if (kind == Kind::Step && extremes.is_finite()) return true;
   if (kind == Kind::Output && extremes.peak() >= compiler::kSoundPeak) return true;
-  if (kind == Kind::Floor && extremes.is_zero()) return true;
+  if ((kind == Kind::Floor || kind == Kind::Mask) && extremes.is_zero()) return true;
   const Bands& bands = bands_[watch];
   return !extremes.overflows() && bands.has(band_of(extremes.peak())) &&
          (!extremes.has_minus_infinity() || bands.has(kMinusInfinity));
@@ -94,6 +94,8 @@ void Envelope::widen(std::size_t watch, Extremes extremes, double error, double 
 void Envelope::admit(std::size_t watch, double lowest, double highest, double reach, double room) {
   if (plan_.watches[watch].kind == Kind::Bulk)
     return bands_[watch].add(std::max(band_of(lowest / reach), 1), band_of(HUGE_VAL));
+  if (plan_.watches[watch].kind == Kind::Mask)
+    return bands_[watch].add(kZeroPeak, band_of(highest * reach));
   // An unseen risk may grow with the square of a watched value, and should keep 4 times its size.
   const double headroom = std::sqrt(room / 4);
   const Kind kind = plan_.watches[watch].kind;

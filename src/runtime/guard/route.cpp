@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/half.hpp"
+#include "runtime/guard/mask_rounding.hpp"
 
 namespace aneext::runtime {
 namespace {
@@ -171,6 +172,8 @@ void Route::locate_readings() {
 Extremes Route::read(const Reading& reading) {
   if (reading.kind == compiler::Watch::Kind::Bulk && reading.source)
     return {mean_magnitude(*reading.source)};
+  if (reading.kind == compiler::Watch::Kind::Mask && reading.source)
+    return {mask_rounding(*reading.source)};
   if (reading.kind == compiler::Watch::Kind::Output && reading.source) {
     const Extremes found = extremes_of(*reading.source, compiler::kSoundPeak);
     // An infinity there is for the other watches to judge.

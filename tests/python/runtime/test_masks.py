@@ -54,3 +54,36 @@ def test_a_large_positive_value_is_no_mask(engine, order):
     request = aneext.compile(attention("plain"), device=engine).request(bind={"mask": mask})
     with pytest.raises(aneext.InputError, match='input "mask": the value 100000 does not fit'):
         request.run()
+
+
+def exact_attention(mask):
+    scores = Q @ Q.T + mask
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def left_padded(causal, padding):
+    return (np.where(KEEP, 0, causal) + np.where(np.arange(12) < 5, padding, 0)).astype(np.float32)
+
+
+BIAS = np.random.default_rng(1).normal(size=KEEP.shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("target", [{"emulate": "M4"}, {}])
+@pytest.mark.parametrize("mask", [BIAS - 4000, left_padded(-3e38, -1e9), left_padded(-1e5, -1e5)])
+def test_low_rows_that_a_port_cannot_hold_are_noticed_in_a_later_run(engine, target, mask):
+    program = aneext.compile(attention("plain"), **target)
+    program(Q, BIAS)
+    with pytest.warns(aneext.PrecisionWarning):
+        np.testing.assert_allclose(program(Q, mask), exact_attention(mask), atol=0.01)
+    program.ready()
+    np.testing.assert_allclose(program(Q, mask), exact_attention(mask), atol=0.01)
+
+
+@pytest.mark.parametrize("low", [LOWEST, -1e9, -1e4])
+def test_a_row_that_is_masked_throughout_stays_on_the_engine(engine, low):
+    program = aneext.compile(attention("plain"), device=engine)
+    mask = np.where(KEEP & (np.arange(12) >= 5), 0, low).astype(np.float32)
+    for given in (BIAS, mask):
+        np.testing.assert_allclose(program(Q, given), exact_attention(given), atol=0.01)
+    assert program.stats.cpu_runs == 0

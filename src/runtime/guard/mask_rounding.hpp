@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backends/backend.hpp"
+
+namespace aneext::runtime {
+
+/// How far an fp32 mask's passage through an fp16 port moves the weights of a softmax along its
+/// last axis: the mean over the rows of the largest change, from 0 to 1. Only a row that is low
+/// throughout counts, so an ordinary mask gives 0 at the cost of a read or two for each row.
+float mask_rounding(const backends::View& mask);
+
+}  // namespace aneext::runtime
