@@ -13,10 +13,6 @@ from .graph._linker import free_name, link
 from .graph._value import Value
 
 
-def _open(source: Program | SourceLike) -> Builder:
-    return Builder.from_module(read_source(source).module)
-
-
 def _match(inputs: list[str], outputs: list[str], links: Mapping[str, str]) -> dict[str, str]:
     """The output that feeds each input: by link or by name, or else all of them in order."""
     named = {name: links[name] if links.get(name) in outputs else name for name in inputs}
@@ -39,7 +35,8 @@ def chain(*sources: Program | SourceLike, links: Mapping[str, str] | None = None
     left_over: list[tuple[str, Value]] = []
     previous: dict[str, Value] = {}
     for number, source in enumerate(sources, 1):
-        model = _open(source)
+        module = read_source(source).module
+        model = Builder.from_module(module)
         fed = [name for name, port in model.inputs.items() if port.is_fed]
         matched = _match(fed, list(previous), links)
         unused_links -= {name for name, output in matched.items() if links.get(name) == output}
@@ -48,6 +45,7 @@ def chain(*sources: Program | SourceLike, links: Mapping[str, str] | None = None
             previous = link(g, model, {name: previous[out] for name, out in matched.items()})
         except CompileError as error:
             raise CompileError(f"program {number} of the chain: {error}") from None
+        module.require_unchanged()
     if unused_links:
         wrong = ", ".join(f"{name!r}: {links[name]!r}" for name in sorted(unused_links))
         raise InputError(f"these links join no input to an output of the program before: {wrong}")

@@ -131,9 +131,8 @@ class Executable : public std::enable_shared_from_this<Executable> {
 /// A model as its author wrote it.
 struct ModelText {
   Bytes text = {};
-  std::map<std::string, Bytes> weights = {};  ///< As for `mil::WeightFiles`, and so is `folder`.
-  std::string folder = {};
-  std::string function = {};  ///< As for `mil::Module::function`.
+  std::map<std::string, Bytes> weights = {};  ///< As for `mil::WeightFiles`: all that it reads.
+  std::string function = {};                  ///< As for `mil::Module::function`.
 };
 
 /// A backend ignores those that mean nothing to it.

@@ -10,6 +10,7 @@
 #include "bindings/queue/payload.hpp"
 #include "bindings/request.hpp"
 #include "bindings/without_gil.hpp"
+#include "mil/mapped_constants.hpp"
 #include "mil/saved_program.hpp"
 #include "runtime/profile.hpp"
 #include "runtime/program_state.hpp"
@@ -90,7 +91,12 @@ py::list profile_rows(const Program& program, py::handle inputs) {
 }
 
 py::dict saved_files_of(const Program& program) {
-  const auto files = without_gil([&] { return mil::to_saved_files(program.impl()->snapshot()); });
+  MappedFiles sources;
+  const auto files = without_gil([&] {
+    const mil::Function function = program.impl()->snapshot();
+    sources = mil::files_of(function);
+    return sources.read([&] { return mil::to_saved_files(function); });
+  });
   py::dict saved;
   for (const mil::ModelFile& file : files) {
     py::list pieces;
@@ -101,6 +107,7 @@ py::dict saved_files_of(const Program& program) {
     }
     saved[py::str(file.path)] = py::bytes().attr("join")(pieces);
   }
+  sources.require_unchanged();
   return saved;
 }
 

@@ -43,9 +43,9 @@ Source source_from_text(std::string_view text, py::handle weights) {
 }
 
 Source source_from_path(const std::string& path, py::handle weights) {
-  runtime::Files files = files_from_python(weights);
+  const runtime::Files files = files_from_python(weights);
   const WithoutGil unlocked;
-  return Source::from_path(path, std::move(files));
+  return Source::from_path(path, files);
 }
 
 Source source_from_saved_files(py::handle saved) {

@@ -9,6 +9,8 @@
 
 namespace aneext {
 
+class MappedFile;
+
 /// Immutable bytes with shared ownership: a mapped file, a caller's buffer or our own allocation.
 /// Copies and slices share the memory, which may have any alignment.
 class Bytes {
@@ -24,7 +26,8 @@ class Bytes {
   }
   static Bytes copy_of(std::string_view text);
 
-  /// Maps a regular file read-only. Throws `CompileError`, naming the path and the cause.
+  /// A regular file's content: a copy if it is small, and otherwise a `MappedFile`. Throws
+  /// `CompileError`, naming the path and the cause.
   static Bytes map_file(const std::string& path);
 
   const std::byte* data() const { return data_; }
@@ -35,15 +38,22 @@ class Bytes {
   /// Throws `CompileError` if the range passes the end.
   Bytes slice(std::size_t offset, std::size_t size) const;
 
+  /// The file that these are mapped from, or null.
+  const MappedFile* file() const { return file_; }
+  /// Throws `CompileError` if that file has changed. Call it after reading.
+  void require_unchanged() const;
+
   /// Lets the system drop a mapped file's pages from memory; they come back when next read. Call
   /// it after packing weights. It does nothing to other bytes.
   void release_pages() const;
 
  private:
+  friend class MappedFile;
+
   const std::byte* data_ = nullptr;
   std::size_t size_ = 0;
   std::shared_ptr<const void> owner_;
-  bool mapped_ = false;
+  const MappedFile* file_ = nullptr;  ///< If set, it is `owner_`.
 };
 
 }  // namespace aneext

@@ -83,6 +83,12 @@ void write_atomically(const std::string& path, std::span<const Bytes> pieces) {
     if (cause == 0 && !write_whole(file, piece)) cause = errno;
   }
   if (file >= 0 && ::close(file) != 0 && cause == 0) cause = errno;
+  try {
+    for (const Bytes& piece : pieces) piece.require_unchanged();
+  } catch (const Error&) {
+    ::unlink(temporary.c_str());
+    throw;
+  }
   if (cause == 0 && ::rename(temporary.c_str(), path.c_str()) != 0) cause = errno;
   if (cause != 0) {
     ::unlink(temporary.c_str());

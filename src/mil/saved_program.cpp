@@ -1,17 +1,15 @@
 #include "mil/saved_program.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <filesystem>
 #include <optional>
 #include <utility>
 
-#include "core/file_lock.hpp"
 #include "core/files.hpp"
 #include "core/text.hpp"
 #include "mil/calibration.hpp"
+#include "mil/folder_update.hpp"
 #include "mil/manifest.hpp"
+#include "mil/mapped_constants.hpp"
 #include "mil/parser.hpp"
 #include "mil/weights.hpp"
 
@@ -46,89 +44,56 @@ Bytes map_text(const fs::path& path) {
   return text;
 }
 
-// 0 for a missing file. A file that is mapped keeps its number, so no other can be given it.
-ino_t file_number(const fs::path& path) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 ? status.st_ino : 0;
+StoredModel read_mil(const Bytes& text, const fs::path& path, WeightFiles& weights) {
+  Module module = parse(text.text(), path.string(), &weights);
+  text.require_unchanged();
+  return {std::move(module), text, weights.files()};
 }
 
 /// Reads a folder's `model.mil`, with the manifest if there is one.
-Module read_folder(const fs::path& text_path, const fs::path& manifest_path, WeightFiles& weights) {
-  // Each save replaces the manifest before any other file.
-  const ino_t before = file_number(manifest_path);
-  const Bytes manifest_text = before != 0 ? map_text(manifest_path) : Bytes();
+StoredModel read_folder(const fs::path& text_path, const fs::path& folder,
+                        const std::map<std::string, Bytes>& given) {
+  const std::map<std::string, Bytes> committed = committed_files(folder);
+  const auto has = [&](const char* name) {
+    return committed.contains(name) || is_present(folder / name);
+  };
+  const auto content = [&](const char* name) {
+    return committed.contains(name) ? committed.at(name) : map_text(folder / name);
+  };
+  if (!has(kModelText)) explain_missing_text(folder);
+  WeightFiles weights(folder.string(), given);
+  weights.add(committed);
   std::optional<Manifest> manifest;
-  if (before != 0) manifest.emplace(manifest_text.text(), manifest_path.string(), weights);
-  Module module = parse(map_text(text_path).text(), text_path.string(), &weights);
-  if (file_number(manifest_path) != before) {
-    fail(quote(text_path.string()), " was saved again while it was being read; read it again");
-  }
-  if (manifest) module = manifest->apply(std::move(module));
-  return module;
-}
-
-/// Makes the saves to one folder take turns, where its file system has locks.
-class SaveLock {
- public:
-  explicit SaveLock(const fs::path& folder) : path_((folder / ".aneext-saving.lock").string()) {
-    std::error_code ignored;
-    fs::create_directories(folder, ignored);
-    try {
-      // The holder removes the file, so a wait can end with nothing.
-      for (int wait = 0; !lock_ && wait < kWaits; ++wait) {
-        lock_ = FileLock::take(path_, FileLock::Mode::Exclusive);
-      }
-    } catch (const Error&) {
-      return;  // If the folder cannot be written, the save says so.
-    }
-  }
-  SaveLock(const SaveLock&) = delete;
-  SaveLock& operator=(const SaveLock&) = delete;
-  ~SaveLock() { ::unlink(path_.c_str()); }
-
- private:
-  static constexpr int kWaits = 100'000;  // Ends the loop where no file can be made.
-
-  std::string path_;
-  std::optional<FileLock> lock_;
-};
-
-void write_saved_files(const std::vector<ModelFile>& files, const fs::path& folder) {
-  const fs::path staging = folder / ".aneext-saving";
-  try {
-    for (const ModelFile& file : files) write_file(staging.string(), file);
-    // A program that was built in memory can pass the limits on text.
-    load(staging.string());
-    // Renames cannot replace several files at once, so a reader must see when it has a mixture.
-    write_file(folder.string(), unfinished_manifest());
-    for (const ModelFile& file : files) {
-      fs::create_directories((folder / file.path).parent_path());
-      fs::rename(staging / file.path, folder / file.path);
-    }
-    fs::remove_all(staging);
-  } catch (const std::exception& error) {
-    std::error_code ignored;
-    fs::remove_all(staging, ignored);
-    fail<Error>("cannot save to ", quote(folder.string()), ": ", error.what());
-  }
+  if (has(kManifestFile))
+    manifest.emplace(content(kManifestFile).text(), (folder / kManifestFile).string(), weights);
+  StoredModel model = read_mil(content(kModelText), text_path, weights);
+  if (manifest) model.module = manifest->apply(std::move(model.module));
+  return model;
 }
 
 }  // namespace
 
-Module load(const std::string& path, const std::map<std::string, Bytes>& weights) {
+StoredModel load(const std::string& path, const std::map<std::string, Bytes>& weights) {
   if (path.find('\0') != std::string::npos) fail("the path ", quote(path), " has a null character");
   std::error_code ignored;
   fs::path text_path(path);
-  if (fs::is_directory(text_path, ignored)) {
-    if (!is_present(text_path / kModelText)) explain_missing_text(text_path);
-    text_path /= kModelText;
-  }
+  if (fs::is_directory(text_path, ignored)) text_path /= kModelText;
   const fs::path folder = text_path.has_parent_path() ? text_path.parent_path() : ".";
-  WeightFiles files(folder.string(), weights);
-  if (text_path.filename() != kModelText) {
-    return parse(map_text(text_path).text(), text_path.string(), &files);
+  if (text_path.filename() != kModelText || !fs::is_directory(folder, ignored)) {
+    WeightFiles files(folder.string(), weights);
+    return read_mil(map_text(text_path), text_path, files);
   }
-  return read_folder(text_path, folder / kManifestFile, files);
+  constexpr int kMaxReadings = 20;
+  for (int reading = 0; reading < kMaxReadings; ++reading) {
+    const FolderVersion version(folder);
+    try {
+      StoredModel model = read_folder(text_path, folder, weights);
+      if (version.is_current()) return model;
+    } catch (const Error&) {
+      if (version.is_current()) throw;
+    }
+  }
+  fail(quote(text_path.string()), " was saved again each time that it was being read");
 }
 
 std::vector<ModelFile> to_saved_files(const Function& function) {
@@ -152,16 +117,23 @@ void save(const Function& function, const std::string& folder) {
   if (folder.empty() || folder.find('\0') != std::string::npos) {
     fail<InputError>("cannot save to ", quote(folder), ": it is no path");
   }
-  const std::vector<ModelFile> files = to_saved_files(function);
+  const std::vector<ModelFile> files =
+      files_of(function).read([&] { return to_saved_files(function); });
   const fs::path root(folder);
-  const SaveLock lock(root);
-  for (const ModelFile& file : files) {
-    if (is_present(root / file.path) && !is_present(root / kManifestFile)) {
-      fail<InputError>("cannot save to ", quote(folder), ": its ", file.path,
-                       " was not saved by aneext and would be lost");
+  try {
+    const FolderUpdate update(root);
+    for (const ModelFile& file : files) {
+      if (is_present(root / file.path) && !is_present(root / kManifestFile))
+        fail<InputError>("its ", file.path, " was not saved by aneext and would be lost");
     }
+    // A program that was built in memory can pass the limits on text.
+    load(update.stage(files).string());
+    update.commit();
+  } catch (const InputError& error) {
+    fail<InputError>("cannot save to ", quote(folder), ": ", error.what());
+  } catch (const std::exception& error) {
+    fail<Error>("cannot save to ", quote(folder), ": ", error.what());
   }
-  write_saved_files(files, root);
 }
 
 }  // namespace aneext::mil

@@ -32,6 +32,10 @@ Block read_blob_block(const Bytes& file, const std::string& path, std::uint64_t 
 
 WeightFiles::WeightFiles(std::string folder, const std::map<std::string, Bytes>& given)
     : folder_(std::move(folder)) {
+  add(given);
+}
+
+void WeightFiles::add(const std::map<std::string, Bytes>& given) {
   for (const auto& [path, content] : given) files_.emplace(relative_blob_path(path), content);
 }
 

@@ -20,6 +20,12 @@ class WeightFiles {
   /// `folder` is what "@model_path" means; it may be empty. No path can lead out of it.
   explicit WeightFiles(std::string folder, const std::map<std::string, Bytes>& given = {});
 
+  /// More that are given. Earlier ones come first.
+  void add(const std::map<std::string, Bytes>& given);
+
+  /// Those that were given or have been read, by their paths within the folder.
+  const std::map<std::string, Bytes>& files() const { return files_; }
+
   /// The data of a tensor of `type`, bounds-checked and not copied. Throws `CompileError`.
   Bytes read(const BlobRef& blob, const Type& type);
 

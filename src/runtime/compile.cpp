@@ -114,7 +114,7 @@ Program compile(const std::string& source, const CompileOptions& options) {
     weights[path] = Bytes::copy_of({reinterpret_cast<const char*>(data.data()), data.size()});
   }
   if (!runtime::is_mil_text(source)) {
-    return runtime::compile(runtime::Source::from_path(source, std::move(weights)), options);
+    return runtime::compile(runtime::Source::from_path(source, weights), options);
   }
   return runtime::compile(runtime::Source::from_text(Bytes::copy_of(source), std::move(weights)),
                           options);

@@ -9,6 +9,7 @@
 #include "compiler/compilation.hpp"
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
+#include "mil/mapped_constants.hpp"
 #include "runtime/culprits/blame.hpp"
 
 namespace aneext::runtime {
@@ -256,7 +257,8 @@ class PlanLoader {
 
 Plan load_plan(mil::Function function, const ProgramOptions& options, Suspects& suspects,
                LoadReport& report) {
-  return PlanLoader(std::move(function), options, suspects, report).load();
+  return mil::files_of(function).read(
+      [&] { return PlanLoader(std::move(function), options, suspects, report).load(); });
 }
 
 }  // namespace aneext::runtime

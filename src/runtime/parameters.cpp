@@ -15,6 +15,7 @@ Parameters::Parameters(const mil::Function& function) {
       fail("the parameter ", quote(input.name), " has no value of ", type.dtype, " ", type.shape);
     }
     std::copy_n(input.initial->data.data(), view.layout.size, view.buffer->data());
+    input.initial->data.require_unchanged();
     specs_.push_back({input.name, type.shape, type.dtype});
     values_.emplace(input.name, view);
   }

@@ -15,17 +15,17 @@ namespace aneext::runtime {
 namespace {
 
 // A misspelt path would otherwise leave the folder's own weights in use, with no sign of it.
-void warn_of_unknown_weights(const backends::ModelText& model) {
-  for (const auto& entry : model.weights) {
+void warn_of_unknown_weights(const Files& weights, std::string_view text,
+                             const std::filesystem::path& folder) {
+  for (const auto& entry : weights) {
     const std::string& path = entry.first;
     const std::string relative = mil::relative_blob_path(path);
     const auto is_named_after = [&](std::string_view prefix) {
-      return model.text.text().find(cat("\"", prefix, relative, "\"")) != std::string_view::npos;
+      return text.find(cat("\"", prefix, relative, "\"")) != std::string_view::npos;
     };
     // A saved program names the file of its parameters only in its manifest.
     std::error_code ignored;
-    const bool is_file =
-        std::filesystem::is_regular_file(cat(model.folder, "/", relative), ignored);
+    const bool is_file = std::filesystem::is_regular_file(folder / relative, ignored);
     if (is_file || is_named_after(mil::kModelPath) || is_named_after("")) continue;
     warn(cat("the weights ", quote(path), " are not used: the model reads no such file"));
   }
@@ -39,16 +39,14 @@ Source Source::from_text(Bytes text, Files weights) {
   return {std::move(module), {std::move(text), std::move(weights)}};
 }
 
-Source Source::from_path(const std::string& path, Files weights) {
-  auto module = std::make_shared<mil::Module>(mil::load(path, weights));
+Source Source::from_path(const std::string& path, const Files& weights) {
+  mil::StoredModel model = mil::load(path, weights);
   std::error_code ignored;
-  const std::string file =
-      std::filesystem::is_directory(path, ignored) ? path + "/model.mil" : path;
-  const std::size_t slash = file.rfind('/');
-  std::string folder = slash == std::string::npos ? "." : file.substr(0, slash + 1);
-  Source source{std::move(module), {Bytes::map_file(file), std::move(weights), std::move(folder)}};
-  warn_of_unknown_weights(source.written);
-  return source;
+  const std::filesystem::path named(path);
+  const bool is_folder = std::filesystem::is_directory(named, ignored);
+  warn_of_unknown_weights(weights, model.text.text(), is_folder ? named : named.parent_path());
+  return {std::make_shared<mil::Module>(std::move(model.module)),
+          {std::move(model.text), std::move(model.weights)}};
 }
 
 backends::ModelText Source::as_written(const mil::Function& function) const {

@@ -15,7 +15,7 @@ using Files = std::map<std::string, Bytes>;
 /// A model that has been read.
 struct Source {
   static Source from_text(Bytes text, Files weights);
-  static Source from_path(const std::string& path, Files weights);
+  static Source from_path(const std::string& path, const Files& weights);
 
   /// What `verbatim` hands to Apple's compiler: the user's own text, or else the module printed.
   backends::ModelText as_written(const mil::Function& function) const;

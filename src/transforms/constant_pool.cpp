@@ -25,9 +25,11 @@ std::vector<mil::ConstantPtr> compute(const mil::Op& op, Evaluator evaluator) {
   if (is_rearrangement(op)) {
     const mil::ConstantPtr& x = op.input("x")->constant;
     const Shape& shape = shape_of(op.results[0]);
-    if (op.kind == "transpose") return {transposed(x, op.integers("perm"))};
-    return {op.kind == "slice_by_size" ? sliced(x, op.integers("begin"), shape)
-                                       : reshaped(x, shape)};
+    const mil::ConstantPtr y = op.kind == "transpose"       ? transposed(x, op.integers("perm"))
+                               : op.kind == "slice_by_size" ? sliced(x, op.integers("begin"), shape)
+                                                            : reshaped(x, shape);
+    x->data.require_unchanged();
+    return {y};
   }
   bool has_data = true;
   mil::for_each_operand(

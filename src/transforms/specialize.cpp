@@ -11,6 +11,7 @@
 #include "core/text.hpp"
 #include "mil/builder.hpp"
 #include "mil/declared_shapes.hpp"
+#include "mil/mapped_constants.hpp"
 #include "mil/named_dims.hpp"
 #include "mil/op_table.hpp"
 #include "mil/ops/slice.hpp"
@@ -417,6 +418,8 @@ bool Specialization::operator==(const Specialization& other) const {
 
 mil::Function specialize(const mil::Function& function, const Specialization& fixed,
                          ConstantPool& pool) {
+  const MappedFiles files = mil::files_of(function);
+  files.require_unchanged();
   for (const auto& entry : fixed.shapes) require_shape_name(function, entry.first, entry.second);
   for (const auto& entry : fixed.values) require_input(function, entry.first);
 
@@ -456,6 +459,7 @@ mil::Function specialize(const mil::Function& function, const Specialization& fi
     fail<InputError>("the model does not take inputs of these ",
                      by_values ? "shapes and values" : "shapes", ": ", error.what());
   }
+  files.require_unchanged();
   mil::remove_dead_ops(result.body);
   if (fix_list_shapes(result.body)) return specialize(result, {}, pool);
   dump_ir("specialize", result.body);

@@ -105,6 +105,7 @@ def compress_module(module: Module, method: str, samples: Samples | None) -> tup
     counts = len(weights.all), sum(form.method == method for form in forms.values())
     error = trials.error_of(result) if trials else None
     names = [weight.name for weight in sensitive]
+    module.require_unchanged()
     return to_graph(result), Summary(method, *counts, _size(model), _size(result), names, error)
 
 

@@ -5,7 +5,6 @@
 #include <set>
 #include <utility>
 
-#include "core/files.hpp"
 #include "core/limits.hpp"
 #include "core/shape.hpp"
 #include "core/text.hpp"
@@ -84,19 +83,13 @@ Recipe recipe_for(mil::Function function) {
 }
 
 Recipe verbatim_recipe(const ModelText& model) {
-  mil::WeightFiles weights(model.folder, model.weights);
+  mil::WeightFiles weights("", model.weights);
   const mil::Module module = mil::parse(model.text.text(), "model.mil", &weights);
   std::vector<mil::ModelFile> files{{"model.mil", {model.text}}};
   for (const std::string& path : blob_paths(module)) {
     require_plain_path(path);
     const std::string relative = mil::relative_blob_path(path);
-    const auto given = std::ranges::find_if(model.weights, [&](const auto& weight) {
-      return mil::relative_blob_path(weight.first) == relative;
-    });
-    files.push_back(
-        {relative,
-         {given != model.weights.end() ? given->second
-                                       : Bytes::map_file(path_inside(model.folder, relative))}});
+    files.push_back({relative, {weights.files().at(relative)}});
   }
   return with_ports({module.function(model.function), "the text as written", std::move(files)});
 }

@@ -14,6 +14,7 @@
 #include "core/stopwatch.hpp"
 #include "core/text.hpp"
 #include "mil/declared_shapes.hpp"
+#include "mil/mapped_constants.hpp"
 #include "mil/op_table.hpp"
 #include "mil/walk.hpp"
 #include "transforms/passes.hpp"
@@ -91,7 +92,8 @@ class CpuExecutable final : public Executable {
  public:
   CpuExecutable(mil::Block body, const std::function<void(mil::Block&)>& passes,
                 PlannerOptions options)
-      : options_(std::move(options)), body_(std::move(body)) {
+      : options_(std::move(options)), body_(std::move(body)), files_(mil::files_of(body_)) {
+    files_.require_unchanged();
     const bool is_tidy = mil::is_tidy(body_);
     if (!is_tidy) mil::remove_dead_ops(body_);
     require_runnable(body_);
@@ -104,7 +106,9 @@ class CpuExecutable final : public Executable {
     in_place_ = schedule_for(inputs_)->in_place;
     if (!brief_) reserve_threads(options_.threads);
     // Only a state can call for another schedule, so without one the unpacked weights can go.
-    if (!has_states(body_)) body_.ops = {};
+    if (has_states(body_)) return;
+    body_.ops = {};
+    files_ = {};
   }
 
   const std::vector<Layout>& inputs() const override { return inputs_; }
@@ -136,14 +140,15 @@ class CpuExecutable final : public Executable {
     for (const auto& [layouts, schedule] : schedules_) {
       if (layouts == inputs) return schedule;
     }
-    auto schedule =
-        std::make_shared<const Schedule>(Planner(options_).plan(body_, inputs, outputs_));
+    auto schedule = std::make_shared<const Schedule>(
+        files_.read([&] { return Planner(options_).plan(body_, inputs, outputs_); }));
     schedules_.emplace_back(inputs, schedule);
     return schedule;
   }
 
   PlannerOptions options_;
   mil::Block body_;
+  MappedFiles files_;
   std::vector<Layout> inputs_;
   std::vector<Layout> outputs_;
   bool brief_ = false;

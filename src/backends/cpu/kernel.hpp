@@ -93,7 +93,7 @@ class OpContext {
   const mil::Op* compressed(const mil::ValuePtr& value) const;
 
   /// The elements of an operand that `is_constant`, in its own dtype. A compressed one is expanded
-  /// by each call, and not kept.
+  /// by each call, and not kept. A thunk that reads them must tell `Planner::read_in_runs`.
   mil::ConstantPtr constant(const mil::ValuePtr& value) const;
 
   /// What `make` derives from constant operands, such as a packed weight. It is made once for these

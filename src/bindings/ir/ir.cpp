@@ -25,6 +25,7 @@
 #include "mil/blob_format.hpp"
 #include "mil/builder.hpp"
 #include "mil/calibration.hpp"
+#include "mil/mapped_constants.hpp"
 #include "mil/op_table.hpp"
 #include "mil/parser.hpp"
 #include "mil/printer.hpp"
@@ -91,6 +92,7 @@ void bind_ir_bytes(py::module_& module) {
                     return map_model_file(path_inside(folder, relative));
                   })
       .def("slice", &Bytes::slice)
+      .def("require_unchanged", &Bytes::require_unchanged)
       .def("release_pages", &Bytes::release_pages)
       .def("__len__", &Bytes::size)
       .def_buffer([](const Bytes& bytes) {
@@ -356,6 +358,11 @@ void bind_ir_module(py::module_& module) {
              self.functions.at(0).attributes.push_back(
                  {std::string(mil::kMayRoundActivations), mil::int_value(1)->constant});
              return self;
+           })
+      .def("require_unchanged",
+           [](const mil::Module& self) {
+             for (const mil::Function& function : self.functions)
+               mil::files_of(function).require_unchanged();
            })
       .def("rename", &name_ports)
       .def("forget_lines",

@@ -18,7 +18,10 @@ def open_file(source: Path | bytes, folder: Path | None = None) -> ModelFile:
 
 def convert(file: ModelFile, shapes: Mapping[str, Sequence[int | None] | int]) -> Module:
     with naming(file.path, "import"):
-        return Converter(file).convert(shapes)
+        try:
+            return Converter(file).convert(shapes)
+        finally:
+            file.require_unchanged()
 
 
 def read(path: Path, shapes: Mapping[str, Sequence[int | None] | int]) -> Module:

@@ -139,7 +139,8 @@ class ModelFile:
         self.path = path_of(source)
         is_file = isinstance(source, Path)
         self._folder = self.path.parent if is_file else folder
-        self._content = view(IrBytes.map(os.fsencode(source)) if is_file else IrBytes(source))
+        self._bytes = IrBytes.map(os.fsencode(source)) if is_file else IrBytes(source)
+        self._content = view(self._bytes)
         self._files: dict[str, IrBytes] = {}
         if self._content[4:8].tobytes() == b"ORTM":
             raise CompileError("it is in ONNX Runtime's own format; give the .onnx file instead")
@@ -149,6 +150,11 @@ class ModelFile:
             raise CompileError(_CORRUPT) from None
         if not self.model.graph.output or not self.model.opset_import:
             raise CompileError(_CORRUPT)
+
+    def require_unchanged(self) -> None:
+        """Raise if what was read may be of another model, since a file was written meanwhile."""
+        for content in (self._bytes, *self._files.values()):
+            content.require_unchanged()
 
     def without_initializers(self, names: Set[str]) -> ModelFile:
         """The same file, in which the inputs of these names have no default."""

@@ -75,9 +75,11 @@ class CpuBinding final : public HostBinding {
   RunReport run() override {
     const ArenaPool::Loan arena(*schedule_->arenas);
     for (const Transfer& transfer : before_) transfer.run();
-    run_thunks(schedule_->thunks, frame(arena.data()));
-    for (const Transfer& transfer : after_) transfer.run();
-    return {};
+    return schedule_->files.read([&] {
+      run_thunks(schedule_->thunks, frame(arena.data()));
+      for (const Transfer& transfer : after_) transfer.run();
+      return RunReport{};
+    });
   }
 
   std::vector<OpTiming> profile() override {
@@ -97,6 +99,7 @@ class CpuBinding final : public HostBinding {
     const Frame timed_frame = frame(arena.data());
     const Clock::time_point start = Clock::now();
     run_thunks(timed, timed_frame);
+    schedule_->files.require_unchanged();
     for (const Transfer& transfer : after_) transfer.run();
 
     std::vector<OpTiming> timings;

@@ -9,12 +9,14 @@
 #include "backends/cpu/thread_pool.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
+#include "mil/walk.hpp"
 
 namespace aneext::backends::cpu {
 namespace {
 
 constexpr std::int64_t kCopyGrain = 32'768;
 constexpr std::int64_t kFewElements = 16'384;
+constexpr std::size_t kMaxCopiedBytes = std::size_t{256} << 10;
 
 bool is_dense_in(const mil::Type& type, const Strided& tensor, const Shape& strides) {
   return tensor.dtype == working_type(type.dtype) &&
@@ -24,7 +26,9 @@ bool is_dense_in(const mil::Type& type, const Strided& tensor, const Shape& stri
 /// Whether a run can read the type as it is stored.
 bool is_addressable(DType dtype) { return dtype <= DType::Float32; }
 
-bool is_aligned(const mil::Constant& constant) {
+bool is_read_in_place(const mil::Constant& constant) {
+  // With copies of its small constants, most plans need their files no more.
+  if (constant.data.file() != nullptr && constant.data.size() <= kMaxCopiedBytes) return false;
   const auto address = reinterpret_cast<std::uintptr_t>(constant.data.data());
   return address % item_size(constant.type.dtype) == 0;
 }
@@ -38,7 +42,7 @@ std::shared_ptr<const Bytes> addressable_bytes(const mil::Constant& constant) {
   const DType dtype = constant.type.dtype;
   const Bytes& data = constant.data;
   if (is_addressable(dtype)) {
-    if (is_aligned(constant)) return std::make_shared<const Bytes>(data);
+    if (is_read_in_place(constant)) return std::make_shared<const Bytes>(data);
     const std::shared_ptr<Buffer> buffer = allocate_host(data.size());
     std::memcpy(buffer->data(), data.data(), data.size());
     return buffer_bytes(buffer);
@@ -66,7 +70,7 @@ Strided Planner::place_constant(const mil::ValuePtr& value) {
   const bool is_small = value->constant && element_count(type.shape) <= kFewElements;
   const auto make = [&] { return addressable_bytes(*constants_.constant(value)); };
   const auto bytes =
-      is_small && is_addressable(type.dtype) && is_aligned(*value->constant)
+      is_small && is_addressable(type.dtype) && is_read_in_place(*value->constant)
           ? make()
           : std::static_pointer_cast<const Bytes>(constants_.cached({value}, "elements", make));
   const bool as_stored = is_addressable(type.dtype) && type.dtype != DType::UInt32;
@@ -76,9 +80,16 @@ Strided Planner::place_constant(const mil::ValuePtr& value) {
 
 Slot Planner::add_constant(const mil::ValuePtr& source, const std::shared_ptr<const Bytes>& bytes) {
   schedule_.constants.push_back(bytes);
+  schedule_.files.add(*bytes);
   const Slot slot = storages_.add({Storage::Kind::Constant, 0, bytes->data()});
   if (source) constant_sources_[slot.storage] = source;
   return slot;
+}
+
+void Planner::read_in_runs(const mil::ValuePtr& value) {
+  if (value->constant) return schedule_.files.add(value->constant->data);
+  mil::for_each_operand(*constants_.compressed(value),
+                        [&](const mil::ValuePtr& operand) { read_in_runs(operand); });
 }
 
 Strided Planner::copy_at_load(const Shape& shape, const Strided& from, Strided to) {

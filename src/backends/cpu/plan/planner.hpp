@@ -67,6 +67,8 @@ class Planner {
   void copy(const Shape& shape, const Strided& from, const Strided& to);
 
   void emit(Thunk thunk);
+  /// A thunk will read a constant, or a `compressed` one, where it is stored and through no slot.
+  void read_in_runs(const mil::ValuePtr& value);
   void add_work(std::int64_t operations) { work_ += static_cast<double>(operations); }
 
   /// Whether anything after the current op reads the value.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/cpu/frame.hpp"
+#include "core/mapped_file.hpp"
 #include "mil/ir.hpp"
 
 namespace aneext::backends::cpu {
@@ -44,6 +45,7 @@ struct Schedule {
   std::vector<LabeledThunk> thunks;
   std::vector<Storage> storages;
   std::vector<std::shared_ptr<const void>> constants;  ///< Keeps the storages' memory alive.
+  MappedFiles files;  ///< Those that a run reads, such as an embedding's.
   std::shared_ptr<ArenaPool> arenas;
   std::map<std::size_t, std::size_t> in_place;  ///< See `Executable::updates_in_place`.
   int threads = 1;

@@ -74,6 +74,7 @@ void plan_gather(OpContext& context) {
   const std::int64_t run = picks.run();
   // A call for each pick pays only for rows.
   if (const ReaderPtr table = run >= 8 ? stored_table(context, context.op().input("x")) : nullptr) {
+    context.planner().read_in_runs(context.op().input("x"));
     return gather_stored(context, picks, table);
   }
   const Slot x = context.input("x");
