@@ -1,6 +1,6 @@
 """Sentence embeddings from an ONNX file as it is published, ranked by likeness to a query.
 
-    pip install 'aneext[onnx]' huggingface_hub tokenizers
+    pip install onnx huggingface_hub tokenizers
     python examples/embed_sentences.py "a query" "a sentence" "another" ...
 
 The model takes any length, but the engine needs a program for each. Padding every text to one of a

@@ -1,5 +1,6 @@
-"""An answer from a language model, printed as it is made. It needs the extra `llm`.
+"""An answer from a language model, printed as it is made.
 
+pip install gguf huggingface_hub jinja2 ml_dtypes safetensors 'tokenizers<1'
 python examples/generate_text.py "Why is the sky blue?"
 """
 

@@ -1,6 +1,6 @@
 """Spreads batch inference over Ray actors. A `Program` pickles, so each actor gets its own.
 
-It needs the package ray.
+pip install ray
 """
 
 import argparse

@@ -1,4 +1,7 @@
-"""Trains a small convolutional network on scikit-learn's handwritten digits."""
+"""Trains a small convolutional network on scikit-learn's handwritten digits.
+
+pip install matplotlib scikit-learn
+"""
 
 from collections.abc import Iterator
 from typing import Any

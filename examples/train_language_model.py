@@ -1,4 +1,7 @@
-"""Trains a small Llama-style model, byte by byte, on the language reference that Python ships."""
+"""Trains a small Llama-style model, byte by byte, on the language reference that Python ships.
+
+pip install matplotlib
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from ._writing import write_text
+
 
 class ProfileEntry(NamedTuple):
     """One timed span. Ops lie inside their segment; the engine does not time single ops."""
@@ -81,8 +83,7 @@ class Profile:
         """Write `chrome_trace()` as JSON."""
         import json
 
-        with open(path, "w", encoding="utf-8") as file:
-            json.dump(self.chrome_trace(), file)
+        write_text(path, json.dumps(self.chrome_trace()))
 
     def _device_label(self, entry: ProfileEntry) -> str:
         return "ane (simulated)" if self._simulated and entry.device == "ane" else entry.device

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
 from ._errors import CompileError, InputError
+from ._kinds import kind_of
 
 if TYPE_CHECKING:
     import torch
@@ -55,11 +56,16 @@ def read_source(
     weights: Weights | None = None,
     shapes: Shapes | None = None,
 ) -> _core.Source:
-    """Read MIL text, a path to a model of any kind, a `Graph` or an `ExportedProgram`."""
+    """Read MIL text, ONNX's bytes, a path to any model, a `Graph` or an `ExportedProgram`."""
     if _is_pytorch(source):
         return read_with_samples(source, None, weights)[0]
     if (text := _text_of(source)) is not None:
-        return _core.Source.from_text(text, weights)
+        if kind_of(text).name != "onnx":
+            return _core.Source.from_text(text, weights)
+        from . import importers
+
+        _refuse_weights(weights)
+        return _core.Source(importers.import_model(text, shapes))
     if isinstance(source, str | os.PathLike):
         from . import importers
 
@@ -94,7 +100,7 @@ def read_structure(
 
 
 def _text_of(source: object) -> bytes | None:
-    """The bytes of a source that is MIL text, and not a path."""
+    """The bytes of a source that is a file's content, and not its path."""
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if not isinstance(source, str):
@@ -109,15 +115,19 @@ def _text_of(source: object) -> bytes | None:
 def mil_of(source: SourceLike) -> tuple[bytes, bytes] | None:
     """The text of a source that is MIL, and its name for messages."""
     if (text := _text_of(source)) is not None:
-        return text, b"<text>"
+        return (text, b"<text>") if _is_mil(text) else None
     if not isinstance(source, str | os.PathLike):
         return None
     path = Path(source)
     if path.is_dir():
         path /= "model.mil"
-    if path.suffix.lower() != ".mil" or not path.is_file():
-        return None
-    return path.read_bytes(), os.fsencode(path)
+    return (path.read_bytes(), os.fsencode(path)) if _is_mil(path) else None
+
+
+def _is_mil(source: Path | bytes) -> bool:
+    name = kind_of(source).name
+    is_meant = isinstance(source, bytes) or source.suffix.lower() == ".mil"
+    return name == "mil" or (name == "text" and is_meant)
 
 
 def _refuse_weights(weights: Weights | None) -> None:

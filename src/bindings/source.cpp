@@ -11,6 +11,7 @@
 #include "bindings/samples.hpp"
 #include "bindings/without_gil.hpp"
 #include "core/text.hpp"
+#include "mil/file_kind.hpp"
 #include "mil/saved_program.hpp"
 
 namespace aneext::bindings {
@@ -81,9 +82,19 @@ Program compile_source(const Source& source, py::handle device, bool allow_cpu, 
   return runtime::compile(source, options);
 }
 
+py::object kind_to_python(const mil::FileKind* kind) {
+  if (kind == nullptr) return py::none();
+  return py::make_tuple(kind->name, kind->what, kind->advice);
+}
+
 }  // namespace
 
 void bind_source(py::module_& module) {
+  module.def("kind_of_content", [](std::string_view content) {
+    return kind_to_python(&mil::kind_of_content(content));
+  });
+  module.def("kind_of_file",
+             [](const std::string& path) { return kind_to_python(mil::kind_of_file(path)); });
   py::class_<Source>(module, "Source")
       .def(py::init([](std::shared_ptr<mil::Module> model) { return Source{std::move(model)}; }),
            py::arg("module").none(false))

@@ -64,12 +64,6 @@ std::string path_inside(const std::string& folder, std::string_view relative) {
   return target.string();
 }
 
-void refuse_lfs_pointer(std::string_view content, std::string_view name) {
-  if (content.starts_with("version https://git-lfs")) {
-    fail(quote(name), " is a Git LFS pointer, not the file itself; run `git lfs pull`");
-  }
-}
-
 void write_atomically(const std::string& path, std::span<const Bytes> pieces) {
   static std::atomic<unsigned> serial{0};
   std::error_code error;

@@ -12,9 +12,6 @@ namespace aneext {
 /// is missing or leads out of the folder; links from a Hugging Face snapshot to its blobs may.
 std::string path_inside(const std::string& folder, std::string_view relative);
 
-/// Throws `CompileError` if `content` is a Git LFS pointer in place of the file `name`.
-void refuse_lfs_pointer(std::string_view content, std::string_view name);
-
 /// Writes the pieces to a temporary file, creating folders, and renames it to `path`.
 /// Throws `Error`, and then leaves any earlier file as it was.
 void write_atomically(const std::string& path, std::span<const Bytes> pieces);

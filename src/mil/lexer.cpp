@@ -78,9 +78,6 @@ Lexer::Lexer(std::string_view text, std::string file) : text_(text), file_(std::
     reject(start, cat("the text passes the limit of ", limits::kTextBytes >> 20,
                       " MiB; keep large tensors in a weight file"));
   }
-  if (text_.starts_with("\xff\xfe") || text_.starts_with("\xfe\xff")) {
-    reject(start, "the text is UTF-16; save it as UTF-8");
-  }
   current_ = scan();
   following_ = scan();
 }

@@ -7,6 +7,7 @@
 #include "core/files.hpp"
 #include "core/text.hpp"
 #include "mil/calibration.hpp"
+#include "mil/file_kind.hpp"
 #include "mil/folder_update.hpp"
 #include "mil/manifest.hpp"
 #include "mil/mapped_constants.hpp"
@@ -40,11 +41,12 @@ bool is_present(const fs::path& path) {
 
 Bytes map_text(const fs::path& path) {
   Bytes text = Bytes::map_file(path.string());
-  refuse_lfs_pointer(text.text(), path.string());
+  refuse_failed_download(text.text(), path.string());
   return text;
 }
 
 StoredModel read_mil(const Bytes& text, const fs::path& path, WeightFiles& weights) {
+  require_mil(kind_of_content(text.text()), path.string());
   Module module = parse(text.text(), path.string(), &weights);
   text.require_unchanged();
   return {std::move(module), text, weights.files()};

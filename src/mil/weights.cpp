@@ -8,6 +8,7 @@
 #include "core/shape.hpp"
 #include "core/text.hpp"
 #include "mil/blob_format.hpp"
+#include "mil/file_kind.hpp"
 
 namespace aneext::mil {
 namespace {
@@ -51,11 +52,15 @@ const Bytes& WeightFiles::file(const std::string& path) {
 
 Bytes WeightFiles::read(const BlobRef& blob, const Type& type) {
   const Bytes& content = file(blob.path);
-  refuse_lfs_pointer(content.text(), blob.path);
+  if (content.size() < sizeof(BlobHeader)) refuse_failed_download(content.text(), blob.path);
   const auto header = read_blob_block<BlobHeader>(content, blob.path, 0);
   // One hand-written kind of file has no header, and starts with its record.
   if (header.version != kBlobVersion && header.count != kBlobSentinel) {
-    fail(quote(blob.path), " is not a weight file of version 2; its header says ", header.version);
+    refuse_failed_download(content.text(), blob.path);
+    const FileKind& kind = kind_of_content(content.text());
+    fail(quote(blob.path), " is not a weight file of version 2; ",
+         kind.name == "weights" ? cat("its header says ", header.version)
+                                : cat("it is ", kind.what));
   }
   const auto record = read_blob_block<BlobRecord>(content, blob.path, blob.offset);
   const std::string place = cat("offset ", blob.offset, " of ", quote(blob.path));

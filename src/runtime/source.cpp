@@ -1,11 +1,13 @@
 #include "runtime/source.hpp"
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 #include <vector>
 
 #include "core/text.hpp"
 #include "core/warning.hpp"
+#include "mil/file_kind.hpp"
 #include "mil/model_files.hpp"
 #include "mil/parser.hpp"
 #include "mil/saved_program.hpp"
@@ -34,6 +36,7 @@ void warn_of_unknown_weights(const Files& weights, std::string_view text,
 }  // namespace
 
 Source Source::from_text(Bytes text, Files weights) {
+  mil::require_mil(mil::kind_of_content(text.text()), "<text>");
   mil::WeightFiles files("", weights);
   auto module = std::make_shared<mil::Module>(mil::parse(text.text(), "<text>", &files));
   return {std::move(module), {std::move(text), std::move(weights)}};
@@ -68,6 +71,10 @@ bool is_mil_text(const std::string& source) {
   std::error_code ignored;
   const bool looks_like_text = source.empty() || source.starts_with("program(") ||
                                source.find_first_of("\n\r{") != std::string::npos;
+  // In C++ a string is also how one holds the content of a binary file.
+  const bool is_content = std::ranges::any_of(source, [](unsigned char c) { return c < '\t'; }) &&
+                          mil::kind_of_content(source).name != "binary";
+  if (is_content) return true;
   return looks_like_text && !std::filesystem::exists(source, ignored);
 }
 

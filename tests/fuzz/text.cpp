@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "aneext/error.hpp"
+#include "mil/file_kind.hpp"
 #include "mil/parser.hpp"
 #include "mil/printer.hpp"
 
@@ -22,9 +23,11 @@ std::string respelled(std::string_view text) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  const std::string_view text(reinterpret_cast<const char*>(data), size);
+  aneext::mil::kind_of_content(text);
   std::string printed;
   try {
-    printed = respelled({reinterpret_cast<const char*>(data), size});
+    printed = respelled(text);
   } catch (const aneext::ParseError&) {
     return 0;
   }

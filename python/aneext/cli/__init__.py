@@ -97,7 +97,7 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename!r}: {error.strerror}"
     message = _ADVICE.sub(lambda found: _FLAGS[found[1]], without_excerpt(str(error)))
-    if isinstance(error, ParseError) and (error.line, error.column) == (1, 1):
+    if isinstance(error, ParseError) and ":1:1: " in message:
         return f"{message} (a model is {MODEL_KINDS})"
     return message or type(error).__name__
 

@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import InputError
+from .._kinds import kind_of
+from .._writing import replacing
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -76,11 +78,11 @@ class InputFiles:
 def write_arrays(path: Path, arrays: Arrays) -> None:
     """To an `.npz`, or the only one to an `.npy`."""
     if path.suffix.lower() == ".npy":
-        with path.open("wb") as stream:
+        with replacing(path) as stream:
             np.save(stream, next(iter(arrays.values())))
         return
     # np.savez would mistake an array called "file" for its own argument.
-    with zipfile.ZipFile(path, "w") as archive:
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
@@ -100,7 +102,9 @@ def _load(file: str) -> NDArray[Any] | Arrays:
     with open(file, "rb") as stream:
         try:
             if not stream.read(6).startswith((b"\x93NUMPY", b"PK")):
-                raise ValueError("it is no .npy or .npz file")
+                kind = kind_of(Path(file))
+                found = f", but {kind.what}" if kind.is_other_than() else ""
+                raise ValueError(f"it is no .npy or .npz file{found}")
             stream.seek(0)
             loaded = np.load(stream, allow_pickle=False)
             if isinstance(loaded, np.ndarray):

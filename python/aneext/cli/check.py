@@ -6,6 +6,7 @@ import argparse
 
 from .._check import check
 from .._source import read_source
+from .._writing import write_text
 from ..graph._builder import Builder
 from ._arrays import InputFiles, add_inputs_argument, add_samples_argument, read_samples
 from ._model import add_model_arguments, model_options, output_file
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> Exit:
             **model_options(arguments),
         )
     if arguments.mil is not None:
-        arguments.mil.write_text(report.mil, "utf-8")
+        write_text(arguments.mil, report.mil)
     if arguments.json:
         print_json(report.to_dict())
     else:

@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _core
 from .._errors import DeviceError, InputError
+from .._writing import write_text
 from ._machine import say_if_simulated
 from ._output import Exit, Subparsers, print_json, print_line, print_table
 
@@ -38,7 +39,7 @@ def run(arguments: argparse.Namespace) -> Exit:
         raise DeviceError(f"there is no Neural Engine framework to list: {engine['reason']}")
     listing = {"simulated": engine["simulated"], "os_build": engine["os_build"], "classes": classes}
     if arguments.save:
-        arguments.save.write_text(json.dumps(listing, indent=2) + "\n", "utf-8")
+        write_text(arguments.save, json.dumps(listing, indent=2) + "\n")
 
     result = {**listing, "classes": _matching(classes, arguments.name)}
     result["unexpected"] = [check for check in _core.selector_checks() if not check["ok"]]

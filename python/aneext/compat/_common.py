@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from .._errors import CompileError, Error, InputError
+from .._errors import Error, InputError
 from .._program import compile
 
 
@@ -36,13 +35,3 @@ def with_device(options: Mapping[str, Any], cpu_only: bool) -> dict[str, Any]:
     if cpu_only and options.get("emulate") is None:
         return {"device": "cpu", **options}
     return dict(options)
-
-
-@contextlib.contextmanager
-def needing_extra(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise CompileError(
-            f"reading this model needs {error.name}: pip install 'aneext[{extra}]'"
-        ) from None

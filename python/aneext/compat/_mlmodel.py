@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from .._errors import CompileError, Error, InputError
+from .._extras import require
 from .._program import Program, TensorSpec, compile
 from . import _features
-from ._common import check_options, missing_attribute, needing_extra, with_device
+from ._common import check_options, missing_attribute, with_device
 from ._state import MLState, run_with
 
 if TYPE_CHECKING:
@@ -62,8 +63,8 @@ class MLModel:
         units = getattr(compute_units, "name", compute_units)
         if not isinstance(units, str) or units not in _IS_CPU_ONLY:
             raise InputError(f"compute_units must be one of {list(_IS_CPU_ONLY)}, not {units!r}")
-        with needing_extra("mlpackage"):
-            from ..importers.mlpackage import Package
+        require("mlpackage", "MLModel")
+        from ..importers.mlpackage import Package
 
         package = Package(path)
         self._spec = package.spec()

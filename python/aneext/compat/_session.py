@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._errors import Error, InputError
+from .._extras import require
 from .._program import Program, compile
 from . import _session_options
-from ._common import check_options, missing_attribute, needing_extra, with_device
+from ._common import check_options, missing_attribute, with_device
 from ._session_options import CPU, ENGINE, ProviderOptions, Providers
 
 if TYPE_CHECKING:
@@ -74,9 +75,9 @@ class InferenceSession:
         self._sess_options = sess_options
         self._given = _session_options.compile_options(sess_options) | options
         cpu_only = _session_options.is_cpu_only(providers, provider_options)
-        with needing_extra("onnx"):
-            from ..importers.onnx import open_file
-            from . import _onnx_description
+        require("onnx", "InferenceSession")
+        from ..importers.onnx import open_file
+        from . import _onnx_description
 
         source = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes)
         self._file = open_file(source, _session_options.data_folder(sess_options))

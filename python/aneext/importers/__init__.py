@@ -2,57 +2,62 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .._core import Module
-from .._errors import CompileError
+from .._errors import CompileError, naming
+from .._extras import require
+from .._kinds import kind_of
 
-# By suffix: the reader's module, and the package that it needs.
-_FORMATS = {
-    ".mlpackage": ("mlpackage", "google.protobuf"),
-    ".mlmodel": ("mlpackage", "google.protobuf"),
-    ".onnx": ("onnx", "onnx"),
-    ".pt2": ("torch", "torch"),
-}
+# Each reader has the name of the extra that it needs.
+_BY_KIND = {"mlmodel": "mlpackage", "onnx": "onnx", "pt2": "torch"}
+_BY_SUFFIX = {".mlpackage": "mlpackage", ".mlmodel": "mlpackage", ".onnx": "onnx", ".pt2": "torch"}
+# Loading a .pt2 file can run a pickle, which nobody expects of a file with one of these names.
+_RUN_NO_CODE = (".mil", ".mlpackage", ".mlmodel", ".onnx", ".ort", ".safetensors", ".gguf")
 
 
-def _format_of(path: Path) -> tuple[str, str] | None:
+def _reader_of(path: Path) -> str | None:
+    """The content decides, and where it says nothing, the suffix."""
     if os.path.isfile(path / "Manifest.json") and not os.path.exists(path / "model.mil"):
-        return _FORMATS[".mlpackage"]
-    return _FORMATS.get(path.suffix.lower())
-
-
-def _is_installed(package: str) -> bool:
-    try:
-        return importlib.util.find_spec(package) is not None
-    except ImportError:
-        return False
+        return "mlpackage"
+    kind, suffix = kind_of(path), path.suffix.lower()
+    if kind.name in _BY_KIND and not (kind.name == "pt2" and suffix in _RUN_NO_CODE):
+        return _BY_KIND[kind.name]
+    return None if kind.name == "mil" else _BY_SUFFIX.get(suffix)
 
 
 def handles(path: str | os.PathLike[str]) -> bool:
     """Whether `path` names a model for `import_model`, and not MIL."""
-    return _format_of(Path(path)) is not None
+    return _reader_of(Path(path)) is not None
 
 
 def import_model(
-    path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int | None] | int] | None = None
+    source: str | os.PathLike[str] | bytes,
+    shapes: Mapping[str, Sequence[int | None] | int] | None = None,
 ) -> Module:
-    """Read an `.mlpackage`, an `.onnx` or a `.pt2` file. The first two stay mapped from the disk.
+    """Read an `.mlpackage`, an ONNX file or its content, or a `.pt2` file.
 
     `shapes` are those that the caller will fix. Knowing them, ONNX's branches on shapes fold away.
     """
-    path = Path(path)
-    found = _format_of(path)
-    if found is None:
+    shapes = shapes if isinstance(shapes, Mapping) else {}
+    if isinstance(source, bytes):
+        require("onnx", "reading an ONNX model")
+        from . import onnx
+
+        return onnx.read(source, shapes)
+    path = Path(source)
+    reader = _reader_of(path)
+    if reader is None:
         raise CompileError(f"{str(path)!r} is not an .mlpackage, an .onnx or a .pt2 file")
     if not os.path.exists(path):
         raise CompileError(f"{str(path)!r} does not exist")
-    reader, package = found
-    if not _is_installed(package):
-        raise CompileError(f"reading {str(path)!r} needs a package: pip install 'aneext[{reader}]'")
+    # Before anyone installs a package in vain.
+    if (kind := kind_of(path)).is_other_than() and _BY_KIND.get(kind.name) != reader:
+        with naming(path, "import"):
+            raise CompileError(str(kind))
+    require(reader, f"reading {str(path)!r}")
     if reader == "torch":
         from . import pytorch
 
@@ -60,7 +65,7 @@ def import_model(
     if reader == "onnx":
         from . import onnx
 
-        return onnx.read(path, shapes if isinstance(shapes, Mapping) else {})
+        return onnx.read(path, shapes)
     from . import mlpackage
 
     return mlpackage.read(path)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import CompileError, naming
+from .._kinds import why_not
 from ..graph._arrays import Array
 from ._architecture import EMBEDDING, HEAD
 from ._checkpoint import Checkpoint, Weight, checked
@@ -132,9 +133,8 @@ def _opened(path: Path) -> Iterator[Any]:
             with opener(path, "numpy", backend="pread") as file:
                 yield file
         except safetensors.SafetensorError as error:
-            raise CompileError(
-                f"it is cut short, a Git LFS pointer, or no safetensors file ({error})"
-            ) from None
+            damaged = f"it is cut short, or no safetensors file ({error})"
+            raise CompileError(why_not("safetensors", path, damaged)) from None
         except OSError as error:
             raise CompileError(str(error)) from None
 

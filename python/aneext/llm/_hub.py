@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
 from .._errors import CompileError, InputError
+from .._kinds import kind_of
 from . import _folder, _text_files
 from ._gguf.split import parts
 
@@ -40,6 +41,8 @@ def locate(name_or_path: str | os.PathLike[str]) -> Path:
 
 def _local(path: Path) -> Path:
     if not path.is_dir():
+        if kind_of(path).name == "gguf":
+            return path
         is_part = path.suffix == ".safetensors" or path.name == _folder.CONFIG
         if is_part and path.name not in (_folder.CONFIG, *_folder.shard_names(path.parent)):
             raise CompileError(f"{str(path)!r} must be named {_folder.WEIGHTS}, or be in an index")

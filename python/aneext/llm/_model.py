@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +10,8 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import CompileError, Error, InputError
+from .._errors import Error, InputError
+from .._extras import require
 from ..graph._arrays import Array
 from ._compile import check_options, start_session
 from ._hub import locate
@@ -23,7 +23,6 @@ from ._stream import Limits, Progress, Step, Stream, text_of, tokens_after, warn
 from ._tokenizer import Tokenizer
 
 METHODS = ("float16", "int8", "int4", "palette4")
-_PACKAGES = ("gguf", "huggingface_hub", "jinja2", "ml_dtypes", "safetensors", "tokenizers")
 
 
 def load(
@@ -52,8 +51,7 @@ def load(
         raise InputError(
             f"compress must be one of {', '.join(map(repr, METHODS))}, not {compress!r}"
         )
-    if missing := [name for name in _PACKAGES if not importlib.util.find_spec(name)]:
-        raise CompileError(f"aneext.llm needs {', '.join(missing)}: pip install 'aneext[llm]'")
+    require("llm", "aneext.llm")
     check_options(device, emulate, threads)
     store = Store(locate(name_or_path), compress)
     tokenizer = Tokenizer(store.text)

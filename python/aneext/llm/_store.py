@@ -14,6 +14,7 @@ from typing import Any
 from .. import _core
 from .._errors import CompileError, Error, warn
 from .._progress import tracked
+from .._writing import replacing
 from . import _folder, _text_files
 from ._architecture import EMBEDDING, HEAD, Architecture
 from ._checkpoint import TextFormat
@@ -81,7 +82,7 @@ class Store:
     def _build(self, path: Path) -> Any:
         if manifest := self._manifest_of(path):  # Another process was converting.
             return manifest
-        path.unlink(missing_ok=True)  # Whoever has it mapped keeps it whole.
+        path.unlink(missing_ok=True)  # Makes room. Whoever has it mapped keeps it whole.
         manifest = self._convert(path) | {"stamp": _stamp(path)}
         self.set_note(_MANIFEST, manifest)
         return manifest
@@ -98,15 +99,13 @@ class Store:
             architecture, weights = model.read_checkpoint(opened)
             text = tokenizer.read_text_format(opened.metadata)
         try:
-            with path.open("wb") as stream, tracked(list(weights), "Converting weights") as names:
+            with replacing(path) as stream, tracked(list(weights), "Converting weights") as names:
                 forms = {
                     name: write_weight(
                         stream, weights[name], self._compress, name in (EMBEDDING, HEAD)
                     )
                     for name in names
                 }
-                stream.flush()
-                os.fsync(stream.fileno())
         except OSError as error:
             raise CompileError(
                 f"cannot write {str(path)!r}: {error.strerror}; ANEEXT_CACHE_DIR names the folder"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._errors import CompileError
+from .._kinds import kind_of, why_not
 from ._checkpoint import TextFormat
 from ._markers import END_NAMES, is_marker
 
@@ -151,9 +152,9 @@ def _read(path: Path) -> str:
     except OSError as error:
         _refuse(path, error.strerror or str(error))
     except UnicodeDecodeError:
-        _refuse(path, "it is not UTF-8 text")
-    if text.startswith("version https://git-lfs"):
-        _refuse(path, "it is a Git LFS pointer; `git lfs pull` fetches the file")
+        _refuse(path, why_not("json", path, "it is not UTF-8 text"))
+    if (kind := kind_of(path)).name in ("lfs", "html", "error"):
+        _refuse(path, str(kind))
     return text
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from .._errors import Error, InputError
+from .._extras import require
+from .._kinds import kind_of
+from .._writing import replacing
 from ..graph._arrays import Array
 
 _FORMAT = "aneext.checkpoint"
@@ -18,39 +19,22 @@ _VERSION = 1
 
 
 def _safetensors() -> ModuleType:
-    try:
-        import safetensors.numpy
-    except ImportError:
-        raise Error(
-            "checkpoints need safetensors: install aneext with the extra [checkpoints]"
-        ) from None
+    require("checkpoints", "a checkpoint", Error)
+    import safetensors.numpy
+
     return safetensors
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def write(path: Path, tensors: Mapping[str, Array], progress: Mapping[str, Any]) -> None:
     """Replace `path` whole, or not at all."""
     library = _safetensors()
     metadata = {"format": _FORMAT, "version": str(_VERSION), "progress": json.dumps(progress)}
-    # The name is fixed, so that what a killed run leaves behind is reused.
-    partial = path.parent / f"{path.name}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(library.numpy.save(dict(tensors), metadata))
-        _flush(partial)
-        partial.replace(path)
-        _flush(path.parent)
+        with replacing(path) as stream:
+            stream.write(library.numpy.save(dict(tensors), metadata))
     except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise Error(f"cannot write the checkpoint {str(path)!r}: {error}") from error
+        raise Error(f"cannot write the checkpoint {str(path)!r}: {error.strerror}") from error
 
 
 def read(path: Path, like: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -67,7 +51,9 @@ def read(path: Path, like: Mapping[str, Array]) -> tuple[dict[str, Array], dict[
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         progress = dict(json.loads(metadata["progress"]))
     except (OSError, KeyError, TypeError, ValueError, library.SafetensorError) as error:
-        raise InputError(f"cannot read {subject}: {error}") from None
+        kind = kind_of(path)
+        cause = f"it is {kind.what}" if kind.is_other_than("safetensors") else error
+        raise InputError(f"cannot read {subject}: {cause}") from None
     for name in sorted({*tensors, *like}):
         found, wanted = (_describe(group.get(name)) for group in (tensors, like))
         if found != wanted:

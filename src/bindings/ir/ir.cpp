@@ -25,6 +25,7 @@
 #include "mil/blob_format.hpp"
 #include "mil/builder.hpp"
 #include "mil/calibration.hpp"
+#include "mil/file_kind.hpp"
 #include "mil/mapped_constants.hpp"
 #include "mil/op_table.hpp"
 #include "mil/parser.hpp"
@@ -79,7 +80,7 @@ Bytes copy_python_bytes(const py::buffer& source) {
 
 Bytes map_model_file(const std::string& path) {
   Bytes content = Bytes::map_file(path);
-  refuse_lfs_pointer(content.text(), path);
+  mil::refuse_failed_download(content.text(), path);
   return content;
 }
 

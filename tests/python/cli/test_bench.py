@@ -271,7 +271,7 @@ def test_without_matplotlib_there_is_a_warning_and_json(here, monkeypatch, tmp_p
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     code, _, errors = here("bench", "--device", "cpu", "--only", "int8", "--quick")
     assert code == 0
-    assert "[plots]" in errors
+    assert "pip install 'matplotlib>=" in errors
     assert os.listdir(tmp_path / "aneext-bench") == ["results.json"]
 
 

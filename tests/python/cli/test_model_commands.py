@@ -57,7 +57,9 @@ def test_repeated_inputs_add_up(here):
 
 
 def test_a_file_that_is_no_model_gets_a_hint_and_is_not_quoted(here):
-    code, _, errors = here("run", "both.npz")
+    assert here("run", "both.npz")[2].endswith("give it as an input, and not as the model\n")
+    Path("notes.txt").write_text("some notes\n")
+    code, _, errors = here("run", "notes.txt")
     assert code == 1
     assert errors.endswith("an .mlpackage, or a folder with model.mil)\n")
     assert "^" not in errors

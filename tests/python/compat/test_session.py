@@ -210,7 +210,8 @@ def test_options_reach_compile(ort):
     ("arguments", "complaint"),
     [
         ({"path_or_bytes": dense()}, "SerializeToString"),
-        ({"path_or_bytes": b""}, "no ONNX model"),
+        ({"path_or_bytes": b""}, "it is empty"),
+        ({"path_or_bytes": b"notes"}, "no ONNX model"),
         ({"path_or_bytes": dense().SerializeToString()[:2000]}, "truncated"),
         ({"path_or_bytes": b"\x14\0\0\0ORTM" + bytes(64)}, r"give the \.onnx file"),
         ({"path_or_bytes": "absent.onnx"}, "absent.onnx"),
@@ -279,4 +280,4 @@ def test_it_loads_on_first_use_and_needs_no_onnx_runtime(tmp_path):
         print(session.run(None, {"x": [[0] * 32] * 2})[0].shape)"""
     command = [sys.executable, "-c", script, save(dense(), tmp_path)]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.stdout.endswith("pip install 'aneext[onnx]'\n(2, 32)\n"), done.stderr
+    assert done.stdout.endswith("pip install 'onnx>=1.16'\n(2, 32)\n"), done.stderr

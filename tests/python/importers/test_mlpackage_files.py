@@ -111,10 +111,18 @@ def test_a_bad_download_is_named_as_one(package, name, damage, message):
     assert str(package) in str(raised.value)
 
 
-def test_a_zipped_package_is_named_as_one(tmp_path):
-    (tmp_path / "model.mlpackage").write_bytes(b"PK\3\4")
-    with pytest.raises(aneext.CompileError, match="unzip it first"):
-        aneext.compile(tmp_path / "model.mlpackage")
+def test_a_zipped_package_is_named_as_one(package):
+    archive = shutil.make_archive(package, "zip", package.parent, package.name)
+    shutil.rmtree(package)
+    with pytest.raises(aneext.CompileError, match=r"archive of an \.mlpackage.*unzip it first"):
+        aneext.compile(shutil.move(archive, package))
+
+
+def test_a_model_file_is_read_whatever_its_name(package):
+    expected = str(import_model(package))
+    assert str(import_model((package / MODEL).rename((package / MODEL).with_name("a")))) == expected
+    with pytest.raises(aneext.CompileError, match="is a Core ML model"):
+        aneext.compile((package / MODEL).with_name("a").read_bytes())
 
 
 def edit_model(package, old, new):

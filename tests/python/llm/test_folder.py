@@ -121,6 +121,17 @@ def test_a_truncated_file(folder):
     assert_refused(folder, "model.safetensors.*cut short")
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "tokenizer.json"])
+def test_an_error_page_is_named_in_place_of_any_file(folder, name):
+    (folder / name).write_text("<!DOCTYPE html><title>404</title>")
+    assert_refused(folder, f"{name}.*an HTML page")
+
+
+def test_a_checkpoint_is_named_in_place_of_safetensors(folder):
+    torch.save({"w": torch.ones(2)}, folder / "model.safetensors")
+    assert_refused(folder, "model.safetensors.*PyTorch checkpoint")
+
+
 def test_without_a_tokenizer_only_ids_work(folder):
     (folder / "tokenizer.json").unlink()
     loaded = llm.load(folder, device="cpu")

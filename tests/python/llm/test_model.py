@@ -31,6 +31,8 @@ def test_a_chat_is_that_of_transformers(saved, loaded, tmp_path):
     assert "".join(loaded.chat(QUESTION, 12, temperature=0)) == expected
     path = write_gguf(tmp_path / "model.gguf", model, "F32", tokenizer_folder=folder)
     assert "".join(llm.load(path, device="cpu").chat("Hello world", 12, 0)) == expected
+    misnamed = path.rename(tmp_path / "model.safetensors")
+    assert "".join(llm.load(misnamed, device="cpu").chat("Hello world", 12, 0)) == expected
 
 
 def test_a_second_turn_reads_only_its_new_tokens(loaded):

@@ -45,7 +45,7 @@ def test_a_run_killed_during_a_save_resumes_bit_for_bit(tmp_path):
         [sys.executable, "-B", "-c", KILLED_RUN, path], env={**os.environ, "PYTHONPATH": search}
     )
     assert killed.returncode == -signal.SIGXFSZ
-    assert Path(f"{path}.partial").stat().st_size == 2000
+    assert [file.stat().st_size for file in tmp_path.iterdir() if file != path] == [2000]
 
     whole, resumed = (make_trainer(accumulate=2, clip_norm=1.0) for _ in range(2))
     resumed.load(path)

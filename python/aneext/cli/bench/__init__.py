@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import importlib.util
 import json
 import os
 import warnings
@@ -12,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ..._devices import devices, is_available
-from ..._errors import DeviceError, InputError
+from ..._errors import DeviceError, Error, InputError
+from ..._extras import require
+from ..._writing import write_text
 from .._arrays import add_inputs_argument
 from .._machine import describe_machine
 from .._model import add_device_arguments, add_model_arguments, output_folder
@@ -212,18 +213,21 @@ def _run_experiment(experiment: Experiment, bench: Bench, place: str) -> dict[st
 
 
 def _save(report: dict[str, Any], folder: Path) -> None:
-    (folder / "results.json").write_text(json.dumps(report, indent=2) + "\n", "utf-8")
+    write_text(folder / "results.json", json.dumps(report, indent=2) + "\n")
 
 
 def _plot(report: dict[str, Any], folder: Path) -> None:
-    if importlib.util.find_spec("matplotlib") is None:
-        warnings.warn("plots need matplotlib: install aneext with the extra [plots]", stacklevel=1)
+    try:
+        require("plots", "plotting")
+    except Error as error:
+        warnings.warn(str(error), stacklevel=1)
         return
     from . import plots
 
     with progress("Plotting"):
         for result in report["experiments"]:
             path = folder / f"{result['name']}.png"
-            path.unlink(missing_ok=True)  # An earlier run's would pass for this one's.
             if any(point["value"] is not None for point in result["points"]):
                 plots.save(report, result, path)
+            else:
+                path.unlink(missing_ok=True)  # An earlier run's would pass for this one's.

@@ -14,6 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from ..._writing import replacing
 from .tables import number
 
 Row = dict[str, Any]
@@ -33,7 +34,9 @@ _STYLE: Any = {
 def save(report: Row, result: Row, path: Path) -> None:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        draw(report, result).savefig(path, dpi=130, bbox_inches="tight", pad_inches=0.2)
+        figure = draw(report, result)
+        with replacing(path) as stream:
+            figure.savefig(stream, format="png", dpi=130, bbox_inches="tight", pad_inches=0.2)
 
 
 def draw(report: Row, result: Row) -> Figure:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._core import IrBytes
-from ..._errors import CompileError, Error, InputError
+from ..._errors import CompileError, Error, InputError, naming
+from ..._kinds import kind_of
 from .._model import existing_path
 from .._output import Exit, Subparsers, print_json, print_line, progress
 from . import blob, e5, hwx, model
@@ -53,14 +54,15 @@ def describe(path: Path) -> Facts:
         if not files:
             return model.describe(path)  # It says why this is no model.
         return {"format": "bundle", "files": {str(f.relative_to(path)): describe(f) for f in files}}
-    content = Binary(memoryview(IrBytes.map(os.fsencode(path))))
-    try:
+    kind = kind_of(path)
+    with naming(path):
+        if kind.is_other_than("weights", "hwx"):
+            raise CompileError(str(kind))
+        content = Binary(memoryview(IrBytes.map(os.fsencode(path))))
         for reader in (hwx, blob, e5):
             if reader.recognizes(content, path.suffix.lower()):
                 facts: Facts = reader.describe(content)
                 return facts
-    except CompileError as error:
-        raise CompileError(f"cannot read {str(path)!r}: {error}") from None
     raise CompileError(f"{str(path)!r} is no model, weight file, HWX container or E5 bundle")
 
 

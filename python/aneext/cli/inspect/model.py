@@ -8,13 +8,18 @@ from pathlib import Path
 
 from ... import importers
 from ..._core import IrBlock, IrBytes, IrOp, Module
+from ..._kinds import kind_of
 from ..._source import read_structure
 from .._output import without_excerpt
 from .binary import Facts
 
 
 def is_model(path: Path) -> bool:
-    return importers.handles(path) or path.suffix.lower() == ".mil" or (path / "model.mil").exists()
+    kind = kind_of(path).name
+    if kind in ("weights", "hwx"):
+        return False
+    is_mil = kind == "mil" or path.suffix.lower() == ".mil" or (path / "model.mil").exists()
+    return is_mil or importers.handles(path)
 
 
 def describe(path: Path) -> Facts:

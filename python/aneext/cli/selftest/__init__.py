@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import json
-import os
 import time
 from collections import Counter
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Any
 
 from ... import _core
 from ..._errors import DeviceError, InputError
+from ..._writing import write_text
 from .._machine import describe_machine, say_if_simulated
 from .._output import Exit, Subparsers, non_negative, print_json, print_line, print_table, progress
 from .catalog import all_checks
@@ -127,11 +126,7 @@ def _run_check(check: Check, arguments: argparse.Namespace, last: bool) -> dict[
 
 
 def _save(report: dict[str, Any], path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        print(json.dumps(anonymize(report), indent=2), file=file, flush=True)
-        # A panic loses what is not yet on the disk. A pipe or a terminal cannot be synced.
-        with contextlib.suppress(OSError):
-            os.fsync(file.fileno())
+    write_text(path, json.dumps(anonymize(report), indent=2) + "\n")
 
 
 def _print_report(report: dict[str, Any], path: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,8 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from ..._core import IrBytes, Module
-from ..._errors import CompileError
+from ..._errors import CompileError, naming
+from ..._kinds import kind_of
 from ...graph import Value
 from ...graph._arrays import view
 from ...graph._builder import Builder
@@ -86,37 +86,30 @@ class Package:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with self._explained():
+        with naming(self._path, "import"):
             if path.is_dir():
                 relative = _root_model(path)
                 self._content, self._folder = _read_inside(path, relative), (path / relative).parent
             else:
+                if (kind := kind_of(path)).is_other_than("mlmodel"):
+                    raise CompileError(str(kind))
                 self._content = view(IrBytes.map(os.fsencode(path))).tobytes()
                 self._folder = path.parent
-                if path.suffix.lower() == ".mlpackage":
-                    raise CompileError("a package is a folder, and this is a file; unzip it first")
             self._model = _decode(self._content, "Model")
 
     def module(self) -> Module:
-        with self._explained():
+        with naming(self._path, "import"):
             return _convert(self._model, str(self._path), self._folder)
 
     def spec(self) -> Message:
         """The model's message, of which only the description has fields."""
-        with self._explained():
+        with naming(self._path, "import"):
             return _decode(self._content, "Spec")
 
     def classifiers(self, function: str) -> list[Classifier]:
         """Call `module` first, which checks the ops."""
-        with self._explained():
+        with naming(self._path, "import"):
             return list(_classifiers(self._model, function))
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except CompileError as error:
-            raise CompileError(f"cannot import {str(self._path)!r}: {error}") from None
 
 
 def read(path: Path) -> Module:

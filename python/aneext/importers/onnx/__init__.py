@@ -24,5 +24,5 @@ def convert(file: ModelFile, shapes: Mapping[str, Sequence[int | None] | int]) -
             file.require_unchanged()
 
 
-def read(path: Path, shapes: Mapping[str, Sequence[int | None] | int]) -> Module:
-    return convert(open_file(path), shapes)
+def read(source: Path | bytes, shapes: Mapping[str, Sequence[int | None] | int]) -> Module:
+    return convert(open_file(source), shapes)

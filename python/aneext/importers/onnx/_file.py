@@ -15,6 +15,7 @@ from onnx import TensorProto
 
 from ..._core import IrBytes
 from ..._errors import CompileError
+from ..._kinds import why_not
 from ...graph._arrays import PACKED_BITS, Array, from_bfloat16, unpack, view
 
 # How each type is stored, and the type that stands for it in MIL.
@@ -142,14 +143,12 @@ class ModelFile:
         self._bytes = IrBytes.map(os.fsencode(source)) if is_file else IrBytes(source)
         self._content = view(self._bytes)
         self._files: dict[str, IrBytes] = {}
-        if self._content[4:8].tobytes() == b"ORTM":
-            raise CompileError("it is in ONNX Runtime's own format; give the .onnx file instead")
         try:
             self.model = onnx.ModelProto.FromString(_without_weights(self._content.data))
-        except DecodeError:
-            raise CompileError(_CORRUPT) from None
+        except (CompileError, DecodeError):
+            self.model = onnx.ModelProto()
         if not self.model.graph.output or not self.model.opset_import:
-            raise CompileError(_CORRUPT)
+            raise CompileError(why_not("onnx", source, _CORRUPT))
 
     def require_unchanged(self) -> None:
         """Raise if what was read may be of another model, since a file was written meanwhile."""

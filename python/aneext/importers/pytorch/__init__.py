@@ -9,7 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ..._core import Module
-from ..._errors import CompileError
+from ..._errors import CompileError, naming
 from ._comparing import compare_with_eager, run_eagerly
 from ._converter import to_numpy
 from ._exporting import export, feed_of, read_samples, size_of
@@ -42,11 +42,11 @@ def read(model: Any, samples: Any) -> tuple[Module, Any]:
 def read_file(path: Path) -> Module:
     """A `.pt2` file. It may hold a pickle, which loading runs."""
     try:
-        program = torch.export.load(path)
+        with path.open("rb") as stream:
+            # PyTorch complains of a path with another suffix.
+            program = torch.export.load(path if path.suffix == ".pt2" else stream)
     except Exception as error:
         message = f"{str(path)!r} is no program that torch.export.save wrote: {error}"
         raise CompileError(message) from error
-    try:
+    with naming(path, "import"):
         return convert(program)
-    except CompileError as error:
-        raise CompileError(f"cannot import {str(path)!r}: {error}") from None

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple, NoReturn
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
 
 from ..._errors import CompileError
+from ..._kinds import why_not
 
 # Several times what any model has. In a file of gigabytes, its size is no bound on a bad count.
 MAX_HEADER_BYTES = 1 << 27
@@ -105,14 +106,11 @@ class _Parser:
         return Header(metadata, self._placed(tensors, alignment))
 
     def _check_format(self) -> None:
-        start = self._stream.read(256)
+        start = self._stream.read(4)
         self._stream.seek(0)
-        if start.startswith(b"version https://git-lfs"):
-            refuse(self._path, "it is a Git LFS pointer; `git lfs pull` fetches the model")
-        if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-            refuse(self._path, "it is an HTML page; download the file that the page links to")
-        if not b"GGUF".startswith(start[:4]):
-            refuse(self._path, f"it is not a GGUF file, since it starts with {start[:4]!r}")
+        if not b"GGUF".startswith(start):
+            cause = why_not("gguf", self._path, f"it starts with {start!r}")
+            refuse(self._path, f"it is not a GGUF file, since {cause}")
         field = self._bytes(8)[4:]
         if int.from_bytes(field, "big") in _VERSIONS:
             refuse(self._path, "it is a big-endian GGUF file, and only little-endian ones are read")
