@@ -25,6 +25,7 @@ namespace aneext::backends {
 
 struct RunReport {
   std::uint64_t engine_nanoseconds = 0;  ///< 0 where the system does not report it.
+  std::int64_t loop_iterations = 0;      ///< For the `LoopBudget` of a run of several steps.
 };
 
 /// Hears how a submission ends. Both calls can come on any thread, even before `submit` returns,

@@ -12,6 +12,8 @@ inline constexpr std::size_t kOps = 1'000'000;
 inline constexpr std::size_t kRank = 12;
 inline constexpr std::int64_t kTensorBytes = std::int64_t{16} << 30;
 inline constexpr std::int64_t kLoopIterations = 1'000'000;
+/// Of all the loops of one run, together.
+inline constexpr std::int64_t kRunIterations = 10'000'000;
 
 /// The depth that Apple's daemon gives every loaded program: Core ML logs `queueDepth=127`.
 inline constexpr int kQueueDepth = 127;

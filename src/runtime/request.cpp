@@ -4,6 +4,7 @@
 #include <iterator>
 #include <span>
 
+#include "backends/loop_budget.hpp"
 #include "runtime/guard/guard.hpp"
 #include "runtime/locks.hpp"
 #include "runtime/names.hpp"
@@ -71,7 +72,12 @@ void RequestState::run(bool counts) {
     const Slots::Run slot(core->slots, footprint);
     std::uint64_t engine_time = 0;
     try {
-      for (const BoundStep& step : steps) engine_time += step.binding->run().engine_nanoseconds;
+      backends::LoopBudget loops;
+      for (const BoundStep& step : steps) {
+        const backends::RunReport report = step.binding->run();
+        engine_time += report.engine_nanoseconds;
+        loops.spend(report.loop_iterations);
+      }
     } catch (const std::exception&) {
       if (counts) core->record(true, engine_time);
       throw;

@@ -4,6 +4,10 @@
 #include <cstdint>
 #include <functional>
 
+namespace aneext::backends {
+class LoopBudget;
+}
+
 // What a kernel sees while a program runs.
 namespace aneext::backends::cpu {
 
@@ -24,7 +28,8 @@ struct WorkerSlot {
 
 class Frame {
  public:
-  Frame(std::byte* const* storages, int threads) : storages_(storages), threads_(threads) {}
+  Frame(std::byte* const* storages, int threads, LoopBudget& loops)
+      : storages_(storages), threads_(threads), loops_(&loops) {}
 
   /// Scratch is aligned to 64 bytes. A tensor is aligned only to its element, and nothing past its
   /// ends may be touched. The null slot gives null.
@@ -41,9 +46,12 @@ class Frame {
   /// What to pass to `parallel_for`.
   int threads() const { return threads_; }
 
+  LoopBudget& loops() const { return *loops_; }
+
  private:
   std::byte* const* storages_;
   int threads_;
+  LoopBudget* loops_;
 };
 
 /// One piece of a run. Many runs can be in it at once, so it changes nothing but its slots, and it

@@ -18,8 +18,9 @@ class ForgivingStep final : public backends::HostBinding {
       : step_(std::move(step)), error_(error), is_first_(is_first) {}
 
   backends::RunReport run() override {
-    attempt([&] { step_->run(); });
-    return {};
+    backends::RunReport report;
+    attempt([&] { report = step_->run(); });
+    return report;
   }
 
   std::vector<backends::OpTiming> profile() override {

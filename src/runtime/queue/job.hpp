@@ -13,6 +13,7 @@
 #include "aneext/event.hpp"
 #include "aneext/status.hpp"
 #include "backends/backend.hpp"
+#include "backends/loop_budget.hpp"
 #include "runtime/queue/waiting.hpp"
 #include "runtime/request_state.hpp"
 
@@ -92,6 +93,7 @@ class Job : public backends::CompletionHandler {
   // Written by whoever has the step, and read once all have let go.
   bool step_completed_ = false;
   std::exception_ptr step_error_;
+  backends::LoopBudget loops_;
   std::atomic<std::uint64_t> engine_nanoseconds_ = 0;
 };
 

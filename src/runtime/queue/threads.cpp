@@ -105,7 +105,9 @@ void Scheduler::run_on_cpu(Lock& lock, Job& job) {
   const std::vector<BoundStep>& steps = job.request_->steps;
   try {
     while (job.step_ < steps.size() && job.async_backend() == nullptr && !job.ended()) {
-      job.engine_nanoseconds_ += steps[job.step_++].binding->run().engine_nanoseconds;
+      const backends::RunReport report = steps[job.step_++].binding->run();
+      job.engine_nanoseconds_ += report.engine_nanoseconds;
+      job.loops_.spend(report.loop_iterations);
     }
   } catch (const std::exception&) {
     job.step_error_ = std::current_exception();

@@ -64,8 +64,11 @@ Views StagedRun::run_request(const std::shared_ptr<SpecializedProgram>& program,
     if (is_state) arguments[i] = &port.tensor.view();
   }
   if (request.is_outdated()) request.follow_guard();
-  for (const BoundStep& step : request.steps)
-    report.engine_nanoseconds += run_step_(step).engine_nanoseconds;
+  for (const BoundStep& step : request.steps) {
+    const backends::RunReport done = run_step_(step);
+    report.engine_nanoseconds += done.engine_nanoseconds;
+    loops_.spend(done.loop_iterations);
+  }
   by_cpu = by_cpu || request.guarded.by_cpu;
   request.core->mailbox.forward(&request.guarded.by_cpu, address_);
   Views results;

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/loop_budget.hpp"
 #include "runtime/lease.hpp"
 #include "runtime/stages/staged_program.hpp"
 
@@ -43,6 +44,7 @@ class StagedRun {
   const StepRunner& run_step_;
   const void* const address_;
   std::vector<Lease> leases_;
+  backends::LoopBudget loops_;
 };
 
 /// Throws `InputError` unless a value that was declared to have `shape` has it.

@@ -6,6 +6,7 @@
 
 #include "backends/convert.hpp"
 #include "backends/cpu/plan/arena_pool.hpp"
+#include "backends/loop_budget.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
 
@@ -76,9 +77,10 @@ class CpuBinding final : public HostBinding {
     const ArenaPool::Loan arena(*schedule_->arenas);
     for (const Transfer& transfer : before_) transfer.run();
     return schedule_->files.read([&] {
-      run_thunks(schedule_->thunks, frame(arena.data()));
+      LoopBudget loops;
+      run_thunks(schedule_->thunks, frame(arena.data(), loops));
       for (const Transfer& transfer : after_) transfer.run();
-      return RunReport{};
+      return RunReport{.loop_iterations = loops.spent()};
     });
   }
 
@@ -96,7 +98,8 @@ class CpuBinding final : public HostBinding {
     }
     for (const Transfer& transfer : before_) transfer.run();
     const ArenaPool::Loan arena(*schedule_->arenas);
-    const Frame timed_frame = frame(arena.data());
+    LoopBudget loops;
+    const Frame timed_frame = frame(arena.data(), loops);
     const Clock::time_point start = Clock::now();
     run_thunks(timed, timed_frame);
     schedule_->files.require_unchanged();
@@ -148,12 +151,12 @@ class CpuBinding final : public HostBinding {
     }
   }
 
-  Frame frame(std::byte* arena) {
+  Frame frame(std::byte* arena, LoopBudget& loops) {
     if (std::exchange(arena_, arena) != arena) {
       for (std::size_t index = 0; index < storages_.size(); ++index)
         storages_[index] = address_of(schedule_->storages[index]);
     }
-    return {storages_.data(), schedule_->threads};
+    return {storages_.data(), schedule_->threads, loops};
   }
 
   bool is_updated_in_place(std::size_t input, std::size_t output) const {

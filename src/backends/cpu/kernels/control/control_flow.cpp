@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/control/variables.hpp"
 #include "backends/cpu/kernels/registry.hpp"
 #include "backends/cpu/plan/planner.hpp"
+#include "backends/loop_budget.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "mil/walk.hpp"
@@ -121,6 +122,7 @@ void plan_while_loop(OpContext& context) {
       if (done == limits::kLoopIterations) {
         fail<InputError>("the loop passes the limit of ", done, " iterations");
       }
+      frame.loops().spend(1);
       run_thunks(advance, frame);
     }
   });
