@@ -242,8 +242,11 @@ class ProgramParser {
 void refuse_too_many_ops(std::string_view text, const std::string& file) {
   Lexer lexer(text, file);
   if (static_cast<std::size_t>(std::ranges::count(text, ';')) <= limits::kOps) return;
+  std::int64_t depth = 0;
   for (std::size_t count = 0; lexer.peek().kind != Token::Kind::End; lexer.next()) {
-    if (lexer.at(";") && ++count > limits::kOps) {
+    depth += int{lexer.at("{")} - int{lexer.at("}")};
+    // At depth 1 a semicolon ends a function, not an op.
+    if (depth != 1 && lexer.at(";") && ++count > limits::kOps) {
       lexer.reject(lexer.peek(), cat("the program passes the limit of ", limits::kOps, " ops"));
     }
   }

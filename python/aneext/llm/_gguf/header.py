@@ -164,7 +164,7 @@ class _Parser:
         return {name: t._replace(offset=start + t.offset) for name, t in tensors.items()}
 
     def _array(self, kind: int, count: int, nesting: int) -> list[Any]:
-        self._values += count
+        self._values += count if nesting else 0  # The keys have their own limit.
         if self._values > MAX_VALUES:
             self._damaged(f"{self._place} takes it past {MAX_VALUES:,} values of metadata")
         if kind in _NUMBER_FORMATS:
