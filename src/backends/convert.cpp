@@ -159,7 +159,7 @@ Conversion::Conversion(Dims shape, DType from, Dims from_strides, DType to, Dims
   if (from > DType::Float64 || to > DType::Float64) {
     fail<InputError>("cannot convert ", from, " to ", to);
   }
-  if (shape.size() > limits::kRank) {
+  if (shape.size() > kMaxAxes) {
     fail<InputError>("rank ", shape.size(), " passes the limit of ", limits::kRank);
   }
   // The axes go in the target's order, so that writes are sequential.

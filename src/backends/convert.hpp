@@ -58,7 +58,9 @@ class Conversion {
   void run_axis(std::size_t axis, std::int64_t size, const std::byte* from, std::byte* to) const;
   void run_plane(const std::byte* from, std::byte* to, const Axis& rows, const Axis& columns) const;
 
-  std::array<Axis, limits::kRank> axes_;
+  static constexpr std::size_t kMaxAxes = 2 * limits::kRank;  // A `tile` splits each axis in two.
+
+  std::array<Axis, kMaxAxes> axes_;
   std::size_t rank_ = 0;
   Plane plane_ = nullptr;  ///< Null where no vector kernel serves.
   DType from_;

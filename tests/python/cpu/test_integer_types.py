@@ -123,3 +123,39 @@ def test_arithmetic_on_int64_constants_raises_past_int32(arithmetic):
     assert compiled(np.array([0, 0]))[1] == 2
     with pytest.raises(aneext.InputError, match="does not fit in int32"):
         compiled(np.array([1, 1]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "function"),
+    {
+        **{name: getattr(np, name) for name in ("maximum", "minimum", "mod")},
+        **{name: getattr(np, name) for name in ("less", "less_equal", "greater", "greater_equal")},
+        **{"floor_div": np.floor_divide, "real_div": np.floor_divide, "pow": np.power},
+    }.items(),
+)
+def test_large_unsigned_values_compare_and_divide(kind, function):
+    x = np.append(LARGE, np.uint32(2**31 + 5))
+    check(lambda g, x: getattr(g, kind)(x[:, None], x), x, function(x[:, None], x))
+
+
+@pytest.mark.parametrize("kind", ["abs", "sign", "square"])
+def test_large_unsigned_values_have_no_sign(kind):
+    x = extremes("uint32")
+    check(lambda g, x: getattr(g, kind)(x), x, getattr(np, kind)(x))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [
+        ("uint32", np.uint32(3), np.uint32(2**31 + 1)),
+        ("uint32", np.float32(2**31), np.float32(np.inf)),
+        ("uint32", np.int32(-1), np.int32(4)),
+        ("int32", np.uint32(2), np.uint32(2**32 - 1)),
+        ("uint8", np.uint32(2), np.uint32(2**31)),
+    ],
+)
+def test_a_clip_with_unsigned_values_or_bounds(dtype, low, high):
+    x = extremes(dtype)
+    expected = np.clip(x.astype(float), float(low), float(high)).astype(dtype)
+    check(lambda g, x: g.clip(x, low, high), x, expected)
+    check(lambda g, x: g.threshold(x, abs(low)), x, np.maximum(x, abs(low).astype(dtype)))

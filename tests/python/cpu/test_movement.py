@@ -149,3 +149,9 @@ def test_a_carried_output_does_not_overwrite_its_input_early():
     state[...] = x
     request.run()
     assert_same(np.asarray(state), x + x.T[::-1])
+
+
+@pytest.mark.parametrize("reps", [[2] * 7, [2] * 9, [2, 1, 1, 2] * 3])
+def test_a_tile_of_high_rank(reps):
+    x = normal(*[2] * len(reps))
+    assert_same(run(lambda g, x: g.tile(x, reps), x), np.tile(x, reps))

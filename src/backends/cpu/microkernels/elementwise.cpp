@@ -100,6 +100,11 @@ std::int64_t integer_power(std::int64_t x, std::int64_t y) {
   return result;
 }
 
+template <std::int64_t (*kFunction)(std::int64_t, std::int64_t)>
+std::int64_t as_unsigned(std::int64_t x, std::int64_t y) {
+  return kFunction(static_cast<std::uint32_t>(x), static_cast<std::uint32_t>(y));
+}
+
 /// Truncates and saturates. NaN gives 0.
 ANEEXT_INLINE IVec saturated_int(Vec x) {
   const IVec inside = abs(x) < 0x1p31F;
@@ -211,6 +216,22 @@ constexpr Map kMaps[] = {
     ANEEXT_MAP("logical_and_int", IVec, 2, (x & y)),
     ANEEXT_MAP("logical_or_int", IVec, 2, x | y),
     ANEEXT_MAP("logical_xor_int", IVec, 2, x ^ y),
+
+    // Those whose result depends on the sign, for uint32.
+    ANEEXT_MAP("abs_uint", UVec, 1, x),
+    ANEEXT_MAP("clip_uint", UVec, 3, (x < y ? y : x) > z ? z : (x < y ? y : x)),
+    ANEEXT_MAP("sign_uint", IVec, 1, (x != 0) & 1),
+    ANEEXT_MAP("real_div_uint", IVec, 2, each_lane(as_unsigned<truncated_quotient>, x, y)),
+    ANEEXT_MAP("floor_div_uint", IVec, 2, each_lane(as_unsigned<truncated_quotient>, x, y)),
+    ANEEXT_MAP("mod_uint", IVec, 2, each_lane(as_unsigned<floored_modulus>, x, y)),
+    ANEEXT_MAP("pow_uint", IVec, 2, each_lane(as_unsigned<integer_power>, x, y)),
+    ANEEXT_MAP("maximum_uint", UVec, 2, x > y ? x : y),
+    ANEEXT_MAP("minimum_uint", UVec, 2, x < y ? x : y),
+    ANEEXT_MAP("less_uint", UVec, 2, (x < y) & 1),
+    ANEEXT_MAP("less_equal_uint", UVec, 2, (x <= y) & 1),
+    ANEEXT_MAP("greater_uint", UVec, 2, (x > y) & 1),
+    ANEEXT_MAP("greater_equal_uint", UVec, 2, (x >= y) & 1),
+
     ANEEXT_MAP("select", IVec, 3, select(x != 0, y, z)),
 
     ANEEXT_MAP("copy", IVec, 1, x),

@@ -90,28 +90,35 @@ class ElementwiseLowering {
       if (!IntegerType(result).wraps() && Expression::has_map(op.kind + "_int32")) {
         return lower_integers(op, op.kind + "_int32", names);
       }
-      const std::string map = op.kind == "threshold" ? "maximum_int" : op.kind + "_int";
-      if (Expression::has_map(map)) return lower_integers(op, map, names);
+      const std::string kind = op.kind == "threshold" ? "maximum" : op.kind;
+      if (op.type("x").dtype == DType::UInt32 && Expression::has_map(kind + "_uint")) {
+        return lower_integers(op, kind + "_uint", names);
+      }
+      if (Expression::has_map(kind + "_int")) return lower_integers(op, kind + "_int", names);
     }
     return lower_floats(op, names);
   }
 
   Term lower_integers(const mil::Op& op, const std::string& map,
                       const std::vector<std::string_view>& names) {
-    const bool ignores_sign = op.kind == "add" || op.kind == "sub" || op.kind == "mul" ||
-                              op.kind == "equal" || op.kind == "not_equal";
     const DType dtype = op.type("x").dtype;
-    if (dtype == DType::UInt32 ? !ignores_sign : dtype == DType::UInt64 && op.kind == "sub") {
-      fail("the CPU cannot compute it on ", dtype);
-    }
+    if (dtype == DType::UInt64 && op.kind == "sub") fail("the CPU cannot compute it on ", dtype);
     std::vector<Term> terms;
     terms.reserve(names.size());
-    for (const std::string_view name : names) {
-      // The bounds of a clip can be floats. Truncating them, and not the result, keeps x exact.
-      const Term term = read(op.input(name));
-      terms.push_back(is_float(op.type(name).dtype) ? expression_.apply("to_int", {term}) : term);
-    }
+    for (const std::string_view name : names)
+      terms.push_back(read_saturated(op.input(name), dtype));
     return wrap(expression_.apply(map, terms), op.results[0]->type.dtype);
+  }
+
+  /// The bounds of a clip can be of another type. Converting them, and not x, keeps x exact.
+  Term read_saturated(const mil::ValuePtr& value, DType dtype) {
+    const Term term = read(value);
+    const DType own = value->type.dtype;
+    const bool is_unsigned = dtype == DType::UInt32;
+    if (is_float(own)) return expression_.apply(is_unsigned ? "to_unsigned" : "to_int", {term});
+    if ((own == DType::UInt32) == is_unsigned) return term;
+    return is_unsigned ? expression_.apply("maximum_int", {term, read(mil::int_value(0))})
+                       : expression_.apply("minimum_uint", {term, read(mil::int_value(INT32_MAX))});
   }
 
   Term lower_floats(const mil::Op& op, std::vector<std::string_view> names) {
