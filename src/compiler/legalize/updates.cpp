@@ -52,6 +52,7 @@ std::optional<Move> move_of_slice(const Op& op) {
   const Shape& update = op.shape("update");
   const std::size_t rank = shape.size();
   if ((op.known("begin") != nullptr && op.known("end") != nullptr) || update.size() != rank ||
+      op.type("begin").dtype == DType::UInt32 || op.type("end").dtype == DType::UInt32 ||
       element_count(update) == 0 || op.integers("stride") != Shape(rank, 1)) {
     return std::nullopt;
   }
@@ -70,9 +71,36 @@ std::optional<Move> move_of_slice(const Op& op) {
   move.mark.set({"update", counting_from_one(part)});
   move.position = {op.input("begin"), op.input("end")};
   move.options = part;
+  move.options.insert(move.options.end(), shape.begin(), shape.end());
   for (const mil::SliceRule& rule : mil::slice_rules(op))
     move.options.push_back(int{rule.begin_mask} + 2 * int{rule.end_mask});
   return move;
+}
+
+// Along an axis that the update fills, the mark has one place, and would take a bound that lies
+// inside the axis for its edge. Such a bound is counted from the other end, where the mark refuses
+// it too. `side` is -1 for `begin` and 1 for `end`.
+ValuePtr bound_for_mark(Rewriter& rewriter, const Move& move, std::string_view name,
+                        std::int64_t side) {
+  const ValuePtr& given = move.mark.input(name);
+  const std::vector<mil::SliceRule> rules = mil::slice_rules(move.mark);
+  Shape low(rules.size());
+  Shape high(rules.size());
+  Shape shift(rules.size());
+  for (std::size_t axis = 0; axis < rules.size(); ++axis) {
+    const bool is_masked = side < 0 ? rules[axis].begin_mask : rules[axis].end_mask;
+    if (is_masked || move.places[axis] == move.shape[axis]) continue;
+    shift[axis] = side * move.shape[axis];
+    (side < 0 ? low : high)[axis] = shift[axis];
+  }
+  if (low == high) return given;
+  const ValuePtr bound = rewriter.cast(given, DType::Int32);
+  const ValuePtr zeros = mil::ints_value(Shape(rules.size()));
+  // Each op reads integers, so that all of them join the mark on the CPU.
+  const ValuePtr shifts = rewriter.select(rewriter.apply("less", bound, mil::ints_value(high)),
+                                          mil::ints_value(shift), zeros);
+  return rewriter.sub(bound, rewriter.select(rewriter.apply("greater", bound, mil::ints_value(low)),
+                                             shifts, zeros));
 }
 
 // A mask of constants is made at once, but the error is the run's to raise.
@@ -222,7 +250,12 @@ class UpdateMasker {
     Places& places = places_[{move.position, move.places, move.options, batch, dtype}];
     if (places.mask) return places;
 
-    ValuePtr numbers = rewriter.reshape(rewriter.emit(move.mark.kind, move.mark.args), move.places);
+    Op mark = move.mark;
+    if (mark.kind == "slice_update") {
+      mark.set({"begin", bound_for_mark(rewriter, move, "begin", -1)});
+      mark.set({"end", bound_for_mark(rewriter, move, "end", 1)});
+    }
+    ValuePtr numbers = rewriter.reshape(rewriter.emit(mark.kind, mark.args), move.places);
     places.mask = rewriter.cast(numbers, DType::Bool);
     if (!move.axis) return places;
     const std::int64_t length = move.shape[*move.axis];

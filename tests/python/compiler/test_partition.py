@@ -1,5 +1,7 @@
 """Which ops go where, and how values and states pass between segments."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -226,3 +228,22 @@ def test_rows_as_short_as_a_pixel_are_not_padded(dtype, options, engine):
     assert "[1, 3, 240, 320]> in00" in aneext.check(g).mil
     np.testing.assert_array_equal(aneext.compile(g, **options)(frame), frame * weights)
     assert aneext.check(g, inputs={"x": frame}).output_errors == {"y0": 0}
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_bounds_are_checked_along_the_axes_that_an_update_fills(rows):
+    g = aneext.Graph()
+    x, new = g.input("x", (6, 4), "float16"), g.input("new", (rows, 4), "float16")
+    begin, end = (g.input(name, (2,), "int32") for name in ("begin", "end"))
+    g.output("y", g.relu(g.slice_update(x, new, begin, end)))
+    program = aneext.compile(g, emulate="M4", guard=False)
+    zeros, ones = np.zeros((6, 4), "float16"), np.ones((rows, 4), "float16")
+    expected = zeros.copy()
+    expected[3 : 3 + rows] = 1
+    for first, last in itertools.product(range(-5, 6), repeat=2):
+        bounds = [3, first], [3 + rows, last]
+        if len(range(4)[first:last]) == 4:
+            np.testing.assert_array_equal(program(zeros, ones, *bounds), expected)
+        else:
+            with pytest.raises(aneext.InputError, match=r"of axis 1 .* does not hold"):
+                program(zeros, ones, *bounds)
