@@ -21,13 +21,17 @@ Types infer_reshape(const Op& op) {
   const Shape& x = op.shape("x");
   const Shape given = integer_list(op, "shape", rank, -1);
   if (std::ranges::count(given, -1) > 1) fail("\"shape\" has more than one -1");
-  // A 0 copies the dimension of x, counting from the last, unless only a true 0 fits an empty x.
+  // A 0 copies the dimension of x, counting from the last. It is a true 0 if x has as many, as when
+  // the shape is computed from that of x, or if nothing else fits an empty x.
   Shape shape = given;
   for (std::size_t back = 1; back <= rank; ++back) {
     if (given[rank - back] == 0) shape[rank - back] = back <= x.size() ? x[x.size() - back] : 1;
   }
   const std::int64_t count = element_count(x);
-  if (count == 0 && element_count(shape) > 0) shape = given;
+  if (count == 0 && element_count(given) == 0 &&
+      (element_count(shape) > 0 || std::ranges::count(given, 0) <= std::ranges::count(x, 0))) {
+    shape = given;
+  }
   const auto rest = std::ranges::find(shape, -1);
   if (rest != shape.end() && count != kFreeDim) {
     *rest = 1;

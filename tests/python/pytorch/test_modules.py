@@ -305,3 +305,14 @@ def test_a_vocoders_long_signals_and_wide_upsampling():
     module = Calling(lambda x, f: f(x), f=nn.ConvTranspose2d(3, 16, (2, 3), 2, dilation=(1, 2)))
     x = torch.randn(2, 3, 4, 5)
     assert_as_eager(on_cpu(module, x), module, x)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_nearest_interpolation_at_ties(mode):
+    def resize(x):
+        sizes = [nn.functional.interpolate(x, size, mode=mode) for size in (6, 15, 22, 30, 50, 94)]
+        scales = (0.3, 0.6, 1.1, 1.5, 3.0)
+        return sizes, [nn.functional.interpolate(x, None, scale, mode) for scale in scales]
+
+    module, x = Calling(resize), torch.arange(20.0).reshape(1, 1, 20)
+    assert_as_eager(aneext.compile(module, samples=[(x,)], device="cpu"), module, x)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...graph._folding import FoldingBuilder
-from ...graph._value import Value
+from ...graph._value import Value, array_of
 
 
 def bitwise(kind: str) -> Callable[..., Value]:
@@ -50,6 +50,29 @@ def asinh(g: FoldingBuilder, x: Value) -> Value:
 
 def acosh(g: FoldingBuilder, x: Value) -> Value:
     return log(g, x + g.sqrt(x - 1) * g.sqrt(x + 1))
+
+
+def float_power(g: FoldingBuilder, x: Value, exponent: Value) -> Value:
+    """MIL gives both operands one type, but a power magnifies the rounding of its exponent."""
+    known = array_of(exponent)
+    with np.errstate(over="ignore"):
+        is_exact = known is not None and bool((known.astype(x.dtype) == known).all())
+    dtype = x.dtype if is_exact or exponent.dtype == x.dtype else "float32"
+    return g.to(g.to(x, dtype) ** g.to(exponent, dtype), x.dtype)
+
+
+def float_range(g: FoldingBuilder, start: Value, end: Value, step: Value) -> Value:
+    """Of float32 scalars, but as long as in float64, in which ONNX and PyTorch count."""
+    first, last, stride = start * g.sign(step), end * g.sign(step), abs(step)
+    # Knuth's two-sum: last - first = span + lost, exactly. `//` and `%` are exact too.
+    span = last - first
+    taken = last - span
+    lost = (last - (span + taken)) + (taken - first)
+    rest = span % stride
+    partial = (rest + lost > 0).astype("float32") + (rest - stride + lost > 0).astype("float32")
+    count = g.select(span <= 0, 0, span // stride + partial)
+    # This refuses a step of 0, and a count that is not finite.
+    return g.range_1d(start=0.0, end=count, step=g.sign(stride)) * step + start
 
 
 def truncated_quotient(x: Value, y: Value) -> Value:

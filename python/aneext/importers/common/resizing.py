@@ -10,6 +10,10 @@ from ...graph._folding import FoldingBuilder
 from ...graph._value import Value
 from .checks import choose
 
+# A rounded scale moves a centre off the point halfway between two pixels. As in ONNX Runtime, one
+# that is this near still counts as a tie.
+_TIE = 1e-6
+
 
 def _triangle(g: FoldingBuilder, distance: Value, _: float) -> Value:
     return g.maximum(1 - abs(distance), 0)
@@ -36,15 +40,18 @@ class Resizer:
     extrapolation_value: float = 0.0
     antialias: int = 0
 
-    def centres(self, size: Value, count: Value, scale: Value, extent: Value, box: Any) -> Value:
-        """Where each of `count` outputs lies in an axis. `extent` is `count` before rounding."""
+    def centres(self, size: Value, count: Value, scale: Value, box: Any) -> Value:
+        """Where each of `count` outputs lies in an axis."""
         g, i = self.g, self.g.count_to(count).astype("float32")
         halfway = (i + 0.5) / scale - 0.5
-        lost = 1 - count.astype("float32") / extent
+        lost = 1 - count.astype("float32") / (size * scale)
         share = i * (size - 1) / g.maximum(count - 1, 1).astype("float32")
         forms: dict[str, Callable[[], Value]] = {
             "half_pixel": lambda: halfway,
-            "half_pixel_symmetric": lambda: size / 2 * lost + halfway,
+            # Adding the whole part last rounds once, as ONNX Runtime does with its float64.
+            "half_pixel_symmetric": lambda: (
+                (i + 0.5) // scale + (((i + 0.5) % scale - scale / 2) / scale + size / 2 * lost)
+            ),
             "pytorch_half_pixel": lambda: g.select(count > 1, halfway, 0),
             "align_corners": lambda: share,
             "asymmetric": lambda: i / scale,
@@ -60,14 +67,16 @@ class Resizer:
         g = self.g
         if self.nearest_mode == "before opset 11":  # It rounds up where the axis shrinks.
             return g.select(scale < 1, g.ceil(centres), g.floor(centres))
-        forms = {
-            "round_prefer_floor": ("ceil", -0.5),
-            "round_prefer_ceil": ("floor", 0.5),
-            "floor": ("floor", 0.0),
-            "ceil": ("ceil", 0.0),
+        below = g.floor(centres)
+        past_half = centres - below - 0.5
+        forms: dict[str, Callable[[], Value]] = {
+            "round_prefer_floor": lambda: g.select(past_half > _TIE, below + 1, below),
+            "round_prefer_ceil": lambda: g.select(past_half < -_TIE, below, below + 1),
+            "floor": lambda: below,
+            "ceil": lambda: g.ceil(centres),
         }
-        kind, shift = choose("nearest_mode", self.nearest_mode, forms)
-        return g.op(kind, centres + shift)
+        places: Value = choose("nearest_mode", self.nearest_mode, forms)()
+        return places
 
     def take(self, x: Value, axis: int, places: Value) -> Value:
         g = self.g
@@ -90,11 +99,9 @@ class Resizer:
         weights = g.to(weights, x.dtype)[(..., *[None] * (x.ndim - 1 - axis))]
         return g.reduce_sum(self.take(x, axis, places) * weights, [axis + 1])
 
-    def resize_axis(
-        self, x: Value, axis: int, count: Value, scale: Value, extent: Value, box: Any
-    ) -> Value:
+    def resize_axis(self, x: Value, axis: int, count: Value, scale: Value, box: Any) -> Value:
         g, size = self.g, self.g.dim(x, axis).astype("float32")
-        centres = self.centres(size, count, scale, extent, box)
+        centres = self.centres(size, count, scale, box)
         if self.mode == "nearest":
             y = self.take(x, axis, self.nearest(centres, scale))
         else:

@@ -53,6 +53,15 @@ def broadcast_to(g: FoldingBuilder, x: Value, shape: Value) -> Value:
     return g.refined(g.tile(x, repeats), [dim if own == 1 else own for own, dim in pairs])
 
 
+def unflattened(g: FoldingBuilder, x: Value, dims: Value) -> Value:
+    """`x` with these dimensions, even if it has fewer zeros, so that MIL would copy for one."""
+    known = g.known_dims(dims)
+    if None not in known:
+        return g.filled(dims, 0, x.dtype) if 0 in known else g.reshaped(x, dims)
+    exact = g.slice_by_size(g.reshape(x, dims), [0] * len(known), g.select(dims == 0, 0, -1))
+    return g.refined(exact, known)
+
+
 def around_axis(g: FoldingBuilder, x: Value, axis: Any, chosen: Any = True) -> Value:
     """`x` with rank 3 and `axis` in the middle; or with a new axis there, if it is not `chosen`."""
     dims, axes = g.shape(x), g.count_to(x.ndim)

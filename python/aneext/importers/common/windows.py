@@ -15,6 +15,7 @@ from ..._errors import CompileError
 from ...graph._folding import FoldingBuilder
 from ...graph._value import Value
 from .checks import choose
+from .slicing import NO_LIMIT, pad_axes, take_range
 
 _MOST_TAPS = 1024
 
@@ -139,15 +140,27 @@ def conv_transpose(
             w.share(axis, max(overhang, 0))
             w.pads[axis + count] += min(overhang, 0)
         w.pads[axis + count] -= extra
-    crops, added = (np.maximum(sign * np.array(w.paired_pads()), 0) for sign in (1, -1))
+    # An axis that grows at one end is cropped only afterwards, or nothing might be left of it.
+    pads = np.array(w.paired_pads()).reshape(count, 2)
+    later = np.where((pads < 0).any(1, keepdims=True), pads, 0)
     options = {"strides": w.strides, "dilations": w.dilations, "groups": group}
     convolve = functools.partial(
-        g.conv_transpose, x, weight, pad=crops, pad_type="custom", **options
+        g.conv_transpose, x, weight, pad=(pads - later).ravel(), pad_type="custom", **options
     )
-    if not added.any():
+    if not later.any():
         return convolve(bias=bias)
-    y = g.pad(convolve(), added)
+    y = pad_axes(g, convolve(), *(g.vector([0, 0], -side) for side in later.T), "constant")
     return y if bias is None else y + g.along(bias, 1, y.ndim)
+
+
+def centred(g: FoldingBuilder, x: Value, w: Window) -> Value:
+    """A pool's automatic padding is negative where its stride passes its reach. This crops so."""
+    for axis, stride in enumerate(w.strides if w.pad_type.startswith("same") else ()):
+        if stride > w.reach(axis) + 1:
+            excess = (g.dim(x, axis + 2) - 1) % stride + 1 - w.reach(axis)
+            skipped = g.maximum(excess if w.pad_type == "same" else excess - 1, 0) // 2
+            x = take_range(g, x, axis + 2, skipped, NO_LIMIT)
+    return x
 
 
 def explicit_window(g: FoldingBuilder, x: Value, w: Window, ceil_mode: int) -> Window:
@@ -196,6 +209,7 @@ def average_pool(
     **attributes: Any,
 ) -> Value:
     w = window_of(**attributes)
+    x = centred(g, x, w)
     if suits_mil(x, w) and not (ceil_mode and count_include_pad):
         excluded = not count_include_pad
         return pool(g, "avg_pool", x, w, ceil_mode, exclude_padding_from_average=excluded)

@@ -57,7 +57,12 @@ class Unsigned:
             return [self.typed(first, attributes["to"])]
         if not self._is_marked(inputs[_TYPE_SOURCE.get(op, 0)]):
             return [self.typed(first, TensorProto.INT64)] if op == "CastLike" else results
-        return [self._checked(first) if op in ("CastLike", "Sub") else self.mark(first), *rest]
+        if op == "ReduceMax":  # Of nothing, it is the least value of the type.
+            first = self._g.maximum(first, 0)
+        return [
+            self._checked(first) if op in ("CastLike", "Shrink", "Sub") else self.mark(first),
+            *rest,
+        ]
 
     def _is_marked(self, value: Value | None) -> bool:
         return value is not None and ir_of(value) in self._values

@@ -16,6 +16,7 @@ from ...common.arithmetic import (
     asinh,
     bitwise,
     expm1,
+    float_power,
     log,
     log1p,
     truncated_quotient,
@@ -57,7 +58,7 @@ lowers("Not")(_direct("logical_not"))
 lowers("Where")(_direct("select"))
 
 
-@lowers("Mul", widen=True)
+@lowers("Mul")  # Widened, a product of uint16 could pass int32 instead of wrapping.
 def multiply(g: Context, x: Value, y: Value) -> Value:
     fused = (scaled_product(g, a, b) for a, b in ((x, y), (y, x)))
     product = next((value for value in fused if value is not None), None)
@@ -120,7 +121,9 @@ def mod(g: Context, x: Value, y: Value, *, fmod: int = 0) -> Value:
 
 @lowers("Pow", widen=True)
 def power(g: Context, x: Value, y: Value) -> Value:
-    if x.dtype.kind == "f" or y.dtype.kind != "f":
+    if x.dtype.kind == "f":
+        return float_power(g, x, y)
+    if y.dtype.kind != "f":
         return x ** g.to(y, x.dtype)
     # float32 would lose the last digits of a whole power.
     whole = y == g.floor(y)
@@ -157,6 +160,8 @@ def clip(
     g: Context, x: Value, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None
 ) -> Value:
     largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" else np.inf
+    if g.opset < 11 and x.dtype == "float32":  # The defaults are finite.
+        min, max = -largest if min is None else min, largest if max is None else max
     if min is not None:
         low = g.constant(np.clip(min, -largest, largest), x.dtype)
     if max is not None:
@@ -247,4 +252,6 @@ def fast_gelu(g: Context, x: Value, bias: Any = None) -> Value:
 
 @lowers("Shrink")
 def shrink(g: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    if x.dtype.kind != "f":
+        return shrink(g, x.astype("float32"), bias=bias, lambd=lambd).astype(x.dtype)
     return g.select(x < -lambd, x + bias, g.select(x > lambd, x - bias, 0))

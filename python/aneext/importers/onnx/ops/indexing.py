@@ -41,7 +41,10 @@ def gather_nd(g: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> V
 def _scatter(
     g: Context, scatter: Callable[..., Value], x: Value, updates: Value, reduction: str
 ) -> Value:
-    result = scatter(data=x, updates=updates, mode=choose("reduction", reduction, _MODES))
+    mode = choose("reduction", reduction, _MODES)
+    if x.dtype == "bool" and mode == "add":
+        mode = "max"  # The sum of bools is their "or".
+    result = scatter(data=x, updates=updates, mode=mode)
     if reduction != "mean":
         return result
     zeros, ones = g.filled(g.shape(x), 0, x.dtype), g.filled(g.shape(updates), 1, x.dtype)

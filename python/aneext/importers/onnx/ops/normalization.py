@@ -87,6 +87,14 @@ def skip_rms_norm(
     return [rms_norm(g, total, gamma, epsilon=epsilon), None, None, total]
 
 
+def _by_channel(g: Context, kind: str, x: Value, *operands: Any) -> Value:
+    """MIL's norms take at most three spatial axes, and treat them as one."""
+    if x.ndim <= 5:
+        return g.op(kind, x, *operands)
+    dims = g.shape(x)
+    return g.reshaped(g.op(kind, g.reshaped(x, dims[:2], g.product(dims[2:])), *operands), dims)
+
+
 @lowers("BatchNormalization")
 def batch_norm(
     g: Context,
@@ -111,14 +119,14 @@ def batch_norm(
         running = [old * momentum + new * (1 - momentum) for old, new in pairs]
         mean, variance = seen
     operands = [g.to(v, x.dtype) for v in (mean, variance, scale, bias)]
-    return [g.batch_norm(x, *operands, epsilon), *running]
+    return [_by_channel(g, "batch_norm", x, *operands, epsilon), *running]
 
 
 @lowers("InstanceNormalization")
 def instance_norm(
     g: Context, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
 ) -> Value:
-    return g.instance_norm(x, scale, bias, epsilon)
+    return _by_channel(g, "instance_norm", x, scale, bias, epsilon)
 
 
 @lowers("GroupNormalization")

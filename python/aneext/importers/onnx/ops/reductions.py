@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ....graph import Value
 from ...common.checks import normal_axis
-from ...common.shapes import around_axis, axis_mask, positions_of
+from ...common.shapes import around_axis, axis_mask, positions_of, unflattened
 from .._context import Context
 from .._registry import lowers
 from .shapes import flatten
@@ -39,7 +41,7 @@ def _over_computed_axes(g: Context, kind: str, x: Value, axes: Value, keep: bool
     mask = axis_mask(g, axes, x.ndim)
     for axis in range(x.ndim):
         dims = g.select((g.count_to(x.ndim) == axis) & mask, 1, g.shape(x))
-        x = g.reshaped(g.op(kind, around_axis(g, x, axis, mask[axis]), [1]), dims)
+        x = unflattened(g, g.op(kind, around_axis(g, x, axis, mask[axis]), [1]), dims)
     if keep:
         return x
     return g.reshaped(x, g.gather(g.shape(x), positions_of(g, ~mask, x.ndim - g.length(axes))))
@@ -48,11 +50,14 @@ def _over_computed_axes(g: Context, kind: str, x: Value, axes: Value, keep: bool
 def _reduction(whole: str, before: Step, partial: str, after: Step) -> Callable[..., Value]:
     def reduce(g: Context, x: Value, which: Any, keep: bool, may_skip: bool) -> Value:
         known = [] if which is None or getattr(which, "shape", ()) == (0,) else g.ints(which)
+        if known is not None and x.ndim and (known or not may_skip):
+            return g.op(f"reduce_{whole}", x, known or list(range(x.ndim)), keep)
+        y = before(g, x)
         if known is None:
-            return after(g, _over_computed_axes(g, f"reduce_{partial}", before(g, x), which, keep))
-        if (not known and may_skip) or x.ndim == 0:
-            return after(g, before(g, x))
-        return g.op(f"reduce_{whole}", x, known or list(range(x.ndim)), keep)
+            y = _over_computed_axes(g, f"reduce_{partial}", y, which, keep)
+        if after is _same or x.dtype.kind == "f":
+            return after(g, y)
+        return after(g, y.astype("float32")).astype(x.dtype)
 
     def lower(
         g: Context,
@@ -72,7 +77,8 @@ def _reduction(whole: str, before: Step, partial: str, after: Step) -> Callable[
 
 
 for _name, _row in _REDUCTIONS.items():
-    lowers(_name, widen=True)(_reduction(*_row))
+    # The extreme of nothing is the limit of its own type.
+    lowers(_name, widen=_name not in ("ReduceMax", "ReduceMin"))(_reduction(*_row))
 
 
 def _arg_reduction(kind: str) -> Callable[..., Value]:
@@ -97,11 +103,15 @@ def cumsum(g: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: in
     if known is not None:
         return g.cumsum(x, int(known), bool(exclusive), bool(reverse))
     rows = around_axis(g, x, g.gather(g.count_to(x.ndim), g.scalar(axis)))
-    return g.reshaped(g.cumsum(rows, 1, bool(exclusive), bool(reverse)), g.shape(x))
+    return unflattened(g, g.cumsum(rows, 1, bool(exclusive), bool(reverse)), g.shape(x))
 
 
 def _hardmax(g: Context, x: Value, axis: int) -> Value:
     places = g.along(g.count_to(g.dim(x, axis)), axis, x.ndim)
+    if not x.shape[axis]:  # It may be empty, and then has no largest element.
+        ends = np.zeros((x.ndim, 2), int)
+        ends[axis, 1] = 1
+        x = g.pad(x, ends.ravel(), "constant", g.constant(-np.inf, x.dtype))
     return (places == g.reduce_argmax(x, axis, True)).astype(x.dtype)
 
 

@@ -94,7 +94,7 @@ def _resize(
         box = g.to(roi, "float32")[index :: len(axes)] if crops else None
         factors[axis] = 1 if scales is None and g.same_size(count, dims[index]) else g.number(scale)
         if factors[axis] != 1 or crops:
-            steps.append((axis, count, scale, extent, box))
+            steps.append((axis, count, scale, box))
     if (whole := resizer.upsampled(x, factors)) is not None:
         return whole
     y = x if resizer.mode == "nearest" or x.dtype.kind == "f" else x.astype("float32")

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...._errors import CompileError
 from ....graph import Value
+from ...common.arithmetic import float_range
 from ...common.checks import choose, normal_axis
 from ...common.shapes import axis_mask, broadcast_to, positions_of
 from .._context import Context
@@ -103,14 +104,10 @@ def constant_of_shape(g: Context, shape: Value, *, value: Value | None = None) -
 
 @lowers("Range", widen=True)
 def arange(g: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    first, end, step = g.number(start), g.number(limit), g.number(delta)
-    if start.dtype.kind == "f" and first is not None and end is not None and step:
-        # ONNX Runtime counts in float64; `range_1d` counts in the operands' precision.
-        count = np.ceil((end - first) / step)
-        if 0 < count < 2**24:
-            steps = g.count_to(int(count)).astype("float32")
-            return g.to(steps * step + first, start.dtype)
-    return g.range_1d(start=g.scalar(start), end=g.scalar(limit), step=g.scalar(delta))
+    first, end, step = map(g.scalar, (start, limit, delta))
+    if start.dtype.kind != "f":
+        return g.range_1d(start=first, end=end, step=step)
+    return g.to(float_range(g, *(g.to(x, "float32") for x in (first, end, step))), start.dtype)
 
 
 def _diagonal_numbers(g: Context, x: Value) -> Value:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from ....graph import Value
+from ...common.arithmetic import float_power
 from ...common.windows import (
     average_pool,
+    centred,
     conv,
     conv_transpose,
     explicit_window,
@@ -54,14 +56,17 @@ def _flat_places(g: Context, x: Value, column_major: int) -> Value:
 def max_pool(
     g: Context, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **attributes: Any
 ) -> list[Value]:
-    w, floats = window_of(**attributes), x if x.dtype.kind == "f" else x.astype("float32")
+    w = window_of(**attributes)
+    floats = centred(g, x if x.dtype.kind == "f" else x.astype("float32"), w)
     if suits_mil(x, w) and g.output_count == 1:
         return [g.to(pool(g, "max_pool", floats, w, ceil_mode), x.dtype)]
-    w = explicit_window(g, x, w, ceil_mode)
-    taps = g.stack(taps_of(g, floats, w, -np.inf), 0)
+    explicit = explicit_window(g, floats, w, ceil_mode)
+    taps = g.stack(taps_of(g, floats, explicit, -np.inf), 0)
     results = [g.to(g.reduce_max(taps, [0]), x.dtype)]
     if g.output_count > 1:
-        places = g.stack(taps_of(g, _flat_places(g, x, storage_order), w, 0), 0)
+        places = g.stack(
+            taps_of(g, centred(g, _flat_places(g, x, storage_order), w), explicit, 0), 0
+        )
         results.append(g.gather_along_axis(places, g.reduce_argmax(taps, 0, True), 0)[0])
     return results
 
@@ -69,9 +74,11 @@ def max_pool(
 @lowers("LpPool")
 def lp_pool(g: Context, x: Value, *, ceil_mode: int = 0, p: int = 2, **attributes: Any) -> Value:
     w = window_of(**attributes)
+    x = centred(g, x, w)
     if p == 2 and suits_mil(x, w) and x.ndim < 5:
         return pool(g, "l2_pool", x, w, ceil_mode)
-    return window_sums(g, abs(x) ** p, explicit_window(g, x, w, ceil_mode)) ** (1 / p)
+    sums = window_sums(g, abs(x) ** p, explicit_window(g, x, w, ceil_mode))
+    return float_power(g, sums, g.constant(1 / p))
 
 
 def _globally(g: Context, kind: str, x: Value) -> Value:
@@ -90,7 +97,7 @@ def global_max_pool(g: Context, x: Value) -> Value:
 
 @lowers("GlobalLpPool")
 def global_lp_pool(g: Context, x: Value, *, p: int = 2) -> Value:
-    return _globally(g, "reduce_sum", abs(x) ** p) ** (1 / p)
+    return float_power(g, _globally(g, "reduce_sum", abs(x) ** p), g.constant(1 / p))
 
 
 lowers("Conv")(conv)

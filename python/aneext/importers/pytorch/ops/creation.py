@@ -11,6 +11,7 @@ import torch
 
 from ...._errors import CompileError
 from ....graph._value import Value
+from ...common.arithmetic import float_range
 from ...common.shapes import broadcast_to
 from .._context import Context, Size
 from .._registry import lowers
@@ -53,9 +54,7 @@ def arange(g: Context, start: Any, end: Any, step: Any = 1) -> Value:
             raise CompileError(
                 "a free bound beside a fraction that float32 rounds is not supported"
             )
-        start, end, step = map(g.floating, bounds)
-        steps = g.floating(g.count_to(g.ceil((end - start) / step).astype("int32")))
-        return g.add(steps * step, start)
+        return float_range(g, *map(g.floating, bounds))
     return g.constant(
         torch.arange(start, end, step, dtype=g.result.dtype).double().numpy(), g.dtype
     )

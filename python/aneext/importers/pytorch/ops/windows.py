@@ -209,7 +209,7 @@ def _resized(
         extent = g.floating(count)
         if not mode.startswith("nearest"):
             ratio = g.floating(scale) if scale else extent / g.floating(length)
-            x = resizer.resize_axis(x, axis, g.as_value(count), ratio, extent, None)
+            x = resizer.resize_axis(x, axis, g.as_value(count), ratio, None)
             continue
         # A place can be a whole number, so this rounds exactly as PyTorch does.
         step = g.floating(1 / scale) if scale else g.floating(length) / extent
