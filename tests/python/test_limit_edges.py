@@ -1,6 +1,6 @@
-"""Each limit in docs/limits.md takes the value that it states, and refuses the next.
+"""The limits in docs/limits.md take the value that they state, and refuse the next.
 
-The depth of a queue has its tests among those of the queue.
+The depth of a queue, and the iterations of a whole run, are tested with the runtime.
 """
 
 import struct
@@ -14,6 +14,7 @@ from aneext.importers import import_model
 from aneext.llm._architecture import MAX_LAYERS
 from aneext.llm._gguf.file import GgufFile
 from aneext.llm._settings import Settings
+from aneext.llm._template import ChatTemplate
 from cpu_programs import run
 from mil_text import program
 from onnx_models import parse, save
@@ -143,6 +144,24 @@ def weight_axis(count, folder):
     assert Settings({"width": count}).size("width") == count
 
 
+def buckets(count, folder):
+    g = aneext.Graph()
+    g.output("y", g.relu(g.input("x", ("n",))))
+    aneext.compile(g, device="cpu", buckets={"n": range(1, count + 1)})
+
+
+def template_characters(count, folder):
+    assert len(ChatTemplate("a" * count, {}).render([])) == count
+
+
+def template_value(count, folder):
+    assert ChatTemplate(f"{{{{ ('a' * {count}) | length }}}}", {}).render([]) == str(count)
+
+
+def template_bits(count, folder):
+    assert ChatTemplate(f"{{{{ 2 ** {count - 1} > 0 }}}}", {}).render([]) == "True"
+
+
 @pytest.mark.parametrize(
     ("attempt", "limit", "message"),
     [
@@ -164,6 +183,10 @@ def weight_axis(count, folder):
         (gguf_values, 1 << 22, "past 4,194,304 values"),
         (layers, 1024, "from 1 to 1024"),
         (weight_axis, 1 << 22, "from 1 to 4194304"),
+        (buckets, 32, "32 combinations"),
+        (template_characters, 131_072, "limit of 131,072 characters"),
+        (template_value, 1 << 24, "limit"),
+        (template_bits, 4096, "limit"),
     ],
 )
 def test_a_limit_takes_its_own_value_and_no_more(attempt, limit, message, tmp_path):

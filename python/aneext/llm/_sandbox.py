@@ -57,7 +57,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if isinstance(left, int) and isinstance(right, int):
-            if operator == "**" and abs(left) > 1 and left.bit_length() * right > _MAX_BITS:
+            if operator == "**" and abs(left) > 1 and (left.bit_length() - 1) * right >= _MAX_BITS:
                 _refuse_number()
         elif operator == "*" and isinstance(left, int) != isinstance(right, int):
             if not isinstance(left, float) and not isinstance(right, float):

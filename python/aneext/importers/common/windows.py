@@ -149,7 +149,8 @@ def conv_transpose(
     )
     if not later.any():
         return convolve(bias=bias)
-    y = pad_axes(g, convolve(), *(g.vector([0, 0], -side) for side in later.T), "constant")
+    before, after = (g.vector([0, 0], -side) for side in later.T)
+    y = pad_axes(g, convolve(), before, after, "constant")
     return y if bias is None else y + g.along(bias, 1, y.ndim)
 
 
