@@ -13,6 +13,7 @@ from torch.fx.passes.split_module import split_module
 
 from .._errors import InputError, warn
 from ..importers.pytorch.decomposing import decompositions, describe_unsupported, find_unsupported
+from ._aliases import repeat_shared_views
 from ._compiled import CompiledGraph
 
 _OPTIONS = ("allow_cpu", "background", "cache", "device", "emulate", "guard", "threads", "verify")
@@ -54,16 +55,19 @@ def _divided(graph: GraphModule, options: dict[str, Any]) -> Callable[..., Any]:
     for index, node in enumerate(graph.graph.find_nodes(op="placeholder")):
         node.meta["is_weight"] = metadata is not None and index in metadata.static_input_indices
     unsupported = find_unsupported(graph)
-    if not unsupported:
-        return CompiledGraph(graph, options)
-    warn(f"eager PyTorch takes a part of the model, since {describe_unsupported(unsupported)}")
+    if unsupported:
+        warn(f"eager PyTorch takes a part of the model, since {describe_unsupported(unsupported)}")
     # A program's results are dense, and these would read them by the strides that PyTorch gives.
     if any(
         "as_strided" in str(node.target) or node.graph is not graph.graph for node in unsupported
     ):
         return graph.forward
 
-    eager = set(unsupported)
+    views = repeat_shared_views(graph.graph)
+    if not unsupported and views is None:
+        return CompiledGraph(graph, options)
+
+    eager = {*unsupported, *(views or ())}
     stretches: dict[Node, int] = {}  # The even ones are ours.
     last = 0
     for node in graph.graph.nodes:
@@ -74,9 +78,8 @@ def _divided(graph: GraphModule, options: dict[str, Any]) -> Callable[..., Any]:
             stretches[node] = last = last + ((node in eager) != last % 2)
     divided = split_module(graph, graph, stretches.__getitem__, keep_original_order=True)
     for node in divided.graph.find_nodes(op="call_module"):
-        part = getattr(divided, node.target)
-        if not find_unsupported(part):
-            compiled = CompiledGraph(part, options)
+        if int(node.target.removeprefix("submod_")) % 2 == 0:
+            compiled = CompiledGraph(getattr(divided, node.target), options)
             node.op, node.target = "call_function", compiled.run
     divided.recompile()
     return divided.forward

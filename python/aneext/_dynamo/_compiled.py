@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 from .._errors import CompileError, Error, InputError, warn
 from .._program import Program, compile
 from ..importers.pytorch import captured
+from ._steps import steps_of
 
 # Dynamo uses one graph for every layer of the same class, each with weights of its own.
 _MOST_PROGRAMS = 128
@@ -27,6 +28,7 @@ class _Watch:
 
     def __init__(self, weight: torch.Tensor) -> None:
         self._weight = weakref.ref(weight)
+        self._steps = steps_of(weight)
         self._seen = self._reading(weight)
 
     @staticmethod
@@ -39,7 +41,8 @@ class _Watch:
         return version, weight.data_ptr(), elements[::step].tobytes()
 
     def holds(self, weight: torch.Tensor) -> bool:
-        return self._weight() is weight and self._reading(weight) == self._seen
+        is_same = self._weight() is weight and steps_of(weight) == self._steps
+        return is_same and self._reading(weight) == self._seen
 
     def is_alive(self) -> bool:
         return self._weight() is not None

@@ -17,6 +17,7 @@ from .._errors import CompileError
 from ._arrays import Array
 from ._builder import Builder
 from ._symbolic import SHAPE_LIMIT, UNKNOWN, SymbolicShapes, fold
+from ._training import current_folds
 from ._value import Value, array_of, ir_of
 
 FOLD_LIMIT = 1 << 16  # Elements. The compiler folds what is larger, when it is needed.
@@ -38,11 +39,14 @@ class FoldingBuilder(Builder):
         self._producers: dict[IrValue, IrOp] = {}
         self._weights: set[IrValue] = set()
         self._transposed: dict[IrValue, Value] = {}
+        self._folds = current_folds()
 
     def append(self, op: IrOp) -> list[Value]:
         operands = op.operands
         if op.kind != "shape" and all(value.is_constant for value in operands):
-            folded = fold(op) if _is_worth_folding(op) else []
+            is_trained = self._folds is not None and self._folds.keeps(operands)
+            folded = fold(op) if _is_worth_folding(op) and not is_trained else []
+            self._record(operands, folded)
         else:
             folded = self._shapes.follow(op)
         if folded:
@@ -52,6 +56,14 @@ class FoldingBuilder(Builder):
         if is_fixed and not op.blocks and not op.has(Trait.RANDOM):
             self._weights.update(op.results)
         return super().append(op)
+
+    def _record(self, operands: Sequence[IrValue], folded: Sequence[IrValue]) -> None:
+        if self._folds is not None:
+            self._folds.record(operands, folded)
+
+    def is_trained(self, constant: Value) -> bool:
+        """Whether it will become a parameter, so that nothing may be computed from it now."""
+        return self._folds is not None and self._folds.keeps([ir_of(constant)])
 
     def narrowed(self, array: Array, dtype: str, name: str) -> Value:
         """A constant from elements of up to 64 bits. Those that do not fit are clamped.
@@ -183,7 +195,17 @@ class FoldingBuilder(Builder):
         if key not in self._transposed:
             turned = self.required(weight, "the weight").T
             self._transposed[key] = self.constant(turned, key.dtype, name=key.name)
+            self._record([key], [ir_of(self._transposed[key])])
         return self._transposed[key]
+
+    def reordered(self, rows: Value, order: Array) -> Value:
+        """`rows[order]`. A constant stays one, however large."""
+        known = array_of(rows)
+        if known is None or self.is_trained(rows):
+            return self.gather(rows, order)
+        result = self.constant(known[order])
+        self._record([ir_of(rows)], [ir_of(result)])
+        return result
 
     def known_dims(self, shape: Value) -> list[int | None]:
         elements = self._shapes.elements(ir_of(shape))

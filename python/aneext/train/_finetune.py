@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import fnmatch
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
 
-from .._core import IrOp, IrValue
-from .._errors import InputError
+from .._core import IrBlock, IrOp, IrValue, Module
+from .._errors import CompileError, InputError
 from .._program import compile
 from .._source import SourceLike, read_source
 from ..graph import Graph, Value
 from ..graph._arrays import Array, from_constant
 from ..graph._builder import Builder
 from ..graph._graph import to_graph
+from ..graph._training import reading_for_training
 from ..graph._value import builder_of, ir_of
 from ._optimizers import require_count, require_number
 
@@ -37,9 +38,16 @@ class _Product(NamedTuple):
     transposed: bool
 
 
+class _Opened(NamedTuple):
+    module: Module
+    model: Builder
+    named: dict[str, IrValue]
+    folded: set[IrValue]  # The weights from which the importer has computed other constants.
+
+
 def weight_shapes(source: SourceLike, *, function: str | None = None) -> dict[str, tuple[int, ...]]:
     """The weights of a model by the names that `adapt` knows them by, in the order of their use."""
-    return {name: tuple(v.shape) for name, v in _named_weights(_open(source, function)).items()}
+    return {name: tuple(v.shape) for name, v in _open(source, function).named.items()}
 
 
 def adapt(
@@ -62,8 +70,7 @@ def adapt(
     """
     rank, seed = require_count("rank", rank), require_count("seed", seed, least=0)
     strength = 1 if alpha is None else require_number("alpha", alpha) / rank
-    model = _open(source, function)
-    named = _named_weights(model)
+    _, model, named, _ = _open_unfolded(source, function, weights, lora)
     factors = {product.matrix for product in map(_product, model.body.ops) if product}
     matrices = [name for name, value in named.items() if value in factors]
     adapted = {named[name]: name for name in _matching(lora, matrices, "multiplied matrix")}
@@ -112,12 +119,57 @@ class _Adapter:
         return g.linear(g.linear(x, self._down) * strength, self._up)
 
 
-def _open(source: SourceLike, function: str | None) -> Builder:
-    return Builder.from_module(read_source(source).module, function or "")
+def _open(source: SourceLike, function: str | None, kept: Set[str] = frozenset()) -> _Opened:
+    with reading_for_training(kept) as folds:
+        module = read_source(source).module
+    model = Builder.from_module(module, function or "")
+    read = _values_read(module.function(function or "")[0])
+    folded = {weight for value in read for weight in folds.sources.get(value, ())}
+    return _Opened(module, model, _named_weights(model, folds.sources), folded)
 
 
-def _named_weights(model: Builder) -> dict[str, IrValue]:
-    """Float constants but scalars, compressed ones too. One without a name gets its op's."""
+def _open_unfolded(
+    source: SourceLike, function: str | None, weights: Patterns, lora: Patterns
+) -> _Opened:
+    """With every use of the chosen weights as an op. Most models need only one reading for that."""
+
+    def chosen_but_folded(opened: _Opened) -> set[str]:
+        return {
+            name
+            for name, value in opened.named.items()
+            if value in opened.folded
+            and any(
+                _matches(name, p)
+                for p in _listed(weights) + _listed(lora) * (len(value.shape) == 2)
+            )
+        }
+
+    opened = _open(source, function)
+    if kept := chosen_but_folded(opened):
+        del opened  # It may hold a copy of all the weights.
+        opened = _open(source, function, kept)
+        if left := chosen_but_folded(opened):
+            raise CompileError(
+                f"{min(left)!r} cannot be trained, since an op needs it as a constant"
+            )
+    return opened
+
+
+def _values_read(block: IrBlock) -> Iterator[IrValue]:
+    yield from block.results
+    for op in block.ops:
+        yield from op.operands
+        for inner in op.blocks:
+            yield from _values_read(inner)
+
+
+def _named_weights(
+    model: Builder, sources: Mapping[IrValue, Sequence[IrValue]]
+) -> dict[str, IrValue]:
+    """Float constants but scalars, compressed ones too. One without a name gets its op's.
+
+    One that an importer computed stands for its `sources`.
+    """
     found: dict[IrValue, str] = {}
     taken = set(model.inputs)
     compressed: set[IrValue] = set()
@@ -126,7 +178,7 @@ def _named_weights(model: Builder) -> dict[str, IrValue]:
             compressed.update(op.results)
             continue
         for argument, values in op.arguments:
-            for value in values:
+            for value in (x for v in values if v.shape for x in sources.get(v, [v])):
                 constant = value.data is not None or value in compressed
                 if constant and "float" in value.dtype and value.shape and value not in found:
                     name = value.name or f"{op.origin[2] or op.kind}.{argument}"
@@ -151,10 +203,18 @@ def _product(op: IrOp) -> _Product | None:
     return _Product(arguments["x"], arguments["y"], bool(flip_y))
 
 
+def _listed(patterns: Patterns) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatch.fnmatchcase(name, pattern)
+
+
 def _matching(patterns: Patterns, names: Sequence[str], noun: str) -> list[str]:
     chosen = set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        hits = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+    for pattern in _listed(patterns):
+        hits = [name for name in names if _matches(name, pattern)]
         if not hits:
             raise InputError(f"no {noun} matches {pattern!r}; the first are {list(names[:8])}")
         chosen.update(hits)

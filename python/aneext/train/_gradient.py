@@ -10,6 +10,7 @@ from ..graph import Graph, Value
 from ..graph._builder import Builder
 from ..graph._graph import to_graph
 from ..graph._origin import Origin
+from ..graph._training import stops_gradient
 from ..graph._value import builder_of, ir_of
 from ._rebuild import specialize
 from ._rules import RULES, Node
@@ -79,7 +80,7 @@ def _influenced(ops: Sequence[IrOp], inputs: Sequence[Value]) -> set[IrValue]:
     """The values that change smoothly with `inputs`, or that a user would think do."""
     active = {ir_of(value) for value in inputs}
     for op in ops:
-        if op.kind == "fill_like" or active.isdisjoint(op.operands):
+        if op.kind == "fill_like" or stops_gradient(op) or active.isdisjoint(op.operands):
             continue
         if op.has(Trait.WRITES_STATE):
             raise _refusal(op, "it would have to pass through a state")

@@ -1,5 +1,6 @@
 """`torch.compile(backend="aneext")`, against eager PyTorch."""
 
+import contextlib
 import copy
 import warnings
 
@@ -90,6 +91,40 @@ def test_what_it_cannot_take_runs_in_eager_with_one_warning(programs):
         for _ in range(2):
             assert_same(fast, function, torch.randn(3, 4))
     assert len(seen) == 1 and [program.stats.runs for program in programs] == [2, 2]
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_fused_step_is_noticed(programs, is_compiled):
+    model, ids = nn.Embedding(1000, 8), torch.tensor([5, 6])
+    fast = compiled(model)
+    assert_same(fast, model, ids)
+    with torch.enable_grad():
+        model(ids).sum().backward()
+    optimizer = torch.optim.Adam(model.parameters(), lr=1.0, fused=True)
+    torch.compile(lambda: optimizer.step(), backend="aot_eager", disable=not is_compiled)()
+    for _ in range(2):
+        assert_same(fast, model, ids)
+    assert len(programs) == 2
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_results_that_are_views_of_each_other(programs, is_split):
+    def function(x):
+        y = x.T * 2
+        row, (left, right) = y[0], y.chunk(2, 1)
+        z = torch.cummax(row, 0)[0] if is_split else row + 1
+        best = (y + z).max(0)[0]
+        return y, row, left.T, right[: x.shape[1] - 1], z, best, best[1:], best, y.clone()
+
+    x = torch.randn(4, 3)
+    fast = torch.compile(function, backend="aneext", dynamic=is_split, options={"device": "cpu"})
+    with pytest.warns(match="cummax") if is_split else contextlib.nullcontext():
+        mine, theirs = fast(x), function(x)
+    for results in (mine, theirs):
+        for place, result in enumerate(results):
+            result.add_(10 * place + 1)
+    torch.testing.assert_close(mine, theirs)
+    assert [program.stats.runs for program in programs] == [1] * (1 + is_split)
 
 
 def test_changed_inputs_and_views():

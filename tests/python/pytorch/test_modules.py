@@ -1,7 +1,10 @@
 """PyTorch models as sources. Expected values are eager PyTorch's."""
 
+import itertools
 import subprocess
 import sys
+import threading
+import types
 import warnings
 from pathlib import Path
 
@@ -188,15 +191,66 @@ def test_changes_in_place_and_regions(f):
 
 
 def test_a_change_that_export_cannot_see_gives_a_warning():
-    class Counting(nn.Module):
-        calls = 0
+    calls = itertools.count(1)
+    with pytest.warns(RuntimeWarning, match="differs from eager PyTorch's in run"):
+        on_cpu(Calling(lambda x: x * next(calls)), torch.ones(2))
+
+
+@pytest.mark.parametrize("hidden_by", ["a slow change", "zeros", "a lock", "noise"])
+def test_state_in_a_plain_attribute_is_named(hidden_by):
+    class Rotating(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stream = types.SimpleNamespace(position=0)
+            self.lock = threading.Lock() if hidden_by == "a lock" else None
 
         def forward(self, x):
-            self.calls += 1
-            return x * self.calls
+            self.stream.position += 1
+            y = x * float(np.cos(self.stream.position / 100))
+            return y + torch.rand_like(x) if hidden_by == "noise" else y
 
-    with pytest.warns(RuntimeWarning, match="differs from eager PyTorch's in run"):
-        on_cpu(Counting(), torch.ones(2))
+    module = Calling(lambda x, inner: inner(x), inner=Rotating())
+    with pytest.warns(RuntimeWarning, match=r"attribute 'layers\.inner\.stream'"):
+        on_cpu(module, torch.ones(2) * (hidden_by != "zeros"))
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_caches_and_records_in_attributes_are_no_state():
+    class Caching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(2))
+            self.buffers_too, self.scale, self.lock = [self.total], None, threading.Lock()
+
+        def forward(self, x):
+            self.scale = self.scale or len(x) ** -0.5
+            self.noise = torch.rand_like(x)
+            self.total += x
+            return self.total * self.scale + self.noise * 0
+
+    program, eager, x = on_cpu(Caching(), torch.ones(2)), Caching(), torch.ones(2)
+    request = program.request()
+    request.inputs["x"][...] = x.numpy()
+    request.run()
+    np.testing.assert_allclose(request.outputs["output"], eager(x), 1e-6)
+
+
+def test_a_saved_program_keeps_its_conditions_when_it_is_decomposed(tmp_path):
+    module = Calling(lambda x: nn.functional.logsigmoid(x) if x.shape[0] % 2 == 0 else x * 3)
+    exported = torch.export.export(module, (torch.ones(4),), dynamic_shapes=({0: Dim.AUTO},))
+    torch.export.save(exported, tmp_path / "even.pt2")
+    program = aneext.compile(tmp_path / "even.pt2", device="cpu")
+    assert_as_eager(program, module, torch.randn(6))
+    with pytest.raises(aneext.InputError, match="exported only for"):
+        program(np.ones(3))
+
+
+@pytest.mark.parametrize("dim", [-3, -2, -1, 2])
+def test_weight_norm_along_any_axis(dim):
+    v = torch.randn(2, 3, 4)
+    size = torch.norm_except_dim(v, 2, dim) * 2
+    module = Calling(lambda x: torch._weight_norm(x, size, dim))
+    assert_as_eager(on_cpu(module, v), module, v)
 
 
 def test_conditions_on_starred_arguments_and_on_empty_inputs():

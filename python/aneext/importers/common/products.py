@@ -24,7 +24,7 @@ def _weight_rows(g: FoldingBuilder, y: Value) -> Value | None:
         return None
     if (known := array_of(y)) is not None:
         # Turning a large one would copy it out of its file, and the backends take it as it lies.
-        return g.transposed(y) if known.size <= FOLD_LIMIT else None
+        return g.transposed(y) if known.size <= FOLD_LIMIT and not g.is_trained(y) else None
     if (turned := _before_turning(g, y)) is not None and g.is_weight(turned):
         return turned
     if op := g.producer(y, "constexpr_blockwise_shift_scale"):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from ... import _core
 from ..._errors import Error, warn
+from ._attributes import snapshot, twin_of
 from ._converter import to_numpy
 from ._exporting import Arguments
 
@@ -20,17 +20,23 @@ _RUNS = 2
 _LARGEST_ERROR = 0.05
 
 
-def run_eagerly(module: torch.nn.Module, call: Arguments) -> list[list[Any]]:
-    """The outputs of each run, on a twin that shares only the parameters. None if it cannot run."""
+class Run(NamedTuple):
+    outputs: list[Any]
+    attributes: dict[str, Any]  # As the run left them.
+
+
+def run_eagerly(module: torch.nn.Module, call: Arguments) -> list[Run]:
+    """On a twin, with the same random numbers each time. There are none if it cannot run."""
     runs = []
     # The sample may be zeros that only give shapes, and not every module can be copied.
     with contextlib.suppress(Exception), torch.no_grad():
-        twin = copy.deepcopy(module, {id(weight): weight for weight in module.parameters()})
+        twin = twin_of(module)
         for _ in range(_RUNS):
             positional, named = pytree.tree_map_only(torch.Tensor, torch.clone, call)
-            leaves = pytree.tree_leaves(twin(*positional, **named))
+            with torch.random.fork_rng(devices=[]):
+                leaves = pytree.tree_leaves(twin(*positional, **named))
             kept = [x for x in leaves if x is not None and not isinstance(x, str)]
-            runs.append([np.array(to_numpy(torch.as_tensor(x))) for x in kept])
+            runs.append(Run([np.array(to_numpy(torch.as_tensor(x))) for x in kept], snapshot(twin)))
     return runs
 
 
@@ -59,10 +65,22 @@ def _differ(got: Any, expected: Any) -> bool:
     return not error <= _LARGEST_ERROR * np.linalg.norm(right) + 1e-4
 
 
-def compare_with_eager(
-    eager: list[list[Any]], converted: _core.Module, feed: dict[str, Any]
-) -> None:
-    """Warns if they differ on this sample."""
+def _changing_attributes(eager: list[Run]) -> list[str]:
+    """What only the first run changes is a cache, or a record of the latest result."""
+    if len(eager) < _RUNS:
+        return []
+    first, last = eager[0].attributes, eager[-1].attributes
+    return [name for name in last if last[name] != first.get(name)]
+
+
+def compare_with_eager(eager: list[Run], converted: _core.Module, feed: dict[str, Any]) -> None:
+    """Warns if they differ on this sample, or may in a later call."""
+    if changed := _changing_attributes(eager):
+        return warn(
+            f"each call changes the attribute {changed[0]!r}, which the program holds fixed, so "
+            "what depends on it differs from eager PyTorch's; keep state in a buffer, and change "
+            "that in place"
+        )
     if any(op.has(_core.Trait.RANDOM) for op in converted.function()[0].ops):
         return
     try:
@@ -70,7 +88,7 @@ def compare_with_eager(
     except Error:
         return  # The sample may be zeros that only give shapes. A real one raises again later.
     for count, (outputs, expected) in enumerate(zip(own, eager, strict=False), 1):
-        for (name, got), right in zip(outputs.items(), expected, strict=False):
+        for (name, got), right in zip(outputs.items(), expected.outputs, strict=False):
             if _differ(got, right):
                 return warn(
                     f"output {name!r} differs from eager PyTorch's in run {count} on a "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from collections.abc import Sequence
@@ -16,10 +17,12 @@ from torch.utils import _pytree as pytree
 from ..._core import Module
 from ..._errors import CompileError, warn
 from ...graph._origin import Origin, printable
+from ...graph._training import current_folds
 from ...graph._value import Value
 from ._constraints import evaluate
 from ._context import held_type, port_type
 from ._converter import Converter
+from ._stops import stops_as_detach
 from .decomposing import decomposed
 
 
@@ -67,9 +70,18 @@ def _given_names(tensor: Any) -> dict[str, str]:
     return dict(getattr(shapes, "source_name_to_debug_name", {}))
 
 
+def _guards(program: ExportedProgram) -> Sequence[str]:
+    """Its conditions on shapes. Decomposing a program that was loaded from a file drops them."""
+    return getattr(program, "_guards_code", ())
+
+
 class _Ports:
     def __init__(
-        self, program: ExportedProgram, given_names: dict[str, str], takes_empty: bool
+        self,
+        program: ExportedProgram,
+        given_names: dict[str, str],
+        guards: Sequence[str],
+        takes_empty: bool,
     ) -> None:
         self._takes_empty = takes_empty
         self._program = program
@@ -79,7 +91,7 @@ class _Ports:
         self._g.origin = Origin("", 0)
         self._sizes: dict[str, Any] = {}  # By PyTorch's spellings: of sources, and of symbols.
         self._dim_names: dict[str, str] = {}
-        self._conditions: list[str] = list(getattr(program, "_guards_code", ()))
+        self._conditions: list[str] = [*guards, *_guards(program)]
         self._states: dict[str, tuple[Value, Value | None]] = {}
         self._inputs: dict[str, str] = {}  # Our names, by those of the placeholders.
 
@@ -224,4 +236,5 @@ def convert(program: ExportedProgram, takes_empty: bool = True) -> Module:
     names = {}
     for node in program.graph.find_nodes(op="placeholder"):
         names.update(_given_names(node.meta.get("val")))
-    return _Ports(decomposed(program), names, takes_empty).convert()
+    with stops_as_detach(program.graph_module) if current_folds() else contextlib.nullcontext():
+        return _Ports(decomposed(program), names, _guards(program), takes_empty).convert()

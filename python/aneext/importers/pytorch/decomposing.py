@@ -49,7 +49,7 @@ def describe_unsupported(nodes: list[Node]) -> str:
     return f"these ops are not supported:{''.join(lines)}"
 
 
-def _may_be_view(node: Node) -> bool:
+def may_be_view(node: Node) -> bool:
     target: Any = node.target
     if not hasattr(target, "overloadpacket"):
         return target is operator.getitem or hasattr(target, "namespace")
@@ -70,8 +70,8 @@ def _is_seen_only_as_result(change: Node, order: dict[Node, int]) -> bool:
         node = pending.pop()
         if node.op != "call_function" or any(order[user] > order[change] for user in node.users):
             return False
-        near = [user for user in node.users if user is not change and _may_be_view(user)]
-        if _may_be_view(node):
+        near = [user for user in node.users if user is not change and may_be_view(user)]
+        if may_be_view(node):
             near += node.all_input_nodes[:1] if is_in_place(node.target) else node.all_input_nodes
         pending += [other for other in near if other not in sharing]
         sharing.update(near)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ....graph._value import Value, array_of
+from ....graph._value import Value
 from ...common.checks import choose
 from .._context import Context
 from .._registry import lowers
@@ -79,8 +79,7 @@ class _Layer:
     def reordered(self, rows: Value, gates: list[int]) -> Value:
         """Weights or biases with their gates in MIL's order."""
         order = np.arange(len(gates) * self.hidden_size).reshape(len(gates), -1)[gates].reshape(-1)
-        known = array_of(rows)
-        return self.g.gather(rows, order) if known is None else self.g.constant(known[order])
+        return self.g.reordered(rows, order)
 
     def functions(self, side: int, defaults: list[str]) -> list[Activation]:
         parameters = [list(self.activation_alpha), list(self.activation_beta)]

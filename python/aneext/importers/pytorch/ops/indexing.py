@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...._errors import CompileError
+from ...._errors import CompileError, warn
+from ....graph._training import current_folds, stop_gradient
 from ....graph._value import Value
 from ...common.checks import choose
 from ...common.shapes import broadcast_to
@@ -33,8 +34,22 @@ def _vector(x: Value) -> Value:
 
 
 @lowers("embedding")
-def embedding(g: Context, table: Value, indices: Value, *training: Any) -> Value:
-    return g.gather(g.stored(table), indices, 0, **_STRICT)
+def embedding(
+    g: Context,
+    table: Value,
+    indices: Value,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Value:
+    rows = g.gather(g.stored(table), indices, 0, **_STRICT)
+    if current_folds() is None:
+        return rows
+    if scale_grad_by_freq:
+        warn("gradients differ from PyTorch's, since an embedding's scale_grad_by_freq is ignored")
+    if padding_idx < 0:
+        return rows
+    return g.select(g.expand_dims(indices == padding_idx, [-1]), stop_gradient(g, rows), rows)
 
 
 @lowers("index_select")

@@ -11,7 +11,7 @@ import torch
 from ...._errors import CompileError
 from ....graph._value import Value, array_of
 from ...common import products
-from .._context import Context, Size
+from .._context import Context, Size, axis_of
 from .._registry import lowers
 
 _TRAINING = "the model is in training mode; call its eval() first"
@@ -233,7 +233,8 @@ def native_group_norm(
 
 @lowers("_weight_norm")
 def weight_norm(g: Context, direction: Value, size: Value, dim: int = 0) -> Value:
-    axes = [axis for axis in range(direction.ndim) if axis != dim]
+    kept = None if dim == -1 else axis_of(direction, dim)  # Here -1 means the norm of the whole.
+    axes = [axis for axis in range(direction.ndim) if axis != kept]
     return direction * (
         size / (g.reduce_l2_norm(direction, axes, True) if axes else abs(direction))
     )

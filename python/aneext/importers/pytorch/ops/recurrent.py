@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...._errors import CompileError
-from ....graph._value import Value, array_of
+from ....graph._value import Value
 from .._context import Context
 from .._registry import lowers
 
@@ -19,8 +19,7 @@ Layer = Callable[[Context, Value, list[Value], list[Value], dict[str, Any]], lis
 def _gates(g: Context, rows: Value, order: list[int]) -> Value:
     """In MIL's order."""
     places = np.arange(g.size(rows, 0)).reshape(len(order), -1)[order].reshape(-1)
-    known = array_of(rows)
-    return g.gather(rows, places) if known is None else g.constant(known[places])
+    return g.reordered(rows, places)
 
 
 def _lstm(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...._errors import CompileError
+from ....graph._training import stop_gradient
 from ....graph._value import Value
 from ...common.checks import choose
 from ...common.shapes import broadcast_to
@@ -15,7 +16,7 @@ from ...common.slicing import NO_LIMIT, pad_axes, slice_axes, take_range
 from .._context import Context, Size, axis_of
 from .._registry import lowers
 
-_SAME = """alias clone contiguous detach lift_fresh lift_fresh_copy resolve_conj resolve_neg
+_SAME = """alias clone contiguous lift_fresh lift_fresh_copy resolve_conj resolve_neg
     _to_copy to.device to.dtype to.dtype_layout to.other type_as"""
 
 
@@ -23,6 +24,11 @@ _SAME = """alias clone contiguous detach lift_fresh lift_fresh_copy resolve_conj
 @lowers("convert_element_type", "prims")
 def same(g: Context, x: Value, *how: Any, copy: bool = False) -> Value:
     return x
+
+
+@lowers("detach")
+def detach(g: Context, x: Value) -> Value:
+    return stop_gradient(g, x)
 
 
 @lowers("dropout feature_dropout alpha_dropout feature_alpha_dropout")
