@@ -370,3 +370,12 @@ def test_nearest_interpolation_at_ties(mode):
 
     module, x = Calling(resize), torch.arange(20.0).reshape(1, 1, 20)
     assert_as_eager(aneext.compile(module, samples=[(x,)], device="cpu"), module, x)
+
+
+def test_a_float_arange_of_free_length_is_counted_as_eager_does():
+    step = float(np.float32(0.7))  # Just below 0.7, so 7 is a little past ten steps.
+    module = Calling(lambda x: torch.arange(0, x.shape[0], step))
+    exported = torch.export.export(module, (torch.ones(5),), dynamic_shapes=({0: Dim.AUTO},))
+    program = aneext.compile(exported, device="cpu")
+    for length in (3, 7, 14):
+        assert_as_eager(program, module, torch.ones(length))
