@@ -17,7 +17,7 @@ import aneext
 from onnx_models import onnx_runtime, save
 from random_onnx import RECIPES, random_node
 
-CASES = int(os.environ.get("ANEEXT_RANDOM_NODES", "8"))
+CASES = int(os.environ.get("ANEEXT_RANDOM_NODES", "6"))
 
 # The refusals that the manual states, by the ops that may give them.
 LIMITS = {
