@@ -79,6 +79,7 @@ void RequestState::run(bool counts) {
         loops.spend(report.loop_iterations);
       }
     } catch (const std::exception&) {
+      slot.fail_followers();
       if (counts) core->record(true, engine_time);
       throw;
     }
@@ -109,13 +110,8 @@ void Request::run() { impl_->run(); }
 
 void Request::reset() {
   const runtime::InFlight marked(*impl_);
-  // As any other write, it follows the queued requests that share a state, and ends its staleness.
-  runtime::Footprint written;
-  for (const NamedTensor& state : states()) {
-    const backends::View& view = state.tensor.view();
-    written.uses.push_back({view.buffer, view.layout.extent(), false, true});
-  }
-  const runtime::Slots::Run slot(impl_->core->slots, written);
+  // As any other write, it follows the requests that share a state, and ends its staleness.
+  const runtime::Slots::Run slot(impl_->core->slots, impl_->reset_footprint);
   for (const NamedTensor& state : states()) runtime::zero_view(state.tensor.view());
 }
 

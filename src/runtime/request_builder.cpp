@@ -222,18 +222,20 @@ class RequestBuilder {
     return request;
   }
 
-  Footprint footprint() {
-    Footprint result;
+  void assign_footprints(RequestState& request) {
+    std::vector<Footprint::Use> uses;
     const auto add = [&](const Ports& ports, bool reads, bool writes) {
       for (const auto& port : ports) {
         const auto& used = view(port.tensor);
-        result.uses.push_back({used.buffer, used.layout.extent(), reads, writes});
+        uses.push_back({used.buffer, used.layout.extent(), reads, writes});
       }
     };
     add(inputs_, true, false);
     add(plan_.outputs, false, true);  // Those that are carried too.
     add(states_, true, true);
-    return result;
+    request.footprint.assign(std::exchange(uses, {}));
+    add(states_, false, true);
+    request.reset_footprint.assign(std::move(uses));
   }
 
  private:
@@ -307,7 +309,7 @@ std::shared_ptr<RequestState> build_request(const std::shared_ptr<SpecializedPro
   builder.carry(options.carry);
   builder.refuse_aliasing();
   std::shared_ptr<RequestState> request = builder.build(false);
-  request->footprint = builder.footprint();
+  builder.assign_footprints(*request);
   request->specialized = specialized;
   return request;
 }

@@ -56,7 +56,8 @@ struct RequestState {
     std::size_t carries = 0;
     bool by_cpu = false;  ///< In the last run.
   } guarded;
-  Footprint footprint;  ///< Empty for a leased request.
+  Footprint footprint;        ///< Empty for a leased request.
+  Footprint reset_footprint;  ///< The states, which `reset` only writes.
   std::atomic<bool> in_flight = false;
 
   /// Set by a lease whose inputs were padded to a bucket.

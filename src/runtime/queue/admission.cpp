@@ -9,8 +9,8 @@ namespace aneext::runtime {
 
 namespace {
 
-bool holds_job(const std::vector<Job*>& jobs, const Job* job) {
-  return std::ranges::find(jobs, job) != jobs.end();
+bool is_among(const std::vector<Contender*>& contenders, const Contender* one) {
+  return std::ranges::find(contenders, one) != contenders.end();
 }
 
 }  // namespace
@@ -24,8 +24,7 @@ bool Scheduler::submit(const std::shared_ptr<QueueState>& queue, const std::shar
     fail<InputError>("a request that waits for ", job->wait_->value,
                      " must signal a higher value of that event, not ", job->signal_->value);
   }
-  const Wait wait{"for a slot", time_after(in_callback() ? Seconds(0) : timeout),
-                  &queue->core_->slots};
+  const Wait wait{"for a slot", time_after(in_callback() ? Seconds(0) : timeout)};
   request.begin();
   try {
     if (await([&] { return try_admit(queue, job); }, wait)) return true;
@@ -64,10 +63,10 @@ bool Scheduler::try_admit(const std::shared_ptr<QueueState>& queue,
   require_usable(*queue);
   start_streams(queue, *job->request_);
   Slots& slots = job->slots();
-  std::vector<Job*> awaiting = jobs_awaiting(*job);
+  std::vector<Contender*> awaiting = all_awaiting(*job);
   if (!has_room(*queue) || !slots.try_take()) {
     // Slots held by requests that wait for this one will not come back without it.
-    const auto is_rival = [&](const Job* other) { return &other->slots() == &slots; };
+    const auto is_rival = [&](const Contender* other) { return &other->slots() == &slots; };
     if (std::ranges::none_of(awaiting, is_rival)) return false;
     ++slots.word_;
   }
@@ -93,11 +92,11 @@ bool Scheduler::try_admit(const std::shared_ptr<QueueState>& queue,
   return true;
 }
 
-// The jobs that cannot run until `job` has signalled: directly, or by way of each other.
-std::vector<Job*> Scheduler::jobs_awaiting(const Job& job) const {
-  std::vector<Job*> found;
+// Those that cannot run until `job` has signalled: directly, or by way of each other.
+std::vector<Contender*> Scheduler::all_awaiting(const Job& job) const {
+  std::vector<Contender*> found;
   if (!job.signal_) return found;
-  const auto awaits_signal = [](const Job& waiter, const Job& signaller) {
+  const auto awaits_signal = [](const Contender& waiter, const Contender& signaller) {
     return same_event(waiter.wait_, signaller.signal_) &&
            waiter.wait_->value <= signaller.signal_->value && !waiter.event_reached();
   };
@@ -108,36 +107,49 @@ std::vector<Job*> Scheduler::jobs_awaiting(const Job& job) const {
     }
   }
   for (std::size_t i = 0; i < found.size(); ++i) {
-    const Job& cause = *found[i];
+    const Contender& cause = *found[i];
+    for (Contender* other : sharing_) {
+      if (is_among(other->blockers_, &cause) && !is_among(found, other)) found.push_back(other);
+    }
     for (Job* other : blocked_) {
       const bool follows =
-          holds_job(other->blockers_, &cause) ||
-          (awaits_signal(*other, cause) && (other->wait_->value == cause.signal_->value ||
-                                            !cause.signal_->event.timeline()->has_pending(
-                                                other->wait_->value, cause.signal_->value - 1)));
-      if (follows && !holds_job(found, other)) found.push_back(other);
+          awaits_signal(*other, cause) && (other->wait_->value == cause.signal_->value ||
+                                           !cause.signal_->event.timeline()->has_pending(
+                                               other->wait_->value, cause.signal_->value - 1));
+      if (follows && !is_among(found, other)) found.push_back(other);
     }
   }
   return found;
 }
 
-// Jobs that share memory run in the order submitted, unless an event says otherwise.
-void Scheduler::order(Job& job, std::vector<Job*> awaiting) {
-  job.position_ = ++positions_;
-  std::ranges::sort(awaiting,
-                    [](const Job* a, const Job* b) { return a->position_ < b->position_; });
-  for (Job* later : awaiting) later->position_ = ++positions_;
-  if (job.footprint().uses.empty()) return;
-  for (Job* other : sharing_) {
-    if (other->ended() || !conflict(job.footprint(), other->footprint())) continue;
-    if (!holds_job(awaiting, other)) {
-      job.blockers_.push_back(other);
+// Those that share memory run in the order submitted, unless an event says otherwise.
+void Scheduler::order(Contender& contender, std::vector<Contender*> awaiting) {
+  contender.position_ = positions_ += 2;
+  std::ranges::sort(awaiting, {}, &Contender::position_);
+  for (Contender* later : awaiting) later->position_ = positions_ += 2;
+  Footprint& footprint = contender.footprint();
+  if (footprint.uses.empty()) return;
+  for (Contender* other : sharing_) {
+    if (other->ended() || !conflict(footprint, other->footprint())) continue;
+    if (!is_among(awaiting, other)) {
+      contender.blockers_.push_back(other);
     } else if (!other->dispatched_) {
-      other->blockers_.push_back(&job);
+      other->blockers_.push_back(&contender);
     }
   }
-  sharing_.push_back(&job);
-  count_memory_users();
+  sharing_.push_back(&contender);
+  footprint.claims.set_scheduled(true);
+}
+
+void Scheduler::release_followers(Contender& contender) {
+  if (contender.footprint().uses.empty()) return;
+  for (Contender* other : sharing_) std::erase(other->blockers_, &contender);
+}
+
+void Scheduler::leave_order(Contender& contender) {
+  if (contender.footprint().uses.empty()) return;
+  std::erase(sharing_, &contender);
+  contender.footprint().claims.set_scheduled(false);
 }
 
 void Scheduler::announce_room(const std::shared_ptr<QueueState>& queue) {
@@ -146,17 +158,15 @@ void Scheduler::announce_room(const std::shared_ptr<QueueState>& queue) {
   require_usable(*queue);
   if (std::exchange(queue->wants_room_, true)) return;
   wanting_room_.push_back(queue.get());
-  watch(queue->core_->slots);
   announce_rooms();
 }
 
 void Scheduler::announce_rooms() {
   std::erase_if(wanting_room_, [&](QueueState* queue) {
-    Slots& slots = queue->core_->slots;
+    const Slots& slots = queue->core_->slots;
     const bool refuses = queue->closed_ || slots.closed() || slots.overdue_ >= Slots::kCapacity ||
                          queue->overdue_ >= queue->options_.depth;
     if (!refuses && !has_room(*queue)) return false;
-    unwatch(slots);
     queue->wants_room_ = false;
     queue->deliver_now();
     return true;

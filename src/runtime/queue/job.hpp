@@ -14,6 +14,7 @@
 #include "aneext/status.hpp"
 #include "backends/backend.hpp"
 #include "backends/loop_budget.hpp"
+#include "runtime/queue/contender.hpp"
 #include "runtime/queue/waiting.hpp"
 #include "runtime/request_state.hpp"
 
@@ -28,19 +29,17 @@ inline bool same_event(const std::optional<EventPoint>& a, const std::optional<E
 
 /// One submission of a request. It ends exactly once, and is then delivered exactly once. It gives
 /// up its slot when it ends or, if it is overdue, when the device lets go.
-class Job : public backends::CompletionHandler {
+class Job : public backends::CompletionHandler, public Contender {
  public:
   Job(std::shared_ptr<RequestState> request, std::optional<EventPoint> wait,
       std::optional<EventPoint> signal)
-      : core_(request->core),
+      : Contender(request->core->slots, request->footprint, std::move(wait), std::move(signal)),
+        core_(request->core),
         address_(&request->guarded.by_cpu),
-        request_(std::move(request)),
-        wait_(std::move(wait)),
-        signal_(std::move(signal)) {}
+        request_(std::move(request)) {}
 
   /// Whether it is too late to cancel.
   bool started() const { return started_.load(); }
-  bool ended() const { return ended_.load(); }
 
   /// Valid once the job has ended.
   const Status& status() const { return status_; }
@@ -58,9 +57,6 @@ class Job : public backends::CompletionHandler {
   void completed(std::exception_ptr error, backends::RunReport report) noexcept override;
   void released() noexcept override;
 
-  Footprint& footprint() const { return request_->footprint; }
-  Slots& slots() const { return request_->core->slots; }
-  bool event_reached() const { return !wait_ || wait_->event.value() >= wait_->value; }
   /// The backend that runs its next step off the CPU, or null.
   const backends::Backend* async_backend() const {
     return step_ < request_->steps.size() ? request_->steps[step_].async_backend() : nullptr;
@@ -69,10 +65,7 @@ class Job : public backends::CompletionHandler {
   const std::shared_ptr<ProgramCore> core_;
   const void* const address_;  ///< Of its request in the mailbox.
   std::shared_ptr<RequestState> request_;
-  const std::optional<EventPoint> wait_;
-  const std::optional<EventPoint> signal_;
   std::atomic<bool> started_ = false;
-  std::atomic<bool> ended_ = false;
   std::atomic<bool> urgent_ = false;
   Status status_;
 
@@ -81,12 +74,9 @@ class Job : public backends::CompletionHandler {
   std::shared_ptr<QueueState> queue_;
   std::list<std::uint64_t>::iterator serial_;  ///< Its entry among the queue's undelivered.
   std::size_t active_index_ = 0;
-  std::uint64_t position_ = 0;  ///< In the order in which requests use shared memory.
   Clock::time_point deadline_;
-  std::vector<Job*> blockers_;  ///< The jobs that must end first.
-  bool dispatched_ = false;     ///< It is no longer among the blocked.
-  Stream* stream_ = nullptr;    ///< Where its next step is queued.
-  bool has_turn_ = false;       ///< Its step counts towards the program's depth on the engine.
+  Stream* stream_ = nullptr;  ///< Where its next step is queued.
+  bool has_turn_ = false;     ///< Its step counts towards the program's depth on the engine.
   std::size_t step_ = 0;
   int holds_ = 0;  ///< The threads and devices that are using its step.
 

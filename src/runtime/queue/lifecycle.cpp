@@ -22,7 +22,7 @@ void Job::released() noexcept {
 
 bool Scheduler::may_dispatch(const Job& job) const {
   const std::uint32_t dispatched = job.slots().dispatched_;
-  if (!job.blockers_.empty() || dispatched >= Slots::kCapacity) return false;
+  if (job.is_blocked() || dispatched >= Slots::kCapacity) return false;
   if (job.event_reached()) return true;
   const backends::Backend* backend = job.async_backend();
   // The device's last slot is kept for a request that can run. And a waiter may hold up all that
@@ -57,23 +57,17 @@ void Scheduler::dispatch(Job& job) {
 }
 
 void Scheduler::check_memory(Footprint& footprint, std::uint64_t position) {
-  if (footprint.uses.empty() && stale_.size() == 0) return;
-  for (const Job* other : sharing_) {
+  if (footprint.uses.empty()) return;
+  for (const Contender* other : sharing_) {
     if (other->ended() && conflict(footprint, other->footprint())) {
       throw DeviceError("the device still holds a tensor of this request, for an overdue one");
     }
   }
   stale_.check(footprint, position);
-  count_memory_users();
 }
 
 void Scheduler::mark_stale(const Job& job) {
   stale_.mark(job.footprint(), job.position_, job.started(), !job.blockers_.empty());
-}
-
-void Scheduler::count_memory_users() {
-  Slots::shared_memory_users.store(static_cast<std::uint32_t>(sharing_.size() + stale_.size()),
-                                   std::memory_order_release);
 }
 
 void Scheduler::queue_step(Job& job) {
@@ -98,6 +92,7 @@ void Scheduler::release_hold(Job& job) {
     --queue.overdue_;
     --job.slots().overdue_;
     free_slot(job);
+    leave_order(job);
     queue.completions_.push_back({std::move(job.self_), false, true});
     queue.deliver_now();
   } else if (!std::exchange(job.step_completed_, false)) {
@@ -127,11 +122,8 @@ void Scheduler::end(Job& job, Status status) {
     queue.core_->record(!status.ok(), job.engine_nanoseconds_,
                         status.ok() && job.request_->guarded.by_cpu);
   }
-  if (!job.footprint().uses.empty()) {
-    if (!status.ok()) mark_stale(job);
-    for (Job* other : blocked_) std::erase(other->blockers_, &job);
-    count_memory_users();
-  }
+  if (!status.ok()) mark_stale(job);
+  release_followers(job);
   const bool overdue = job.holds_ > 0;
   if (overdue) {
     ++queue.overdue_;
@@ -139,10 +131,12 @@ void Scheduler::end(Job& job, Status status) {
   } else {
     free_slot(job);
   }
-  // In this order, whoever sees the signal finds the job ended, and its request free.
+  // In this order, whoever sees the signal finds the job ended, and its request free; and a
+  // synchronous run that follows it, with no lock, finds the signal.
   job.status_ = std::move(status);
   job.ended_.store(true);
   if (job.signal_) job.signal_->event.timeline()->complete_pending(job.signal_->value);
+  if (!overdue) leave_order(job);
   post(job, overdue);
   changed_ = true;
 }
@@ -169,10 +163,6 @@ void Scheduler::free_slot(Job& job) {
   active_[job.active_index_] = active_.back();
   active_.back()->active_index_ = job.active_index_;
   active_.pop_back();
-  if (!job.footprint().uses.empty()) {
-    std::erase(sharing_, &job);
-    count_memory_users();
-  }
   Slots& slots = job.slots();
   if (job.dispatched_) --slots.dispatched_;
   --job.queue_->in_flight_;

@@ -73,7 +73,6 @@ bool Scheduler::await(FunctionRef<bool> attempt, const Wait& wait) {
 
 void Scheduler::sleep(Waiter& waiter, const Wait& wait) noexcept {
   Lock held = lock();
-  if (wait.slots != nullptr) watch(*wait.slots);
   if (wait.poll) poll_soon();
   waiters_.push_back(&waiter);
   changed_ = true;
@@ -81,7 +80,6 @@ void Scheduler::sleep(Waiter& waiter, const Wait& wait) noexcept {
   const auto until = std::min<Clock::time_point>(wait.until, Clock::now() + kInterruptInterval);
   waiter.wakeup.wait_until(held, until, [&] { return waiter.done; });
   std::erase(waiters_, &waiter);
-  if (wait.slots != nullptr) unwatch(*wait.slots);
 }
 
 void Scheduler::publish() noexcept {
@@ -119,15 +117,16 @@ void Scheduler::restart_in_child() {
   }
   for (Slots* slots : programs_) {
     slots->word_ &= Slots::kClosed;
-    slots->watchers_ = slots->dispatched_ = slots->overdue_ = slots->turns_ = 0;
+    slots->dispatched_ = slots->overdue_ = slots->turns_ = 0;
   }
+  for (Contender* contender : sharing_) contender->footprint().claims.set_scheduled(false);
+  Claims::forget_runs();
   waiters_.clear();
   active_.clear();
   blocked_.clear();
   sharing_.clear();
   line_.clear();
   wanting_room_.clear();
-  count_memory_users();
   undelivered_ = 0;
   timer_ = nullptr;
   alarm_ = kNever;
@@ -225,7 +224,7 @@ bool Scheduler::wait(const Timeline& timeline, std::uint64_t value,
     if (timeline.orphaned()) fail<Error>("a request that signals this event", kForkAdvice);
     return false;
   };
-  return await(reached, {"for an event", time_after(timeout), nullptr, timeline.foreign()});
+  return await(reached, {"for an event", time_after(timeout), timeline.foreign()});
 }
 
 }  // namespace aneext::runtime

@@ -77,14 +77,14 @@ class Scheduler {
  private:
   friend class Job;
   friend class Slots;
+  friend struct Footprint;
 
   using Lock = std::unique_lock<std::mutex>;
 
   struct Wait {
     const char* purpose;  ///< Completes "cannot wait ...".
     Clock::time_point until = kNever;
-    Slots* slots = nullptr;  ///< Those whose synchronous runs can end the wait.
-    bool poll = false;       ///< A foreign event can end the wait.
+    bool poll = false;  ///< A foreign event can end the wait.
   };
 
   struct Waiter {
@@ -104,8 +104,6 @@ class Scheduler {
   /// the change tries it, the oldest first, so no newcomer can take a waiter's slot.
   bool await(FunctionRef<bool> attempt, const Wait& wait);
   void sleep(Waiter& waiter, const Wait& wait) noexcept;
-  void watch(Slots& slots);
-  void unwatch(Slots& slots);
 
   /// Acts on what has changed. Call it before unlocking.
   void publish() noexcept;
@@ -116,8 +114,10 @@ class Scheduler {
   void require_usable(const QueueState& queue) const;
   bool has_room(const QueueState& queue) const;
   bool try_admit(const std::shared_ptr<QueueState>& queue, const std::shared_ptr<Job>& job);
-  std::vector<Job*> jobs_awaiting(const Job& job) const;
-  void order(Job& job, std::vector<Job*> awaiting);
+  std::vector<Contender*> all_awaiting(const Job& job) const;
+  void order(Contender& contender, std::vector<Contender*> awaiting);
+  void release_followers(Contender& contender);
+  void leave_order(Contender& contender);
   void announce_rooms();
 
   bool may_dispatch(const Job& job) const;
@@ -125,7 +125,6 @@ class Scheduler {
   void dispatch(Job& job);
   void check_memory(Footprint& footprint, std::uint64_t position);
   void mark_stale(const Job& job);
-  void count_memory_users();
   void queue_step(Job& job);
   static void join_stream(Job& job, Stream& stream);
   void release_hold(Job& job);
@@ -157,7 +156,13 @@ class Scheduler {
 
   void add_program(Slots& slots);
   void remove_program(Slots& slots);
+  void add_footprint(Footprint& footprint);
+  void remove_footprint(Footprint& footprint);
   void enter(Slots& slots, Footprint& footprint);
+  void fail_followers(const Footprint& footprint);
+  /// The lowest position after `position` of those that conflict with `footprint`.
+  std::optional<std::uint64_t> first_follower(const Footprint& footprint,
+                                              std::uint64_t position) const;
   void pause(Slots& slots);
   void resume(Slots& slots);
   void close(Slots& slots);
@@ -166,12 +171,13 @@ class Scheduler {
   std::uint64_t generation_ = 0;  ///< Rises in a forked child.
   bool changed_ = false;
   std::vector<Waiter*> waiters_;
-  std::vector<Job*> active_;   ///< Every job with a slot.
-  std::vector<Job*> blocked_;  ///< Those that wait for an event or another job, oldest first.
-  std::vector<Job*> sharing_;  ///< Those with a footprint.
+  std::vector<Job*> active_;         ///< Every job with a slot.
+  std::vector<Job*> blocked_;        ///< Those that wait for an event or for memory, oldest first.
+  std::vector<Contender*> sharing_;  ///< Those with a footprint, and the runs that wait.
   /// Those with a step that is ready for the engine, until it has accepted it; oldest first.
   std::vector<Job*> line_;
   std::size_t undelivered_ = 0;
+  /// Even, which leaves a place before each for a synchronous run that never asked for one.
   std::uint64_t positions_ = 0;
   StaleMemory stale_;
   std::vector<QueueState*> wanting_room_;

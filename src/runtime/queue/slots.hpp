@@ -8,6 +8,7 @@
 
 #include "backends/buffer.hpp"
 #include "core/limits.hpp"
+#include "runtime/queue/claims.hpp"
 
 // What synchronous runs, `set_parameters` and `close` need in order to live beside queues.
 // Every wait here goes through runtime/queue/waiting.hpp: it lets go of Python's lock if the
@@ -23,8 +24,17 @@ struct Footprint {
     bool writes;
   };
 
-  /// Inputs read, outputs write and states do both. Constant while the request is in flight.
-  std::vector<Use> uses;
+  Footprint() = default;
+  Footprint(const Footprint&) = delete;
+  Footprint& operator=(const Footprint&) = delete;
+  ~Footprint();
+
+  /// Call it once, before the request first runs. It takes the scheduler's lock, and so will the
+  /// destructor.
+  void assign(std::vector<Use> all);
+
+  std::vector<Use> uses;  ///< Inputs read, outputs write and states do both.
+  Claims claims;
 
   /// This request has been told of the failures up to here. The scheduler's own.
   std::uint64_t known_failure = 0;
@@ -40,26 +50,27 @@ class Slots {
   Slots& operator=(const Slots&) = delete;
   ~Slots();
 
-  /// Holds a slot around a synchronous run. It first waits for a free slot, for a `Pause` to end,
-  /// and for the queued requests that conflict with `footprint`. Throws `Error` once the program is
-  /// closed, and `DeviceError` if a failed request left an input stale or overdue requests hold
-  /// every slot. With no queue at work it costs two atomic operations; it never allocates.
+  /// Holds a slot and the memory of `footprint` around a synchronous run. It first waits for a free
+  /// slot, for a `Pause` to end, and for the earlier requests that conflict, queued or not. Throws
+  /// `Error` once the program is closed, and `DeviceError` if a failed request left an input stale
+  /// or overdue requests hold every slot. With a slot to spare and no conflict, it neither locks
+  /// nor allocates.
   class Run {
    public:
-    Run(Slots& slots, Footprint& footprint) : slots_(slots) {
-      const std::uint32_t before = slots.word_.fetch_add(1);
-      if (before >= kCapacity || shared_memory_users.load(std::memory_order_acquire) != 0) {
-        slots.enter_slowly(footprint);
-      }
+    Run(Slots& slots, Footprint& footprint) : slots_(slots), footprint_(footprint) {
+      const bool has_slot = slots.word_.fetch_add(1) < kCapacity;
+      if (!footprint.claims.start_run() || !has_slot) slots.enter_slowly(footprint);
     }
     Run(const Run&) = delete;
     Run& operator=(const Run&) = delete;
-    ~Run() {
-      if (slots_.word_.fetch_sub(1) >= kCapacity) slots_.wake();
-    }
+    ~Run() { slots_.leave(footprint_); }
+
+    /// The run has failed, so the requests that wait for it must not read what it wrote.
+    void fail_followers() const;
 
    private:
     Slots& slots_;
+    Footprint& footprint_;
   };
 
   /// Waits for the work in flight, and holds back new work while it lives. Throws `DeviceError` if
@@ -87,19 +98,20 @@ class Slots {
   friend class Scheduler;
 
   static constexpr std::uint32_t kCountMask = (1U << 24) - 1;
-  static constexpr std::uint32_t kWatched = 1U << 24;  ///< Someone wants to hear of a free slot.
-  static constexpr std::uint32_t kPaused = 1U << 25;
-  static constexpr std::uint32_t kClosed = 1U << 26;
-
-  /// Queued requests with a footprint, plus stale tensors, in the whole process.
-  static inline std::atomic<std::uint32_t> shared_memory_users{0};
+  static constexpr std::uint32_t kPaused = 1U << 24;
+  static constexpr std::uint32_t kClosed = 1U << 25;
 
   void enter_slowly(Footprint& footprint);
+  void leave(const Footprint& footprint) noexcept {
+    const bool is_awaited = footprint.claims.end_run();
+    // Nobody waits on the slots unless they are full, paused or closed.
+    if (word_.fetch_sub(1) >= kCapacity || is_awaited) wake();
+  }
   void wake() noexcept;
 
   bool closed() const { return (word_.load() & kClosed) != 0; }
   std::uint32_t used() const { return word_.load() & kCountMask; }
-  bool has_room() const { return (word_.load() & ~kWatched) < kCapacity; }
+  bool has_room() const { return word_.load() < kCapacity; }
   bool try_take();
   bool has_turn() const { return turns_ < engine_depth_; }
   /// Throws if the program is closed, or overdue requests hold every slot.
@@ -109,7 +121,6 @@ class Slots {
   std::atomic<std::uint32_t> word_{0};
 
   // Under the scheduler's lock.
-  std::uint32_t watchers_ = 0;
   std::uint32_t dispatched_ = 0;  ///< Queued requests that wait for no event and no other request.
   std::uint32_t overdue_ = 0;
   std::uint32_t turns_ = 0;         ///< Steps on the engine or bound for it, but for event waiters.

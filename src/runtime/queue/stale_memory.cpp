@@ -1,5 +1,7 @@
 #include "runtime/queue/stale_memory.hpp"
 
+#include <utility>
+
 #include "aneext/error.hpp"
 
 namespace aneext::runtime {
@@ -36,23 +38,34 @@ void StaleMemory::mark(const Footprint& failed, std::uint64_t position, bool sta
   for (const auto& use : failed.uses) {
     if (!use.writes || (use.reads && !started)) continue;
     if (!overtakes) forget(use, position);
-    marks_.push_back({use.buffer, use.buffer->data(), use.size, position});
+    add(use.buffer, use.buffer->data(), use.size, position);
   }
 }
 
-void StaleMemory::check(Footprint& footprint, std::uint64_t position) {
+void StaleMemory::add(std::weak_ptr<backends::Buffer> buffer, const std::byte* data,
+                      std::size_t size, std::uint64_t position) {
+  const Access written{data, size, true};
+  marks_.push_back({std::move(buffer), data, size, position, Claims({&written, 1})});
+  marks_.back().claims.set_scheduled(true);
+}
+
+void StaleMemory::forget_freed() {
   std::erase_if(marks_, [](const Mark& mark) { return mark.buffer.expired(); });
+}
+
+void StaleMemory::check(Footprint& footprint, std::uint64_t position) {
+  forget_freed();
   for (const Mark& mark : marks_) {
     for (const auto& use : footprint.uses) {
       if (!use.reads || mark.position > position || !mark.overlaps(use)) continue;
       if (use.writes) {
         throw DeviceError(
-            "a queued request failed while it was writing a state of this one: call reset()");
+            "a request failed while it was writing a state of this one: call reset()");
       }
       if (mark.position > footprint.known_failure) {
         footprint.known_failure = position;
         throw DeviceError(
-            "an input is stale: the queued request that should have written it failed or was "
+            "an input is stale: the request that should have written it failed or was "
             "cancelled");
       }
     }
@@ -71,13 +84,12 @@ void StaleMemory::forget(const Footprint::Use& use, std::uint64_t before) {
   const std::byte* const end = begin + use.buffer->size();
   for (std::size_t i = marks_.size(); i-- > 0;) {
     if (!refreshed(marks_[i])) continue;
-    const Mark mark = marks_[i];
     const auto keep = [&](const std::byte* from, const std::byte* to) {
       if (from >= to) return;
-      marks_.push_back({mark.buffer, from, static_cast<std::size_t>(to - from), mark.position});
+      add(marks_[i].buffer, from, static_cast<std::size_t>(to - from), marks_[i].position);
     };
-    keep(mark.data, begin);
-    keep(end, mark.data + mark.size);
+    keep(marks_[i].data, begin);
+    keep(end, marks_[i].data + marks_[i].size);
   }
   std::erase_if(marks_, refreshed);
 }

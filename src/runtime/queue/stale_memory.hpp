@@ -12,7 +12,7 @@ namespace aneext::runtime {
 /// Whether one of the two writes memory that the other uses.
 bool conflict(const Footprint& a, const Footprint& b);
 
-/// The tensors that a queued request should have written and did not. Whoever reads one next would
+/// The tensors that a request should have written and did not. Whoever reads one next would
 /// compute a wrong answer, and may never have seen the failure.
 ///
 /// A request can be cancelled before earlier ones have run, so each call gives the request's
@@ -27,7 +27,7 @@ class StaleMemory {
   /// for an input, which the caller can refill unseen. Otherwise its outputs are fresh again.
   void check(Footprint& footprint, std::uint64_t position);
 
-  std::size_t size() const { return marks_.size(); }
+  void forget_freed();
 
  private:
   struct Mark {
@@ -37,8 +37,11 @@ class StaleMemory {
     const std::byte* data;
     std::size_t size;
     std::uint64_t position;
+    Claims claims;  ///< Send the synchronous runs that touch it to `check`.
   };
 
+  void add(std::weak_ptr<backends::Buffer> buffer, const std::byte* data, std::size_t size,
+           std::uint64_t position);
   void forget(const Footprint::Use& use, std::uint64_t before);
 
   std::vector<Mark> marks_;

@@ -186,6 +186,27 @@ def test_after_fork_the_cpu_works_and_the_rest_advises_spawn(device):
     assert run_script(script, device) == ["4.0", "6.0", "2.0", "252.0"]
 
 
+def test_after_fork_nothing_waits_for_a_run_that_stayed_in_the_parent(double):
+    script = """
+    from double.control import Double
+    double = Double()
+    first = request_of(program, 3)
+    cpu = doubling("cpu")
+    second, third = (request_of(cpu, 1, bind={"y": first.outputs["y"]}) for _ in range(2))
+    with double.held(synchronous=True):
+        threading.Thread(target=first.run).start()
+        double.wait_for("blocked", 1)
+        future = cpu.queue().submit(second)
+        if (child := os.fork()) == 0:
+            third.run()
+            cpu.queue().submit(third).result()
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    print(value_of(future.result().outputs["y"]))
+    """
+    assert run_script(script, "ane") == ["2.0"]
+
+
 def test_a_garbage_collection_cannot_interrupt_the_finishing_of_a_future():
     # A fresh process, since Python lays out a class's attributes by its first instances.
     script = """

@@ -1,6 +1,8 @@
 """Events, and requests that share memory."""
 
 import concurrent.futures
+import os
+import signal
 import threading
 
 import numpy as np
@@ -125,6 +127,54 @@ def test_a_synchronous_run_follows_the_queued_request_that_feeds_it(program, gat
         assert not concurrent.futures.wait([run], timeout=0.05).done
         gate.signal(1)
     assert value_of(consumer.outputs["y"]) == 12
+
+
+@pytest.mark.parametrize("shared", ["its output", "a view of its output", "its input"])
+def test_a_queued_request_follows_a_synchronous_run_on_another_thread(simulated, double, shared):
+    first = request_of(simulated, 3)
+    x, y = first.inputs["x"], first.outputs["y"]
+    bind = {"its output": {"x": y}, "a view of its output": {"x": y[...]}, "its input": {"y": x}}
+    cpu = doubling("cpu")
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, cpu.queue() as queue:
+        with double.held(synchronous=True):
+            run = pool.submit(first.run)
+            double.wait_for("blocked", 1)
+            future = queue.submit(cpu.request(bind=bind[shared]))
+            queue.submit(full(1)).result(PATIENCE)  # It would have started after the other.
+            assert not future.running() and not future.done()
+        run.result(PATIENCE)
+        assert value_of(future.result(PATIENCE).outputs["y"]) == (
+            0 if shared == "its input" else 12
+        )
+    assert value_of(y) == 6
+
+
+def test_a_staged_program_follows_a_synchronous_run(simulated, double):
+    g = aneext.Graph()
+    x = g.reshape(g.input("x", SHAPE, "float16"), [-1])
+    g.output("y", g.reduce_sum(g.gather(x, g.non_zero(x)[:, 0], axis=0), keep_dims=True))
+    staged = aneext.compile(g, device="cpu")
+    first = request_of(simulated, 3)
+    second = staged.request(bind={"x": first.outputs["y"]})
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+    with pool, staged.queue() as queue, double.held(synchronous=True):
+        pool.submit(first.run)
+        double.wait_for("blocked", 1)
+        queue.submit(second)
+        queue.submit(full(1)).result(PATIENCE)
+    assert value_of(second.outputs["y"]) == 6 * np.prod(SHAPE)
+
+
+def test_ctrl_c_ends_the_wait_of_a_synchronous_run_and_gives_up_its_place(program, gate, ctrl_c):
+    producer = request_of(program, 3)
+    consumer = program.request(bind={"x": producer.outputs["y"]})
+    program.queue().submit(producer, wait=(gate, 1))
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.02, os.kill, [os.getpid(), signal.SIGINT]).start()
+        consumer.run()
+    gate.signal(1)
+    assert value_of(program.queue().submit(consumer).result(PATIENCE).outputs["y"]) == 12
+    program.set_parameters({})  # It waits for every slot.
 
 
 @settings(
