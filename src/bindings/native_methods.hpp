@@ -5,6 +5,10 @@
 // Methods that bypass pybind11's dispatch, which takes longer than a small program does.
 namespace aneext::bindings {
 
+[[noreturn]] inline void throw_uninitialized() {
+  throw py::type_error("the object was never initialised: its __init__ has not run");
+}
+
 /// The C++ object of a method's `self`, whose type Python has checked.
 template <class T>
 T& native_self(PyObject* self) {
@@ -12,7 +16,6 @@ T& native_self(PyObject* self) {
   if (instance->simple_layout && instance->simple_holder_constructed) {
     return *static_cast<T*>(instance->simple_value_holder[0]);
   }
-  if (instance->simple_layout) throw py::type_error("the object was never initialised");
   return py::handle(self).cast<T&>();
 }
 

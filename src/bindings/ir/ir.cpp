@@ -2,6 +2,7 @@
 // can drop its weights on any thread, without the GIL.
 #include "mil/ir.hpp"
 
+#include <pybind11/native_enum.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -240,22 +241,24 @@ void bind_op_table(py::module_& module) {
     return table;
   };
   module.def("op_table", op_table, py::arg("composite") = false);
-  py::enum_<mil::Trait>(module, "Trait")
+  py::native_enum<mil::Trait>(module, "Trait", "enum.Enum")
       .value("ELEMENTWISE", mil::Trait::Elementwise)
       .value("MOVES_DATA", mil::Trait::MovesData)
       .value("CONTRACTS", mil::Trait::Contracts)
       .value("INDEXED", mil::Trait::Indexed)
       .value("WITHIN_DATA", mil::Trait::WithinData)
       .value("RANDOM", mil::Trait::Random)
-      .value("WRITES_STATE", mil::Trait::WritesState);
-  py::enum_<mil::Role>(module, "Role")
+      .value("WRITES_STATE", mil::Trait::WritesState)
+      .finalize();
+  py::native_enum<mil::Role>(module, "Role", "enum.Enum")
       .value("DATA", mil::Role::Data)
       .value("COEFFICIENT", mil::Role::Coefficient)
       .value("CONDITION", mil::Role::Condition)
       .value("MASK", mil::Role::Mask)
       .value("INDEX", mil::Role::Index)
       .value("SIZE", mil::Role::Size)
-      .value("OPTION", mil::Role::Option);
+      .value("OPTION", mil::Role::Option)
+      .finalize();
   module.def("role_of", [](std::string kind, std::string_view argument) {
     return mil::parameter_of(mil::Op{std::move(kind)}, argument).role;
   });
