@@ -14,7 +14,7 @@ from pathlib import Path
 PACKAGE = "aneext"
 # What lies directly in the package. Each may import only those before it; "" is its `__init__`.
 LAYERS = [
-    *["_errors", "_extras", "_writing", "_core", "_kinds"],
+    *["_text", "_errors", "_extras", "_writing", "_core", "_kinds"],
     *["_devices", "_progress", "_profile", "_future", "_event_loop", "_queue"],
     *["graph", "importers", "_source", "_program", "_chain", "_check", "_compress"],
     *["_dynamo", "compat", "train", "llm", "", "cli", "__main__"],

@@ -7,10 +7,11 @@
 
 namespace aneext {
 
-/// The base of everything that aneext throws.
+/// The base of everything that aneext throws. Its message is safe to print: control characters but
+/// for newlines, and bytes that are not UTF-8, are escaped.
 class Error : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit Error(const std::string& message);
 };
 
 /// Malformed or ill-typed MIL. Lines and columns count from 1.

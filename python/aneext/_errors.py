@@ -9,11 +9,16 @@ import warnings
 from collections.abc import Iterator
 from types import FrameType
 
+from ._text import escape
+
 
 class Error(Exception):
     """The base of everything that aneext raises."""
 
     __module__ = "aneext"
+
+    def __str__(self) -> str:
+        return escape(super().__str__(), keep="\n")
 
 
 class ParseError(Error):
@@ -83,4 +88,5 @@ def warn(message: str, of_precision: bool = False) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame = frame.f_back
         level += 1
-    warnings.warn(message, PrecisionWarning if of_precision else RuntimeWarning, stacklevel=level)
+    category = PrecisionWarning if of_precision else RuntimeWarning
+    warnings.warn(escape(message, keep="\n"), category, stacklevel=level)

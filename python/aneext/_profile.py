@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from ._text import escape
 from ._writing import write_text
 
 
@@ -56,7 +57,7 @@ class Profile:
         return "\n\n".join(
             "\n".join(
                 [f"{'ms':>10} {'share':>6}  {title}"]
-                + [f"{time * 1e3:10.4f} {time / total:6.1%}  {name}" for name, time in rows]
+                + [f"{time * 1e3:10.4f} {time / total:6.1%}  {escape(name)}" for name, time in rows]
             )
             for title, rows in sections.items()
             if rows

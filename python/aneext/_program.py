@@ -13,6 +13,7 @@ from ._devices import devices
 from ._errors import InputError
 from ._profile import Profile, ProfileEntry
 from ._source import Samples, Shapes, SourceLike, Weights, read_with_samples
+from ._text import escape
 
 if TYPE_CHECKING:
     import numpy as np
@@ -135,7 +136,7 @@ class Program(_core.Program):
 
     def __repr__(self) -> str:
         ports = f"{_signature(self.inputs)} -> {_signature(self.outputs)}"
-        return f"<aneext.Program {ports} on {self.device}>"
+        return f"<aneext.Program {escape(ports)} on {self.device}>"
 
 
 def compile(

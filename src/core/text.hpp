@@ -41,6 +41,12 @@ template <class E = CompileError, class... Parts>
 /// a string literal in MIL and in JSON.
 std::string quote(std::string_view text);
 
+/// `name` with escapes for control characters, and for bytes that are not UTF-8.
+std::string escape_name(std::string_view name);
+
+/// The same for a message, which keeps its newlines.
+std::string escape_message(std::string_view message);
+
 std::string join(std::span<const std::string> parts, std::string_view separator = ", ");
 
 }  // namespace aneext

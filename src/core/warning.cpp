@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <utility>
 
+#include "core/text.hpp"
+
 namespace aneext {
 
 namespace {
@@ -14,7 +16,7 @@ thread_local std::vector<std::string>* held_warnings = nullptr;
 void warn(const std::string& message, WarningKind kind) {
   if (held_warnings != nullptr) return held_warnings->push_back(message);
   if (const WarningSink sink = warning_sink.load()) return sink(message, kind);
-  std::fprintf(stderr, "aneext: warning: %s\n", message.c_str());
+  std::fprintf(stderr, "aneext: warning: %s\n", escape_message(message).c_str());
 }
 
 void set_warning_sink(WarningSink sink) { warning_sink.store(sink); }

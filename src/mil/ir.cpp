@@ -89,7 +89,7 @@ std::string Op::describe() const {
   std::string out = kind;
   if (!origin.label.empty()) out += cat(" ", quote(origin.label));
   if (origin.line > 0)
-    out += cat(" (", origin.file ? *origin.file + ":" : "line ", origin.line, ")");
+    out += cat(" (", origin.file ? escape_name(*origin.file) + ":" : "line ", origin.line, ")");
   return out;
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
+#include "core/utf8.hpp"
 
 namespace aneext::mil {
 namespace {
@@ -15,7 +16,6 @@ constexpr std::string_view kTruncated = "; is the file truncated?";
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool starts_word(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 bool continues_word(char c) { return starts_word(c) || is_digit(c) || c == '@'; }
-bool continues_character(char c) { return (static_cast<unsigned char>(c) & 0xc0U) == 0x80U; }
 
 std::size_t number_length(std::string_view text) {
   std::size_t length = 1;
@@ -28,27 +28,13 @@ std::size_t number_length(std::string_view text) {
   return length;
 }
 
-// The bytes of the well-formed UTF-8 character that starts `text`, or 0.
-std::size_t character_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  const auto second = static_cast<unsigned char>(text[1]);
-  const bool overlong_or_reserved =
-      (lead == 0xe0 && second < 0xa0) || (lead == 0xed && second > 0x9f) ||
-      (lead == 0xf0 && second < 0x90) || (lead == 0xf4 && second > 0x8f);
-  const std::string_view tail = text.substr(1, length - 1);
-  return !overlong_or_reserved && std::ranges::all_of(tail, continues_character) ? length : 0;
-}
-
 // One printable character for each of `text`, so that a message is valid UTF-8 and a caret lines
 // up.
 std::string printable(std::string_view text) {
   std::string out;
   while (!text.empty()) {
     const std::size_t length = character_length(text);
-    if (length == 0 || static_cast<unsigned char>(text[0]) < 0x20) {
+    if (length == 0 || is_control(text.substr(0, length))) {
       out += text[0] == '\t' ? ' ' : '?';
     } else {
       out += text.substr(0, length);
@@ -149,7 +135,7 @@ std::string Lexer::locate(const Token& token, std::string_view message) const {
   const std::string lead = printable(before);
   const auto width = lead.size() - static_cast<std::size_t>(std::count_if(lead.begin(), lead.end(),
                                                                           continues_character));
-  return cat(file_, ":", token.line, ":", token.column, ": ", message, "\n    ", lead,
+  return cat(escape_name(file_), ":", token.line, ":", token.column, ": ", message, "\n    ", lead,
              printable(after), "\n    ", std::string(width, ' '), "^");
 }
 

@@ -67,8 +67,8 @@ ModelFile unfinished_manifest() {
   return manifest_of({{"unfinished", bool_value(true)->constant}}, kFirstVersion);
 }
 
-Manifest::Manifest(std::string_view text, std::string file, WeightFiles& weights)
-    : file_(std::move(file)), entries_(parse_attributes(text, file_, &weights)) {
+Manifest::Manifest(std::string_view text, const std::string& file, WeightFiles& weights)
+    : file_(escape_name(file)), entries_(parse_attributes(text, file_, &weights)) {
   const ConstantPtr version = find("format_version");
   if (!version || version->type != Type{DType::Int32}) fail(file_, " has no format_version");
   if (version->integer() < kFirstVersion || version->integer() > kLatestVersion) {

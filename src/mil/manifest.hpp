@@ -27,7 +27,7 @@ ModelFile unfinished_manifest();
 class Manifest {
  public:
   /// Throws `CompileError` for a later format version, or an unfinished save.
-  Manifest(std::string_view text, std::string file, WeightFiles& weights);
+  Manifest(std::string_view text, const std::string& file, WeightFiles& weights);
 
   /// `module` with its names and parameters. Throws `CompileError` if they do not belong together.
   Module apply(Module module) const;

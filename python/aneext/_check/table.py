@@ -8,6 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from .._text import escape
+
 if TYPE_CHECKING:
     from .report import Finding, Report
 
@@ -21,14 +23,9 @@ def render(report: Report) -> str:
     return "\n\n".join(text for block in blocks if (text := "\n".join(block)))
 
 
-def _printable(text: str) -> str:
-    """Names come from the model, and must not steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """Aligned, with the last column wrapped."""
-    cells = [[_printable(cell) for cell in row] for row in rows]
+    cells = [[escape(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)][:-1]
     for *first, last in cells:
         start = "".join(cell.ljust(width + 2) for cell, width in zip(first, widths, strict=True))

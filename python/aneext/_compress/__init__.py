@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
 from .._core import Module
-from .._errors import InputError
+from .._errors import InputError, warn
 from .._program import Program
 from .._progress import tracked
 from .._source import Samples, SourceLike, read_with_samples
+from .._text import escape
 from ..graph._builder import Builder
 from ..graph._graph import Graph, to_graph
 from ..graph._value import ir_of
@@ -68,8 +68,7 @@ def compress(source: Program | SourceLike, method: str, samples: Samples | None 
     buckets, has_ranges, has_cpu_ops = module.settings("")
     options = {f"buckets={buckets}": buckets, "samples": has_ranges, "cpu_ops": has_cpu_ops}
     if lost := [name for name, is_set in options.items() if is_set]:
-        message = f"a Graph keeps no options of compile; give these again: {', '.join(lost)}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(f"a Graph keeps no options of compile; give these again: {', '.join(lost)}")
     graph, summary = compress_module(module, method, samples)
     if sys.stderr is not None:
         print(f"aneext: {summary}", file=sys.stderr)
@@ -90,9 +89,7 @@ def compress_module(module: Module, method: str, samples: Samples | None) -> tup
             elif form:
                 refused.setdefault(form, []).append(weight.name)
     for reason, names in refused.items():
-        warnings.warn(
-            f"not compressed, since {reason}: {_some(names)}", RuntimeWarning, stacklevel=3
-        )
+        warn(f"not compressed, since {reason}: {_some(names)}")
 
     sensitive = _most_sensitive(model, weights, forms, trials, method) if trials else []
     for weight in sensitive:
@@ -151,4 +148,5 @@ def _size(model: Builder) -> int:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return escape(", ".join(names[:5])) + more

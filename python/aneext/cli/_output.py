@@ -12,6 +12,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+from .._text import escape
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -19,7 +21,7 @@ Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 # Text, or text and its style.
 Cell: TypeAlias = str | tuple[str, str]
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Exit(enum.IntEnum):
@@ -40,12 +42,16 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def print_line(text: str = "", style: str = "") -> None:
-    console().print(_printable(text), style=style, soft_wrap=True)
+    console().print(_spaced_line(text), style=style, soft_wrap=True)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    console().print("\n".join(map(_printable, lines)), soft_wrap=True)
 
 
 def print_note(text: str) -> None:
     """A remark on stderr."""
-    console(stderr=True).print(_printable(text), style="dim", soft_wrap=True)
+    console(stderr=True).print(_spaced_line(text), style="dim", soft_wrap=True)
 
 
 def print_piece(text: str) -> None:
@@ -114,9 +120,15 @@ def non_negative(text: str) -> float:
     return number
 
 
+def _spaced_line(text: str) -> str:
+    """One line, with the blank ones around it. A newline inside it is some name's."""
+    line = text.strip("\n")
+    return text.replace(line, _printable(line), 1)
+
+
 def _printable(text: str) -> str:
     """With escapes for control characters, and for whatever stdout cannot encode."""
-    return _encodable("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text))
+    return _encodable(escape(text))
 
 
 def _encodable(text: str) -> str:

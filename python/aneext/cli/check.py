@@ -10,7 +10,7 @@ from .._writing import write_text
 from ..graph._builder import Builder
 from ._arrays import InputFiles, add_inputs_argument, add_samples_argument, read_samples
 from ._model import add_model_arguments, model_options, output_file
-from ._output import Exit, Subparsers, print_json, print_line, progress
+from ._output import Exit, Subparsers, print_json, print_lines, progress
 
 
 def add_parser(subparsers: Subparsers) -> argparse.ArgumentParser:
@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> Exit:
     if arguments.json:
         print_json(report.to_dict())
     else:
-        print_line(str(report))
+        print_lines(str(report).split("\n"))
     doubtful = arguments.strict and report.verdict in ("uncertain", "cpu")
     return Exit.FAILED if report.divergence or doubtful else Exit.OK
 

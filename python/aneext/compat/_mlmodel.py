@@ -14,6 +14,7 @@ import numpy as np
 from .._errors import CompileError, Error, InputError
 from .._extras import require
 from .._program import Program, TensorSpec, compile
+from .._text import escape
 from . import _features
 from ._common import check_options, missing_attribute, with_device
 from ._state import MLState, run_with
@@ -136,7 +137,7 @@ class MLModel:
         return str(self._spec.description.metadata.versionString)
 
     def __repr__(self) -> str:
-        return str(self._spec.description)
+        return escape(str(self._spec.description), keep="\n")
 
     if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._text import escape
 from ._builder import Builder
 from ._operands import op_table, parameters_of
 from ._value import Value
@@ -83,7 +84,7 @@ class Graph:
 
     def __repr__(self) -> str:
         ports = f"{', '.join(self._builder.inputs)} -> {', '.join(self._builder.outputs)}"
-        return f"<aneext.Graph ({ports}), {len(self._builder.body.ops)} ops>"
+        return f"<aneext.Graph ({escape(ports)}), {len(self._builder.body.ops)} ops>"
 
 
 def to_graph(builder: Builder) -> Graph:

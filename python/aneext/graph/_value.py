@@ -9,6 +9,7 @@ import numpy as np
 
 from .._core import IrOp, IrValue
 from .._errors import CompileError
+from .._text import escape
 from ._arrays import PORT_DTYPES, Array, from_constant
 from ._indexing import index
 
@@ -135,7 +136,7 @@ class Value:
         raise TypeError("a graph's value is not known yet; join values with Graph.stack or concat")
 
     def __repr__(self) -> str:
-        return f"<Value {self._ir.name}: {self._ir.type}>".replace(" :", "")
+        return f"<Value {escape(self._ir.name)}: {self._ir.type}>".replace(" :", "")
 
 
 # The package's own access to a value. As methods, these would be public.

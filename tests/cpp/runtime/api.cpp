@@ -96,3 +96,12 @@ TEST_CASE("samples keep a square past fp16 on the engine, and cpu_ops moves it")
   CHECK(moved.placement()[0].reason.find("cpu_ops") != std::string::npos);
   CHECK_THROWS_AS(aneext::compile(text, {.cpu_ops = {"conv"}}), InputError);
 }
+
+TEST_CASE("an error's message is safe to print") {
+  // ESC, DEL, the C1 control CSI, a right-to-left override, a stray byte, and an accent to keep.
+  const std::string name = "\x1b\x7f\xc2\x9b\xe2\x80\xae\x9b\xc3\xa9";
+  const std::string shown = "\\u001b\\u007f\\u009b\\u202e\\x9b\xc3\xa9";
+  CHECK(aneext::InputError(name + "\n").what() == shown + "\n");
+  const auto program = aneext::compile(recurrence(), {.device = aneext::Device::Cpu});
+  CHECK_THROWS_WITH(program.request().input(name), doctest::Contains(shown.c_str()));
+}

@@ -74,9 +74,9 @@ def test_a_bad_prompt(chat, pipe, data, message):
 
 
 def test_the_answer_cannot_drive_the_terminal(chat, monkeypatch):
-    monkeypatch.setattr(TextStream, "step", lambda *_: "\x1b[2J\t\u200d")
+    monkeypatch.setattr(TextStream, "step", lambda *_: "\x1b[2J\r\x9b\u202e\u2066\t\u200d")
     code, out, err = chat("-p", "Hi")
-    assert (code, out) == (0, "\\x1b[2J\t\u200d" * 6 + "\n")
+    assert (code, out) == (0, "\\x1b[2J\\r\\x9b\\u202e\\u2066\t\u200d" * 6 + "\n")
     assert re.fullmatch(
         r"prefill: \d+ tokens, \S+/s on cpu; decoding: 5 tokens, \S+/s on cpu; cut short.*\n", err
     )

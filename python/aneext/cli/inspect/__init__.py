@@ -12,7 +12,7 @@ from ..._core import IrBytes
 from ..._errors import CompileError, Error, InputError, naming
 from ..._kinds import kind_of
 from .._model import existing_path
-from .._output import Exit, Subparsers, print_json, print_line, progress
+from .._output import Exit, Subparsers, print_json, print_lines, progress
 from . import blob, e5, hwx, model
 from .binary import Binary, Facts
 
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> Exit:
     if arguments.json:
         print_json(facts)
     else:
-        print_line("\n".join(_outline(facts, "")))
+        print_lines(_outline(facts, ""))
     return Exit.OK
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..._core import Module
 from ..._errors import CompileError, ParseError
+from ..._text import escape
 from ...graph._operands import op_table
 from ...graph._origin import printable
 from ._flexible import flexible_attribute
@@ -176,7 +177,7 @@ class _Writer:
 def _refuse_unknown_ops(functions: Iterable[Message]) -> None:
     kinds = {op.kind for function in functions for op in _all_ops(_body(function))}
     if unknown := sorted(kinds - {"const", "classify", *op_table()}):
-        raise CompileError(f"it has ops that aneext does not support: {', '.join(unknown)}")
+        raise CompileError(f"it has ops that aneext does not support: {escape(', '.join(unknown))}")
 
 
 def _parse(writer: _Writer, label: str, folder: Path) -> Module:

@@ -9,6 +9,7 @@ import onnx
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from ..._errors import CompileError
+from ..._text import escape
 from . import ops
 
 NEWEST_OPSET = 29
@@ -94,7 +95,7 @@ def refuse_unsupported(model: ModelProto, functions: Functions, opset: int) -> N
         unknown |= {f"{name} of opset {opset}" for name in names if _is_newer(name, opset)}
     if unknown:
         listed = ", ".join(sorted(map(str, unknown)))
-        raise CompileError(f"it has ops that aneext does not support: {listed}")
+        raise CompileError(f"it has ops that aneext does not support: {escape(listed)}")
 
 
 def _is_newer(name: str, opset: int) -> bool:
