@@ -73,6 +73,9 @@ void mask_updates(mil::Block& block, PassContext& context);
 /// The values that nothing reads before they have been saturated as a mask.
 ValueSet find_masks(const mil::Block& block);
 
+/// Whether the rows along the last axis of one of those reach their softmax as they are.
+bool keeps_its_rows(const mil::Block& body, const ValuePtr& mask);
+
 /// Divides by the largest magnitude before squares are summed (R44).
 void rescale_norms(mil::Block& block, PassContext& context);
 

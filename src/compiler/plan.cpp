@@ -158,9 +158,12 @@ class PlanBuilder {
   void watch_masks(GuardPlan& guard) const {
     for (const PlanPort& input : plan_.inputs) {
       const ValuePtr& param = compilation_.prepared().body.params[input.tensor];
-      if (param->type.dtype == DType::Float32 && masks_.contains(param.get()) &&
-          read_on_engine_.contains(param.get()))
-        guard.watches.push_back({.kind = Watch::Kind::Mask, .source = input.tensor});
+      if (param->type.dtype != DType::Float32 || !masks_.contains(param.get()) ||
+          !read_on_engine_.contains(param.get()))
+        continue;
+      const bool is_whole = keeps_its_rows(compilation_.prepared().body, param);
+      guard.watches.push_back(
+          {.kind = is_whole ? Watch::Kind::Mask : Watch::Kind::CutMask, .source = input.tensor});
     }
   }
 

@@ -216,6 +216,24 @@ ValuePtr MaskLowering::lower(const Op& op) {
   return result ? rewriter_.cast(result, op.results[0]->type.dtype) : nullptr;
 }
 
+bool keeps_its_rows(const mil::Block& body, const ValuePtr& mask) {
+  if (rank_of(mask) == 0) return true;
+  ValueSet moved{mask.get()};
+  for (const Op& op : body.ops) {
+    if (op.kind == "softmax" && axes_of(op)[0] + 1 != std::ssize(op.shape("x"))) return false;
+    bool reads_mask = false;
+    mil::for_each_operand(op, [&](const ValuePtr& x) { reads_mask |= moved.contains(x.get()); });
+    if (!reads_mask || !has_trait(op, Trait::MovesData)) continue;
+    for (const ValuePtr& result : op.results) {
+      if (op.kind == "transpose" || rank_of(result) == 0 ||
+          shape_of(result).back() != shape_of(mask).back())
+        return false;
+      moved.insert(result.get());
+    }
+  }
+  return true;
+}
+
 ValueSet find_masks(const mil::Block& body) {
   std::unordered_map<const mil::Value*, unsigned> readers;
   for (const ValuePtr& result : body.results) readers[result.get()] = Other;

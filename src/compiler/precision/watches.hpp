@@ -22,6 +22,7 @@ struct Watch {
     Output,   ///< Only a tiny peak matters.
     Bulk,     ///< Of an input: its mean magnitude, of which only a fall matters.
     Mask,     ///< Of an fp32 mask that is fed: how much its port's rounding changes a softmax.
+    CutMask,  ///< The same, where the softmax's rows are not the port's.
   };
 
   ValuePtr value;  ///< Of the prepared body.

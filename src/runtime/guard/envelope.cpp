@@ -20,6 +20,8 @@ constexpr double kFallWithTables = 1.5;
 // The scores of a softmax have no measured range, and are safe up to here.
 constexpr double kSafeExponent = 512;
 
+bool is_mask(Kind kind) { return kind == Kind::Mask || kind == Kind::CutMask; }
+
 int band_of(double peak) {
   const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(std::min(peak, 3e38)));
   return static_cast<int>(bits >> 21 & 1023U);
@@ -75,7 +77,7 @@ bool Envelope::admits(std::size_t watch, Extremes extremes) const {
   const Kind kind = plan_.watches[watch].kind;
   if (kind == Kind::Step && extremes.is_finite()) return true;
   if (kind == Kind::Output && extremes.peak() >= compiler::kSoundPeak) return true;
-  if ((kind == Kind::Floor || kind == Kind::Mask) && extremes.is_zero()) return true;
+  if ((kind == Kind::Floor || is_mask(kind)) && extremes.is_zero()) return true;
   const Bands& bands = bands_[watch];
   return !extremes.overflows() && bands.has(band_of(extremes.peak())) &&
          (!extremes.has_minus_infinity() || bands.has(kMinusInfinity));
@@ -94,7 +96,7 @@ void Envelope::widen(std::size_t watch, Extremes extremes, double error, double 
 void Envelope::admit(std::size_t watch, double lowest, double highest, double reach, double room) {
   if (plan_.watches[watch].kind == Kind::Bulk)
     return bands_[watch].add(std::max(band_of(lowest / reach), 1), band_of(HUGE_VAL));
-  if (plan_.watches[watch].kind == Kind::Mask)
+  if (is_mask(plan_.watches[watch].kind))
     return bands_[watch].add(kZeroPeak, band_of(highest * reach));
   // An unseen risk may grow with the square of a watched value, and should keep 4 times its size.
   const double headroom = std::sqrt(room / 4);

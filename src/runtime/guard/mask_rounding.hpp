@@ -9,4 +9,8 @@ namespace aneext::runtime {
 /// throughout counts, so an ordinary mask gives 0 at the cost of a read or two for each row.
 float mask_rounding(const backends::View& mask);
 
+/// For a mask whose rows are cut or turned on the way, so that any low element may count: the mean
+/// over all elements of the rounding of the low ones, each taken as 1 at most.
+float cut_mask_rounding(const backends::View& mask);
+
 }  // namespace aneext::runtime

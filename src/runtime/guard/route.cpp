@@ -175,6 +175,8 @@ Extremes Route::read(const Reading& reading) {
     return {mean_magnitude(*reading.source)};
   if (reading.kind == compiler::Watch::Kind::Mask && reading.source)
     return {mask_rounding(*reading.source)};
+  if (reading.kind == compiler::Watch::Kind::CutMask && reading.source)
+    return {cut_mask_rounding(*reading.source)};
   if (reading.kind == compiler::Watch::Kind::Output && reading.source) {
     const Extremes found = extremes_of(*reading.source, compiler::kSoundPeak);
     // An infinity there is for the other watches to judge.

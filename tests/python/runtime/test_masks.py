@@ -80,6 +80,24 @@ def test_low_rows_that_a_port_cannot_hold_are_noticed_in_a_later_run(engine, tar
     np.testing.assert_allclose(program(Q, mask), exact_attention(mask), atol=0.01)
 
 
+@pytest.mark.parametrize("form", ["sliced", "turned", "by columns"])
+def test_low_rows_are_noticed_where_they_are_not_the_ports(form):
+    g = aneext.Graph()
+    q, mask = g.input("q", Q.shape), g.input("mask", (12, 16) if form == "sliced" else (12, 12))
+    mask = {"sliced": mask[:, :12], "turned": g.transpose(mask, (1, 0))}.get(form, mask)
+    y = g.softmax(g.matmul(q, q, transpose_y=True) + mask, axis=0 if form == "by columns" else 1)
+    g.output("y", g.transpose(y, (1, 0)) if form == "by columns" else y)
+
+    def fed(mask):
+        return np.pad(mask, [(0, 0), (0, 4)]) if form == "sliced" else mask.T
+
+    program, low = aneext.compile(g, emulate="M4"), BIAS.copy()
+    low[1:] -= 1e4
+    program(Q, fed(BIAS))
+    with pytest.warns(aneext.PrecisionWarning):
+        np.testing.assert_allclose(program(Q, fed(low)), exact_attention(low), atol=0.01)
+
+
 @pytest.mark.parametrize("low", [LOWEST, -1e9, -1e4])
 def test_a_row_that_is_masked_throughout_stays_on_the_engine(engine, low):
     program = aneext.compile(attention("plain"), device=engine)
