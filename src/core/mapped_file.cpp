@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <ctime>
-#include <filesystem>
 #include <new>
 #include <system_error>
 #include <utility>
@@ -122,15 +121,11 @@ MappedFile::MappedFile(std::string path, Descriptor& file, const Status& status)
       size_(status.size()),
       modified_(status.modified()),
       address_(::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0)),
-      touched_(status.touched()),
-      attributes_(0) {
+      touched_(status.touched()) {
   if (address_ == MAP_FAILED) fail_to_read(path_);
   file_ = file.release();
   region_ = &catch_faults(address_, size_);
-  std::error_code error;
-  if (const auto whole = std::filesystem::absolute(path_, error); !error) path_ = whole.string();
-  // The path was opened a moment ago. If it is gone already, that explains the next change.
-  attributes_ = attributes(status) | 1;
+  sample_ = sample();
 }
 
 MappedFile::~MappedFile() {
@@ -139,32 +134,27 @@ MappedFile::~MappedFile() {
   ::close(file_);
 }
 
-/// A digest of what chmod, chown, link and rename change. Its lowest bit says that it is in place.
-std::uint64_t MappedFile::attributes(const Status& status) const {
-  std::uint64_t digest = 0;
-  for (const std::uint64_t part : {std::uint64_t{status.st_nlink}, std::uint64_t{status.st_mode},
-                                   std::uint64_t{status.st_uid}, std::uint64_t{status.st_gid}}) {
-    digest = digest * 0x100000001b3 + part;
+/// Pieces from all over the file. They are read, since the mapping's pages would count as memory.
+std::string MappedFile::sample() const {
+  constexpr std::size_t kPieces = 128;
+  constexpr std::size_t kPieceBytes = 64;
+  std::string pieces(kPieces * kPieceBytes, '\0');
+  for (std::size_t i = 0; i < kPieces; ++i) {
+    const auto offset = static_cast<off_t>((size_ - kPieceBytes) / (kPieces - 1) * i);
+    if (::pread(file_, &pieces[i * kPieceBytes], kPieceBytes, offset) < 0) return {};
   }
-  Status named{};
-  const bool is_in_place = ::stat(path_.c_str(), &named) == 0 && named.st_ino == status.st_ino;
-  return digest << 1 | (is_in_place ? 1 : 0);
+  return pieces;
 }
 
 bool MappedFile::has_changed() const {
   Status status{};
-  const auto looks_written = [&] {
-    return !status.take(file_) || status.size() != size_ || status.modified() != modified_;
-  };
-  if (region_->has_faulted.load() || looks_written()) return true;
-  if (status.touched() == touched_.load() || status.st_nlink == 0) return false;
-  // `cp -p` can put the time of modification back, but nothing can do so for the time of the last
-  // change of status. So each such change needs another cause.
-  const std::lock_guard lock(mutex_);
-  if (looks_written()) return true;
+  if (region_->has_faulted.load() || !status.take(file_) || status.size() != size_ ||
+      status.modified() != modified_) {
+    return true;
+  }
+  // `cp -p` can put the mtime back, but not the ctime. That also moves with a rename or a chmod.
   if (status.touched() == touched_.load()) return false;
-  const std::uint64_t now = attributes(status);
-  if (std::exchange(attributes_, now) == now) return true;
+  if (sample() != sample_) return true;
   touched_.store(status.touched());
   return false;
 }

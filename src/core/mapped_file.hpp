@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include <vector>
@@ -37,7 +36,7 @@ class MappedFile : public std::enable_shared_from_this<MappedFile> {
 
   MappedFile(std::string path, Descriptor& file, const Status& status);
   bool has_changed() const;
-  std::uint64_t attributes(const Status& status) const;
+  std::string sample() const;
 
   std::string path_;
   std::size_t size_;
@@ -45,10 +44,9 @@ class MappedFile : public std::enable_shared_from_this<MappedFile> {
   void* address_;
   int file_ = -1;
   FaultRegion* region_ = nullptr;
+  std::string sample_;
   mutable std::atomic<bool> is_spoilt_ = false;
-  mutable std::atomic<std::int64_t> touched_;  ///< The last change of status that was explained.
-  mutable std::mutex mutex_;
-  mutable std::uint64_t attributes_;  ///< As of `touched_`. Guarded by `mutex_`.
+  mutable std::atomic<std::int64_t> touched_;  ///< Its ctime when `sample_` was last compared.
 };
 
 /// The mapped files that some work reads.

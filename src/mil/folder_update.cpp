@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kSaveLock = ".aneext-saving.lock";
 constexpr const char* kStagingFolder = ".aneext-saving";
-constexpr const char* kCommittedFolder = ".aneext-saved";
+constexpr const char* kStagedMarker = ".unfinished";
 
 std::optional<FileLock> wait_for_turn(const fs::path& folder) {
   constexpr int kMaxWaits = 100'000;  // Ends the loop where no file can be made.
@@ -32,12 +32,13 @@ std::optional<FileLock> wait_for_turn(const fs::path& folder) {
   return lock;
 }
 
-/// Relative to `folder`. A folder that is gone has none.
+/// Relative to `folder`, which may be gone. Hidden ones, such as macOS's `._name`, are left out.
 std::vector<fs::path> files_under(const fs::path& folder) {
   std::vector<fs::path> files;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
+    if (entry->path().filename().string().starts_with(".")) continue;
     std::error_code gone;
     if (fs::is_directory(entry->symlink_status(gone))) {
       for (const fs::path& file : files_under(entry->path()))
@@ -57,10 +58,18 @@ void flush_to_disk(const fs::path& path) {
   ::close(file);
 }
 
-int open_latest_manifest(const fs::path& folder) {
-  constexpr int kFlags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
-  const int committed = ::open((folder / kCommittedFolder / kManifestFile).c_str(), kFlags);
-  return committed >= 0 ? committed : ::open((folder / kManifestFile).c_str(), kFlags);
+bool is_committed(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::is_regular_file(folder / kManifestFile, ignored) &&
+         fs::exists(folder / kStagingFolder / kManifestFile, ignored) &&
+         Bytes::map_file((folder / kManifestFile).string()).text() ==
+             unfinished_manifest().pieces[0].text();
+}
+
+void clear_staging(const fs::path& folder) {
+  // Without its manifest, what is left can never be taken for a commit.
+  fs::remove(folder / kStagingFolder / kManifestFile);
+  fs::remove_all(folder / kStagingFolder);
 }
 
 ino_t number_of_file(int file) {
@@ -73,55 +82,55 @@ ino_t number_of_file(int file) {
 FolderUpdate::FolderUpdate(const fs::path& folder) : folder_(folder) {
   fs::create_directories(folder);
   lock_ = wait_for_turn(folder);
-  fs::remove_all(folder / kStagingFolder);
-  move_into_place();
+  if (is_committed(folder)) move_into_place();
+  clear_staging(folder);
 }
 
 FolderUpdate::~FolderUpdate() {
-  std::error_code ignored;
-  fs::remove_all(folder_ / kStagingFolder, ignored);
-  fs::remove(folder_ / kSaveLock, ignored);
+  try {
+    if (!is_committed(folder_)) clear_staging(folder_);
+    fs::remove(folder_ / kSaveLock);
+  } catch (const std::exception&) {
+    return;  // The next save clears them.
+  }
 }
 
 fs::path FolderUpdate::stage(const std::vector<ModelFile>& files) const {
   fs::path staging = folder_ / kStagingFolder;
+  write_file(staging.string(), {kStagedMarker, unfinished_manifest().pieces});
+  flush_to_disk(staging / kStagedMarker);
   for (const ModelFile& file : files) {
+    // Whatever can stand in the way of a move must show before the commit.
+    const fs::path parent = fs::path(file.path).parent_path();
+    fs::create_directories(folder_ / parent);
+    path_inside(folder_.string(), parent.string());
+    if (fs::is_directory(folder_ / file.path)) fail<Error>("its ", file.path, " is a folder");
     write_file(staging.string(), file);
     flush_to_disk(staging / file.path);
-    // Whatever can stand in the way of a move must show before the commit.
-    fs::create_directories((folder_ / file.path).parent_path());
-    if (fs::is_directory(folder_ / file.path)) fail<Error>("its ", file.path, " is a folder");
   }
   return staging;
 }
 
 void FolderUpdate::commit() const {
-  fs::rename(folder_ / kStagingFolder, folder_ / kCommittedFolder);
+  fs::rename(folder_ / kStagingFolder / kStagedMarker, folder_ / kManifestFile);
   move_into_place();
 }
 
 void FolderUpdate::move_into_place() const {
-  const fs::path committed = folder_ / kCommittedFolder;
-  // The manifest moves last, so without it there is nothing left to move.
-  if (fs::exists(committed / kManifestFile)) {
-    // Earlier releases, and copies made without the hidden folder, must refuse a mixture.
-    const fs::path staging = folder_ / kStagingFolder;
-    write_file(staging.string(), unfinished_manifest());
-    fs::rename(staging / kManifestFile, folder_ / kManifestFile);
-    for (const fs::path& file : files_under(committed)) {
-      if (file == kManifestFile) continue;
-      fs::create_directories((folder_ / file).parent_path());
-      fs::rename(committed / file, folder_ / file);
-    }
-    fs::rename(committed / kManifestFile, folder_ / kManifestFile);
+  const fs::path staging = folder_ / kStagingFolder;
+  for (const fs::path& file : files_under(staging)) {
+    if (file == kManifestFile) continue;
+    fs::create_directories((folder_ / file).parent_path());
+    fs::rename(staging / file, folder_ / file);
   }
-  fs::remove_all(committed);
+  fs::rename(staging / kManifestFile, folder_ / kManifestFile);
 }
 
 std::map<std::string, Bytes> committed_files(const fs::path& folder) {
   std::map<std::string, Bytes> files;
-  for (const fs::path& file : files_under(folder / kCommittedFolder)) {
-    const fs::path relative = kCommittedFolder / file;
+  if (!is_committed(folder)) return files;
+  for (const fs::path& file : files_under(folder / kStagingFolder)) {
+    const fs::path relative = kStagingFolder / file;
     try {
       files[file.string()] = Bytes::map_file(path_inside(folder.string(), relative.string()));
     } catch (const Error&) {
@@ -133,7 +142,8 @@ std::map<std::string, Bytes> committed_files(const fs::path& folder) {
 }
 
 FolderVersion::FolderVersion(fs::path folder)
-    : folder_(std::move(folder)), manifest_(open_latest_manifest(folder_)) {}
+    : folder_(std::move(folder)),
+      manifest_(::open((folder_ / kManifestFile).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
 
 FolderVersion::~FolderVersion() {
   if (manifest_ >= 0) ::close(manifest_);

@@ -10,9 +10,9 @@
 #include "mil/model_files.hpp"
 
 // A rename replaces one file, and a saved program has several. So they are written to a hidden
-// folder, which one rename commits, and then moved out of it one by one. Until that is done, a file
-// in the committed folder stands for the one outside. A kill thus leaves the old or the new
-// program.
+// folder, and committed by replacing the manifest with one that says `unfinished`. They are then
+// moved into place, the real manifest last. Until then a hidden file stands for the one outside, so
+// a kill leaves the old program or the new one.
 namespace aneext::mil {
 
 /// One save to a folder. Saves take turns, where the file system has locks.
@@ -24,7 +24,8 @@ class FolderUpdate {
   FolderUpdate& operator=(const FolderUpdate&) = delete;
   ~FolderUpdate();
 
-  /// Writes the files, which include a manifest, where no reader looks. Returns that folder.
+  /// Writes the files, of which the last is the manifest, where no reader looks. Returns that
+  /// folder.
   std::filesystem::path stage(const std::vector<ModelFile>& files) const;
   void commit() const;
 

@@ -257,7 +257,9 @@ class PlanLoader {
 
 Plan load_plan(mil::Function function, const ProgramOptions& options, Suspects& suspects,
                LoadReport& report) {
-  return mil::files_of(function).read(
+  MappedFiles files = mil::files_of(function);
+  if (options.load.verbatim) files.add(options.load.verbatim->text);
+  return files.read(
       [&] { return PlanLoader(std::move(function), options, suspects, report).load(); });
 }
 

@@ -45,6 +45,7 @@ class Builder:
     @staticmethod
     def from_module(module: Module, function: str = "") -> Builder:
         """A builder with the ops and ports of a function. It shares the weights."""
+        module.require_unchanged()
         builder = Builder()
         body, inputs, outputs = module.function(function)
         for (name, *rest), param in zip(inputs, body.params, strict=True):

@@ -1,5 +1,6 @@
 """Reading ONNX files: where the weights are, and what is said about a bad file."""
 
+import os
 import re
 from pathlib import Path
 
@@ -41,6 +42,11 @@ def assert_looks_up(path):
 def test_weights_are_mapped_and_not_copied(tmp_path, external):
     path = with_external_data(tmp_path) if external else save(lookup(), tmp_path)
     assert_looks_up(path)
+    if external:  # A small file would be copied.
+        os.truncate(tmp_path / "weights.bin", 5 << 20)
+    else:
+        (model := lookup()).doc_string = " " * (5 << 20)
+        onnx.save(model, path)
     (gather,) = import_model(path).function()[0].ops
     table = from_constant(dict(gather.arguments)["x"][0])
     holder = tmp_path / "weights.bin" if external else path

@@ -10,7 +10,7 @@ from engine_cases import run_python
 
 # In the order in which they may have been moved; the manifest is the last.
 FILES = ["weights/parameters.bin", "model.mil", "weights/weight.bin", "aneext.manifest"]
-UNFINISHED = "[format_version = int32(1), unfinished = bool(true)]"
+UNFINISHED = "[format_version = int32(1), unfinished = bool(true)]\n"
 
 # Every file of a program shows in its answer.
 PROGRAMS = """
@@ -43,14 +43,16 @@ start = time.perf_counter()
 for each in both * 2:
     each.save(folder)
 seconds, found = time.perf_counter() - start, set()
-for _ in range(200):
+for trial in range(200):
     started, start = os.pipe()
     if not (child := os.fork()):
+        if trial % 50 == 0:  # However slow the machine, both versions get their turn.
+            both[trial // 50 % 2].save(folder)
         os.write(start, b"!")
-        for each in itertools.cycle(both):
+        for each in itertools.cycle(both[:: (-1) ** (trial // 50)]):
             each.save(folder)
     os.read(started, 1)
-    time.sleep(random.uniform(0, min(seconds / 2, 0.05)))
+    time.sleep(random.uniform(0, min(seconds / 2, 0.05) if trial % 50 else 0))
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
     os.close(started), os.close(start)
@@ -71,20 +73,43 @@ def test_a_kill_between_any_two_moves(programs, moved, is_first, tmp_path):
     if not is_first:
         program(1).save(folder)
     (folder / "notes.txt").write_text("mine")
-    program(2).save(committed := folder / ".aneext-saved")
-    if moved:
-        (folder / "aneext.manifest").write_text(UNFINISHED)
+    program(2).save(committed := folder / ".aneext-saving")
+    (folder / "aneext.manifest").write_text(UNFINISHED)
     for name in FILES[:moved]:
         (committed / name).rename(folder / name)
     assert version(folder) == version(folder / "model.mil") == 2
 
-    if 0 < moved < len(FILES):
+    if moved < len(FILES):
         copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
         with pytest.raises(aneext.CompileError, match=r"interrupted|no model\.mil"):
             version(copy)
     program(1).save(folder)
     assert version(folder) == 1
     assert sorted(path.name for path in folder.iterdir())[::2] == ["aneext.manifest", "notes.txt"]
+
+
+def test_files_that_were_not_committed_or_were_replaced_since_count_for_nothing(programs, tmp_path):
+    program, version = programs
+    program(1).save(tmp_path)
+    program(2).save(tmp_path / ".aneext-saving")
+    assert version(tmp_path) == 1
+    (tmp_path / "aneext.manifest").unlink()
+    (tmp_path / "model.mil").write_text("precious")
+    with pytest.raises(aneext.InputError, match="would be lost"):
+        program(1).save(tmp_path)
+    assert (tmp_path / "model.mil").read_text() == "precious"
+
+
+def test_weights_are_not_saved_where_no_load_would_read_them(programs, tmp_path):
+    program, version = programs
+    program(1).save(folder := tmp_path / "saved")
+    (folder / "weights").rename(tmp_path / "elsewhere")
+    (folder / "weights").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(aneext.Error, match="leads out of"):
+        program(2).save(folder)
+    (folder / "weights").unlink()
+    (tmp_path / "elsewhere").rename(folder / "weights")
+    assert version(folder) == 1
 
 
 def test_a_save_that_cannot_replace_a_file_replaces_none(programs, tmp_path):

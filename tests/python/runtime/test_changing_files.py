@@ -96,6 +96,11 @@ def overwrite_keeping_the_date(path, content):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+def overwrite_keeping_the_date_then_delete(path, content):
+    overwrite_keeping_the_date(path, content)
+    path.unlink()
+
+
 def truncate(path, content):
     os.truncate(path, 0)
 
@@ -113,8 +118,11 @@ def replace(path, content):
     path.with_name("next").rename(path)
 
 
-def protect(path, content):
-    path.chmod(0o400)
+def back_up(path, content):
+    time.sleep(0.02)
+    path.chmod(path.stat().st_mode)
+    path.with_name("link").hardlink_to(path)
+    path.with_name("link").unlink()
 
 
 def move(path, content):
@@ -154,7 +162,7 @@ def uses(program, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "change", [overwrite, overwrite_keeping_the_date, truncate, move_then_overwrite]
+    "change", [overwrite, overwrite_keeping_the_date_then_delete, truncate, move_then_overwrite]
 )
 def test_a_program_that_needs_a_file_that_was_written_raises(model, exports, change, tmp_path):
     program = aneext.compile(model, device="cpu")
@@ -166,7 +174,7 @@ def test_a_program_that_needs_a_file_that_was_written_raises(model, exports, cha
             call()
 
 
-@pytest.mark.parametrize("change", [delete, replace, protect, move])
+@pytest.mark.parametrize("change", [delete, replace, back_up, move])
 def test_what_leaves_the_content_alone_changes_nothing(model, exports, change, tmp_path):
     program = aneext.compile(model, device="cpu")
     calls, wanted = uses(program, tmp_path), expected(1, IDS)
@@ -210,6 +218,19 @@ def test_the_guard_does_not_answer_from_a_file_that_was_written(background, engi
     onnx.save(onnx_models.parse(text, w=-w), path)
     with pytest.raises(aneext.CompileError, match=CHANGED):
         program(x * 1e6)
+
+
+def test_verbatim_text_that_was_written_is_not_compiled_again(engine, tmp_path):
+    def write(factor):
+        text = "program(1.3) { func main<ios18>(tensor<fp16, [1, 4, 1, 32]> x) {"
+        text += f" tensor<fp16, [1, 4, 1, 32]> y = mul(x = x, y = fp16({factor})); }} -> (y); }}"
+        (tmp_path / "model.mil").write_text(text + " " * (4 << 20))
+        return aneext.compile(tmp_path, device=engine, verbatim=True)
+
+    old = write(2)
+    write(3)
+    with pytest.raises(aneext.CompileError, match=CHANGED):
+        old.specialize({})
 
 
 def test_a_file_that_is_cut_in_the_middle_of_a_run_does_not_end_the_process(tmp_path):

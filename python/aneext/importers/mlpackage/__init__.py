@@ -22,8 +22,14 @@ from ._schema import Message, message_class
 _CONVERT = 'Convert the original model again with coremltools.convert(..., convert_to="mlprogram")'
 
 
+def _copy(content: IrBytes) -> bytes:
+    copy = view(content).tobytes()
+    content.require_unchanged()
+    return copy
+
+
 def _read_inside(package: Path, relative: str) -> bytes:
-    return view(IrBytes.map_inside(os.fsencode(package), os.fsencode(relative))).tobytes()
+    return _copy(IrBytes.map_inside(os.fsencode(package), os.fsencode(relative)))
 
 
 def _root_model(package: Path) -> str:
@@ -93,7 +99,7 @@ class Package:
             else:
                 if (kind := kind_of(path)).is_other_than("mlmodel"):
                     raise CompileError(str(kind))
-                self._content = view(IrBytes.map(os.fsencode(path))).tobytes()
+                self._content = _copy(IrBytes.map(os.fsencode(path)))
                 self._folder = path.parent
             self._model = _decode(self._content, "Model")
 

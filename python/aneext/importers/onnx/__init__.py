@@ -18,6 +18,7 @@ def open_file(source: Path | bytes, folder: Path | None = None) -> ModelFile:
 
 def convert(file: ModelFile, shapes: Mapping[str, Sequence[int | None] | int]) -> Module:
     with naming(file.path, "import"):
+        file.require_unchanged()
         try:
             return Converter(file).convert(shapes)
         finally:
