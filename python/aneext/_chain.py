@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ._errors import CompileError, InputError
 from ._program import Program
-from ._source import SourceLike, read_source
+from ._source import SourceLike, read_source, warn_of_lost_options
 from .graph._builder import Builder
 from .graph._graph import Graph, to_graph
 from .graph._linker import free_name, link
@@ -36,6 +36,7 @@ def chain(*sources: Program | SourceLike, links: Mapping[str, str] | None = None
     previous: dict[str, Value] = {}
     for number, source in enumerate(sources, 1):
         module = read_source(source).module
+        warn_of_lost_options(module)
         model = Builder.from_module(module)
         fed = [name for name, port in model.inputs.items() if port.is_fed]
         matched = _match(fed, list(previous), links)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
-from ._errors import CompileError, InputError
+from ._errors import CompileError, InputError, warn
 from ._kinds import kind_of
 
 if TYPE_CHECKING:
@@ -85,6 +85,14 @@ def read_source(
         return _core.Source(to_builder(source).to_module())
     kinds = "MIL text, a path, a Graph or a PyTorch model"
     raise InputError(f"the source must be {kinds}, not {type(source).__name__}")
+
+
+def warn_of_lost_options(module: _core.Module, function: str = "") -> None:
+    """For a model that is about to become a `Graph`."""
+    buckets, has_ranges, has_cpu_ops = module.settings(function)
+    options = {f"buckets={buckets}": buckets, "samples": has_ranges, "cpu_ops": has_cpu_ops}
+    if lost := [name for name, is_set in options.items() if is_set]:
+        warn(f"a Graph keeps no options of compile; give these again: {', '.join(lost)}")
 
 
 def read_structure(

@@ -11,7 +11,7 @@ from .._core import Module
 from .._errors import InputError, warn
 from .._program import Program
 from .._progress import tracked
-from .._source import Samples, SourceLike, read_with_samples
+from .._source import Samples, SourceLike, read_with_samples, warn_of_lost_options
 from .._text import escape
 from ..graph._builder import Builder
 from ..graph._graph import Graph, to_graph
@@ -65,10 +65,7 @@ def compress(source: Program | SourceLike, method: str, samples: Samples | None 
     else:
         read, samples = read_with_samples(source, samples)
         module = read.module
-    buckets, has_ranges, has_cpu_ops = module.settings("")
-    options = {f"buckets={buckets}": buckets, "samples": has_ranges, "cpu_ops": has_cpu_ops}
-    if lost := [name for name, is_set in options.items() if is_set]:
-        warn(f"a Graph keeps no options of compile; give these again: {', '.join(lost)}")
+    warn_of_lost_options(module)
     graph, summary = compress_module(module, method, samples)
     if sys.stderr is not None:
         print(f"aneext: {summary}", file=sys.stderr)

@@ -12,7 +12,7 @@ import numpy as np
 from .._core import IrBlock, IrOp, IrValue, Module
 from .._errors import CompileError, InputError
 from .._program import compile
-from .._source import SourceLike, read_source
+from .._source import SourceLike, read_source, warn_of_lost_options
 from ..graph import Graph, Value
 from ..graph._arrays import Array, from_constant
 from ..graph._builder import Builder
@@ -70,7 +70,8 @@ def adapt(
     """
     rank, seed = require_count("rank", rank), require_count("seed", seed, least=0)
     strength = 1 if alpha is None else require_number("alpha", alpha) / rank
-    _, model, named, _ = _open_unfolded(source, function, weights, lora)
+    module, model, named, _ = _open_unfolded(source, function, weights, lora)
+    warn_of_lost_options(module, function or "")
     factors = {product.matrix for product in map(_product, model.body.ops) if product}
     matrices = [name for name, value in named.items() if value in factors]
     adapted = {named[name]: name for name in _matching(lora, matrices, "multiplied matrix")}

@@ -104,3 +104,10 @@ def test_a_link_leaves_the_other_joints_to_match_by_name():
     second = graph("p", other=lambda p: -p, p=lambda p: p * 2)
     chained = aneext.chain(first, second, graph("p", y=lambda p: p + 1), links={"p": "high"})
     assert run(chained, x=X)["y"] == ((X + 1) * 2 + 1).tolist()
+
+
+def test_the_options_that_a_chain_cannot_keep_are_named():
+    g = graph("x", shape=("rows", 4), y=lambda x: x * 2)
+    program = aneext.compile(g, emulate="M4", buckets={"rows": (2,)}, samples=[X], cpu_ops=["mul"])
+    with pytest.warns(RuntimeWarning, match=r"again: buckets=\{'rows': \[2\]\}, samples, cpu_ops"):
+        aneext.chain(g, program)

@@ -104,3 +104,8 @@ def test_a_compressed_weight_of_a_model_with_states_becomes_a_parameter():
     g.output("y", g.linear(x, packed))
     program = aneext.compile(train.adapt(g, weights="w").graph, device="cpu")
     np.testing.assert_allclose(program(X), X @ PACKED.T, atol=1e-5)
+
+
+def test_the_options_that_the_graph_cannot_keep_are_named(model):
+    with pytest.warns(RuntimeWarning, match="give these again: cpu_ops"):
+        train.adapt(aneext.compile(model, device="cpu", cpu_ops=["tanh"]), weights="head_weight")
