@@ -8,11 +8,13 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.fx import GraphModule
 
 from .._errors import CompileError, Error, InputError, warn
 from .._program import Program, compile
+from ..graph._arrays import Array
 from ..importers.pytorch import captured
 from ._steps import steps_of
 
@@ -21,6 +23,15 @@ _MOST_PROGRAMS = 128
 _PROBES = 16
 # PyTorch does not count every write to a buffer, so one that is compiled in is compared whole.
 _LARGEST_BUFFER = 4096
+
+
+def _checksum(array: Array) -> bytes:
+    """Of every byte, at the speed of memory, which no hash of the standard library has."""
+    lanes = 1021  # A prime, so that rows that change places change lanes.
+    data = array.ravel("K").view(np.uint8)
+    whole = data.size - data.size % (8 * lanes)
+    sums = data[:whole].view(np.uint64).reshape(-1, lanes).sum(axis=0)
+    return bytes(sums) + bytes(data[whole:])
 
 
 class _Watch:
@@ -33,12 +44,14 @@ class _Watch:
 
     @staticmethod
     def _reading(weight: torch.Tensor) -> tuple[Any, ...]:
-        # A write through `.data` leaves the version as it was, so some elements are read too.
-        version = None if weight.is_inference() else weight._version  # noqa: SLF001
         bits = weight.detach().view(torch.int16) if weight.dtype == torch.bfloat16 else weight
-        elements = bits.numpy(force=True).flat
+        array = bits.numpy(force=True)
+        # PyTorch counts no writes to a tensor that was made in inference mode.
+        if weight.is_inference():
+            return weight.data_ptr(), _checksum(array)
+        # A write through `.data` leaves the version as it was, so some elements are read too.
         step = weight.numel() // _PROBES + 1 if isinstance(weight, torch.nn.Parameter) else 1
-        return version, weight.data_ptr(), elements[::step].tobytes()
+        return weight._version, weight.data_ptr(), array.flat[::step].tobytes()  # noqa: SLF001
 
     def holds(self, weight: torch.Tensor) -> bool:
         is_same = self._weight() is weight and steps_of(weight) == self._steps

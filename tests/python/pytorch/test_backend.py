@@ -175,3 +175,15 @@ def test_gradients_and_float64_stay_with_pytorch(programs):
     with pytest.warns(RuntimeWarning, match="float64"):
         assert_same(compiled(lambda x: x / 3), lambda x: x / 3, torch.ones(2).double(), 0)
     assert not programs
+
+
+def test_every_write_to_a_weight_of_inference_mode_is_seen(programs):
+    with torch.inference_mode():
+        model, ids = nn.Embedding(1000, 9), torch.tensor([3, 5, 999])
+        fast, weight = compiled(model), model.weight
+        fast(ids)
+        for place, value in [((3, 1), 5.0), ((999, 8), 5.0), ([3, 5], weight[[5, 3]])]:
+            weight[place] = value
+            torch.testing.assert_close(fast(ids), model(ids))
+        fast(ids)
+    assert len(programs) == 4
