@@ -17,7 +17,7 @@ from .._program import Program, TensorSpec, compile
 from .._text import escape
 from . import _features
 from ._common import check_options, missing_attribute, with_device
-from ._state import MLState, run_with
+from ._state import MLState, fitted, run_with
 
 if TYPE_CHECKING:
     from ..importers.mlpackage import Package
@@ -155,9 +155,16 @@ class MLModel:
             for (name, *_), param in zip(inputs, body.params, strict=True)
             if param.is_state
         ]
-        if self._states and any(-1 in param.shape for param in body.params):
+        self._widened: list[str] = []  # Inputs that still take only what fp16 holds.
+        is_flexible = any(-1 in param.shape for param in body.params)
+        if self._states and is_flexible and "io_dtype" not in options:
             # A state's request binds arrays to fix its shapes, and an fp16 port takes no array.
-            options.setdefault("io_dtype", "float32")
+            options["io_dtype"] = "float32"
+            self._widened = [
+                name
+                for (name, *_), param in zip(inputs, body.params, strict=True)
+                if param.dtype == "float16" and not param.is_state
+            ]
         self._classifiers = package.classifiers(function)
         program = compile(module, function=function, **options)
 
@@ -180,6 +187,8 @@ class MLModel:
             name: _features.to_input(self._inputs[name], spec, data.get(name))
             for name, spec in program.inputs.items()
         }
+        for name in self._widened:
+            feed[name] = fitted(feed[name], feed[name].shape, "float16", f"input {name!r}")
         if isinstance(state, MLState):
             arrays = run_with(state, program, feed)
         elif state is None and not self._states:

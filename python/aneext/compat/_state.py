@@ -36,9 +36,7 @@ class MLState:
         with self._lock:
             tensor = self._tensor(name)
             # A value that does not fit must leave the state as it was.
-            checked = Tensor(tensor.shape, tensor.dtype, "cpu")
-            _write(checked, array, f"state {name!r}")
-            tensor[...] = np.asarray(checked)
+            tensor[...] = fitted(array, tensor.shape, tensor.dtype, f"state {name!r}")
 
     def _tensor(self, name: str) -> Tensor:
         if name not in self._tensors:
@@ -69,6 +67,13 @@ def run_with(
     state: MLState, program: Program, feed: Mapping[str, NDArray[Any]]
 ) -> dict[str, NDArray[Any]]:
     return state._run(program, feed)  # noqa: SLF001
+
+
+def fitted(array: NDArray[Any], shape: tuple[int, ...], dtype: Any, subject: str) -> NDArray[Any]:
+    """`array` as a port of that shape and type would take it, or else the port's error."""
+    tensor = Tensor(shape, dtype, "cpu")
+    _write(tensor, array, subject)
+    return np.asarray(tensor)
 
 
 def _write(tensor: Tensor, array: NDArray[Any], subject: str) -> None:

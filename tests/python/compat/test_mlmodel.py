@@ -257,6 +257,7 @@ def test_a_misused_state_raises_and_keeps_its_values(accumulator, classifier, ki
         (lambda: model.predict([{"x": X}], state), "one dict"),
         (lambda: model.predict({"x": X}, foreign), "no state 'total'"),
         (lambda: model.predict({"x": X[0]}, state), "shape|rank"),
+        (lambda: model.predict({"x": np.full((1, 4), 1e5)}, state), "does not fit"),
         (lambda: model.predict({"x": X[:, :1]}, state), "shape|axis"),
         (lambda: state.read_state("sum"), "no state 'sum'"),
         (lambda: state.write_state("total", [1.0]), "shape"),
