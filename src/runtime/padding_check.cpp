@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "compiler/precision/judge.hpp"
 #include "compiler/precision/survey.hpp"
 #include "core/dtype.hpp"
 #include "core/text.hpp"
@@ -68,20 +69,24 @@ mil::ConstantPtr padded_to(const mil::Constant& value, const Shape& shape) {
   return constant_of(view);
 }
 
-/// The largest difference, as a share of the peak. A mean would lose a fault at the edge.
+/// The largest difference, as a share of the peak. A mean would lose a fault at the edge. A mask
+/// is no part of the peak, and is judged by its own size.
 double change_between(const mil::Constant& expected, const mil::Constant& got) {
   const std::vector<float> right = expected.floats();
   const std::vector<float> found = got.floats();
-  double peak = 0;
+  const float outlier = std::min(compiler::outlier_level(right), 1e30F);
+  float peak = 0;
+  for (const float x : right) {
+    if (std::abs(x) < outlier) peak = std::max(peak, std::abs(x));
+  }
   double change = 0;
   for (std::size_t i = 0; i < right.size(); ++i) {
-    // The lowest floats are masks.
-    if (std::abs(right[i]) < 1e30F) peak = std::max<double>(peak, std::abs(right[i]));
     if (right[i] == found[i] || (std::isnan(right[i]) && std::isnan(found[i]))) continue;
-    const double difference = std::abs(static_cast<double>(right[i]) - found[i]);
-    change = std::isnan(difference) ? HUGE_VAL : std::max(change, difference);
+    const double share =
+        std::abs(static_cast<double>(right[i]) - found[i]) / std::max(peak, std::abs(right[i]));
+    change = std::isnan(share) ? HUGE_VAL : std::max(change, share);
   }
-  return change == 0 ? 0 : change / peak;
+  return change;
 }
 
 /// Adds as outputs the scores that the model chooses from, since a choice can survive a change by

@@ -1,6 +1,8 @@
 #include "compiler/precision/judge.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -74,6 +76,25 @@ double tolerance_for(const mil::Function& function) {
   return quantizes || affordable_runs(function) < 1 ? kLargestError : kLeastTolerance;
 }
 
+float outlier_level(std::span<const float> numbers) {
+  constexpr std::size_t kBias = 127;
+  constexpr std::size_t kLeastOutlier = kBias + 9;  // 512
+  constexpr std::size_t kGap = 4;
+  std::array<std::int64_t, 256> octaves = {};
+  for (const float x : numbers) ++octaves[std::bit_cast<std::uint32_t>(x) >> 23 & 255U];
+  std::int64_t below = 0;
+  std::size_t last = 0;
+  for (std::size_t octave = 1; octave < 255; ++octave) {
+    if (octaves[octave] == 0) continue;
+    // One small number among large ones may be so by chance.
+    if (octave >= kLeastOutlier && octave > last + kGap && below > 1)
+      return std::bit_cast<float>(static_cast<std::uint32_t>(octave << 23));
+    below += octaves[octave];
+    last = octave;
+  }
+  return HUGE_VALF;
+}
+
 Difference compare(const mil::Constant& exact, const mil::Constant& got) {
   // A mask can be -inf here. It is saturated before it is used.
   constexpr float kSurelyMask = -1e9F;
@@ -82,6 +103,9 @@ Difference compare(const mil::Constant& exact, const mil::Constant& got) {
   Difference difference;
   double squared_error = 0;
   double squared_size = 0;
+  const float outlier = outlier_level(right);
+  double ordinary_error = 0;
+  double ordinary_size = 0;
   for (std::size_t i = 0; i < right.size(); ++i) {
     if (std::isnan(right[i]) && !std::isnan(found[i])) {
       difference.misses_nan = true;
@@ -94,6 +118,13 @@ Difference compare(const mil::Constant& exact, const mil::Constant& got) {
     squared_error += std::isnan(error) ? kInfiniteError : error * error;
     squared_size += static_cast<double>(right[i]) * right[i];
     difference.largest = std::max<double>(difference.largest, std::abs(right[i]));
+    if (std::abs(right[i]) >= outlier) continue;
+    ordinary_error += error * error;
+    ordinary_size += static_cast<double>(right[i]) * right[i];
+  }
+  if (ordinary_size > 0 && ordinary_error / ordinary_size > squared_error / squared_size) {
+    squared_error = ordinary_error;
+    squared_size = ordinary_size;
   }
   difference.size = std::sqrt(squared_size);
   difference.error = std::sqrt(

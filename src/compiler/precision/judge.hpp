@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "compiler/precision/trial.hpp"
 #include "core/half.hpp"
@@ -23,6 +24,10 @@ double affordable_runs(const mil::Function& function);
 /// One number near zero says little about the size of such numbers. This many do.
 inline constexpr std::int64_t kManyElements = 16;
 
+/// The magnitude from which elements stand far apart from all the others, as the -1e4 or -1e9 of a
+/// mask does. They must not set the scale of a comparison. Infinite if none do.
+float outlier_level(std::span<const float> numbers);
+
 struct Difference {
   double error = 0;    ///< Relative, in L2; absolute where every value should be zero.
   double size = 0;     ///< The L2 norm of the finite fp32 values.
@@ -33,6 +38,7 @@ struct Difference {
   bool overflows() const { return (std::isinf(error) && !misses_nan) || largest > kHalfMax; }
 };
 
+/// The error is that of the whole, or if it is larger, that of what lies below `outlier_level`.
 Difference compare(const mil::Constant& exact, const mil::Constant& got);
 
 struct Judgement {

@@ -379,3 +379,15 @@ def test_a_float_arange_of_free_length_is_counted_as_eager_does():
     program = aneext.compile(exported, device="cpu")
     for length in (3, 7, 14):
         assert_as_eager(program, module, torch.ones(length))
+
+
+def test_a_mask_hides_no_difference_from_eager():
+    class Counting(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return (x * self.calls).masked_fill(torch.arange(4) == 0, -1e9)
+
+    with pytest.warns(RuntimeWarning, match="differs from eager PyTorch's in run"):
+        on_cpu(Counting(), torch.ones(4))

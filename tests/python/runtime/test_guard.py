@@ -544,3 +544,13 @@ def test_one_large_weight_of_a_tiled_product_causes_no_new_plan():
         program.warm_up({"x": x})
     assert error_of(program(x), x.astype(np.float64) @ weight.T) < 0.002
     assert (program.stats.cpu_runs, program.stats.compile_time) == (0, compile_time)
+
+
+@pytest.mark.parametrize("fill", [-1e4, -6e4])
+def test_a_mask_in_the_output_hides_no_error(fill):
+    is_banned, x = np.arange(32) == 0, 300 + sized(0.1)
+    g = graph_of(lambda g, x: g.select(is_banned, np.float32(fill), x - 300))
+    program = aneext.compile(g, emulate="M4")
+    with warns():
+        assert error_of(program(x)[:, 1:], x[:, 1:] - 300.0) < 0.01
+    program.ready()

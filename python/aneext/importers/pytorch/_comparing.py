@@ -18,6 +18,8 @@ from ._exporting import Arguments
 # The second shows what the first left behind.
 _RUNS = 2
 _LARGEST_ERROR = 0.05
+# A mask is at least this large, and would hide any error in the other elements.
+_LEAST_MASK = 512
 
 
 class Run(NamedTuple):
@@ -59,10 +61,14 @@ def _own_runs(converted: _core.Module, feed: dict[str, Any]) -> list[dict[str, A
 def _differ(got: Any, expected: Any) -> bool:
     if got.shape != expected.shape:
         return True
-    is_finite = np.isfinite(expected)
-    right = expected[is_finite].astype(float)
-    error = np.linalg.norm(got[is_finite] - right)
-    return not error <= _LARGEST_ERROR * np.linalg.norm(right) + 1e-4
+    is_ordinary = np.abs(expected.astype(float)) < _LEAST_MASK
+    # One small number among large ones may be so by chance.
+    parts = [is_ordinary] if np.count_nonzero(expected[is_ordinary]) > 1 else []
+    for part in [np.isfinite(expected), *parts]:
+        right = expected[part].astype(float)
+        if not np.linalg.norm(got[part] - right) <= _LARGEST_ERROR * np.linalg.norm(right) + 1e-4:
+            return True
+    return False
 
 
 def _changing_attributes(eager: list[Run]) -> list[str]:
