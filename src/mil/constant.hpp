@@ -33,6 +33,8 @@ struct Constant {
   std::vector<std::string> strings = {};  ///< A string tensor.
   std::vector<ConstantPtr> items = {};    ///< A list or tuple; a dict's keys and values in turn.
   std::optional<BlobRef> blob = {};
+  /// Of a folded fp16 tensor: the fp32 one that it was rounded from, where that can matter.
+  ConstantPtr unrounded = {};
 
   /// False for a blob in a program that was parsed without its weights.
   bool has_data() const;

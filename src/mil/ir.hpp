@@ -110,10 +110,6 @@ struct Input {
   bool strict_dims = true;
 };
 
-/// An attribute of a function, which only `aneext.llm` gives: the CPU may round to 8 bits what it
-/// multiplies by quantised weights.
-inline constexpr std::string_view kMayRoundActivations = "aneext_may_round_activations";
-
 struct Function {
   std::string name = "main";
   std::string opset = "ios18";
@@ -123,6 +119,9 @@ struct Function {
   std::vector<Attribute> attributes = {};
   /// The sizes to which calls are padded, by the name of a free dimension.
   std::map<std::string, std::vector<std::int64_t>> buckets = {};
+  /// The CPU may round to 8 bits what it multiplies by quantised weights. Only `aneext.llm` sets
+  /// this; no text or file can.
+  bool may_round_activations = false;
 };
 
 struct Module {

@@ -12,6 +12,7 @@
 #include "mil/manifest.hpp"
 #include "mil/mapped_constants.hpp"
 #include "mil/parser.hpp"
+#include "mil/unrounded.hpp"
 #include "mil/weights.hpp"
 
 namespace aneext::mil {
@@ -101,6 +102,7 @@ StoredModel load(const std::string& path, const std::map<std::string, Bytes>& we
 std::vector<ModelFile> to_saved_files(const Function& function) {
   Module plain{.functions = {function}};
   set_calibration(plain.functions[0].attributes, {});
+  spell_out_rounding(plain.functions[0].body);
   std::vector<ModelFile> files = to_files(std::move(plain));
   for (ModelFile& file : manifest_files(function)) files.push_back(std::move(file));
   return files;

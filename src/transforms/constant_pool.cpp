@@ -47,6 +47,7 @@ std::vector<mil::ConstantPtr> compute(const mil::Op& op, Evaluator evaluator) {
 std::string content_of(const mil::Constant& constant) {
   std::string text = cat(constant.type.dtype, constant.type.shape, '=', constant.data.text());
   for (const std::string& string : constant.strings) text += quote(string);
+  if (constant.unrounded) text += content_of(*constant.unrounded);
   return text;
 }
 

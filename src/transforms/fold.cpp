@@ -1,10 +1,16 @@
 #include "transforms/fold.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <memory>
 #include <utility>
 
 #include "core/shape.hpp"
+#include "mil/composite.hpp"
+#include "mil/emitter.hpp"
 #include "mil/op_table.hpp"
+#include "mil/unrounded.hpp"
 #include "transforms/fold_integers.hpp"
 
 namespace aneext::transforms {
@@ -47,7 +53,58 @@ std::int64_t elements_read(const mil::Op& op) {
   return count;
 }
 
+// A second copy of each weight would cost much, and change little. Positions and angles are larger
+// than weights, so that their rounding shows in a difference or a sine.
+bool looks_like_weight(const mil::Constant& exact) {
+  constexpr std::int64_t kMaxTableElements = 16384;
+  if (exact.count() <= kMaxTableElements) return false;
+  float peak = 0;
+  for (std::size_t at = 0; at < exact.data.size(); at += sizeof(float)) {
+    float number = 0;
+    std::memcpy(&number, exact.data.data() + at, sizeof number);
+    peak = std::max(peak, std::abs(number));
+  }
+  return peak >= 0x1p-10F && peak < 32;
+}
+
 }  // namespace
+
+// As a run on the CPU would: nothing is rounded to fp16 between one op and the next.
+std::vector<mil::ConstantPtr> Folder::evaluate_in_fp32(mil::Op op) {
+  // Its expansion needs operands of one type.
+  if (mil::is_composite(op)) return pool_.evaluate(op);
+  bool reads_rounded = false;
+  mil::replace_rounded(op, [&](const mil::ValuePtr& value) {
+    reads_rounded = true;
+    return mil::make_value(value->constant->unrounded);
+  });
+  const bool only_moves =
+      op.kind != "cast" && has_trait(op, mil::Trait::MovesData | mil::Trait::Reshapes);
+  if (only_moves && !reads_rounded) return pool_.evaluate(op);
+
+  const mil::Values declared = op.results;
+  for (mil::ValuePtr& result : op.results) {
+    if (result->type.dtype == DType::Float16)
+      result = mil::make_value(mil::Type{DType::Float32, result->type.shape}, result->name);
+  }
+  std::vector<mil::ConstantPtr> results = op.kind == "cast" && op.type("x") == op.results[0]->type
+                                              ? std::vector{op.input("x")->constant}
+                                              : pool_.evaluate(op);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (declared[i]->type.dtype != DType::Float16) continue;
+    const mil::ConstantPtr exact = results[i];
+    results[i] = pool_.evaluate(mil::cast_op(mil::make_value(exact), declared[i]))[0];
+    if ((!only_moves && looks_like_weight(*exact)) || results[i]->floats() == exact->floats())
+      continue;
+    auto both = std::make_shared<mil::Constant>(*results[i]);
+    // A copy, since the operand of a cast may lie in a file that can change.
+    both->unrounded =
+        mil::make_constant(DType::Float32, exact->type.shape, Bytes::copy_of(exact->data.text()));
+    exact->data.require_unchanged();
+    results[i] = std::move(both);
+  }
+  return results;
+}
 
 bool Folder::can_afford(const mil::Op& op) {
   const std::int64_t growth = elements_in(op.results) - elements_read(op);
@@ -67,11 +124,11 @@ std::vector<mil::ConstantPtr> Folder::fold(const mil::Op& op) {
   // A reshape needs neither its operand's data, nor any argument but its result's shape.
   if (has_trait(op, mil::Trait::Reshapes) && op.known("x") != nullptr && op.type("x").is_tensor() &&
       op.constant("x").count() == element_count(type.shape)) {
-    return pool_.evaluate({op.kind, {*op.find("x")}, op.results});
+    return evaluate_in_fp32({op.kind, {*op.find("x")}, op.results});
   }
   if (!reads_only_known_tensors(op) || !can_afford(op)) return {};
   if (mil::ConstantPtr integers = fold_integers(op)) return {std::move(integers)};
-  return pool_.evaluate(op);
+  return evaluate_in_fp32(op);
 }
 
 }  // namespace aneext::transforms

@@ -17,6 +17,7 @@ class Folder {
 
  private:
   bool can_afford(const mil::Op& op);
+  std::vector<mil::ConstantPtr> evaluate_in_fp32(mil::Op op);
 
   ConstantPool& pool_;
   std::int64_t elements_added_ = 0;

@@ -44,7 +44,7 @@ bool ShapeMemo::add_operand(const mil::Value& value, bool with_elements) {
   }
   add_type(value.type);
   if (!with_elements) return true;
-  if (!is_small_constant(value)) return false;
+  if (!is_small_constant(value) || value.constant->unrounded) return false;
   // The type has said how many bytes or strings follow.
   key_ += value.constant->data.text();
   for (const std::string& text : value.constant->strings) add_text(text);

@@ -428,8 +428,8 @@ mil::Function specialize(const mil::Function& function, const Specialization& fi
 
   Specializer specializer(fixed, pool);
   // A binding names every member, so that a new one cannot be left behind.
-  const auto& [title, opset, body, inputs, outputs, attributes, buckets] = function;
-  mil::Function result{title, opset, {}, inputs, outputs, attributes, buckets};
+  const auto& [title, opset, body, inputs, outputs, attributes, buckets, may_round] = function;
+  mil::Function result{title, opset, {}, inputs, outputs, attributes, buckets, may_round};
   for (std::size_t i = 0; i < source.params.size(); ++i) {
     const std::string& name = function.inputs[i].name;
     mil::Type type = source.params[i]->type;

@@ -12,8 +12,8 @@ import numpy as np
 from .. import _core
 from .._core import Role
 from .._errors import CompileError
-from ._arrays import MIL_NAMES, as_array, dtype_name, to_constant
-from ._origin import printable
+from ._arrays import MIL_NAMES, Array, as_array, dtype_name, to_constant
+from ._origin import caller, printable
 from ._value import Value, ir_of
 
 
@@ -113,4 +113,15 @@ def to_constant_operand(
             return to_constant_operand(kind, name, array.astype(float), arguments)
     if name == "epsilon" and dtype == "float16" and (array > 0).all():
         array = np.maximum(array, 2.0**-24)  # A guard against zero must not round to zero.
+    if dtype == "float16" and not kind.startswith("constexpr_") and _underflows(array):
+        # The result of a fold keeps its fp32 form, with which the CPU computes.
+        cast = [("x", [to_constant(array, "float32")]), ("dtype", [_core.IrValue.text("fp16")])]
+        return _core.IrOp("cast", cast, [], *caller()).fold()[0]
     return to_constant(np.asarray(array), dtype)
+
+
+def _underflows(array: Array) -> bool:
+    """Whether all of it is so small that fp16 could be off by more than a percent or two."""
+    if array.dtype.kind != "f" or array.dtype.itemsize == 2 or not array.size:
+        return False
+    return bool(0 < max(array.max(), -array.min()) < 2.0**-19)

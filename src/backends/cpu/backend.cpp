@@ -168,10 +168,7 @@ class CpuBackend final : public Backend {
   }
 
   Loaded load(mil::Function function, const LoadOptions& options) const override {
-    const bool may_round = std::ranges::any_of(function.attributes, [](const mil::Attribute& each) {
-      return each.name == mil::kMayRoundActivations;
-    });
-    const auto passes = [may_round](mil::Block& body) {
+    const auto passes = [may_round = function.may_round_activations](mil::Block& body) {
       transforms::canonicalize_scatters(body);
       if (has_states(body)) mark_state_updates(body);
       fuse(body, may_round);

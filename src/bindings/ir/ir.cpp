@@ -31,6 +31,7 @@
 #include "mil/op_table.hpp"
 #include "mil/parser.hpp"
 #include "mil/printer.hpp"
+#include "mil/unrounded.hpp"
 #include "mil/walk.hpp"
 #include "mil/weights.hpp"
 #include "transforms/fold.hpp"
@@ -321,7 +322,7 @@ mil::Module parse_ir_module(const std::string& text, const std::string& file, st
   return mil::parse(text, file, &files);
 }
 
-// The members of `mil::Calibration`, in a form that JSON can hold.
+// `mil::Calibration` in a form that JSON can hold. Without its sizes, it vouches for every shape.
 using IrCalibration = std::tuple<std::map<std::string, std::array<double, 5>>,
                                  std::map<std::string, std::string>, bool, double>;
 
@@ -347,7 +348,11 @@ void bind_ir_module(py::module_& module) {
       .def(py::init(&module_of_block))
       .def_static("parse", &parse_ir_module, py::arg("text"), py::arg("file") = "<text>",
                   py::arg("folder") = "")
-      .def("__str__", &mil::print)
+      .def("__str__",
+           [](mil::Module self) {
+             for (mil::Function& function : self.functions) mil::spell_out_rounding(function.body);
+             return mil::print(self);
+           })
       .def("function", &open_function, py::arg("name") = "")
       .def("settings",
            [](const mil::Module& self, const std::string& name) {
@@ -359,8 +364,7 @@ void bind_ir_module(py::module_& module) {
       .def_property("calibration", &get_ir_calibration, &set_ir_calibration)
       .def("with_rounded_activations",
            [](mil::Module self) {
-             self.functions.at(0).attributes.push_back(
-                 {std::string(mil::kMayRoundActivations), mil::int_value(1)->constant});
+             self.functions.at(0).may_round_activations = true;
              return self;
            })
       .def("require_unchanged",

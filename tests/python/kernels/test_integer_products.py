@@ -71,3 +71,15 @@ def test_small_sums_of_long_rows_are_exact():
     left = g.dequantize(g.input("x", x.shape, x.dtype), scale=np.float32(1))
     g.output("y", g.linear(left, g.constexpr_blockwise_shift_scale(codes, one)))
     np.testing.assert_array_equal(aneext.compile(g, device="cpu")(x), codes.T[:3])
+
+
+def test_mil_text_cannot_ask_for_rounded_activations():
+    rng = np.random.default_rng(0)
+    levels, x = rng.integers(-100, 100, (64, 64), np.int8), rng.normal(size=(1, 64))
+    levels[:, ::32], x[:, ::32] = 0, 1000
+    g = aneext.Graph()
+    weight = g.constexpr_blockwise_shift_scale(levels, np.ones((64, 1), np.float32))
+    g.output("y", g.linear(g.input("x", (1, 64)), weight))
+    text = str(g).replace("> x) {", "> x) [aneext_may_round_activations = int32(1)] {")
+    assert text != str(g)
+    np.testing.assert_allclose(aneext.compile(text, device="cpu")(x), x @ levels.T, atol=1)

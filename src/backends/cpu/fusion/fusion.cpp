@@ -7,6 +7,7 @@
 #include "backends/cpu/kernels/registry.hpp"
 #include "core/dtype.hpp"
 #include "mil/composite.hpp"
+#include "mil/unrounded.hpp"
 #include "transforms/passes.hpp"
 
 namespace aneext::backends::cpu {
@@ -35,6 +36,8 @@ mil::ValuePtr drop_float_cast(Rewriter& /*rewriter*/, const mil::Op& op) {
 }  // namespace
 
 void fuse(mil::Block& block, bool may_round) {
+  // The patterns below read constants as fp16 holds them.
+  mil::spell_out_severe_rounding(block);
   transforms::canonicalize(block);
   transforms::dump_ir("canonicalize", block);
   transforms::raise(block);
@@ -48,6 +51,7 @@ void fuse(mil::Block& block, bool may_round) {
     transforms::dump_ir(name, block);
   };
   run("lower_composites", lower_composite, mil::is_composite);
+  mil::spell_out_rounding(block);
   run("drop_float_casts", drop_float_cast, is_float_cast);
   run("fuse_levels", fuse_levels, [](const mil::Op& op) { return op.is_constexpr(); });
   if (may_round) run("allow_rounding", allow_rounding);
