@@ -53,6 +53,7 @@ Compilation::Compilation(const mil::Function& function, Chip chip,
   prepared_ = prepare(function, target_, calibration.ranges);
   if (calibration.is_provisional) prepared_.is_measured = false;
   lowering_.use_ranges(prepared_.planned, prepared_.is_measured ? calibration.least_tabled : 0);
+  is_sampled_ = prepared_.is_measured && mil::has_sampled_sizes(calibration, function);
   for (const Op& op : prepared_.body.ops) {
     Unit& unit = units_.emplace_back(Unit{&op});
     const bool is_fixed = lowering_.weights().defines_weights(op);

@@ -57,6 +57,8 @@ class Compilation {
 
   /// False without the option, or if the engine only moves and picks fp16 values.
   bool is_guarded() const { return is_guarded_; }
+  /// Samples of about these shapes were measured, and judged as it is planned.
+  bool is_sampled() const { return is_sampled_; }
   /// Empty unless it is guarded, and the cluster is the engine's.
   const Watches& watches(std::size_t cluster) const { return watches_[cluster]; }
 
@@ -89,6 +91,7 @@ class Compilation {
   std::vector<mil::Function> functions_;
   const bool wants_guard_;
   bool is_guarded_ = false;
+  bool is_sampled_ = false;
   bool reports_ = true;
   std::vector<Watches> watches_;
 };

@@ -75,8 +75,7 @@ class PlanBuilder {
     if (compilation.is_guarded()) {
       plan_.guard = GuardPlan{.minds_growth = std::ranges::any_of(body.ops, minds_size),
                               .minds_shrinking = compilation.uses_tables()};
-      if (compilation.prepared().is_measured)
-        plan_.guard->room = std::numeric_limits<double>::infinity();
+      if (compilation.is_sampled()) plan_.guard->room = std::numeric_limits<double>::infinity();
       // Only their own type tells values that are too small for fp16 from zeros.
       for (std::size_t i = 0; i < compilation.clusters().size(); ++i) {
         const Watches& watches = compilation.watches(i);
@@ -179,6 +178,7 @@ class PlanBuilder {
                                   : plan_.outputs[i].tensor;
       PlanWatch& watch =
           guard.watches.emplace_back(PlanWatch{.kind = Watch::Kind::Output, .source = source});
+      if (source == plan_.outputs[i].tensor) watch.output = i;
       const auto planned = prepared.planned.find(ir.producer(prepared.body.results[i])->input("x"));
       if (planned != prepared.planned.end()) watch.planned = planned->second.magnitudes;
     }

@@ -113,9 +113,10 @@ struct PlanWatch {
   Watch::Kind kind = Watch::Kind::Inner;
   bool has_low = true;
   std::optional<mil::Magnitudes> planned = {};
-  std::optional<TensorId> extremes = {};  ///< None if the CPU must read `source` for them.
-  std::int64_t channel = 0;               ///< Of the highest element, which the lowest follows.
-  std::optional<TensorId> source = {};    ///< An input or a state, before it is rounded to fp16.
+  std::optional<TensorId> extremes = {};   ///< None if the CPU must read `source` for them.
+  std::int64_t channel = 0;                ///< Of the highest element, which the lowest follows.
+  std::optional<TensorId> source = {};     ///< An input or a state, before it is rounded to fp16.
+  std::optional<std::size_t> output = {};  ///< That which `source` is the whole of.
 };
 
 struct GuardPlan {

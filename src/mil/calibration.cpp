@@ -23,6 +23,10 @@ constexpr std::int64_t kMagnitudeFields = 4;
 constexpr const char* kProvisionalKey = "calibration_is_provisional";
 constexpr const char* kLowestPeaksKey = "calibration_lowest_peaks";
 constexpr const char* kLeastTabledKey = "calibration_least_tabled";
+constexpr const char* kAxesKey = "calibration_axes";
+constexpr const char* kSizesKey = "calibration_sizes";
+
+std::string axis_key(const Value& input, std::size_t axis) { return cat(input.name, " ", axis); }
 
 double lesser_known(double a, double b) { return a > 0 && b > 0 ? std::min(a, b) : a + b; }
 
@@ -35,6 +39,32 @@ void widen(MeasuredRanges& ranges, const MeasuredRanges& more) {
              lesser_known(known.least, added.least), std::max(known.terms, added.terms),
              lesser_known(known.lowest_peak, added.lowest_peak)};
   }
+}
+
+void add_sizes(Calibration& calibration, const Function& function) {
+  for (const ValuePtr& input : function.body.params) {
+    for (std::size_t axis = 0; axis < input->type.rank(); ++axis) {
+      const std::int64_t size = std::max<std::int64_t>(input->type.shape[axis], 0);
+      SizeRange& range =
+          calibration.sizes.emplace(axis_key(*input, axis), SizeRange{size, size}).first->second;
+      range = {std::min(range.least, size), std::max(range.largest, size)};
+    }
+  }
+}
+
+bool has_sampled_sizes(const Calibration& calibration, const Function& function) {
+  if (calibration.sizes.empty()) return true;
+  for (const ValuePtr& input : function.body.params) {
+    for (std::size_t axis = 0; axis < input->type.rank(); ++axis) {
+      const std::int64_t size = input->type.shape[axis];
+      const auto range = calibration.sizes.find(axis_key(*input, axis));
+      if (range == calibration.sizes.end() || size > kReachOfSize * range->second.largest ||
+          kReachOfSize * size < range->second.least) {
+        return false;
+      }
+    }
+  }
+  return true;
 }
 
 void name_values(Function& function) {
@@ -97,6 +127,15 @@ Calibration calibration_in(const std::vector<Attribute>& attributes) {
   const std::vector<std::string>& reasons = entry(kReasonsKey).strings;
   require(ops.size() == reasons.size());
   for (std::size_t i = 0; i < ops.size(); ++i) calibration.cpu_ops[ops[i]] = reasons[i];
+  const std::vector<std::string>& axes = entry(kAxesKey).strings;
+  const Constant& sizes = entry(kSizesKey);
+  require(axes.empty() ||
+          (sizes.type == Type{DType::Int32, {std::ssize(axes), 2}} && sizes.has_data()));
+  at = 0;
+  for (const std::string& axis : axes) {
+    calibration.sizes[axis] = {sizes.integer(at), sizes.integer(at + 1)};
+    at += 2;
+  }
   return calibration;
 }
 
@@ -104,7 +143,8 @@ void set_calibration(std::vector<Attribute>& attributes, const Calibration& cali
   std::erase_if(attributes, [](const Attribute& entry) {
     return entry.name == kMeasuredKey || entry.name == kMagnitudesKey || entry.name == kCpuOpsKey ||
            entry.name == kReasonsKey || entry.name == kLowestPeaksKey ||
-           entry.name == kProvisionalKey || entry.name == kLeastTabledKey;
+           entry.name == kProvisionalKey || entry.name == kLeastTabledKey ||
+           entry.name == kAxesKey || entry.name == kSizesKey;
   });
   if (!calibration.ranges.empty()) {
     std::vector<std::string> keys;
@@ -121,6 +161,16 @@ void set_calibration(std::vector<Attribute>& attributes, const Calibration& cali
         {kMagnitudesKey,
          make_constant(DType::Float32, {std::ssize(keys), kMagnitudeFields}, numbers)});
     attributes.push_back({kMeasuredKey, string_tensor(std::move(keys))});
+  }
+  if (!calibration.sizes.empty()) {
+    std::vector<std::string> axes;
+    std::vector<std::int64_t> sizes;
+    for (const auto& [axis, range] : calibration.sizes) {
+      axes.push_back(axis);
+      sizes.insert(sizes.end(), {range.least, range.largest});
+    }
+    attributes.push_back({kSizesKey, make_constant(DType::Int32, {std::ssize(axes), 2}, sizes)});
+    attributes.push_back({kAxesKey, string_tensor(std::move(axes))});
   }
   if (calibration.least_tabled > 0) {
     attributes.push_back(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
@@ -24,6 +25,15 @@ using MeasuredRanges = std::map<std::string, Magnitudes>;
 /// Widens `ranges` to cover `more`.
 void widen(MeasuredRanges& ranges, const MeasuredRanges& more);
 
+/// What was judged at one size vouches for this many times that size.
+inline constexpr std::int64_t kReachOfSize = 2;
+
+/// The least and the largest size of one axis.
+struct SizeRange {
+  std::int64_t least = 0;
+  std::int64_t largest = 0;
+};
+
 struct Calibration {
   MeasuredRanges ranges = {};
   /// Why an op stays on the CPU, by the name of its first result.
@@ -33,7 +43,16 @@ struct Calibration {
   /// The engine's own tables give the activations whose results are typically this large, since the
   /// samples' outputs held so. With 0 they give none.
   double least_tabled = 0;
+  /// Of the samples, by the name of an input and the number of an axis.
+  std::map<std::string, SizeRange> sizes = {};
 };
+
+/// Widens the calibration's sizes to cover the fixed dimensions of the function's inputs.
+void add_sizes(Calibration& calibration, const Function& function);
+
+/// Whether each dimension of the function's inputs is near those sizes, if there are any. Errors
+/// can grow with a length, so samples tell nothing of other shapes.
+bool has_sampled_sizes(const Calibration& calibration, const Function& function);
 
 /// Gives every value the name under which it is saved, which no other has.
 void name_values(Function& function);

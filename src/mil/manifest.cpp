@@ -111,7 +111,10 @@ Module Manifest::apply(Module module) const {
       fail(file_, " does not give the buckets of ", quote(bucketed->strings[i]));
     function.buckets[bucketed->strings[i]] = sizes->integers();
   }
-  set_calibration(function.attributes, calibration_in(entries_));
+  Calibration calibration = calibration_in(entries_);
+  // Where the samples' sizes were not saved, they vouch for no free dimension.
+  if (!calibration.ranges.empty() && calibration.sizes.empty()) add_sizes(calibration, function);
+  set_calibration(function.attributes, calibration);
   return module;
 }
 

@@ -43,7 +43,7 @@ Lease::Lease(ProgramState& program, std::span<const ArrayRef> inputs, bool in_pl
   ProgramState::Call call = program.prepare_call(inputs);
   specialized_ = std::move(call.specialized);
   take();
-  fill(inputs, std::move(call.trimmed_shapes), in_place);
+  fill(inputs, std::move(call.true_shapes), in_place);
 }
 
 Lease::Lease(std::shared_ptr<SpecializedProgram> specialized)
@@ -100,18 +100,18 @@ void Lease::take() {
   specialized_->builds_quickly |= building.seconds() < kQuickBuildSeconds;
 }
 
-void Lease::fill(std::span<const ArrayRef> inputs,
-                 std::shared_ptr<const std::vector<Shape>> trimmed_shapes, bool in_place) {
-  request_->trimmed_shapes = std::move(trimmed_shapes);
+void Lease::fill(std::span<const ArrayRef> inputs, std::shared_ptr<const TrueShapes> true_shapes,
+                 bool in_place) {
+  request_->true_shapes = std::move(true_shapes);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const NamedTensor& port = request_->inputs[i];
-    if (request_->trimmed_shapes) {
+    if (request_->true_shapes) {
       write_padded(inputs[i], port.tensor.view(), port.name);
     } else if (!in_place || !request_->in_place.borrow(i, inputs[i])) {
       write_view(inputs[i], port.tensor.view(), "input", port.name);
     }
   }
-  if (in_place && !request_->trimmed_shapes) request_->in_place.divert_outputs();
+  if (in_place && !request_->true_shapes) request_->in_place.divert_outputs();
   for (const NamedTensor& state : request_->states) zero_view(state.tensor.view());
 }
 

@@ -41,8 +41,8 @@ class Lease {
 
  private:
   void take();
-  void fill(std::span<const ArrayRef> inputs,
-            std::shared_ptr<const std::vector<Shape>> trimmed_shapes = {}, bool in_place = false);
+  void fill(std::span<const ArrayRef> inputs, std::shared_ptr<const TrueShapes> true_shapes = {},
+            bool in_place = false);
   void give_back() noexcept;
 
   std::shared_ptr<SpecializedProgram> specialized_;

@@ -122,19 +122,21 @@ ProgramState::Call ProgramState::prepare_padded_call(const Shapes& shapes,
     if (const auto known = paddings_.find(shapes); known != paddings_.end())
       padding = known->second;
   }
-  if (!padding.trimmed_shapes) {
+  if (!padding.true_shapes) {
     const std::lock_guard slow_lock(mutex_);
     require_open();
     padding.padded = padded_shapes(function_, shapes);
-    padding.trimmed_shapes = std::make_shared<const std::vector<Shape>>(
-        output_shapes(function_, shapes, *options_.load.constants));
+    TrueShapes own{{}, output_shapes(function_, shapes, *options_.load.constants)};
+    for (const ArrayRef& array : arrays)
+      own.inputs.emplace_back(array.shape.begin(), array.shape.end());
+    padding.true_shapes = std::make_shared<const TrueShapes>(std::move(own));
     const BriefLock lock;
     if (paddings_.size() >= kMostPaddings) paddings_.clear();
     paddings_.emplace(shapes, padding);
   }
-  Call call{find_or_load({padding.padded}), padding.trimmed_shapes};
+  Call call{find_or_load({padding.padded}), padding.true_shapes};
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Shape& shape = (*call.trimmed_shapes)[i];
+    const Shape& shape = call.true_shapes->outputs[i];
     if (is_static(shape) && fits_inside(shape, call.specialized->outputs[i].shape)) continue;
     fail<InputError>("output ", quote(outputs[i].name), " of the shape ", shape,
                      " cannot be cut from its bucket's ", call.specialized->outputs[i].shape);

@@ -28,8 +28,8 @@ class ProgramState {
 
   struct Call {
     std::shared_ptr<SpecializedProgram> specialized;
-    /// Of the outputs, if the arrays are to be padded to a bucket.
-    std::shared_ptr<const std::vector<Shape>> trimmed_shapes = {};
+    /// Set if the arrays are to be padded to a bucket.
+    std::shared_ptr<const TrueShapes> true_shapes = {};
   };
 
   /// For a call's arrays, in declared order. It compiles if need be.
@@ -94,7 +94,7 @@ class ProgramState {
   std::uint64_t clock_ = 0;
   struct Padding {
     Shapes padded;
-    std::shared_ptr<const std::vector<Shape>> trimmed_shapes;
+    std::shared_ptr<const TrueShapes> true_shapes;
   };
   std::map<Shapes, Padding> paddings_;  ///< By the shapes of a call.
 };

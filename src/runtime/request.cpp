@@ -50,7 +50,7 @@ void RequestState::begin() {
 ArrayRef RequestState::result(std::size_t output) const {
   ArrayRef array = array_of(outputs[output].tensor.view());
   if (const auto memory = in_place.diverted(output)) array.data = memory->data();
-  if (trimmed_shapes) array.shape = (*trimmed_shapes)[output];
+  if (true_shapes) array.shape = true_shapes->outputs[output];
   return array;
 }
 

@@ -204,7 +204,7 @@ class RequestBuilder {
                                     views_at(plan_.outputs),
                                     views_at(plan_.states),
                                     {},
-                                    &request->trimmed_shapes},
+                                    &request->true_shapes},
                           .carries = request->steps.size() - own_steps};
       for (const compiler::PlanPort& input : plan_.inputs)
         request->guarded.ports.is_carried.push_back(

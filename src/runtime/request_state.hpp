@@ -61,7 +61,7 @@ struct RequestState {
   std::atomic<bool> in_flight = false;
 
   /// Set by a lease whose inputs were padded to a bucket.
-  std::shared_ptr<const std::vector<Shape>> trimmed_shapes;
+  std::shared_ptr<const TrueShapes> true_shapes;
   InPlacePorts in_place;  ///< Of a leased request.
 
   // These never change once the request is built.

@@ -53,6 +53,7 @@ void calibrate(mil::Function& function, const std::vector<Tensors>& samples,
   std::vector<compiler::Sample> read;
   const auto add = [&](compiler::Sample sample) {
     mil::widen(calibration.ranges, compiler::measure(sample, chips[0]));
+    mil::add_sizes(calibration, sample.function);
     read.push_back(std::move(sample));
   };
   bool shows_anything = samples.empty();

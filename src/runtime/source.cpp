@@ -7,6 +7,7 @@
 
 #include "core/text.hpp"
 #include "core/warning.hpp"
+#include "mil/calibration.hpp"
 #include "mil/file_kind.hpp"
 #include "mil/model_files.hpp"
 #include "mil/parser.hpp"
@@ -33,17 +34,29 @@ void warn_of_unknown_weights(const Files& weights, std::string_view text,
   }
 }
 
+// The samples were judged with other weights, perhaps, so the guard must check the first run.
+void doubt_calibration(mil::Module& module) {
+  for (mil::Function& function : module.functions) {
+    mil::Calibration calibration = mil::calibration_in(function.attributes);
+    if (calibration.ranges.empty()) continue;
+    calibration.is_provisional = true;
+    mil::set_calibration(function.attributes, calibration);
+  }
+}
+
 }  // namespace
 
 Source Source::from_text(Bytes text, Files weights) {
   mil::require_mil(mil::kind_of_content(text.text()), "<text>");
   mil::WeightFiles files("", weights);
   auto module = std::make_shared<mil::Module>(mil::parse(text.text(), "<text>", &files));
+  if (!weights.empty()) doubt_calibration(*module);
   return {std::move(module), {std::move(text), std::move(weights)}};
 }
 
 Source Source::from_path(const std::string& path, const Files& weights) {
   mil::StoredModel model = mil::load(path, weights);
+  if (!weights.empty()) doubt_calibration(model.module);
   std::error_code ignored;
   const std::filesystem::path named(path);
   const bool is_folder = std::filesystem::is_directory(named, ignored);

@@ -53,17 +53,18 @@ std::pair<std::intptr_t, std::intptr_t> address_range(const ArrayRef& array) {
   return {begin, end};
 }
 
-void scan_extremes(const backends::Layout& layout, const std::byte* data, std::size_t axis,
-                   float enough, Extremes& extremes) {
-  const bool is_flat = layout.shape.empty() || (axis == 0 && layout.is_dense());
+void scan_extremes(const backends::Layout& layout, const Shape& corner, const std::byte* data,
+                   std::size_t axis, float enough, Extremes& extremes) {
+  const bool is_flat =
+      layout.shape.empty() || (axis == 0 && layout.is_dense() && corner == layout.shape);
   if (!is_flat && axis + 1 < layout.shape.size()) {
-    for (std::int64_t i = 0; i < layout.shape[axis] && extremes.peak() < enough; ++i)
-      scan_extremes(layout, data + i * layout.strides[axis], axis + 1, enough, extremes);
+    for (std::int64_t i = 0; i < corner[axis] && extremes.peak() < enough; ++i)
+      scan_extremes(layout, corner, data + i * layout.strides[axis], axis + 1, enough, extremes);
     return;
   }
   constexpr std::int64_t kChunk = 128;
   static constexpr std::int64_t kFloatStride[] = {sizeof(float)};
-  const std::int64_t length = is_flat ? element_count(layout.shape) : layout.shape[axis];
+  const std::int64_t length = is_flat ? element_count(layout.shape) : corner[axis];
   const std::int64_t stride[] = {is_flat ? bit_width(layout.dtype) / 8 : layout.strides[axis]};
   float numbers[kChunk];
   for (std::int64_t first = 0; first < length && extremes.peak() < enough; first += kChunk) {
@@ -87,8 +88,12 @@ void scan_extremes(const backends::Layout& layout, const std::byte* data, std::s
 }  // namespace
 
 Extremes extremes_of(const View& view, float enough) {
+  return extremes_in_corner(view, view.layout.shape, enough);
+}
+
+Extremes extremes_in_corner(const View& view, const Shape& corner, float enough) {
   Extremes extremes;
-  scan_extremes(view.layout, view.buffer->data(), 0, enough, extremes);
+  scan_extremes(view.layout, corner, view.buffer->data(), 0, enough, extremes);
   return extremes;
 }
 

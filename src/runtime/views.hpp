@@ -62,6 +62,8 @@ struct Extremes {
 
 /// It allocates nothing, and may stop reading once the peak is `enough`.
 Extremes extremes_of(const backends::View& view, float enough = HUGE_VALF);
+/// The same, of its first corner, which has this shape.
+Extremes extremes_in_corner(const backends::View& view, const Shape& corner, float enough);
 
 /// Of the finite elements of a float tensor, estimated from up to a thousand.
 float mean_magnitude(const backends::View& view);

@@ -75,12 +75,15 @@ def _for_engine(
     ops = [(op.kind, op.origin[2]) for module in modules for op in module.function()[0].ops]
     chip = options.get("emulate") or _core.engine_status()["rules"]
     note = f"ranges-{hashlib.sha256(repr([chip, ops]).encode()).hexdigest()[:16]}.json"
-    if calibrations := store.note(note):
-        for module, calibration in zip(modules, calibrations, strict=True):
-            module.calibration = calibration
-        return [compile(module, **options) for module in modules]
-    with tracked(range(len(modules)), "Measuring ranges for fp16") as indices:
-        samples = samples_of(store.architecture, tokenizer, cpu)
-        programs = [compile(modules[i], samples=samples[i], **options) for i in indices]
-    store.set_note(note, [program._module().calibration for program in programs])  # noqa: SLF001
-    return programs
+    if not (calibrations := store.note(note)):
+        calibrations = []
+        with tracked(range(len(modules)), "Measuring ranges for fp16") as indices:
+            samples = samples_of(store.architecture, tokenizer, cpu)
+            for i in indices:
+                with compile(modules[i], samples=samples[i], **options) as program:
+                    calibrations.append(program._module().calibration)  # noqa: SLF001
+        store.set_note(note, calibrations)
+    # In this form they vouch for every length, so no size of the cache costs a check on the CPU.
+    for module, calibration in zip(modules, calibrations, strict=True):
+        module.calibration = calibration
+    return [compile(module, **options) for module in modules]

@@ -60,7 +60,7 @@ void Envelope::admit_samples() {
       bands_[i].add(kZeroPeak, watch.kind == Kind::Ceiling ? band_of(kSafeExponent) : kZeroPeak);
     }
   }
-  for (std::atomic<bool>& seen : inputs_seen_) seen.store(true);
+  for (std::atomic<float>& seen : inputs_seen_) seen.store(1);
   mark_checked();
 }
 
@@ -70,7 +70,7 @@ void Envelope::clear() {
   for (Bands& bands : bands_) {
     for (std::atomic<std::uint64_t>& word : bands.words) word.store(0);
   }
-  for (std::atomic<bool>& seen : inputs_seen_) seen.store(false);
+  for (std::atomic<float>& seen : inputs_seen_) seen.store(0);
 }
 
 bool Envelope::admits(std::size_t watch, Extremes extremes) const {

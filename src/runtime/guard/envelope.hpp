@@ -34,9 +34,12 @@ class Envelope {
   bool admits_zeros() const { return admits_zeros_.load(); }
   void admit_zeros() { admits_zeros_.store(true); }
 
-  /// Zeros prove nothing, so a run is checked when an input first holds anything else.
-  bool has_seen_input(std::size_t input) const { return inputs_seen_[input].load(); }
-  void mark_input_seen(std::size_t input) { inputs_seen_[input].store(true); }
+  /// Zeros prove nothing, so a run is checked when an input first holds anything else, and
+  /// when it fills a much larger `share` of its bucket.
+  bool has_seen_input(std::size_t input, float share) const {
+    return share <= mil::kReachOfSize * inputs_seen_[input].load();
+  }
+  void mark_input_seen(std::size_t input, float share) { inputs_seen_[input].store(share); }
 
  private:
   struct Bands {
@@ -49,8 +52,8 @@ class Envelope {
   void admit(std::size_t watch, double lowest, double highest, double reach, double room);
 
   const compiler::GuardPlan& plan_;
-  std::vector<Bands> bands_;  ///< For each watch.
-  std::vector<std::atomic<bool>> inputs_seen_;
+  std::vector<Bands> bands_;                     ///< For each watch.
+  std::vector<std::atomic<float>> inputs_seen_;  ///< The largest share that was checked.
   std::atomic<bool> is_empty_ = true;
   std::atomic<bool> admits_zeros_ = false;
 };

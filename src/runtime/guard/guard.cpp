@@ -224,6 +224,7 @@ bool Guard::mend_with_cpu(const Route& route, const Inspection& inspection,
 
 Replanning Guard::replanning_for(const Inspection& inspection) {
   Replanning replanning{*current().function, {inspection.given()}, options_, store_};
+  if (const auto& filled = inspection.filled()) replanning.inputs.push_back(*filled);
   store_->store_parameters_in(replanning.function);
   // What follows from zeros, such as an epsilon alone, would stretch the ranges to no purpose.
   for (const compiler::NamedInputs& earlier : earlier_) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "backends/convert.hpp"
 #include "compiler/precision/judge.hpp"
@@ -29,6 +30,24 @@ std::string describe_stray(const mil::Function& function, const compiler::Plan& 
              compiler::two_digits(compiler::compare(expected, expected).largest));
 }
 
+/// `padded`, with its first corner repeated along each axis.
+mil::ConstantPtr with_corner_repeated(const mil::Constant& padded, const Shape& corner) {
+  const Shape& shape = padded.type.shape;
+  std::vector<double> numbers;
+  for (std::int64_t i = 0; i < padded.count(); ++i) {
+    std::int64_t source = 0;
+    std::int64_t stride = 1;
+    for (std::size_t axis = shape.size(); axis-- > 0; stride *= shape[axis])
+      source += i / stride % shape[axis] % corner[axis] * stride;
+    numbers.push_back(padded.number(source));
+  }
+  return mil::make_constant(padded.type.dtype, shape, numbers);
+}
+
+bool holds_nan(const mil::ConstantPtr& value) {
+  return std::ranges::any_of(value->floats(), [](float x) { return std::isnan(x); });
+}
+
 }  // namespace
 
 Inspection::Inspection(const mil::Function& function, const compiler::Runner& reference,
@@ -53,15 +72,36 @@ Inspection::Inspection(const mil::Function& function, const compiler::Runner& re
   for (std::size_t i = 0; i < after.size(); ++i) {
     if (function.body.params[i]->type.is_state()) expected_.push_back(after[i]);
   }
-  const auto has_nan = [](const mil::ConstantPtr& value) {
-    return std::ranges::any_of(value->floats(), [](float x) { return std::isnan(x); });
-  };
-  if (route.is_all_zeros() && std::ranges::any_of(expected_, has_nan))
+  if (route.is_all_zeros() && std::ranges::any_of(expected_, holds_nan))
     flaw_ = "the inputs are all zeros, for which the model gives NaN";
   for (const auto& [name, value] : given_) {
     if (!std::ranges::all_of(value->floats(), [](float x) { return x < HUGE_VALF; }))
       flaw_ = cat(quote(name), " holds NaN or infinity");
   }
+  if (route.true_shapes() != nullptr && is_sample())
+    fill_padding(function, reference, route, std::move(all));
+}
+
+void Inspection::fill_padding(const mil::Function& function, const compiler::Runner& reference,
+                              const Route& route, compiler::NamedInputs all) {
+  compiler::NamedInputs filled = given_;
+  const std::vector<compiler::PlanPort>& inputs = route.loaded()->plan.inputs;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Shape& corner = route.true_shapes()->inputs[i];
+    mil::ConstantPtr& value = filled.at(inputs[i].name);
+    if (corner == value->type.shape) continue;
+    if (element_count(corner) == 0) return;
+    all[inputs[i].name] = value = with_corner_repeated(*value, corner);
+  }
+  const compiler::Constants arguments = compiler::complete_arguments(function, all);
+  try {
+    compiler::Constants overwritten = arguments;
+    if (std::ranges::any_of(reference.run(overwritten), holds_nan)) return;
+  } catch (const InputError&) {
+    return;
+  }
+  filled_ = std::move(filled);
+  filled_arguments_ = arguments;
 }
 
 void Inspection::answer(const PortViews& ports) const {
@@ -86,9 +126,9 @@ Inspection::Verdict Inspection::judge(const Route& route, const mil::Function& f
     compiler::Constants got;
     for (const backends::View& result : route.results()) got.push_back(constant_of(result));
     compiler::Constants expected = expected_;
-    const std::shared_ptr<const std::vector<Shape>>& trimmed = *route.ports().trimmed_shapes;
-    for (std::size_t i = 0; trimmed && i < trimmed->size(); ++i) {
-      const Shape& shape = (*trimmed)[i];
+    const TrueShapes* trimmed = route.true_shapes();
+    for (std::size_t i = 0; trimmed != nullptr && i < trimmed->outputs.size(); ++i) {
+      const Shape& shape = trimmed->outputs[i];
       for (mil::ConstantPtr* result : {&expected[i], &got[i]}) {
         if (element_count(shape) > 0) *result = mil::sliced(*result, Shape(shape.size()), shape);
       }
@@ -104,10 +144,11 @@ Inspection::Verdict Inspection::judge(const Route& route, const mil::Function& f
       verdict.cause =
           describe_stray(function, plan, *index, judgement.error_of_stray, *expected[*index]);
     } else if (is_random || judgement.choices_differ) {
-      const compiler::Sample sample{function, arguments_};
+      std::vector<compiler::Sample> samples = {{function, arguments_}};
+      if (filled_) samples.push_back({function, filled_arguments_});
       verdict.error = std::max(verdict.error, kAssumedError);
       verdict.holds =
-          compiler::outputs_hold(mil::calibration_in(function.attributes), {&sample, 1}, chip);
+          compiler::outputs_hold(mil::calibration_in(function.attributes), samples, chip);
       if (!verdict.holds) verdict = {.cause = "values inside the model stray from fp32"};
     } else if (!std::ranges::any_of(got, [](const auto& x) { return is_float(x->type.dtype); })) {
       verdict.error = kAssumedError;
@@ -130,6 +171,8 @@ Inspection::Verdict Inspection::judge(const Route& route, const mil::Function& f
   }
   // Only the CPU could mend what a rehearsal finds.
   if (options.allow_cpu) verdict.cause = compiler::rehearse({function, arguments_}, chip);
+  if (options.allow_cpu && filled_ && verdict.cause.empty())
+    verdict.cause = compiler::rehearse({function, filled_arguments_}, chip);
   verdict.vouches = verdict.cause.empty();
   return verdict;
 }

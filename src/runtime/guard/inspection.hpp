@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <string>
 
 #include "compiler/precision/repair.hpp"
@@ -18,6 +19,9 @@ class Inspection {
 
   /// The inputs and the states as they were, without the parameters.
   const compiler::NamedInputs& given() const { return given_; }
+  /// For a padded run: the same, with its real rows repeated in place of the padding, which can
+  /// hide their errors. None if the model does not take that.
+  const std::optional<compiler::NamedInputs>& filled() const { return filled_; }
   /// Why no plan can learn from those, as a clause; empty if one can.
   const std::string& flaw() const { return flaw_; }
   bool is_sample() const { return flaw_.empty(); }
@@ -39,9 +43,14 @@ class Inspection {
                 bool may_vouch, bool needs_cause) const;
 
  private:
+  void fill_padding(const mil::Function& function, const compiler::Runner& reference,
+                    const Route& route, compiler::NamedInputs all);
+
   compiler::NamedInputs given_;
+  std::optional<compiler::NamedInputs> filled_;
   std::string flaw_;
   compiler::Constants arguments_;
+  compiler::Constants filled_arguments_;
   compiler::Constants expected_;  ///< The outputs, and then the states.
 };
 

@@ -158,6 +158,7 @@ void Route::locate_readings() {
   for (const compiler::PlanWatch& watch : plan.guard->watches) {
     Reading& reading = readings_.emplace_back();
     reading.kind = watch.kind;
+    reading.output = watch.output;
     if (const std::optional<TensorId> source = watch.source) {
       reading.source = storage_.view(*source);
       reading.is_fed_back = std::ranges::count(fed_back, *source) > 0;
@@ -170,7 +171,7 @@ void Route::locate_readings() {
   }
 }
 
-Extremes Route::read(const Reading& reading) {
+Extremes Route::read(const Reading& reading) const {
   if (reading.kind == compiler::Watch::Kind::Bulk && reading.source)
     return {mean_magnitude(*reading.source)};
   if (reading.kind == compiler::Watch::Kind::Mask && reading.source)
@@ -178,7 +179,11 @@ Extremes Route::read(const Reading& reading) {
   if (reading.kind == compiler::Watch::Kind::CutMask && reading.source)
     return {cut_mask_rounding(*reading.source)};
   if (reading.kind == compiler::Watch::Kind::Output && reading.source) {
-    const Extremes found = extremes_of(*reading.source, compiler::kSoundPeak);
+    // What the model makes of padding would hide real rows that are tiny.
+    const TrueShapes* shapes = true_shapes();
+    const Shape& shape = shapes != nullptr && reading.output ? shapes->outputs[*reading.output]
+                                                             : reading.source->layout.shape;
+    const Extremes found = extremes_in_corner(*reading.source, shape, compiler::kSoundPeak);
     // An infinity there is for the other watches to judge.
     return {found.is_finite() ? found.peak() : compiler::kSoundPeak};
   }
@@ -189,8 +194,17 @@ Extremes Route::read(const Reading& reading) {
   return extremes.is_zero() && reading.source ? extremes_of(*reading.source) : extremes;
 }
 
+float Route::filled_share(std::size_t input) const {
+  if (true_shapes() == nullptr) return 1;
+  const std::int64_t whole =
+      std::max<std::int64_t>(element_count(ports_.inputs[input].layout.shape), 1);
+  return static_cast<float>(element_count(true_shapes()->inputs[input])) /
+         static_cast<float>(whole);
+}
+
 bool Route::holds_news(std::size_t input) const {
-  return !loaded_->envelope->has_seen_input(input) && !extremes_of(ports_.inputs[input]).is_zero();
+  return !loaded_->envelope->has_seen_input(input, filled_share(input)) &&
+         !extremes_of(ports_.inputs[input]).is_zero();
 }
 
 bool Route::is_all_zeros() const {
@@ -219,7 +233,7 @@ bool Route::is_in_envelope() const {
 
 bool Route::saw_infinity() const {
   return std::ranges::any_of(readings_,
-                             [](const Reading& reading) { return !read(reading).is_finite(); });
+                             [this](const Reading& reading) { return !read(reading).is_finite(); });
 }
 
 void Route::widen_envelope(double error, double room) const {
@@ -227,7 +241,7 @@ void Route::widen_envelope(double error, double room) const {
   for (std::size_t i = 0; i < readings_.size(); ++i)
     envelope.widen(i, read(readings_[i]), error, room);
   for (std::size_t i = 0; i < ports_.inputs.size(); ++i) {
-    if (holds_news(i)) envelope.mark_input_seen(i);
+    if (holds_news(i)) envelope.mark_input_seen(i, filled_share(i));
   }
   envelope.mark_checked();
 }

@@ -11,14 +11,20 @@
 
 namespace aneext::runtime {
 
+/// The shapes that a call has, before it is padded to a bucket.
+struct TrueShapes {
+  std::vector<Shape> inputs;
+  std::vector<Shape> outputs;
+};
+
 /// The tensors that a request shows, in the order of a plan's ports. They outlast any plan.
 struct PortViews {
   std::vector<backends::View> inputs = {};
   std::vector<backends::View> outputs = {};
   std::vector<backends::View> states = {};
   std::vector<bool> is_carried = {};  ///< For each input.
-  /// The request's own, which says in each run how much of each output is no padding.
-  const std::shared_ptr<const std::vector<Shape>>* trimmed_shapes = nullptr;
+  /// The request's own, which says in each run how much of each tensor is no padding.
+  const std::shared_ptr<const TrueShapes>* true_shapes = nullptr;
 };
 
 /// One plan over a request's tensors, copying those that it cannot take as they lie. Its steps
@@ -45,6 +51,8 @@ class Route {
 
   const std::shared_ptr<LoadedPlan>& loaded() const { return loaded_; }
   const PortViews& ports() const { return ports_; }
+  /// Null unless the last run was padded.
+  const TrueShapes* true_shapes() const { return ports_.true_shapes->get(); }
 
  private:
   struct Reading {
@@ -53,6 +61,7 @@ class Route {
     std::optional<backends::View> source = {};
     bool is_fed_back = false;  ///< It may grow without a check.
     compiler::Watch::Kind kind = compiler::Watch::Kind::Inner;
+    std::optional<std::size_t> output = {};  ///< That which `source` is the whole of.
   };
 
   void bind_steps();
@@ -62,7 +71,8 @@ class Route {
   bool waits_for_commit(std::size_t output) const;
   bool is_in_envelope() const;
   bool holds_news(std::size_t input) const;
-  static Extremes read(const Reading& reading);
+  float filled_share(std::size_t input) const;
+  Extremes read(const Reading& reading) const;
 
   const std::shared_ptr<LoadedPlan> loaded_;
   const PortViews ports_;

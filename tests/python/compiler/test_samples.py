@@ -424,3 +424,38 @@ def test_small_scores_are_not_scaled_past_what_their_mask_allows():
     program = aneext.compile(g, samples=[sample], emulate="M4", guard=False)
     means = sample["x"].cumsum(2) / np.arange(1, 25)[:, None]  # The scores are all but equal.
     np.testing.assert_allclose(program(**sample), means, atol=1e-4)
+
+
+def steps_of_a_running_sum(g, x):
+    total = g.cumsum(g.sigmoid(x), 0)
+    return total[1:] - total[:-1]
+
+
+@pytest.mark.parametrize("way", ["called", "specialized", "saved", "saved without sizes"])
+def test_samples_do_not_vouch_for_a_far_longer_input(way, tmp_path):
+    g, x = graph_of(steps_of_a_running_sum, (None, 16)), normal(0, 2000, 16)
+    program = aneext.compile(g, emulate="M4", samples=[normal(1, 8, 16), normal(2, 12, 16)])
+    if way == "specialized":
+        program = program.specialize({"x0": x.shape})
+    elif way != "called":
+        program.save(tmp_path)
+        if way == "saved without sizes":
+            (manifest,) = [f for f in tmp_path.glob("*.*") if "calibration_axes" in f.read_text()]
+            manifest.write_text(manifest.read_text().replace("calibration_axes", "unknown"))
+        program = aneext.compile(tmp_path, emulate="M4")
+    with pytest.warns(aneext.PrecisionWarning):
+        assert error_of(program(x), 1 / (1 + np.exp(-x[1:]))) < 0.01
+    program.close()  # Planning again would take seconds.
+
+
+def test_samples_do_not_vouch_for_other_weights(tmp_path):
+    weight, x = normal(1, 64, 64) / 8, normal(2, 8, 64)
+    for name, offset in [("old", 0), ("new", 2000)]:
+        bias = normal(3, 64) / 10 + offset
+        g = graph_of(lambda g, x, b=bias: g.layer_norm(g.linear(x, weight, b), [-1]), x.shape)
+        aneext.compile(g, emulate="M4", samples=None if offset else [x]).save(tmp_path / name)
+    weights = {"weights/weight.bin": (tmp_path / "new/weights/weight.bin").read_bytes()}
+    program = aneext.compile(tmp_path / "old", emulate="M4", weights=weights)
+    with pytest.warns(aneext.PrecisionWarning):
+        assert error_of(program(x), standard(x.astype(np.float64) @ weight.T + bias)) < 0.01
+    program.ready()

@@ -182,3 +182,56 @@ def test_an_output_whose_length_depends_on_values_raises():
 def test_wrong_buckets(options, message):
     with pytest.raises(aneext.InputError, match=message):
         aneext.compile(attention(), device="cpu", **options)
+
+
+@pytest.mark.parametrize("fill", [-1e9, -1e4, -1e3, 1e9])
+@pytest.mark.parametrize("banned", [1, 5])
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_mask_in_the_output_hides_no_change_by_padding(fill, banned, is_added):
+    weight, mask = normal(8, 4), np.float32(fill) * (np.arange(8) < banned)
+
+    def pooled(reduce):
+        g = aneext.Graph()
+        logits = g.linear(getattr(g, reduce)(g.input("x", ("length", 4)), [0], True), weight)
+        g.output("y", logits + mask if is_added else g.select(mask != 0, mask, logits))
+        return aneext.compile(g, device="cpu", buckets={"length": (4,)})
+
+    with pytest.raises(aneext.InputError, match="changes by"):
+        pooled("reduce_mean")
+    x = normal(3, 4)
+    expected = (x.sum(0) @ weight.T)[banned:]
+    np.testing.assert_allclose(pooled("reduce_sum")(x)[0, banned:], expected, atol=1e-5)
+
+
+def test_padding_hides_no_tiny_output_from_the_guard():
+    g = over_length(lambda g, x: g.exp(-x), 16)
+    program = aneext.compile(g, emulate="M4", buckets={"length": (16,)})
+    program(np.random.default_rng(0).uniform(0, 8, (16, 10)))
+    x = 20 + normal(16, 10)
+    with pytest.warns(aneext.PrecisionWarning):
+        np.testing.assert_allclose(program(x), np.exp(-x), rtol=0.02)
+    program.ready()
+    np.testing.assert_allclose(program(x), np.exp(-x), rtol=0.02)
+    assert program.stats.cpu_runs == 1
+
+
+def test_padding_hides_no_wrong_choice_from_the_guard():
+    g = over_length(lambda g, x: g.reduce_argmax(g.exp(-x), 0), 16)
+    program, x = aneext.compile(g, emulate="M4", buckets={"length": (16,)}), 23 + normal(16, 10)
+    with pytest.warns(aneext.PrecisionWarning):
+        np.testing.assert_array_equal(program(x), x.argmin(0))
+    program.ready()
+
+
+def test_a_short_call_does_not_vouch_for_its_whole_bucket():
+    def steps(g, x):
+        total = g.cumsum(g.sigmoid(x), 1)
+        return total[:, 1:] - total[:, :-1]
+
+    # Too large for a rehearsal, which would show the fault at once.
+    program = aneext.compile(over_length(steps, 256), emulate="M4", buckets={"length": (2048,)})
+    program(normal(256, 8))
+    x = normal(256, 2000)
+    with pytest.warns(aneext.PrecisionWarning):
+        np.testing.assert_allclose(program(x), 1 / (1 + np.exp(-x[:, 1:])), atol=0.01)
+    program.close()  # Planning again would take seconds.
