@@ -143,6 +143,9 @@ Inspection::Verdict Inspection::judge(const Route& route, const mil::Function& f
     if (const std::optional<std::size_t> index = judgement.stray) {
       verdict.cause =
           describe_stray(function, plan, *index, judgement.error_of_stray, *expected[*index]);
+    } else if (judgement.choices_differ && !is_sample()) {
+      // This is no near tie: the engine takes NaN for infinity.
+      verdict = {.cause = flaw_};
     } else if (is_random || judgement.choices_differ) {
       std::vector<compiler::Sample> samples = {{function, arguments_}};
       if (filled_) samples.push_back({function, filled_arguments_});

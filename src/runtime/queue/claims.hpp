@@ -56,7 +56,8 @@ class Claims {
     std::uint64_t rivals = 0;
     for (const Claim& claim : claims_)
       rivals |= claim.region->word.fetch_add(claim.roles & Region::kOneRun) & claim.rivals;
-    return rivals == 0;
+    // A job that failed meanwhile may have left its mark in a word that was visited before.
+    return rivals == 0 && !is_awaited();
   }
 
   /// True if something that is scheduled may be waiting for the run.

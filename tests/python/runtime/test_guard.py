@@ -163,6 +163,17 @@ def test_nan_is_answered_by_the_cpu_and_changes_no_plan(where):
     assert (program.stats.cpu_runs, program.stats.compile_time) == (1, compile_time)
 
 
+@pytest.mark.parametrize("is_first", [False, True])
+def test_nan_is_greater_than_nothing(where, is_first):
+    g = aneext.Graph()
+    g.output("y", g.input("x", (4,)) > 0.5)
+    program = aneext.compile(g, **where)
+    if not is_first:
+        program([1, -2, 3, 0])
+    with warns("NaN"):
+        assert program([np.nan, -2, 3, 0]).tolist() == [False, False, True, False]
+
+
 def test_zeros_prove_nothing_even_as_token_ids():
     table = np.vstack([np.full(32, 1000), 1000 + sized(0.1)]).astype(np.float32)
     g = aneext.Graph()
