@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from collections.abc import Iterable, Iterator, Set
 from contextvars import ContextVar
@@ -18,17 +19,27 @@ class Folds:
 
     def __init__(self, kept: Set[str]) -> None:
         self._kept = kept
-        self.sources: dict[IrValue, list[IrValue]] = {}
+        self._sources: dict[IrValue, list[IrValue]] = {}
+        # Whether a constant is trained as it was folded, unless that would untie a weight.
+        self.trains_results = False
+
+    def standing_for(self, read: Set[IrValue]) -> dict[IrValue, list[IrValue]]:
+        """Those of the constants in `read` that are trained through their sources, with these."""
+        folded = {value: self._sources[value] for value in read if value in self._sources}
+        if not self.trains_results:
+            return folded
+        forms = collections.Counter(x for value in read for x in folded.get(value, [value]))
+        return {value: xs for value, xs in folded.items() if any(forms[x] > 1 for x in xs)}
 
     def keeps(self, operands: Iterable[IrValue]) -> bool:
         return any(weight.name in self._kept for weight in self._weights_in(operands))
 
     def record(self, operands: Iterable[IrValue], results: Iterable[IrValue]) -> None:
         if weights := self._weights_in(operands):
-            self.sources.update({result: weights for result in results if result not in weights})
+            self._sources.update({result: weights for result in results if result not in weights})
 
     def _weights_in(self, operands: Iterable[IrValue]) -> list[IrValue]:
-        found = (source for x in operands for source in self.sources.get(x, [x]))
+        found = (source for x in operands for source in self._sources.get(x, [x]))
         return list(dict.fromkeys(x for x in found if x.name and x.shape and "float" in x.dtype))
 
 

@@ -124,9 +124,9 @@ def _open(source: SourceLike, function: str | None, kept: Set[str] = frozenset()
     with reading_for_training(kept) as folds:
         module = read_source(source).module
     model = Builder.from_module(module, function or "")
-    read = _values_read(module.function(function or "")[0])
-    folded = {weight for value in read for weight in folds.sources.get(value, ())}
-    return _Opened(module, model, _named_weights(model, folds.sources), folded)
+    sources = folds.standing_for(set(_values_read(module.function(function or "")[0])))
+    folded = {weight for weights in sources.values() for weight in weights}
+    return _Opened(module, model, _named_weights(model, sources), folded)
 
 
 def _open_unfolded(
@@ -169,7 +169,7 @@ def _named_weights(
 ) -> dict[str, IrValue]:
     """Float constants but scalars, compressed ones too. One without a name gets its op's.
 
-    One that an importer computed stands for its `sources`.
+    One that has `sources` stands for them.
     """
     found: dict[IrValue, str] = {}
     taken = set(model.inputs)

@@ -8,6 +8,7 @@ import re
 import numpy as np
 
 import aneext
+import onnx_models
 import regression
 from aneext import cli, train
 
@@ -70,6 +71,30 @@ def more_steps(trainer):
     steps = range(trainer.steps, trainer.steps + 5)
     losses = [trainer.step(**regression.batch_of(step)) for step in steps]
     return [np.array(losses), *trainer.parameters.values()]
+
+
+def onnx_tuner(scratch):
+    """Its weights are square, so that a change of layout changes no shape."""
+    text = """(float[4, 3] x) => (y) {
+        a = MatMul(x, plain)
+        b = Gemm<beta = 2.0>(a, general, bias)
+        turned = Transpose(rows)
+        c = MatMul(b, turned)
+        y = MatMul(c, plain)
+    }"""
+    random = np.random.RandomState(0)
+    shapes = {"plain": (3, 3), "general": (3, 3), "rows": (3, 3), "bias": (3,)}
+    weights = {name: random.uniform(-1, 1, s).astype(np.float32) for name, s in shapes.items()}
+    path = onnx_models.save(onnx_models.parse(text, **weights), scratch)
+    g, outputs = train.adapt(path, weights="*", lora="general", rank=2)
+    loss = g.reduce_mean(outputs["y"] * outputs["y"])
+    return train.Trainer(g, loss, optimizer=train.Adam(0.01), device="cpu")
+
+
+def tune(tuner):
+    """The losses of three more steps, and the weights after them."""
+    x = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
+    return [np.array([tuner.step(x=x) for _ in range(3)]), *tuner.parameters.values()]
 
 
 def interface():

@@ -162,6 +162,13 @@ def record_checkpoints(folder):
         np.savez(folder / f"{name}.npz", *observations.more_steps(trainer))
 
 
+def record_fine_tuning(folder, scratch):
+    tuner = observations.onnx_tuner(scratch)
+    observations.tune(tuner)
+    tuner.save(folder / "onnx.safetensors")
+    np.savez(folder / "onnx.npz", *observations.tune(tuner))
+
+
 def record_manual(checkout, folder):
     """The fenced examples alone, a file for each page."""
     for page in [checkout / "README.md", *checkout.glob("docs/*.md")]:
@@ -176,6 +183,7 @@ if __name__ == "__main__":
         (folder / part).mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch:
         record_programs(folder / "programs", Path(scratch))
+        record_fine_tuning(folder / "checkpoints", Path(scratch))
     record_checkpoints(folder / "checkpoints")
     record_manual(checkout, folder / "manual")
     entries = (f"{json.dumps(k)}: {json.dumps(v)}" for k, v in observations.interface().items())

@@ -77,6 +77,12 @@ def test_a_checkpoint_goes_on_as_it_did(name, options):
     assert_same(found, SAMPLES / "checkpoints" / f"{name}.npz", on_engine)
 
 
+def test_a_checkpoint_of_an_adapted_onnx_model_goes_on_as_it_did(tmp_path):
+    tuner = observations.onnx_tuner(tmp_path)
+    tuner.load(SAMPLES / "checkpoints/onnx.safetensors")
+    assert_same(observations.tune(tuner), SAMPLES / "checkpoints/onnx.npz", on_engine=False)
+
+
 def test_the_examples_of_its_manual_run(tmp_path, monkeypatch):
     """`test_manual_commands.py` runs its commands, and `scripts/test-install` its C++."""
     monkeypatch.delenv("ANEEXT_DOUBLE", raising=False)

@@ -14,6 +14,8 @@ class Context(FoldingBuilder):
 
     def __init__(self) -> None:
         super().__init__()
+        if self._folds is not None:
+            self._folds.trains_results = True  # Checkpoints hold them so, by name and layout.
         self.opset = 0
         self.has_float64 = False  # At a port, or in a cast so far.
         self.output_count = 1  # Of the node.
