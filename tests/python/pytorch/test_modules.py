@@ -214,6 +214,24 @@ def test_state_in_a_plain_attribute_is_named(hidden_by):
         on_cpu(module, torch.ones(2) * (hidden_by != "zeros"))
 
 
+def test_state_is_named_whatever_the_strides_or_the_other_attributes():
+    class Unreadable(dict):
+        def values(self):
+            raise NotImplementedError
+
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.other, self.counts = Unreadable(), types.SimpleNamespace(calls=0)
+
+        def forward(self, x):
+            self.counts.calls = torch.as_tensor(self.counts.calls + 1).reshape(()).expand(1)
+            return x * 2
+
+    with pytest.warns(RuntimeWarning, match="attribute 'counts'"):
+        on_cpu(Counting(), torch.ones(2))
+
+
 @pytest.mark.filterwarnings("ignore:The tensor attribute")
 def test_caches_and_records_in_attributes_are_no_state():
     class Caching(nn.Module):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
 import numbers
 import types
@@ -41,16 +42,27 @@ def twin_of(module: torch.nn.Module) -> torch.nn.Module:
 
 def snapshot(module: torch.nn.Module) -> dict[str, Any]:
     """Something to compare for each attribute, by its path."""
-    registered = {x.untyped_storage().data_ptr() for x in module.buffers() if _is_dense(x)}
+    registered = set()
+    for buffer in filter(_is_dense, module.buffers()):
+        with contextlib.suppress(RuntimeError):  # A subclass may have no storage.
+            registered.add(buffer.untyped_storage().data_ptr())
 
     def reading(item: Any, depth: int) -> Any:
+        try:
+            return content(item, depth)
+        except Exception:  # An attribute can be any object, and the others still count.
+            return None
+
+    def content(item: Any, depth: int) -> Any:
         if isinstance(item, numbers.Number | np.generic | str | bytes | None):
             return repr(item)  # NaN equals itself so.
         if isinstance(item, torch.Tensor):
             is_plain = _is_dense(item) and not isinstance(item, torch.nn.Parameter)
             if not is_plain or item.untyped_storage().data_ptr() in registered:
                 return None
-            item = item.detach().flatten().contiguous().view(torch.uint8).numpy(force=True)
+            # `contiguous` would leave any stride to an axis of one element.
+            flat = item.detach().flatten().clone(memory_format=torch.contiguous_format)
+            item = flat.view(torch.uint8).numpy(force=True)
         if isinstance(item, np.ndarray):
             return item.shape, zlib.crc32(item.tobytes())
         if depth == _DEEPEST or isinstance(item, torch.nn.Module | type | types.ModuleType):
