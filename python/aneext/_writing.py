@@ -16,14 +16,17 @@ _MAX_NAME_BYTES = 200  # Of the target's, in the temporary file's. File systems 
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(path: str | os.PathLike[str], *, follow_link: bool = True) -> Iterator[BinaryIO]:
     """A stream whose content becomes the file `path` if the block ends without an error.
 
-    A link is followed, and a device or a pipe is written directly. An `OSError` names `path`.
+    A link is followed, or without `follow_link` replaced. A device or a pipe is written directly.
+    An `OSError` names `path`.
     """
     name = os.fsdecode(path)
     try:
         target = _replaceable(name)
+        if target is not None and not follow_link:
+            target = os.path.join(os.path.realpath(os.path.dirname(name)), os.path.basename(name))
         with open(name, "wb") if target is None else _staged(target) as stream:
             yield stream
     except OSError as error:
@@ -52,7 +55,7 @@ def _replaceable(path: str) -> str | None:
 
 @contextlib.contextmanager
 def _staged(target: str) -> Iterator[BinaryIO]:
-    old = os.stat(target) if os.path.exists(target) else None
+    old = os.stat(target) if os.path.exists(target) and not os.path.islink(target) else None
     if old and not os.access(target, os.W_OK):  # A rename would not ask.
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     temporary, descriptor = _create_beside(target, 0o600 if old else 0o666)

@@ -31,7 +31,8 @@ def write(path: Path, tensors: Mapping[str, Array], progress: Mapping[str, Any])
     metadata = {"format": _FORMAT, "version": str(_VERSION), "progress": json.dumps(progress)}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as stream:
+        # A link such as `latest` leads to another checkpoint, which must stay.
+        with replacing(path, follow_link=False) as stream:
             stream.write(library.numpy.save(dict(tensors), metadata))
     except OSError as error:
         raise Error(f"cannot write the checkpoint {str(path)!r}: {error.strerror}") from error

@@ -111,3 +111,15 @@ def test_a_failed_save_says_why(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(aneext.Error, match="cannot write the checkpoint"):
         make_trainer().save(tmp_path / "file/c")
+
+
+def test_saving_to_a_link_replaces_it_and_leaves_its_target(tmp_path):
+    trainer, best, latest = make_trainer(), tmp_path / "best", tmp_path / "latest"
+    trainer.save(best)
+    best.chmod(0o444)
+    before = best.read_bytes()
+    latest.symlink_to("best")
+    run_until(trainer, 1)
+    trainer.save(latest)
+    assert best.read_bytes() == before != latest.read_bytes()
+    assert latest.stat().st_mode & 0o200
