@@ -164,8 +164,8 @@ def compile(
     Args:
         source: MIL text, a `Graph`, a `torch.nn.Module` with `samples`, an `ExportedProgram`, or
             the path of a `.mil` file, a folder with `model.mil`, an `.mlpackage`, an `.onnx` file
-            or a `.pt2` file. The last may hold a pickle, so load only one that you trust. A file
-            is known by its content, and ONNX may also be given as bytes.
+            or a `.pt2` file. The last may hold a pickle, so load only one that you trust. Any
+            other file is known by its content, and ONNX may also be given as bytes.
         weights: The content of weight files, by their paths as the MIL spells them.
         device: "auto" uses the engine where there is one, and the CPU for what it cannot run.
             "ane" raises unless every op runs on the engine. "cpu" is the CPU.

@@ -14,8 +14,6 @@ from .._kinds import kind_of
 # Each reader has the name of the extra that it needs.
 _BY_KIND = {"mlmodel": "mlpackage", "onnx": "onnx", "pt2": "torch"}
 _BY_SUFFIX = {".mlpackage": "mlpackage", ".mlmodel": "mlpackage", ".onnx": "onnx", ".pt2": "torch"}
-# Loading a .pt2 file can run a pickle, which nobody expects of a file with one of these names.
-_RUN_NO_CODE = (".mil", ".mlpackage", ".mlmodel", ".onnx", ".ort", ".safetensors", ".gguf")
 
 
 def _reader_of(path: Path) -> str | None:
@@ -23,7 +21,8 @@ def _reader_of(path: Path) -> str | None:
     if os.path.isfile(path / "Manifest.json") and not os.path.exists(path / "model.mil"):
         return "mlpackage"
     kind, suffix = kind_of(path), path.suffix.lower()
-    if kind.name in _BY_KIND and not (kind.name == "pt2" and suffix in _RUN_NO_CODE):
+    # Loading a .pt2 file can run a pickle, which nobody expects of a file with another name.
+    if kind.name in _BY_KIND and kind.name != "pt2":
         return _BY_KIND[kind.name]
     return None if kind.name == "mil" else _BY_SUFFIX.get(suffix)
 
@@ -53,8 +52,9 @@ def import_model(
         raise CompileError(f"{str(path)!r} is not an .mlpackage, an .onnx or a .pt2 file")
     if not os.path.exists(path):
         raise CompileError(f"{str(path)!r} does not exist")
-    # Before anyone installs a package in vain.
-    if (kind := kind_of(path)).is_other_than() and _BY_KIND.get(kind.name) != reader:
+    # Before anyone installs a package in vain. A .pt2 file of very many members seems a plain zip.
+    kind, possible = kind_of(path), ["zip"] if reader == "torch" else []
+    if kind.is_other_than(*possible) and _BY_KIND.get(kind.name) != reader:
         with naming(path, "import"):
             raise CompileError(str(kind))
     require(reader, f"reading {str(path)!r}")

@@ -184,15 +184,27 @@ def test_mil_is_read_whatever_it_is_called(name, tmp_path):
     assert main(["inspect", str(path)]) == 0
 
 
-def test_an_exported_program_is_read_unless_its_name_promises_no_pickle(tmp_path):
+def test_an_exported_program_is_read_only_under_its_own_suffix(tmp_path):
     path = tmp_path / "a.pt2"
     torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(2),)), path)
-    path = path.rename(tmp_path / "759c3cd2")
     assert aneext.compile(path, device="cpu")([-1, 2]).tolist() == [0, 2]
     assert "can run a pickle" in refusal(aneext.compile, path.read_bytes())
-    for name in ["a.onnx", "a.mil", "a.mlmodel", "a.safetensors"]:
+    for name in ["759c3cd2", "a.onnx", "a.mil", "a.mlmodel", "a.safetensors", "weight.bin"]:
         path = path.rename(tmp_path / name)
         assert "can run a pickle" in refusal(aneext.compile, path)
+
+
+def test_an_exported_program_may_have_very_many_members(tmp_path):
+    torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(2),)), tmp_path / "a.pt2")
+    with (
+        zipfile.ZipFile(tmp_path / "a.pt2") as few,
+        zipfile.ZipFile(tmp_path / "b.pt2", "w") as many,
+    ):
+        for number in range(16_000):
+            many.writestr(f"a/data/weights/weight_{number}", b"")
+        for name in few.namelist():
+            many.writestr(name, few.read(name))
+    assert aneext.compile(tmp_path / "b.pt2", device="cpu")([-1, 2]).tolist() == [0, 2]
 
 
 @pytest.mark.parametrize("as_zip", [True, False])

@@ -10,6 +10,7 @@ from torch.utils import _pytree as pytree
 
 from ..._core import Module
 from ..._errors import CompileError, naming
+from ..._kinds import kind_of
 from ._comparing import compare_with_eager, run_eagerly
 from ._converter import to_numpy
 from ._exporting import export, feed_of, read_samples, size_of
@@ -46,7 +47,9 @@ def read_file(path: Path) -> Module:
             # PyTorch complains of a path with another suffix.
             program = torch.export.load(path if path.suffix == ".pt2" else stream)
     except Exception as error:
-        message = f"{str(path)!r} is no program that torch.export.save wrote: {error}"
+        kind = kind_of(path)
+        cause = f"{kind} (PyTorch: {error})" if kind.is_other_than("pt2") else error
+        message = f"{str(path)!r} is no program that torch.export.save wrote: {cause}"
         raise CompileError(message) from error
     with naming(path, "import"):
         return convert(program)
