@@ -35,6 +35,7 @@ class FoldingBuilder(Builder):
         super().__init__()
         # The values that stand for integers past int32, each with the name of its constant.
         self.clamped: dict[IrValue, str] = {}
+        self.doubles: dict[IrValue, float] = {}  # Single float64 constants, before rounding.
         self._shapes = SymbolicShapes()
         self._producers: dict[IrValue, IrOp] = {}
         self._weights: set[IrValue] = set()
@@ -71,7 +72,11 @@ class FoldingBuilder(Builder):
         A clamped integer is right only as a limit, so the importer must see where `clamped` go.
         """
         if array.dtype == np.float64:
-            array = np.where(np.isfinite(array), array.clip(_FLOAT32.min, _FLOAT32.max), array)
+            fitted = np.where(np.isfinite(array), array.clip(_FLOAT32.min, _FLOAT32.max), array)
+            value = self.constant(fitted, dtype, name=name)
+            if array.size == 1:
+                self.doubles[ir_of(value)] = array.item()
+            return value
         if dtype == "int32" and array.size:
             low, high = int(array.min()), int(array.max())
             if low < _INT32.min or high > _INT32.max:

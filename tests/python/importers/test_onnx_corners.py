@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import aneext
 from onnx_models import check, normal, one_node, onnx_runtime, parse, save
@@ -142,6 +143,16 @@ def test_automatic_padding_of_a_pool_can_be_negative(op, side, tmp_path):
     check(model, tmp_path, *({"x": normal(1, 1, size)} for size in range(6, 11)))
 
 
+@pytest.mark.parametrize("side", ["UPPER", "LOWER"])
+@pytest.mark.parametrize(("kernel", "stride"), [(1, 5), (2, 4), (1, 3)])
+def test_a_max_pool_splits_negative_padding_equally(kernel, stride, side, tmp_path):
+    feed = {"x": normal(1, 1, 2 * stride)}
+    options = f'kernel_shape = [{kernel}], strides = [{stride}], auto_pad = "SAME_{side}"'
+    model = one_node(f"y = MaxPool <{options}> (x)", feed)
+    got = aneext.compile(save(model, tmp_path), device="cpu")(feed["x"])
+    np.testing.assert_array_equal(got, ReferenceEvaluator(model).run(None, feed)[0])
+
+
 def test_the_indices_of_a_pool_count_what_negative_padding_skips(tmp_path):
     feed = {"x": normal(1, 2, 3, 7)}
     options = 'kernel_shape = [1, 2], strides = [3, 1], auto_pad = "SAME_UPPER"'
@@ -166,3 +177,12 @@ def test_a_clip_of_uint32_may_be_open_above(tmp_path):
     feed = {"x": np.uint32([0, 7, 2**31 - 1])}
     model = one_node("y = Clip(x, a, b)", feed, a=np.uint32(3), b=np.uint32(2**32 - 1))
     check(model, tmp_path, feed)
+
+
+@pytest.mark.filterwarnings("ignore:.*uses float64")
+@pytest.mark.parametrize("ends", [(0, 0.3, 0.1), (1, 1.3, 0.1), (0.3, 0, -0.1), (1, 0, 0.1)])
+def test_a_range_of_float64_constants_is_counted_in_float64(ends, tmp_path):
+    constants = {name: np.array(x, np.float64) for name, x in zip("abc", ends, strict=True)}
+    model = parse("() => (y) { y = Range(a, b, c) }", **constants)
+    got = aneext.compile(save(model, tmp_path), device="cpu")()
+    np.testing.assert_allclose(got, np.arange(*ends, dtype=np.float64), 1e-6)

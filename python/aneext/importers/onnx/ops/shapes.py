@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ...._errors import CompileError
 from ....graph import Value
+from ....graph._value import ir_of
 from ...common.arithmetic import float_range
 from ...common.checks import choose, normal_axis
 from ...common.shapes import axis_mask, broadcast_to, positions_of
@@ -102,11 +104,20 @@ def constant_of_shape(g: Context, shape: Value, *, value: Value | None = None) -
     return g.filled(shape, element, element.dtype)
 
 
+def _count_of_doubles(g: Context, *operands: Value) -> int | None:
+    """The length of a range of float64 constants, which rounding them to float32 can change."""
+    start, limit, delta = (g.doubles.get(ir_of(x), math.nan) for x in operands)
+    steps = (limit - start) / delta if delta else math.nan
+    return max(math.ceil(steps), 0) if abs(steps) < 2**31 - 1 else None
+
+
 @lowers("Range", widen=True)
 def arange(g: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     first, end, step = map(g.scalar, (start, limit, delta))
     if start.dtype.kind != "f":
         return g.range_1d(start=first, end=end, step=step)
+    if (count := _count_of_doubles(g, start, limit, delta)) is not None:
+        return g.to(g.count_to(g.constant(count)), start.dtype) * step + first
     return g.to(float_range(g, *(g.to(x, "float32") for x in (first, end, step))), start.dtype)
 
 

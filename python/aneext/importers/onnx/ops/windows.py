@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,9 @@ def max_pool(
     g: Context, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **attributes: Any
 ) -> list[Value]:
     w = window_of(**attributes)
-    floats = centred(g, x if x.dtype.kind == "f" else x.astype("float32"), w)
+    # ONNX splits negative padding equally for SAME_LOWER too, where ONNX Runtime is off by one.
+    crop = replace(w, pad_type="same") if w.pad_type == "same_lower" else w
+    floats = centred(g, x if x.dtype.kind == "f" else x.astype("float32"), crop)
     if suits_mil(x, w) and g.output_count == 1:
         return [g.to(pool(g, "max_pool", floats, w, ceil_mode), x.dtype)]
     explicit = explicit_window(g, floats, w, ceil_mode)
@@ -65,7 +68,7 @@ def max_pool(
     results = [g.to(g.reduce_max(taps, [0]), x.dtype)]
     if g.output_count > 1:
         places = g.stack(
-            taps_of(g, centred(g, _flat_places(g, x, storage_order), w), explicit, 0), 0
+            taps_of(g, centred(g, _flat_places(g, x, storage_order), crop), explicit, 0), 0
         )
         results.append(g.gather_along_axis(places, g.reduce_argmax(taps, 0, True), 0)[0])
     return results
