@@ -217,18 +217,21 @@ ValuePtr MaskLowering::lower(const Op& op) {
 }
 
 bool keeps_its_rows(const mil::Block& body, const ValuePtr& mask) {
-  if (rank_of(mask) == 0) return true;
-  ValueSet moved{mask.get()};
+  ValueSet derived{mask.get()};
   for (const Op& op : body.ops) {
+    const mil::Value* read = nullptr;
+    mil::for_each_operand(op, [&](const ValuePtr& x) {
+      if (derived.contains(x.get())) read = x.get();
+    });
+    if (read == nullptr || read->type.shape.empty()) continue;
     if (op.kind == "softmax" && axes_of(op)[0] + 1 != std::ssize(op.shape("x"))) return false;
-    bool reads_mask = false;
-    mil::for_each_operand(op, [&](const ValuePtr& x) { reads_mask |= moved.contains(x.get()); });
-    if (!reads_mask || !has_trait(op, Trait::MovesData)) continue;
+    const bool moves = has_trait(op, Trait::MovesData) && !has_trait(op, Trait::Elementwise);
+    if (!moves && !has_trait(op, Trait::Elementwise)) continue;
     for (const ValuePtr& result : op.results) {
-      if (op.kind == "transpose" || rank_of(result) == 0 ||
-          shape_of(result).back() != shape_of(mask).back())
+      if (moves && (op.kind == "transpose" || rank_of(result) == 0 ||
+                    shape_of(result).back() != read->type.shape.back()))
         return false;
-      moved.insert(result.get());
+      derived.insert(result.get());
     }
   }
   return true;

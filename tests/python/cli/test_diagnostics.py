@@ -204,7 +204,12 @@ def test_selftest_leaves_no_refused_program_behind(double, here, tmp_path, monke
 
 def test_the_report_reaches_the_disk_before_each_check(double, here, tmp_path, monkeypatch):
     synced = []
-    monkeypatch.setattr(os, "fsync", lambda _: synced.append((tmp_path / "report").read_text()))
+
+    def sync(descriptor):
+        if os.path.isdir(descriptor):  # The last step, after the file's own sync and its rename.
+            synced.append((tmp_path / "report").read_text())
+
+    monkeypatch.setattr(os, "fsync", sync)
     here("selftest", "R47", "R49", "-o", "report")
     assert [json.loads(text).get("running") for text in synced] == ["R47", "R49", None]
 

@@ -39,7 +39,7 @@ def sparse_file(path, start, size):
     [
         (struct.pack("<QQ", 65537, 0), "claims 65537 tensors"),
         (struct.pack("<QQQ", 0, 1, 2**27), "past 134,217,728 bytes"),
-        (struct.pack("<QQQcIIQ", 0, 1, 1, b"a", 9, 8, 2**22), "past 4,194,304 values"),
+        (struct.pack("<QQQcIIQ", 0, 1, 1, b"a", 9, 8, 2**22 + 1), "past 4,194,304 values"),
     ],
     ids=["entries", "bytes", "values"],
 )

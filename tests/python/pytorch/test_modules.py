@@ -400,12 +400,12 @@ def test_a_float_arange_of_free_length_is_counted_as_eager_does():
 
 
 def test_a_mask_hides_no_difference_from_eager():
-    class Counting(nn.Module):
-        calls = 0
+    calls = []  # Outside the module, where only the outputs can show it.
 
+    class Counting(nn.Module):
         def forward(self, x):
-            self.calls += 1
-            return (x * self.calls).masked_fill(torch.arange(4) == 0, -1e9)
+            calls.append(None)
+            return (x * len(calls)).masked_fill(torch.arange(4) == 0, -1e9)
 
     with pytest.warns(RuntimeWarning, match="differs from eager PyTorch's in run"):
         on_cpu(Counting(), torch.ones(4))
