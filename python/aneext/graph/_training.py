@@ -22,6 +22,8 @@ class Folds:
         self._sources: dict[IrValue, list[IrValue]] = {}
         # Whether a constant is trained as it was folded, unless that would untie a weight.
         self.trains_results = False
+        # How many uses of each constant were optimised away when checkpoints had version 1.
+        self.once_dropped: collections.Counter[IrValue] = collections.Counter()
 
     def standing_for(self, read: Set[IrValue]) -> dict[IrValue, list[IrValue]]:
         """Those of the constants in `read` that are trained through their sources, with these."""

@@ -13,9 +13,10 @@ from .._extras import require
 from .._kinds import kind_of
 from .._writing import replacing
 from ..graph._arrays import Array
+from ._migration import Migration
 
 _FORMAT = "aneext.checkpoint"
-_VERSION = 1
+_VERSION = 2
 
 
 def _safetensors() -> ModuleType:
@@ -38,7 +39,9 @@ def write(path: Path, tensors: Mapping[str, Array], progress: Mapping[str, Any])
         raise Error(f"cannot write the checkpoint {str(path)!r}: {error.strerror}") from error
 
 
-def read(path: Path, like: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Any]]:
+def read(
+    path: Path, like: Mapping[str, Array], migration: Migration
+) -> tuple[dict[str, Array], dict[str, Any]]:
     """The tensors, which have the names, shapes and types of `like`, and the progress."""
     library = _safetensors()
     subject = f"the checkpoint {str(path)!r}"
@@ -47,9 +50,11 @@ def read(path: Path, like: Mapping[str, Array]) -> tuple[dict[str, Array], dict[
             metadata = file.metadata() or {}
             if metadata.get("format") != _FORMAT:
                 raise InputError("Trainer.save did not write it")
-            if metadata.get("version") != str(_VERSION):
+            if metadata.get("version") not in ("1", str(_VERSION)):
                 raise InputError(f"its version is {metadata.get('version')}; upgrade aneext")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["version"] == "1":
+            tensors = migration.apply(tensors, like)
         progress = dict(json.loads(metadata["progress"]))
     except (OSError, KeyError, TypeError, ValueError, library.SafetensorError) as error:
         kind = kind_of(path)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import fnmatch
 import math
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
@@ -16,12 +18,15 @@ from .._source import SourceLike, read_source, warn_of_lost_options
 from ..graph import Graph, Value
 from ..graph._arrays import Array, from_constant
 from ..graph._builder import Builder
-from ..graph._graph import to_graph
-from ..graph._training import reading_for_training
+from ..graph._graph import to_builder, to_graph
+from ..graph._training import Folds, reading_for_training
 from ..graph._value import builder_of, ir_of
+from ._migration import MIGRATIONS, Migration
 from ._optimizers import require_count, require_number
 
 Patterns = str | Sequence[str]
+
+_GELU_NUMBERS = (0.044715, 0.5, math.sqrt(0.5), math.sqrt(2 / math.pi), 1, math.sqrt(2), 3)
 
 
 class Adapted(NamedTuple):
@@ -43,6 +48,10 @@ class _Opened(NamedTuple):
     model: Builder
     named: dict[str, IrValue]
     folded: set[IrValue]  # The weights from which the importer has computed other constants.
+    folds: Folds
+    reads: Counter[IrValue]
+    # For each of `folded`, by name, the names of those of its forms that are multiplied.
+    factors: dict[str, list[str]]
 
 
 def weight_shapes(source: SourceLike, *, function: str | None = None) -> dict[str, tuple[int, ...]]:
@@ -70,9 +79,10 @@ def adapt(
     """
     rank, seed = require_count("rank", rank), require_count("seed", seed, least=0)
     strength = 1 if alpha is None else require_number("alpha", alpha) / rank
-    module, model, named, _ = _open_unfolded(source, function, weights, lora)
-    warn_of_lost_options(module, function or "")
-    factors = {product.matrix for product in map(_product, model.body.ops) if product}
+    opened = _open_unfolded(source, function, weights, lora)
+    model, named = opened.model, opened.named
+    warn_of_lost_options(opened.module, function or "")
+    factors = _factors(model)
     matrices = [name for name, value in named.items() if value in factors]
     adapted = {named[name]: name for name in _matching(lora, matrices, "multiplied matrix")}
 
@@ -94,6 +104,10 @@ def adapt(
             x = graph.copy_of(product.x, known)
             known[op.results[0]] += adapters[key].change(x, product.transposed, strength)
     graph.outputs = {name: graph.copy_of(ir_of(y), known) for name, y in model.outputs.items()}
+    if opened.folds.trains_results:
+        MIGRATIONS[graph] = _migration(opened, graph)
+    elif isinstance(source, Graph) and to_builder(source) in MIGRATIONS:
+        MIGRATIONS[graph] = MIGRATIONS[to_builder(source)]
     return Adapted(to_graph(graph), dict(graph.outputs))
 
 
@@ -124,9 +138,18 @@ def _open(source: SourceLike, function: str | None, kept: Set[str] = frozenset()
     with reading_for_training(kept) as folds:
         module = read_source(source).module
     model = Builder.from_module(module, function or "")
-    sources = folds.standing_for(set(_values_read(module.function(function or "")[0])))
+    reads = Counter(_values_read(module.function(function or "")[0]))
+    sources = folds.standing_for(reads.keys())
     folded = {weight for weights in sources.values() for weight in weights}
-    return _Opened(module, model, _named_weights(model, sources), folded)
+    dropped = {x for x, count in folds.once_dropped.items() if count >= reads[x]} - folded
+    named = _named_weights(model, sources, {x for x in dropped if x.name not in kept})
+    matrices = _factors(model)
+    factors = {
+        name: [form.name for form in matrices if weight in sources.get(form, [form])]
+        for name, weight in named.items()
+        if weight in folded
+    }
+    return _Opened(module, model, named, folded, folds, reads, factors)
 
 
 def _open_unfolded(
@@ -147,13 +170,39 @@ def _open_unfolded(
 
     opened = _open(source, function)
     if kept := chosen_but_folded(opened):
+        factors = opened.factors
         del opened  # It may hold a copy of all the weights.
-        opened = _open(source, function, kept)
+        opened = _open(source, function, kept)._replace(factors=factors)
         if left := chosen_but_folded(opened):
             raise CompileError(
                 f"{min(left)!r} cannot be trained, since an op needs it as a constant"
             )
     return opened
+
+
+def _migration(opened: _Opened, graph: Builder) -> Migration:
+    """For the parameters that `graph` has made of an ONNX model."""
+    migration = Migration()
+    may_have_gelu = any(op.kind in ("erf", "tanh") for op in opened.model.body.ops)
+    for name, weight in opened.named.items():
+        forms = opened.factors.get(name, [])
+        for suffix in (".lora_a", ".lora_b"):
+            if len(forms) > 1:
+                migration.untied[name + suffix] = name
+            elif forms:
+                migration.renamed[name + suffix] = rf"{re.escape(forms[0])}(\.\d+)?\{suffix}"
+        initial = graph.inputs[name].initial if name in graph.inputs else None
+        if initial is None:
+            continue
+        array = np.asarray(from_constant(initial))
+        if array.size and array.min() == array.max():
+            migration.uniform[name] = float(array.flat[0])
+        # A GELU that was spelled out became one op, without its constants.
+        in_gelu = may_have_gelu and array.size == 1 and opened.reads[weight] > 1
+        in_gelu = in_gelu and bool(np.isclose(array.item(), _GELU_NUMBERS, rtol=1e-3).any())
+        if name in opened.factors or weight in opened.folds.once_dropped or in_gelu:
+            migration.untied[name] = name
+    return migration
 
 
 def _values_read(block: IrBlock) -> Iterator[IrValue]:
@@ -165,15 +214,17 @@ def _values_read(block: IrBlock) -> Iterator[IrValue]:
 
 
 def _named_weights(
-    model: Builder, sources: Mapping[IrValue, Sequence[IrValue]]
+    model: Builder, sources: Mapping[IrValue, Sequence[IrValue]], uncounted: Set[IrValue]
 ) -> dict[str, IrValue]:
     """Float constants but scalars, compressed ones too. One without a name gets its op's.
 
-    One that has `sources` stands for them.
+    One that has `sources` stands for them. A name that is taken gains the weight's position among
+    those that are not `uncounted`, which is where checkpoints have it.
     """
     found: dict[IrValue, str] = {}
     taken = set(model.inputs)
     compressed: set[IrValue] = set()
+    position = 0
     for op in model.body.ops:
         if op.kind.startswith("constexpr_"):
             compressed.update(op.results)
@@ -183,12 +234,17 @@ def _named_weights(
                 constant = value.data is not None or value in compressed
                 if constant and "float" in value.dtype and value.shape and value not in found:
                     name = value.name or f"{op.origin[2] or op.kind}.{argument}"
-                    name = f"{name}.{len(found)}" if name in taken else name
+                    name = f"{name}.{position}" if name in taken else name
                     while name in taken:
                         name += "'"
                     found[value] = name
                     taken.add(name)
+                    position += value not in uncounted
     return {name: value for value, name in found.items()}
+
+
+def _factors(model: Builder) -> set[IrValue]:
+    return {product.matrix for product in map(_product, model.body.ops) if product}
 
 
 def _product(op: IrOp) -> _Product | None:

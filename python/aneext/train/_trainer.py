@@ -22,6 +22,7 @@ from ..graph._graph import to_builder, to_graph
 from ..graph._value import builder_of
 from . import _checkpoint
 from ._gradient import Parameters, parameter_names
+from ._migration import MIGRATIONS, Migration
 from ._optimizers import AdamW, Optimizer, require_count, require_number
 from ._passes import Passes
 from ._rebuild import extract, specialize, with_parameters
@@ -82,6 +83,7 @@ class Trainer:
             "threads": threads,
         }
 
+        self._migration = MIGRATIONS.get(model, Migration())
         self._model = extract(model, model.outputs, names) if model.outputs else None
         self._objective = with_parameters(extract(model, {"loss": loss}, names), {}, names)
         ports = self._objective.inputs
@@ -179,7 +181,7 @@ class Trainer:
     def load(self, path: str | os.PathLike[str]) -> None:
         """Go on from a checkpoint of the same model, optimiser and accumulation."""
         stored = self._stored()
-        tensors, progress = _checkpoint.read(Path(path), stored)
+        tensors, progress = _checkpoint.read(Path(path), stored, self._migration)
         steps, scale = progress.get("steps"), progress.get("loss_scale") or {}
         if progress.get("accumulate") != self._accumulate:
             raise InputError(f"the checkpoint needs accumulate={progress.get('accumulate')}")

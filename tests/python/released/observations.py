@@ -86,7 +86,57 @@ def onnx_tuner(scratch):
     shapes = {"plain": (3, 3), "general": (3, 3), "rows": (3, 3), "bias": (3,)}
     weights = {name: random.uniform(-1, 1, s).astype(np.float32) for name, s in shapes.items()}
     path = onnx_models.save(onnx_models.parse(text, **weights), scratch)
-    g, outputs = train.adapt(path, weights="*", lora="general", rank=2)
+    return tuner_of(path, weights="*", lora="general")
+
+
+FUSED = """(float[4, 3] x) => (y) {
+    a = MatMul(x, first)
+    b = Add(a, row)
+    c = Gemm(b, second, zeros)
+    mean = ReduceMean(c, last)
+    centred = Sub(c, mean)
+    square = Mul(centred, centred)
+    variance = ReduceMean(square, last)
+    padded = Add(variance, epsilon)
+    deviation = Sqrt(padded)
+    normal = Div(centred, deviation)
+    scaled = Mul(normal, gain)
+    shifted = Add(scaled, shift)
+    y = GroupNormalization<num_groups = 1>(shifted, gamma, beta)
+}"""
+TIED = "(float[4, 3] x) => (y) { a = MatMul(x, first) y = Gemm<transB = 1>(a, first) }"
+TIED_ZEROS = """(float[4, 3] x) => (y) {
+    a = Gemm(x, first, zeros)
+    y = LayerNormalization(a, gamma, zeros)
+}"""
+COPIED = """(float[4, 3] x) => (y) {
+    soft = Softmax(first)
+    a = MatMul(x, soft)
+    y = MatMul(a, first)
+}"""
+# Models whose weights the importer of 45c4db0 fused, dropped or copied, with what is adapted.
+REWRITTEN = {
+    "named": (FUSED, {"weights": ["b", "scaled", "shifted", "y.6"]}),
+    "all": (FUSED, {"weights": "*"}),
+    "tied": (TIED, {"weights": "first"}),
+    "tied-lora": (TIED, {"lora": "first"}),
+    "tied-zeros": (TIED_ZEROS, {"weights": "*"}),
+    "copy-lora": (COPIED, {"lora": "*"}),
+}
+
+
+def rewritten_tuner(name, scratch):
+    text, chosen = REWRITTEN[name]
+    random = np.random.RandomState(0)
+    shapes = dict.fromkeys(["first", "second"], (3, 3)) | dict.fromkeys(["gamma", "beta"], (3,))
+    shapes |= dict.fromkeys(["row", "gain", "shift"], (1, 3))
+    weights = {name: random.uniform(-1, 1, s).astype(np.float32) for name, s in shapes.items()}
+    weights |= {"zeros": np.zeros(3, np.float32), "epsilon": np.float32([0.25]), "last": [-1]}
+    return tuner_of(onnx_models.save(onnx_models.parse(text, **weights), scratch), **chosen)
+
+
+def tuner_of(path, **chosen):
+    g, outputs = train.adapt(path, rank=2, **chosen)
     loss = g.reduce_mean(outputs["y"] * outputs["y"])
     return train.Trainer(g, loss, optimizer=train.Adam(0.01), device="cpu")
 

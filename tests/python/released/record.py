@@ -163,10 +163,12 @@ def record_checkpoints(folder):
 
 
 def record_fine_tuning(folder, scratch):
-    tuner = observations.onnx_tuner(scratch)
-    observations.tune(tuner)
-    tuner.save(folder / "onnx.safetensors")
-    np.savez(folder / "onnx.npz", *observations.tune(tuner))
+    tuners = {f"onnx-{k}": observations.rewritten_tuner(k, scratch) for k in observations.REWRITTEN}
+    for name, tuner in {"onnx": observations.onnx_tuner(scratch), **tuners}.items():
+        observations.tune(tuner)
+        tuner.save(folder / f"{name}.safetensors")
+        if not name.startswith("onnx-tied"):  # Those are refused.
+            np.savez(folder / f"{name}.npz", *observations.tune(tuner))
 
 
 def record_manual(checkout, folder):

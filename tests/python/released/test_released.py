@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import aneext
 from released import observations
@@ -81,6 +82,40 @@ def test_a_checkpoint_of_an_adapted_onnx_model_goes_on_as_it_did(tmp_path):
     tuner = observations.onnx_tuner(tmp_path)
     tuner.load(SAMPLES / "checkpoints/onnx.safetensors")
     assert_same(observations.tune(tuner), SAMPLES / "checkpoints/onnx.npz", on_engine=False)
+
+
+@pytest.mark.parametrize("name", ["named", "copy-lora"])
+def test_a_checkpoint_of_fused_or_copied_weights_goes_on_as_it_did(name, tmp_path):
+    tuner = observations.rewritten_tuner(name, tmp_path)
+    tuner.load(SAMPLES / f"checkpoints/onnx-{name}.safetensors")
+    assert_same(observations.tune(tuner), SAMPLES / f"checkpoints/onnx-{name}.npz", on_engine=False)
+
+
+def test_weights_that_it_dropped_start_from_the_model(tmp_path):
+    tuner, old = observations.rewritten_tuner("all", tmp_path), SAMPLES / "checkpoints/onnx-all"
+    observations.tune(tuner)
+    tuner.load(f"{old}.safetensors")
+    tuner.save(tmp_path / "new")
+    expected = safetensors.numpy.load_file(f"{old}.safetensors")
+    for role in ("parameter", "mean", "square"):
+        expected[f"{role}/zeros"] = np.zeros(3)
+        expected[f"{role}/epsilon"] = np.array([0.25 if role == "parameter" else 0])
+    np.testing.assert_equal(safetensors.numpy.load_file(tmp_path / "new"), expected)
+    with np.load(f"{old}.npz") as recorded:
+        assert observations.tune(tuner)[0][0] == pytest.approx(recorded["arr_0"][0], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "weight"), [("tied", "first"), ("tied-lora", "first"), ("tied-zeros", "zeros")]
+)
+def test_a_checkpoint_that_untied_a_weight_is_refused_but_a_new_one_is_not(name, weight, tmp_path):
+    tuner, resumed = (observations.rewritten_tuner(name, tmp_path) for _ in range(2))
+    with pytest.raises(aneext.InputError, match=f"uses of '{weight}' as one weight"):
+        tuner.load(SAMPLES / f"checkpoints/onnx-{name}.safetensors")
+    observations.tune(tuner)
+    tuner.save(tmp_path / "new")
+    resumed.load(tmp_path / "new")
+    np.testing.assert_equal(observations.tune(resumed), observations.tune(tuner))
 
 
 def test_the_examples_of_its_manual_run(tmp_path, monkeypatch):

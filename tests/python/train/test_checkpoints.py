@@ -57,7 +57,7 @@ def test_a_run_killed_during_a_save_resumes_bit_for_bit(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("version", ["version-1"])
+@pytest.mark.parametrize("version", ["version-1", "version-2"])
 def test_every_released_format_opens_whole(version):
     whole, resumed = make_trainer(accumulate=2), make_trainer(accumulate=2)
     resumed.load(SAMPLES / f"{version}.safetensors")
@@ -90,7 +90,7 @@ def rewritten(**changes):
     [
         (Path.unlink, "cannot read"),
         (lambda path: path.write_bytes(path.read_bytes()[:-1]), "cannot read"),
-        (rewritten(version="2"), "version is 2; upgrade"),
+        (rewritten(version="3"), "version is 3; upgrade"),
         (rewritten(format="pt"), "did not write it"),
         (rewritten(progress='{"accumulate": 1, "steps": -1}'), "damaged"),
         (lambda path: make_trainer(optimizer=train.SGD()).save(path), "'mean/bias' is absent"),

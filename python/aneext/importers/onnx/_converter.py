@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +16,7 @@ from ..._core import Module
 from ..._errors import CompileError, warn
 from ...graph import Value
 from ...graph._origin import Origin, printable
+from ...graph._training import current_folds
 from . import ops  # noqa: F401
 from ._clamped import Clamped
 from ._context import Context
@@ -23,6 +24,7 @@ from ._definitions import definition
 from ._file import ModelFile
 from ._ports import check_output, dimension_sizes, input_shape, port_type, type_code
 from ._registry import LOWERINGS
+from ._released import ReleasedWeights
 from ._structure import (
     DEEPEST,
     NEWEST_OPSET,
@@ -60,6 +62,8 @@ class Converter:
         self._unsigned = Unsigned(self._g)
         self._functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
         self._clamped = Clamped(self._g)
+        folds = current_folds()
+        self._released = None if folds is None else ReleasedWeights(self._g, folds)
         self._node_count = 0
 
     def convert(self, shapes: Mapping[str, Sequence[int | None] | int]) -> Module:
@@ -106,15 +110,17 @@ class Converter:
     def _nodes(self, nodes: Sequence[NodeProto], results: list[str], scope: _Scope) -> list[Value]:
         if scope.depth > DEEPEST:
             raise CompileError(f"functions and subgraphs nest more than {DEEPEST} deep")
-        used = {*results, *(name for node in nodes for name in reads(node))}
+        uses = Counter([*results, *(name for node in nodes for name in reads(node))])
         for node in in_order(nodes):
             label = scope.label or node.name or next(iter(node.output), "")
             with _about(f"{node.op_type} {label!r}" if not scope.label else node.op_type):
                 values = self._node(node, label, scope)
                 for index, name in enumerate(node.output):
                     value = values[index] if index < len(values) else None
-                    if value is None and name in used:
+                    if value is None and name in uses:
                         raise CompileError(f"its output {index + 1}, {name!r}, is not supported")
+                    if self._released and value is not None and uses[name] > 1:
+                        self._released.mark_shared(value)
                     scope.values[name] = value
         found = [_look_up(name, scope) for name in results]
         return [value for value in found if value is not None]
@@ -159,7 +165,7 @@ class Converter:
         passed = [pair for row in inner for pair in zip(row[::-1], values[::-1], strict=False)]
         values = self._unsigned.follow(name, inputs, attributes, passed, values)
         self._clamped.follow(name, inputs, passed, values)
-        return values
+        return [self._released.follow(values[0]), *values[1:]] if self._released else values
 
     def _constant_node(self, name: str, attribute: AttributeProto) -> Value:
         value = onnx.helper.get_attribute_value(attribute)
