@@ -48,6 +48,8 @@ class FoldingBuilder(Builder):
             is_trained = self._folds is not None and self._folds.keeps(operands)
             folded = fold(op) if _is_worth_folding(op) and not is_trained else []
             self._record(operands, folded)
+            if self._folds is not None and folded and folded[0] not in operands:
+                self._folds.record_slice(op, folded[0])
         else:
             folded = self._shapes.follow(op)
         if folded:

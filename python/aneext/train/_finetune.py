@@ -6,7 +6,7 @@ import fnmatch
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +52,7 @@ class _Opened(NamedTuple):
     reads: Counter[IrValue]
     # For each of `folded`, by name, the names of those of its forms that are multiplied.
     factors: dict[str, list[str]]
+    copies: dict[str, int]  # Likewise, how many weights it was when checkpoints had version 1.
 
 
 def weight_shapes(source: SourceLike, *, function: str | None = None) -> dict[str, tuple[int, ...]]:
@@ -134,22 +135,28 @@ class _Adapter:
         return g.linear(g.linear(x, self._down) * strength, self._up)
 
 
-def _open(source: SourceLike, function: str | None, kept: Set[str] = frozenset()) -> _Opened:
-    with reading_for_training(kept) as folds:
+def _open(
+    source: SourceLike, function: str | None, kept: Mapping[str, int] | None = None
+) -> _Opened:
+    """The weights in `kept` are not folded. Each comes with its `copies`."""
+    kept = kept or {}
+    with reading_for_training(kept.keys()) as folds:
         module = read_source(source).module
     model = Builder.from_module(module, function or "")
     reads = Counter(_values_read(module.function(function or "")[0]))
     sources = folds.standing_for(reads.keys())
     folded = {weight for weights in sources.values() for weight in weights}
-    dropped = {x for x, count in folds.once_dropped.items() if count >= reads[x]} - folded
-    named = _named_weights(model, sources, {x for x in dropped if x.name not in kept})
+    dropped = {x for x, count in folds.once_dropped.items() if count >= reads[x]}
+    counts = Counter(x for form in reads.keys() - dropped for x in sources.get(form, [form]))
+    named = _named_weights(model, sources, lambda x: kept.get(x.name, counts[x]))
     matrices = _factors(model)
     factors = {
         name: [form.name for form in matrices if weight in sources.get(form, [form])]
         for name, weight in named.items()
         if weight in folded
     }
-    return _Opened(module, model, named, folded, folds, reads, factors)
+    copies = {name: counts[named[name]] for name in factors}
+    return _Opened(module, model, named, folded, folds, reads, factors, copies)
 
 
 def _open_unfolded(
@@ -170,9 +177,9 @@ def _open_unfolded(
 
     opened = _open(source, function)
     if kept := chosen_but_folded(opened):
-        factors = opened.factors
+        factors, copies = opened.factors, {name: opened.copies[name] for name in kept}
         del opened  # It may hold a copy of all the weights.
-        opened = _open(source, function, kept)._replace(factors=factors)
+        opened = _open(source, function, copies)._replace(factors=factors)
         if left := chosen_but_folded(opened):
             raise CompileError(
                 f"{min(left)!r} cannot be trained, since an op needs it as a constant"
@@ -214,12 +221,12 @@ def _values_read(block: IrBlock) -> Iterator[IrValue]:
 
 
 def _named_weights(
-    model: Builder, sources: Mapping[IrValue, Sequence[IrValue]], uncounted: Set[IrValue]
+    model: Builder, sources: Mapping[IrValue, Sequence[IrValue]], copies: Callable[[IrValue], int]
 ) -> dict[str, IrValue]:
     """Float constants but scalars, compressed ones too. One without a name gets its op's.
 
-    One that has `sources` stands for them. A name that is taken gains the weight's position among
-    those that are not `uncounted`, which is where checkpoints have it.
+    One that has `sources` stands for them. A name that is taken gains the weight's position as
+    checkpoints have it, where each weight before it counts for its `copies`.
     """
     found: dict[IrValue, str] = {}
     taken = set(model.inputs)
@@ -239,7 +246,7 @@ def _named_weights(
                         name += "'"
                     found[value] = name
                     taken.add(name)
-                    position += value not in uncounted
+                    position += copies(value)
     return {name: value for value, name in found.items()}
 
 

@@ -102,7 +102,12 @@ FUSED = """(float[4, 3] x) => (y) {
     normal = Div(centred, deviation)
     scaled = Mul(normal, gain)
     shifted = Add(scaled, shift)
-    y = GroupNormalization<num_groups = 1>(shifted, gamma, beta)
+    turned = Transpose(c)
+    queries = Mul(shifted, epsilon)
+    keys = Mul(turned, epsilon)
+    scores = MatMul(queries, keys)
+    mixed = MatMul(scores, c)
+    y = GroupNormalization<num_groups = 1>(mixed, gamma, beta)
 }"""
 TIED = "(float[4, 3] x) => (y) { a = MatMul(x, first) y = Gemm<transB = 1>(a, first) }"
 TIED_ZEROS = """(float[4, 3] x) => (y) {
@@ -114,6 +119,14 @@ COPIED = """(float[4, 3] x) => (y) {
     a = MatMul(x, soft)
     y = MatMul(a, first)
 }"""
+SLICED = """(float[4, 3] x) => (y) <int64[1] start = {0}, int64[1] end = {END}> {
+    head = Slice(first, start, end)
+    tail = Gather(first, last)
+    turned = Transpose(head)
+    a = MatMul(x, turned)
+    b = ReduceMean(a, last)
+    y = Sub(b, tail)
+}"""
 # Models whose weights the importer of 45c4db0 fused, dropped or copied, with what is adapted.
 REWRITTEN = {
     "named": (FUSED, {"weights": ["b", "scaled", "shifted", "y.6"]}),
@@ -121,6 +134,8 @@ REWRITTEN = {
     "tied": (TIED, {"weights": "first"}),
     "tied-lora": (TIED, {"lora": "first"}),
     "tied-zeros": (TIED_ZEROS, {"weights": "*"}),
+    "sliced": (SLICED.replace("END", "2"), {"weights": "*"}),
+    "tied-slices": (SLICED.replace("END", "3"), {"weights": "*"}),
     "copy-lora": (COPIED, {"lora": "*"}),
 }
 

@@ -84,7 +84,7 @@ def test_a_checkpoint_of_an_adapted_onnx_model_goes_on_as_it_did(tmp_path):
     assert_same(observations.tune(tuner), SAMPLES / "checkpoints/onnx.npz", on_engine=False)
 
 
-@pytest.mark.parametrize("name", ["named", "copy-lora"])
+@pytest.mark.parametrize("name", ["named", "sliced", "copy-lora"])
 def test_a_checkpoint_of_fused_or_copied_weights_goes_on_as_it_did(name, tmp_path):
     tuner = observations.rewritten_tuner(name, tmp_path)
     tuner.load(SAMPLES / f"checkpoints/onnx-{name}.safetensors")
@@ -106,7 +106,8 @@ def test_weights_that_it_dropped_start_from_the_model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "weight"), [("tied", "first"), ("tied-lora", "first"), ("tied-zeros", "zeros")]
+    ("name", "weight"),
+    [("tied", "first"), ("tied-lora", "first"), ("tied-slices", "first"), ("tied-zeros", "zeros")],
 )
 def test_a_checkpoint_that_untied_a_weight_is_refused_but_a_new_one_is_not(name, weight, tmp_path):
     tuner, resumed = (observations.rewritten_tuner(name, tmp_path) for _ in range(2))

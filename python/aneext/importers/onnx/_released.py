@@ -50,6 +50,7 @@ class ReleasedWeights:
             for x, y in self._either_way(value, kind):
                 if _is_last_axis_vector(y, x) and (fused := self._fused(kind, x, y)) is not None:
                     return fused
+        self._drop(*self._scales_of_scores(value))
         if constants := self._constants_of_norm(value):
             self._drop(*constants)
             self._layers[ir_of(value)] = _Layer(normalizes=True)
@@ -79,6 +80,18 @@ class ReleasedWeights:
         if op := self._over_last_axis(x, "layer_norm"):
             return _Layer(True, op.get("gamma"), op.get("beta"))
         return self._layers.get(ir_of(x))
+
+    def _scales_of_scores(self, value: Value) -> list[Value]:
+        """Those of a product's two operands, if they are one number. A scalar replaced them."""
+        g = self._g
+        op = g.producer(value, "matmul")
+        if not op or g.number(op["transpose_x"]) or g.number(op["transpose_y"]):
+            return []
+        for _, first in self._either_way(op["x"], "mul"):
+            for _, second in self._either_way(op["y"], "mul"):
+                if (factor := g.number(first)) and 0 < factor <= 1 and factor == g.number(second):
+                    return [first, second]
+        return []
 
     def _constants_of_norm(self, value: Value) -> list[Value]:
         """Epsilon and any exponent, if `value` is a layer norm that is spelled out."""
