@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,8 @@
 
 namespace aneext::mil {
 namespace {
+
+constexpr std::string_view kUnroundedName = "aneext_unrounded";
 
 bool is_rounded(const ValuePtr& value) { return value->constant && value->constant->unrounded; }
 
@@ -34,26 +37,31 @@ void spell_out_where(Block& body, const std::function<bool(const Op&, const Cons
   for_each_block(body, [&](Block& block) {
     std::vector<std::pair<std::size_t, Op>> casts;  // Each with the index of its first reader.
     Substitution spelled;
+    const auto spell = [&](std::size_t place, const Op& reader, const ValuePtr& value) {
+      if (!matters(reader, *value->constant)) return value;
+      ValuePtr& result = spelled[value];
+      if (!result) {
+        result = make_value(value->type, std::string(kUnroundedName));
+        casts.emplace_back(place,
+                           cast_op(make_value(value->constant->unrounded, value->name), result));
+      }
+      return result;
+    };
     for (std::size_t i = 0; i < block.ops.size(); ++i) {
       Op& op = block.ops[i];
-      replace_rounded(op, [&](const ValuePtr& value) {
-        if (!matters(op, *value->constant)) return value;
-        ValuePtr& result = spelled[value];
-        if (!result) {
-          result = make_value(value->type);
-          casts.emplace_back(i,
-                             cast_op(make_value(value->constant->unrounded, value->name), result));
-        }
-        return result;
-      });
+      replace_rounded(op, [&](const ValuePtr& value) { return spell(i, op, value); });
+    }
+    // The function's own results go to ports, which round.
+    for (ValuePtr& result : block.results) {
+      if (&block != &body && is_rounded(result)) result = spell(block.ops.size(), {}, result);
     }
     if (casts.empty()) return;
     std::vector<Op> readers = std::exchange(block.ops, {});
     auto cast = casts.begin();
-    for (std::size_t i = 0; i < readers.size(); ++i) {
+    for (std::size_t i = 0; i <= readers.size(); ++i) {
       for (; cast != casts.end() && cast->first == i; ++cast)
         block.ops.push_back(std::move(cast->second));
-      block.ops.push_back(std::move(readers[i]));
+      if (i < readers.size()) block.ops.push_back(std::move(readers[i]));
     }
   });
 }
@@ -67,6 +75,11 @@ void replace_rounded(Op& op, const std::function<ValuePtr(const ValuePtr&)>& rep
         value = replace(value);
     }
   }
+}
+
+bool spells_out_rounding(const Op& op) {
+  return op.kind == "cast" && (op.results[0]->name.starts_with(kUnroundedName) ||
+                               op.input("x")->name.starts_with(kUnroundedName));
 }
 
 void spell_out_rounding(Block& block) {

@@ -14,7 +14,12 @@ void replace_rounded(Op& op, const std::function<ValuePtr(const ValuePtr&)>& rep
 /// Makes each such argument a `cast` of its unrounded form, which is how MIL can say it.
 void spell_out_rounding(Block& block);
 
-/// The same, only for the scalars of elementwise ops that fp16 is far from holding, such as 1e-8.
+/// Whether `op` is such a cast, by its result's or its operand's name. A model's own cast of a
+/// float constant does round.
+bool spells_out_rounding(const Op& op);
+
+/// As `spell_out_rounding`, only for the scalars of elementwise ops that fp16 is far from holding,
+/// such as 1e-8.
 void spell_out_severe_rounding(Block& block);
 
 }  // namespace aneext::mil

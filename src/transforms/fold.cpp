@@ -59,12 +59,14 @@ bool looks_like_weight(const mil::Constant& exact) {
   constexpr std::int64_t kMaxTableElements = 16384;
   if (exact.count() <= kMaxTableElements) return false;
   float peak = 0;
+  std::int64_t large = 0;
   for (std::size_t at = 0; at < exact.data.size(); at += sizeof(float)) {
     float number = 0;
     std::memcpy(&number, exact.data.data() + at, sizeof number);
     peak = std::max(peak, std::abs(number));
+    if (std::abs(number) >= 32) ++large;
   }
-  return peak >= 0x1p-10F && peak < 32;
+  return peak >= 0x1p-10F && large < exact.count() / 100;
 }
 
 }  // namespace
@@ -73,6 +75,9 @@ bool looks_like_weight(const mil::Constant& exact) {
 std::vector<mil::ConstantPtr> Folder::evaluate_in_fp32(mil::Op op) {
   // Its expansion needs operands of one type.
   if (mil::is_composite(op)) return pool_.evaluate(op);
+  const bool is_spelled_out = mil::spells_out_rounding(op);
+  if (op.kind == "cast" && op.type("x").dtype == DType::Float32 && !is_spelled_out)
+    return pool_.evaluate(op);
   bool reads_rounded = false;
   mil::replace_rounded(op, [&](const mil::ValuePtr& value) {
     reads_rounded = true;
@@ -94,8 +99,8 @@ std::vector<mil::ConstantPtr> Folder::evaluate_in_fp32(mil::Op op) {
     if (declared[i]->type.dtype != DType::Float16) continue;
     const mil::ConstantPtr exact = results[i];
     results[i] = pool_.evaluate(mil::cast_op(mil::make_value(exact), declared[i]))[0];
-    if ((!only_moves && looks_like_weight(*exact)) || results[i]->floats() == exact->floats())
-      continue;
+    const bool is_weight = !only_moves && !is_spelled_out && looks_like_weight(*exact);
+    if (is_weight || results[i]->floats() == exact->floats()) continue;
     auto both = std::make_shared<mil::Constant>(*results[i]);
     // A copy, since the operand of a cast may lie in a file that can change.
     both->unrounded =

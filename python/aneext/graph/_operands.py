@@ -114,8 +114,9 @@ def to_constant_operand(
     if name == "epsilon" and dtype == "float16" and (array > 0).all():
         array = np.maximum(array, 2.0**-24)  # A guard against zero must not round to zero.
     if dtype == "float16" and not kind.startswith("constexpr_") and _underflows(array):
-        # The result of a fold keeps its fp32 form, with which the CPU computes.
-        cast = [("x", [to_constant(array, "float32")]), ("dtype", [_core.IrValue.text("fp16")])]
+        # By this name, the result of the fold keeps its fp32 form, with which the CPU computes.
+        exact = to_constant(array, "float32", "aneext_unrounded")
+        cast = [("x", [exact]), ("dtype", [_core.IrValue.text("fp16")])]
         return _core.IrOp("cast", cast, [], *caller()).fold()[0]
     return to_constant(np.asarray(array), dtype)
 

@@ -85,8 +85,7 @@ CASES = {
     "real_div": (lambda g, x, y: x / (abs(y) + 1), lambda x, y: x / (y.abs() + 1), CUBE, ()),
     "pow": (lambda g, x, y: (abs(x) + 0.5) ** y, lambda x, y: (x.abs() + 0.5) ** y, CUBE, (4,)),
     "pow constant": (lambda g, x: x**2 + x**3, lambda x: x**2 + x**3, CUBE),
-    # The CPU holds every float as fp32, in a folded gradient as in a run.
-    "cast": (lambda g, x: x.astype("float16").astype("float32"), lambda x: x, CUBE),
+    "cast": (lambda g, x: x.astype("float16").astype("float32"), lambda x: x.half().double(), CUBE),
     "identity": (op("identity"), lambda x: x, CUBE),
     "clip": (op("clip", -0.5, 0.75), lambda x: x.clamp(-0.5, 0.75), CUBE),
     "elu": (op("elu", 0.5), lambda x: F.elu(x, 0.5), CUBE),

@@ -61,9 +61,11 @@ def _own_runs(converted: _core.Module, feed: dict[str, Any]) -> list[dict[str, A
 def _differ(got: Any, expected: Any) -> bool:
     if got.shape != expected.shape:
         return True
-    is_ordinary = np.abs(expected.astype(float)) < _LEAST_MASK
-    # One small number among large ones may be so by chance.
-    parts = [is_ordinary] if np.count_nonzero(expected[is_ordinary]) > 1 else []
+    sizes = np.abs(expected.astype(float))
+    ordinary, large = sizes[sizes < _LEAST_MASK], sizes[sizes >= _LEAST_MASK]
+    # A mask stands far above the rest. One small number among large ones may be so by chance.
+    has_mask = np.count_nonzero(ordinary) > 1 and (large > 16 * ordinary.max()).all()
+    parts = [sizes < _LEAST_MASK] if has_mask else []
     for part in [np.isfinite(expected), *parts]:
         right = expected[part].astype(float)
         if not np.linalg.norm(got[part] - right) <= _LARGEST_ERROR * np.linalg.norm(right) + 1e-4:
