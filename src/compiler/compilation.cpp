@@ -30,8 +30,12 @@ void require_static_shapes(const mil::Function& function) {
   for (std::size_t i = 0; i < function.inputs.size(); ++i) {
     const Shape& shape = shape_of(function.body.params[i]);
     if (is_static(shape)) continue;
+    std::vector<std::string> names;
+    for (const std::string& name : function.inputs[i].dim_names) {
+      if (!name.empty()) names.push_back(quote(name));
+    }
     fail("input ", quote(function.inputs[i].name), " has the free shape ", shape,
-         "; fix it with shapes=");
+         names.empty() ? "" : cat(", with the dimensions ", join(names)), "; fix it with shapes=");
   }
   mil::for_each_op(function.body, [](const Op& op) {
     for (const ValuePtr& result : op.results) {

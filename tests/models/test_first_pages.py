@@ -18,9 +18,7 @@ def blocks(page, language):
 
 def test_the_readmes_model():
     (code,) = blocks("README.md", "py")
-    printed = []
-    names = {"print": lambda states, device: printed.append(states)}
-    exec(code, names)
+    exec(code, names := {})
     text = names["text"]
     feed = {
         "input_ids": [text.ids],
@@ -29,7 +27,8 @@ def test_the_readmes_model():
     }
     session = onnxruntime.InferenceSession(hf_hub_download(names["name"], "onnx/model.onnx"))
     (expected,) = session.run(None, feed)
-    assert np.linalg.norm(printed[0] - expected) < 0.02 * np.linalg.norm(expected)
+    assert names["vectors"].shape == (1, 128, 384)
+    assert np.linalg.norm(names["vectors"] - expected) < 0.02 * np.linalg.norm(expected)
 
 
 def test_the_guide_ends_in_an_application_that_agrees_with_pytorch(tmp_path, monkeypatch):

@@ -29,7 +29,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, optional: bool = Fal
         action="append",
         default=[],
         metavar="NAME=1,3,224,224",
-        help="fixes the free dimensions of an input; repeatable",
+        help="fixes an input's shape, or a dimension's size as in batch=1; repeatable",
     )
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _LOADING = ("context", "compress", "device", "emulate", "threads")
 _SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "seed", "stop")
+_HELP = "Ctrl-C stops an answer, /clear starts afresh, and Ctrl-D or /exit leaves."
 _PIPE_SECONDS = 2
 _ENDINGS = {
     None: ["stopped"],
@@ -128,7 +129,7 @@ def _converse(chat: _Chat) -> None:
         import readline  # noqa: F401  # It gives `input` editing and a history.
 
     chat.check()
-    print_note("Ctrl-C stops an answer, /clear starts afresh, and Ctrl-D or /exit leaves.")
+    print_note(_HELP)
     while True:
         try:
             line = input(">>> ")
@@ -136,6 +137,8 @@ def _converse(chat: _Chat) -> None:
                 return
             if line.strip() == "/clear":
                 chat.clear()
+            elif line.strip() == "/help":
+                print_note(_HELP)
             elif line.strip():
                 chat.answer(line)
         except KeyboardInterrupt:

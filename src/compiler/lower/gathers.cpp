@@ -23,7 +23,7 @@ mil::ConstantPtr constant_indices(Lowering& engine, const Op& op) {
     if (mil::ConstantPtr constant = engine.weights().expanded(indices); constant->has_data())
       return constant;
   }
-  refuse(Rule::Gather, "the engine has no ", op.kind, " that MIL reaches");
+  refuse(Rule::Gather, "the engine has no ", op.kind, " that programs can use");
 }
 
 // The CPU raises for one that is out of range. With `validate_indices`, a negative one is.

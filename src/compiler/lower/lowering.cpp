@@ -33,7 +33,7 @@ const EngineOps& engine_ops() {
   const std::string& kind = op.kind;
   if (kind.starts_with("gather") || kind.starts_with("reduce_arg") || kind == "topk" ||
       kind == "argsort") {
-    refuse(Rule::Gather, "the engine has no ", kind, " that MIL reaches");
+    refuse(Rule::Gather, "the engine has no ", kind, " that programs can use");
   }
   if (kind == "crop_resize" || kind == "resample" || kind == "affine" || kind == "resize") {
     refuse(Rule::Resizing, kind, " is not known to run on the engine");

@@ -71,8 +71,8 @@ std::span<const RuleText> all_rules() {
        "never compiled.",
        "Makes slices or a product of `cumsum` and of a `gather` or `gather_along_axis` with "
        "constant indices, and runs the rest on the CPU.",
-       "Keep lookups at the start of the model and choices at its end, where they cost no extra "
-       "dispatch."},
+       "Keep lookups at the start of the model, and argmax or top-k at its end, where they cost no "
+       "extra call to the engine."},
       {MissingMath, Measured, "guide forge",
        "No chip has logical and, or and xor, `mod`, `reduce_prod`, `tan`, `sinh`, `cosh`, or "
        "inverse trigonometry other than `atan`.",
@@ -140,7 +140,8 @@ std::span<const RuleText> all_rules() {
       {ExactIntegers, Measured, "roof", "Sums of integers are exact only up to 2,048.",
        "Keeps token ids, positions and indices on the CPU, even where the model holds them as "
        "floats.",
-       "Nothing, if it lies at an end of the model: it then costs no dispatch."},
+       "No change is needed at either end of the model, where it costs no extra call to the "
+       "engine."},
       {NoNan, Measured, "guide",
        "On M1 no NaN comes out: a NaN input acts as inf; inf - inf, 0 x inf and the root or "
        "logarithm of a negative give 0.",

@@ -83,7 +83,9 @@ def test_the_answer_cannot_drive_the_terminal(chat, monkeypatch):
 
 
 def test_a_conversation(chat, answer, monkeypatch):
-    type_lines(monkeypatch, "Hi", "", "fox " * 200, "the dog", "/clear", "the dog", "/exit", "No")
+    type_lines(
+        monkeypatch, "Hi", "", "fox " * 200, "the dog", "/help", "/clear", "the dog", "/exit", "No"
+    )
     code, out, err = chat("--json", "--context", "100")
     first = answer("Hi")
     assert (code, texts(out)) == (0, [first, answer("Hi", first, "the dog"), answer("the dog")])
