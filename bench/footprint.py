@@ -34,7 +34,9 @@ def measure(library: str, model: Path, feed: peers.Feed, threads: int) -> Footpr
         inputs = Path(folder, "inputs.npz")
         np.savez(inputs, **feed)
         command = [sys.executable, __file__, library, str(model), str(inputs), str(threads)]
-        return Footprint(*json.loads(subprocess.check_output(command)))
+        # The first touch of memory that a virtual machine has given back can cost severalfold.
+        runs = [Footprint(*json.loads(subprocess.check_output(command))) for _ in range(3)]
+        return min(runs, key=lambda run: run.load_seconds)
 
 
 def peak_bytes() -> int:

@@ -10,9 +10,10 @@ The roofs are the most arithmetic and memory traffic that a small C++ loop gets 
 model's share of the first can pass 100%, since convolutions are counted as direct ones, and since
 the roof is timed only once.
 
-Memory and load time are each from one fresh Python process, and a load varies severalfold between
-runs. The peak is the whole process's, over loading and two runs. The scaling table is of a
-transformer encoder of MiniLM's width, on 128 tokens.
+Memory and load time are from the quickest of three fresh Python processes. The peak is the whole
+process's, over loading and two runs. On Linux the development build adds about 10 MB to it, with
+the libraries of the test double. The scaling table is of a transformer encoder of MiniLM's width,
+on 128 tokens.
 
 On a Mac the script also times the engine beside Core ML. That part has never been run.
 """

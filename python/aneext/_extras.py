@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import shlex
 
 from ._errors import CompileError, Error
 
@@ -30,6 +29,8 @@ def require(extra: str, purpose: str, error: type[Error] = CompileError) -> None
     """Raises unless the extra's packages are installed. It imports none of them."""
     names = [requirement.partition(">=")[0] for requirement in EXTRAS[extra]]
     if missing := [name for name in names if not _is_installed(_MODULES.get(name, name))]:
+        import shlex  # Every load comes through this module, and few fail.
+
         command = shlex.join(["pip", "install", *EXTRAS[extra]])
         raise error(f"{purpose} needs {', '.join(missing)}: {command}")
 
