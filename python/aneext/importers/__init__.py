@@ -9,27 +9,26 @@ from pathlib import Path
 from .._core import Module
 from .._errors import CompileError, naming
 from .._extras import require
-from .._kinds import kind_of
+from .._kinds import Kind, kind_of
 
 # Each reader has the name of the extra that it needs.
 _BY_KIND = {"mlmodel": "mlpackage", "onnx": "onnx", "pt2": "torch"}
 _BY_SUFFIX = {".mlpackage": "mlpackage", ".mlmodel": "mlpackage", ".onnx": "onnx", ".pt2": "torch"}
 
 
-def _reader_of(path: Path) -> str | None:
+def _reader_of(path: Path, kind: Kind) -> str | None:
     """The content decides, and where it says nothing, the suffix."""
     if os.path.isfile(path / "Manifest.json") and not os.path.exists(path / "model.mil"):
         return "mlpackage"
-    kind, suffix = kind_of(path), path.suffix.lower()
     # Loading a .pt2 file can run a pickle, which nobody expects of a file with another name.
     if kind.name in _BY_KIND and kind.name != "pt2":
         return _BY_KIND[kind.name]
-    return None if kind.name == "mil" else _BY_SUFFIX.get(suffix)
+    return None if kind.name == "mil" else _BY_SUFFIX.get(path.suffix.lower())
 
 
 def handles(path: str | os.PathLike[str]) -> bool:
     """Whether `path` names a model for `import_model`, and not MIL."""
-    return _reader_of(Path(path)) is not None
+    return _reader_of(Path(path), kind_of(Path(path))) is not None
 
 
 def import_model(
@@ -47,13 +46,14 @@ def import_model(
 
         return onnx.read(source, shapes)
     path = Path(source)
-    reader = _reader_of(path)
+    kind = kind_of(path)
+    reader = _reader_of(path, kind)
     if reader is None:
         raise CompileError(f"{str(path)!r} is not an .mlpackage, an .onnx or a .pt2 file")
     if not os.path.exists(path):
         raise CompileError(f"{str(path)!r} does not exist")
     # Before anyone installs a package in vain. A .pt2 file of very many members seems a plain zip.
-    kind, possible = kind_of(path), ["zip"] if reader == "torch" else []
+    possible = ["zip"] if reader == "torch" else []
     if kind.is_other_than(*possible) and _BY_KIND.get(kind.name) != reader:
         with naming(path, "import"):
             raise CompileError(str(kind))

@@ -148,12 +148,13 @@ def _read(path: Path) -> str:
             _refuse(path, "it is not a regular file")
         if status.st_size > MAX_BYTES:
             _refuse(path, f"it is past the limit of {MAX_BYTES:,} bytes")
-        text = path.read_bytes().decode("utf-8-sig")
+        content = path.read_bytes()
+        text = content.decode("utf-8-sig")
     except OSError as error:
         _refuse(path, error.strerror or str(error))
     except UnicodeDecodeError:
-        _refuse(path, why_not("json", path, "it is not UTF-8 text"))
-    if (kind := kind_of(path)).name in ("lfs", "html", "error"):
+        _refuse(path, why_not("json", content, "it is not UTF-8 text"))
+    if (kind := kind_of(content)).name in ("lfs", "html", "error"):
         _refuse(path, str(kind))
     return text
 
